@@ -1,0 +1,1 @@
+"""Train natural-language-inference models that do not lean on shortcuts."""

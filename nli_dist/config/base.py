@@ -1,0 +1,64 @@
+"""What every group of settings shares: unknown keys are refused, and errors name the key."""
+
+from typing import Any, Self, get_args
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from nli_dist.errors import InputError, suggestion
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, serialize_by_alias=True, coerce_numbers_to_str=True
+    )
+
+    @classmethod
+    def parse(cls, values: Any, prefix: str = "") -> Self:
+        """Check `values`. `prefix` is where they stand in a recipe, such as "method."."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise InputError(cls._explain(error, values, prefix)) from None
+
+    @classmethod
+    def fields(cls, prefix: str = "") -> dict[str, Any]:
+        """Every dotted key, sections included, with its type."""
+        found: dict[str, Any] = {}
+        for name, field in cls.model_fields.items():
+            key = prefix + (field.alias or name)
+            found[key] = field.annotation
+            for kind in (field.annotation, *get_args(field.annotation)):
+                if isinstance(kind, type) and issubclass(kind, Settings):
+                    found |= kind.fields(f"{key}.")
+        return found
+
+    @classmethod
+    def _explain(cls, error: ValidationError, values: Any, prefix: str) -> str:
+        problems = error.errors()
+        first = next((p for p in problems if p["type"] == "extra_forbidden"), problems[0])
+        key = prefix + _key(first["loc"], values, missing=first["type"] == "missing")
+        if first["type"] == "extra_forbidden":
+            known = cls.fields(prefix)
+            section, _, leaf = key.rpartition(".")
+            misplaced = [other for other in known if other.endswith(f".{leaf}")]
+            siblings = [other for other in known if other.rpartition(".")[0] == section]
+            hint = f"Did you mean '{misplaced[0]}'?" if misplaced else suggestion(key, siblings or known)
+            return f"Unknown key '{key}'. {hint}"
+        if first["type"] == "missing":
+            return f"{key} is required."
+        if first["type"] == "value_error":
+            reason = first["msg"].removeprefix("Value error, ")
+            return f"{key}: {reason}" if key.strip(".") else reason
+        same_key = [p for p in problems if prefix + _key(p["loc"], values) == key]
+        reasons = dict.fromkeys(p["msg"].removeprefix("Input should be ") for p in same_key)
+        return f"{key}={first['input']!r} is not valid: expected {', or '.join(reasons)}."
+
+
+def _key(location: tuple[int | str, ...], values: Any, *, missing: bool = False) -> str:
+    """The user's dotted key, without the names of union members that pydantic puts in a location."""
+    parts = []
+    for part in location:
+        if (isinstance(values, dict) and part in values) or (isinstance(values, list) and isinstance(part, int)):
+            parts.append(str(part))
+            values = values[part]  # type: ignore[index]
+    return ".".join([*parts, str(location[-1])] if missing else parts)

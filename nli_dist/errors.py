@@ -1,0 +1,39 @@
+"""The errors that users see. Each has a short message that names the cause."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class NliDistError(Exception):
+    """The base of every error that nli-dist raises on purpose."""
+
+    exit_code = 1
+
+
+class InputError(NliDistError):
+    """A setting, file or argument cannot be used as given."""
+
+    exit_code = 2
+
+
+class RunError(NliDistError):
+    """Work started and could not finish."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest of `known`, or lists them all."""
+    choices = sorted(known)
+    nearest = get_close_matches(word, choices, n=1)
+    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(choices)}."
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, cut to fit in one of ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:300] if lines else type(error).__name__
+
+
+def check_version(stored: object, supported: int, what: str) -> None:
+    """Refuse a stored format that this release cannot read."""
+    if stored != supported:
+        raise InputError(f"{what} has format version {stored}; this release reads {supported}. Upgrade nli-dist.")

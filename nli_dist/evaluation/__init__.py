@@ -1,0 +1,1 @@
+"""Metrics, slices, intervals and the strength search, as functions of arrays."""

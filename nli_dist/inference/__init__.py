@@ -1,0 +1,1 @@
+"""Saved models: their format, and scoring with them in one process."""

@@ -1,0 +1,1 @@
+"""Running on Ray: the cluster, Ray Data, Ray Train and Ray Tune."""

@@ -1,0 +1,144 @@
+"""A file or folder, on local disk or on S3, through `pyarrow.fs`."""
+
+import json
+import os
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from pyarrow import fs
+
+from nli_dist.errors import InputError
+
+S3 = "s3://"
+PARTIAL = ".partial"
+
+
+@cache
+def _s3(endpoint: str | None, region: str | None) -> fs.FileSystem:
+    return fs.S3FileSystem(endpoint_override=endpoint, region=region)
+
+
+@dataclass(frozen=True)
+class Location:
+    """An absolute path or an `s3://` URI. It holds no credentials, so it can be logged and sent to other nodes."""
+
+    uri: str
+
+    @staticmethod
+    def of(where: str | os.PathLike[str]) -> "Location":
+        text = os.fspath(where)
+        if text.startswith(S3):
+            if "@" in text.removeprefix(S3).split("/")[0] or "secret_key=" in text:
+                raise InputError("Keep credentials out of s3:// URIs: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.")
+            return Location(text.rstrip("/"))
+        if "://" in text:
+            raise InputError(f"{text.split('://')[0]}:// is not supported. Use a local path or an s3:// URI.")
+        return Location(os.path.abspath(Path(text).expanduser()))  # noqa: PTH100 (links stay as the user named them)
+
+    def __truediv__(self, name: str) -> "Location":
+        return Location(f"{self.uri}/{name}")
+
+    def __str__(self) -> str:
+        return self.uri
+
+    @property
+    def is_local(self) -> bool:
+        return not self.uri.startswith(S3)
+
+    @property
+    def path(self) -> str:
+        """The path within `filesystem`."""
+        return self.uri.removeprefix(S3)
+
+    @property
+    def name(self) -> str:
+        return self.uri.rsplit("/", 1)[-1]
+
+    @property
+    def filesystem(self) -> fs.FileSystem:
+        if self.is_local:
+            return fs.LocalFileSystem()
+        env = os.environ.get
+        return _s3(env("AWS_ENDPOINT_URL_S3") or env("AWS_ENDPOINT_URL"), env("AWS_REGION") or env("AWS_DEFAULT_REGION"))
+
+    def info(self) -> fs.FileInfo:
+        return self.filesystem.get_file_info(self.path)
+
+    def exists(self) -> bool:
+        return self.info().type != fs.FileType.NotFound
+
+    def is_folder(self) -> bool:
+        return self.info().type == fs.FileType.Directory
+
+    def children(self, *, recursive: bool = False) -> list["Location"]:
+        """What the folder holds, by name; with `recursive`, its files at any depth."""
+        found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True, recursive=recursive))
+        prefix = "" if self.is_local else S3
+        return [Location(prefix + path) for path in sorted(i.path for i in found if i.is_file or not recursive)]
+
+    def open(self) -> pa.NativeFile:
+        """The file's bytes as stored, seekable."""
+        return self.filesystem.open_input_file(self.path)
+
+    def read(self) -> bytes:
+        with self.filesystem.open_input_stream(self.path, compression=None) as file:
+            return file.read()
+
+    def read_json(self) -> Any:
+        return json.loads(self.read())
+
+    def write(self, content: bytes | pa.Buffer, *, durable: bool = False) -> None:
+        """Replace the file in one step: a reader sees the old content or the new, never a part.
+
+        `durable` waits for the disk, so that the file outlives a power cut.
+        """
+        if not self.is_local:
+            with self.filesystem.open_output_stream(self.path, compression=None) as stream:
+                stream.write(content)
+            return
+        target = Path(self.path)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        aside = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
+        try:
+            with aside.open("wb") as file:
+                file.write(content)
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            aside.replace(target)
+        finally:
+            aside.unlink(missing_ok=True)
+
+    def write_json(self, value: object, *, durable: bool = False) -> None:
+        self.write((json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode(), durable=durable)
+
+    def delete(self) -> None:
+        """Remove the file or folder, if it is there."""
+        with suppress(FileNotFoundError):
+            if self.is_folder():
+                self.filesystem.delete_dir(self.path)
+            else:
+                self.filesystem.delete_file(self.path)
+
+    def copy_to(self, target: "Location", *, last: str | None = None) -> None:
+        """Copy the folder's files. The one named `last` goes last, so that it can mark the copy as whole."""
+        names = [file.uri.removeprefix(f"{self.uri}/") for file in self.children(recursive=True)]
+        for name in sorted(names, key=lambda name: name == last):
+            (target / name).write((self / name).read(), durable=True)
+
+    @contextmanager
+    def on_disk(self) -> Iterator[Path]:
+        """The folder as a local path, downloaded for the length of the block if it is remote."""
+        if self.is_local:
+            yield Path(self.path)
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            self.copy_to(Location(folder))
+            yield Path(folder)
