@@ -1,0 +1,55 @@
+"""File formats. Each module turns one kind of file into chunks of unchecked rows."""
+
+import zlib
+from collections.abc import Callable, Iterator
+
+import pyarrow as pa
+
+from nli_dist.data.formats import columnar, delimited, excel, json_rows
+from nli_dist.data.formats.base import Chunk, File
+from nli_dist.errors import InputError, first_line
+
+SUFFIXES = (".parquet", ".pq", ".arrow", ".feather", ".jsonl", ".ndjson", ".json", ".tsv", ".csv", ".xlsx", ".txt")
+_UNSUPPORTED = (".xls", ".ods", ".numbers", ".zip", ".tar", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".pkl", ".xml")
+
+
+def split_name(name: str) -> tuple[str, str]:
+    """A file name's stem and its format's suffix, if it has one: `a.b.JSONL.gz` gives `a.b` and `.jsonl`."""
+    if name.lower().endswith(".gz"):
+        name = name[:-3]
+    suffix = next((suffix for suffix in SUFFIXES if name.lower().endswith(suffix)), "")
+    return name[: len(name) - len(suffix)], suffix
+
+
+def read(file: File) -> Iterator[Chunk]:
+    """The file's rows, in order."""
+    try:
+        yield from _format(file)(file)
+    except UnicodeError:
+        raise file.undecodable() from None
+    except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
+        raise InputError(f"{file.name} cannot be read, and may be damaged or cut short: {first_line(error)}") from None
+
+
+def _format(file: File) -> Callable[[File], Iterator[Chunk]]:
+    stem, suffix = split_name(file.location.name)
+    if suffix in (".parquet", ".pq"):
+        return columnar.read_parquet
+    if suffix in (".arrow", ".feather"):
+        return columnar.read_arrow
+    if suffix == ".xlsx":
+        return excel.read
+    if not suffix and stem.lower().endswith(_UNSUPPORTED):
+        raise InputError(
+            f"{file.name}: this format is not supported. Unpack it, or save it as CSV, JSON Lines, xlsx or Parquet."
+        )
+    # Corpora put JSON Lines in .json and .txt files, so among text formats the content decides.
+    start = file.start()
+    if not start:
+        raise InputError(f"{file.name} is empty.")
+    if suffix not in (".csv", ".tsv"):
+        if start.startswith("[") and start[1:].lstrip()[:1] in ("{", "[", "]", ""):
+            return json_rows.read_array
+        if start.startswith("{") or "json" in suffix:
+            return json_rows.read_lines
+    return delimited.read

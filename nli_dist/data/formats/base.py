@@ -1,0 +1,129 @@
+"""What every format shares: the limits, the file being read, and the chunks that it yields."""
+
+import gzip
+import io
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+
+from nli_dist.data.columns import Wanted
+from nli_dist.errors import InputError
+from nli_dist.storage import Location
+
+MAX_TEXT = 1_000_000
+"""Characters in a premise or a hypothesis."""
+MAX_ROW = 16_000_000
+"""Characters in a row as it is stored, with its other columns and its escapes."""
+CHUNK_ROWS = 8192
+CHUNK_CHARACTERS = 32_000_000
+HEADER_ROWS = 100
+"""How far down a file its header may stand."""
+
+Record = tuple[int, Sequence[Any]]
+"""A row's number, and its cells in the order of the output columns: the premise and the hypothesis come first."""
+
+
+@dataclass(frozen=True)
+class File:
+    """One file, and how to read it."""
+
+    location: Location
+    name: str
+    wanted: Wanted
+    encoding: str
+    on_bad_row: Callable[[str], None]
+
+    def at(self, row: int) -> str:
+        return f"{self.name}, row {row}"
+
+    def reject(self, row: int, reason: str) -> None:
+        """Report a bad row. This returns only where bad rows are skipped."""
+        self.on_bad_row(f"{self.at(row)}: {reason}")
+
+    def too_long(self, row: int) -> InputError:
+        return InputError(f"{self.at(row)}: the row is longer than the limit of {MAX_ROW:,} characters.")
+
+    @contextmanager
+    def binary(self) -> Iterator[Any]:
+        with self.location.open() as stored:
+            if self.location.name.lower().endswith(".gz"):
+                with gzip.GzipFile(fileobj=io.BufferedReader(stored, 1 << 20)) as unpacked:
+                    yield unpacked
+            else:
+                yield stored
+
+    @contextmanager
+    def text(self) -> Iterator[io.TextIOWrapper]:
+        is_utf8 = self.encoding.lower().replace("_", "-") in ("utf-8", "utf8")
+        with self.binary() as stream:
+            buffered = io.BufferedReader(stream, 1 << 20)
+            yield io.TextIOWrapper(buffered, "utf-8-sig" if is_utf8 else self.encoding, newline="")
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Each line's number and text, with its ending."""
+        with self.text() as text:
+            number = 1
+            try:
+                while line := text.readline(MAX_ROW + 1):
+                    if len(line) > MAX_ROW:
+                        raise self.too_long(number)
+                    yield number, line
+                    number += 1
+            except UnicodeDecodeError as error:
+                raise self.undecodable(number + error.object.count(b"\n", 0, error.start)) from None
+
+    def start(self) -> str:
+        """The first few characters after any white space."""
+        with self.text() as text:
+            text.reconfigure(errors="replace")  # the format's own reader reports these, with their row
+            while block := text.read(4096):
+                if block.strip():
+                    return block.lstrip()
+        return ""
+
+    def undecodable(self, row: int | None = None) -> InputError:
+        return InputError(
+            f"{self.at(row) if row else self.name}: the file is not {self.encoding} text. Save it as UTF-8, or name "
+            "its encoding with data.encoding=NAME (--encoding NAME), such as cp1252 or utf-16."
+        )
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Rows under the output columns' names, not yet checked."""
+
+    file: File
+    table: pa.Table
+    rows: Sequence[int]
+    """Each row's number in the file."""
+    class_names: tuple[str, ...] | None = None
+    """What the file's own metadata says that its integer labels mean."""
+
+
+def chunked(file: File, roles: Sequence[str], records: Iterable[Record]) -> Iterator[Chunk]:
+    """Gather rows whose cells are text. An id may also be an integer or None."""
+    records = iter(records)
+    while True:
+        batch, size = [], 0
+        for record in islice(records, CHUNK_ROWS):
+            batch.append(record)
+            size += len(record[1][0]) + len(record[1][1])
+            if size > CHUNK_CHARACTERS:
+                break
+        if not batch:
+            return
+        rows, cells = zip(*batch, strict=True)
+        columns = zip(roles, zip(*cells, strict=True), strict=True)
+        table = pa.table({role: _ids(v) if role == "id" else pa.array(v, pa.string()) for role, v in columns})
+        yield Chunk(file, table, rows)
+
+
+def _ids(values: Sequence[Any]) -> pa.Array:
+    present = [value for value in values if value is not None]
+    if present and all(type(value) is int and abs(value) < 2**63 for value in present):
+        return pa.array(values, pa.int64())
+    return pa.array([None if value is None else str(value) for value in values], pa.string())

@@ -1,0 +1,134 @@
+"""What a set's label cells mean: a label, no label, or a mistake."""
+
+import re
+from collections.abc import Callable, Collection, Iterator
+from functools import cached_property
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nli_dist.data.formats.base import Chunk
+from nli_dist.errors import InputError
+from nli_dist.labels import BINARY, MAX_LABELS, NLI, NOT_ENTAILMENT, canonical
+
+UNLABELLED = ""
+_NLI_NAMES = frozenset([*NLI, NOT_ENTAILMENT])
+_INTEGER = re.compile(r"(-?[0-9]{1,18})(?:\.0+)?")
+_DECLARE = "data.labels=[a,b,c] (--labels a,b,c)"
+
+
+class LabelRules:
+    """Names the labels of one pass over a set.
+
+    `reread` starts another pass, for the two questions that the rows so far may leave open.
+    """
+
+    def __init__(
+        self,
+        declared: tuple[str, ...] | None,
+        allowed: Collection[str] | None,
+        reread: Callable[[], Iterator[Chunk]],
+        *,
+        is_scitail: bool,
+    ) -> None:
+        self._declared = declared
+        self._known = tuple(allowed) if allowed is not None else declared
+        self._owner = "the model's labels" if allowed is not None else "the labels in data.labels (--labels)"
+        self._merges = self._known is None or set(self._known) in (set(NLI), set(BINARY))
+        self._reread = reread
+        self._two_way_spellings = {"entails", "entailment"} if is_scitail else {"entails"}
+        self._seen: set[str] = set()
+
+    def apply(self, chunk: Chunk) -> tuple[pa.Array, Callable[[int], str]]:
+        """Each row's label, UNLABELLED, or null for a bad one; and a function that says why a row is bad."""
+        encoded = chunk.table["label"].combine_chunks().dictionary_encode()
+        cells = encoded.dictionary.to_pylist()
+        names = [self._name(cell, chunk) for cell in cells]
+        self._seen |= _NLI_NAMES.intersection(names)
+        problems: list[str | None] = []
+        for position, (cell, name) in enumerate(zip(cells, names, strict=True)):
+            try:
+                problems.append(self._problem(cell, name, chunk))
+            except InputError as error:
+                row = chunk.rows[pc.index(encoded.indices, position).as_py()]
+                raise InputError(f"{chunk.file.at(row)}: {error}") from None
+        if "neutral" in names and "contradiction" not in self._seen and self._is_two_way:
+            names = [NOT_ENTAILMENT if name == "neutral" else name for name in names]
+        labels = pa.array(
+            [None if problem else name for name, problem in zip(names, problems, strict=True)], pa.string()
+        )
+        return labels.take(encoded.indices), lambda row: problems[encoded.indices[row].as_py()] or ""
+
+    def _spelling(self, cell: str, chunk: Chunk) -> str | None:
+        """The label as the set spells it, or None for a number that stands for nothing."""
+        cell = cell.strip()
+        if not (match := _INTEGER.fullmatch(cell)):
+            return cell
+        number = int(match[1])
+        if not chunk.class_names and str(number) in (self._declared or self._known or ()):
+            return str(number)  # labels whose names are numbers
+        if number == -1:
+            return UNLABELLED
+        names = chunk.class_names or self._declared or ()
+        return names[number] if 0 <= number < len(names) else None
+
+    def _name(self, cell: str, chunk: Chunk) -> str | None:
+        spelling = self._spelling(cell, chunk)
+        if spelling is None:
+            return None
+        return UNLABELLED if spelling == "-" else canonical(spelling)
+
+    def _problem(self, cell: str, name: str | None, chunk: Chunk) -> str | None:
+        """Why rows with this label are bad, if they are. Raises where skipping them would not help."""
+        if name == UNLABELLED:
+            return None
+        if name is None:
+            if names := chunk.class_names or self._declared:
+                return f"the label {cell.strip()} is outside 0 to {len(names) - 1} ({', '.join(names)})."
+            if len(self._seen & _NLI_NAMES) > 1:
+                return f"unknown label {cell!r} among labels that are names."
+            raise InputError(
+                f"the label {cell.strip()} is a bare number, and corpora number their labels differently. Give the "
+                f"names in order from 0, as in data.labels=[{','.join(NLI)}] (--labels {','.join(NLI)})."
+            )
+        unknown = f"unknown label {(name if chunk.class_names else cell)[:60]!r}"
+        if self._known is not None:
+            accepted = name in self._known or (self._merges and name in _NLI_NAMES)
+            return None if accepted else f"{unknown}; {self._owner} are {', '.join(self._known)}."
+        if name not in _NLI_NAMES and (len(self._seen & _NLI_NAMES) > 1 or self._is_nli):
+            return f"{unknown} among NLI's labels; if it is meant, list every label with {_DECLARE}."
+        self._seen.add(name)
+        if len(self._seen) > MAX_LABELS:
+            raise InputError(
+                f"the set has more than {MAX_LABELS} different labels, which is the limit. If another column holds "
+                "the labels, name it with data.columns.label=NAME (--label-column NAME)."
+            )
+        return None
+
+    def _spellings(self) -> Iterator[set[str]]:
+        """The labels in each chunk, from the start of the set."""
+        for chunk in self._reread():
+            spellings = (self._spelling(cell, chunk) for cell in chunk.table["label"].unique().to_pylist())
+            yield {spelling.lower() for spelling in spellings if spelling}
+
+    @cached_property
+    def _is_nli(self) -> bool:
+        """Whether the set has two of NLI's labels, however far down."""
+        found: set[str] = set()
+        for spellings in self._spellings():
+            found.update(map(canonical, spellings))
+            if len(found & _NLI_NAMES) > 1 or len(found) > MAX_LABELS:
+                break
+        return len(found & _NLI_NAMES) > 1
+
+    @cached_property
+    def _is_two_way(self) -> bool:
+        """Whether the set is like SciTail, where "neutral" stands for all that is not "entails"."""
+        if not self._merges:
+            return False
+        entails = False
+        for spellings in self._spellings():
+            if "contradiction" in map(canonical, spellings):
+                return False
+            entails = entails or bool(spellings & self._two_way_spellings)
+        return entails and self._is_nli
