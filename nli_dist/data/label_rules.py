@@ -7,7 +7,8 @@ from functools import cached_property
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nli_dist.data.formats.base import Chunk
+from nli_dist.config.reading import ReadOptions
+from nli_dist.data.formats.base import Chunk, File
 from nli_dist.errors import InputError
 from nli_dist.labels import BINARY, MAX_LABELS, NLI, NOT_ENTAILMENT, canonical
 
@@ -25,19 +26,21 @@ class LabelRules:
 
     def __init__(
         self,
-        declared: tuple[str, ...] | None,
+        options: ReadOptions,
         allowed: Collection[str] | None,
         reread: Callable[[], Iterator[Chunk]],
         *,
         is_scitail: bool,
     ) -> None:
-        self._declared = declared
-        self._known = tuple(allowed) if allowed is not None else declared
+        self._declared = options.labels
+        self._skips = options.skip_bad_rows
+        self._known = tuple(allowed) if allowed is not None else options.labels
         self._owner = "the model's labels" if allowed is not None else "the labels in data.labels (--labels)"
         self._merges = self._known is None or set(self._known) in (set(NLI), set(BINARY))
         self._reread = reread
         self._two_way_spellings = {"entails", "entailment"} if is_scitail else {"entails"}
         self._seen: set[str] = set()
+        self._first_other: tuple[File, int, str] | None = None
 
     def apply(self, chunk: Chunk) -> tuple[pa.Array, Callable[[int], str]]:
         """Each row's label, UNLABELLED, or null for a bad one; and a function that says why a row is bad."""
@@ -45,13 +48,13 @@ class LabelRules:
         cells = encoded.dictionary.to_pylist()
         names = [self._name(cell, chunk) for cell in cells]
         self._seen |= _NLI_NAMES.intersection(names)
-        problems: list[str | None] = []
-        for position, (cell, name) in enumerate(zip(cells, names, strict=True)):
-            try:
-                problems.append(self._problem(cell, name, chunk))
-            except InputError as error:
-                row = chunk.rows[pc.index(encoded.indices, position).as_py()]
-                raise InputError(f"{chunk.file.at(row)}: {error}") from None
+        if self._first_other and self._has_nli_labels:
+            file, row, problem = self._first_other
+            file.reject(row, problem)
+        problems = [
+            self._problem(cell, name, chunk, chunk.rows[pc.index(encoded.indices, i).as_py()])
+            for i, (cell, name) in enumerate(zip(cells, names, strict=True))
+        ]
         if "neutral" in names and "contradiction" not in self._seen and self._is_two_way:
             names = [NOT_ENTAILMENT if name == "neutral" else name for name in names]
         labels = pa.array(
@@ -78,30 +81,35 @@ class LabelRules:
             return None
         return UNLABELLED if spelling == "-" else canonical(spelling)
 
-    def _problem(self, cell: str, name: str | None, chunk: Chunk) -> str | None:
+    def _problem(self, cell: str, name: str | None, chunk: Chunk, first_row: int) -> str | None:
         """Why rows with this label are bad, if they are. Raises where skipping them would not help."""
         if name == UNLABELLED:
             return None
         if name is None:
             if names := chunk.class_names or self._declared:
                 return f"the label {cell.strip()} is outside 0 to {len(names) - 1} ({', '.join(names)})."
-            if len(self._seen & _NLI_NAMES) > 1:
+            if self._has_nli_labels:
                 return f"unknown label {cell!r} among labels that are names."
             raise InputError(
-                f"the label {cell.strip()} is a bare number, and corpora number their labels differently. Give the "
-                f"names in order from 0, as in data.labels=[{','.join(NLI)}] (--labels {','.join(NLI)})."
+                f"{chunk.file.at(first_row)}: the label {cell.strip()} is a bare number, and corpora number their "
+                f"labels differently. Give the names in order from 0, as in data.labels=[{','.join(NLI)}] "
+                f"(--labels {','.join(NLI)})."
             )
         unknown = f"unknown label {(name if chunk.class_names else cell)[:60]!r}"
         if self._known is not None:
             accepted = name in self._known or (self._merges and name in _NLI_NAMES)
             return None if accepted else f"{unknown}; {self._owner} are {', '.join(self._known)}."
-        if name not in _NLI_NAMES and (len(self._seen & _NLI_NAMES) > 1 or self._is_nli):
-            return f"{unknown} among NLI's labels; if it is meant, list every label with {_DECLARE}."
+        if name not in _NLI_NAMES:
+            problem = f"{unknown} among NLI's labels; if it is meant, list every label with {_DECLARE}."
+            # An error can wait until NLI's labels turn up, but a row to skip must be known now.
+            if self._has_nli_labels or (self._skips and self._will_have_nli_labels):
+                return problem
+            self._first_other = self._first_other or (chunk.file, first_row, problem)
         self._seen.add(name)
         if len(self._seen) > MAX_LABELS:
             raise InputError(
-                f"the set has more than {MAX_LABELS} different labels, which is the limit. If another column holds "
-                "the labels, name it with data.columns.label=NAME (--label-column NAME)."
+                f"{chunk.file.at(first_row)}: the set has more than {MAX_LABELS} different labels, which is the limit. "
+                "If another column holds the labels, name it with data.columns.label=NAME (--label-column NAME)."
             )
         return None
 
@@ -111,8 +119,12 @@ class LabelRules:
             spellings = (self._spelling(cell, chunk) for cell in chunk.table["label"].unique().to_pylist())
             yield {spelling.lower() for spelling in spellings if spelling}
 
+    @property
+    def _has_nli_labels(self) -> bool:
+        return len(self._seen & _NLI_NAMES) > 1
+
     @cached_property
-    def _is_nli(self) -> bool:
+    def _will_have_nli_labels(self) -> bool:
         """Whether the set has two of NLI's labels, however far down."""
         found: set[str] = set()
         for spellings in self._spellings():
@@ -131,4 +143,4 @@ class LabelRules:
             if "contradiction" in map(canonical, spellings):
                 return False
             entails = entails or bool(spellings & self._two_way_spellings)
-        return entails and self._is_nli
+        return entails

@@ -46,7 +46,7 @@ class PairReader:
     def __iter__(self) -> Iterator[pa.Table]:
         self.unlabelled = self.bad = 0
         rules = LabelRules(
-            self.options.labels,
+            self.options,
             self._allowed,
             reread=lambda: self._chunks(on_bad_row=lambda _: None),
             is_scitail="scitail" in self.source.name.lower(),

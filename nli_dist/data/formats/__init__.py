@@ -24,6 +24,8 @@ def split_name(name: str) -> tuple[str, str]:
 def read(file: File) -> Iterator[Chunk]:
     """The file's rows, in order."""
     try:
+        if file.location.info().size == 0:
+            raise InputError(f"{file.name} is empty.")
         yield from _format(file)(file)
     except UnicodeError:
         raise file.undecodable() from None

@@ -2,11 +2,11 @@
 
 import csv
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from operator import itemgetter
 
 from nli_dist.data.columns import plain
@@ -39,6 +39,7 @@ def read(file: File) -> Iterator[Chunk]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW))  # the module has no limit for one reader alone
     header = _find_header(file)
     positions = file.wanted.locate(header.names, file.name)
+    rows: Iterator[tuple[int, list[str]]]
     if header.separator == "\t" and not _uses_quoting(file, header):
         rows = ((number, header.split(line)) for number, line in _body(file, header))
     else:
@@ -148,19 +149,22 @@ def _records(
     file: File, header: Header, positions: list[int], rows: Iterator[tuple[int, list[str]]]
 ) -> Iterator[Record]:
     names, pick = header.names, itemgetter(*positions)
-    for number, cells in rows:
+    first = list(islice(rows, HEADER_ROWS))
+    widths = Counter(len(cells) for _, cells in first if not is_blank(cells))
+    usual_width = max(widths, key=lambda width: (widths[width], -width), default=0)
+    for number, cells in chain(first, rows):
         if is_blank(cells) or repeats(cells, names, positions[1]):
             continue
         if len(cells) == len(names):
             yield number, pick(cells)
-        elif fitted := _fit(cells, names, max(positions)):
+        elif fitted := _fit(cells, names, max(positions), usual_width):
             yield number, pick(fitted)
         else:
             cause = f" (is there a {header.separator!r} in a text without quotes?)" if len(cells) > len(names) else ""
             file.reject(number, f"the header has {len(names)} cells and this row has {len(cells)}{cause}.")
 
 
-def _fit(cells: list[str], names: list[str], last_needed: int) -> list[str] | None:
+def _fit(cells: list[str], names: list[str], last_needed: int, usual_width: int) -> list[str] | None:
     """Line up a row of another length with the header, where there is only one way to."""
     keys = [plain(name) for name in names]
     if keys[-1] == "goldlabel" and "label1" in keys:
@@ -169,4 +173,8 @@ def _fit(cells: list[str], names: list[str], last_needed: int) -> list[str] | No
         if len(cells) <= fixed:
             return None
         return [*(cells[:-1] + [""] * len(names))[: len(names) - 1], cells[-1]]
-    return cells if len(cells) > last_needed and is_blank(cells[len(names) :]) else None
+    if len(cells) < len(names):
+        return cells if len(cells) > last_needed else None
+    # Blank cells past the header are padding, unless a stray separator may have pushed an empty last column there.
+    is_padding = len(cells) == usual_width or last_needed == len(names) - 1
+    return cells if is_padding and is_blank(cells[len(names) :]) else None

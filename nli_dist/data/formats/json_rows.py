@@ -37,8 +37,10 @@ def _lines(file: File) -> Objects:
             continue
         try:
             value = _decode(line)
+        except json.JSONDecodeError as error:
+            file.reject(number, f"not valid JSON (column {error.colno}: {error.msg.removesuffix(' at')}).")
         except (ValueError, RecursionError) as error:
-            file.reject(number, f"not valid JSON ({first_line(error).replace('line 1 ', '')}).")
+            file.reject(number, f"the JSON cannot be read ({first_line(error)}).")
         else:
             yield number, value
 
