@@ -1,1 +1,27 @@
-"""Train natural-language-inference models that do not lean on shortcuts."""
+"""Train natural-language-inference models that do not lean on shortcuts.
+
+What this module exports is the whole public API. Each name is imported on first use, so that `import nli_dist` is quick.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from nli_dist.errors import InputError, NliDistError, RunError
+
+if TYPE_CHECKING:
+    from nli_dist.workflows.demo import demo
+    from nli_dist.workflows.evaluate import evaluate
+    from nli_dist.workflows.models import load_model
+    from nli_dist.workflows.predict import predict
+    from nli_dist.workflows.train import train
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "NliDistError", "RunError", "demo", "evaluate", "load_model", "predict", "train"]
+
+_MODULES = {"load_model": "models"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'nli_dist' has no attribute '{name}'")
+    return getattr(import_module(f"nli_dist.workflows.{_MODULES.get(name, name)}"), name)

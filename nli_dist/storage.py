@@ -66,7 +66,9 @@ class Location:
         if self.is_local:
             return fs.LocalFileSystem()
         env = os.environ.get
-        return _s3(env("AWS_ENDPOINT_URL_S3") or env("AWS_ENDPOINT_URL"), env("AWS_REGION") or env("AWS_DEFAULT_REGION"))
+        return _s3(
+            env("AWS_ENDPOINT_URL_S3") or env("AWS_ENDPOINT_URL"), env("AWS_REGION") or env("AWS_DEFAULT_REGION")
+        )
 
     def info(self) -> fs.FileInfo:
         return self.filesystem.get_file_info(self.path)

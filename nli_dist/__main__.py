@@ -1,0 +1,3 @@
+from nli_dist.cli.main import main
+
+main()

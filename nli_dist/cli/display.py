@@ -1,0 +1,109 @@
+"""The terminal: results on standard output; progress and notices on standard error."""
+
+import json
+import logging
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, SpinnerColumn, TextColumn
+from rich.progress import Progress as Bar
+from rich.table import Table
+from rich.text import Text
+
+if TYPE_CHECKING:
+    from nli_dist.workflows.progress import OnProgress, Progress
+
+# Both keep the real streams while Ray's output is sent to a file. Users' text is never read as markup.
+out = Console(file=sys.stdout, markup=False, highlight=False, emoji=False, soft_wrap=True)
+err = Console(file=sys.stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+_PLAIN_LINE_SECONDS = 30
+
+
+class Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warning = record.levelno >= logging.WARNING
+        err.print(("Warning: " if warning else "") + record.getMessage(), style="yellow" if warning else None)
+
+
+def print_json(value: Any) -> None:
+    out.file.write(json.dumps(value, indent=2) + "\n")
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], *, text_columns: int = 1) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for number, name in enumerate(header):
+        table.add_column(Text(name), justify="left" if number < text_columns else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*map(Text, row))
+    console = out if out.is_terminal else Console(file=out.file, width=200)
+    console.print(table)
+
+
+@contextmanager
+def progress_bar() -> Iterator["OnProgress"]:
+    """One bar in a terminal. In a log, a line when the activity changes, and now and then."""
+    columns = (
+        SpinnerColumn(),
+        TextColumn("{task.description}", markup=False),
+        BarColumn(None),
+        TextColumn("{task.fields[facts]}"),
+    )
+    bar = Bar(
+        *columns,
+        console=err,
+        transient=True,
+        refresh_per_second=4,
+        redirect_stdout=False,
+        redirect_stderr=False,
+        disable=not err.is_terminal,
+    )
+    task = bar.add_task("starting", total=None, facts="")
+    clock = _Clock()
+    printed: dict[str, float] = {}
+
+    def show(progress: "Progress") -> None:
+        facts = _facts(progress, clock.seconds_left(progress))
+        bar.update(task, description=progress.activity, completed=progress.done, total=progress.total or 1, facts=facts)
+        last = printed.get(progress.activity)
+        if not err.is_terminal and (last is None or time.monotonic() - last > _PLAIN_LINE_SECONDS):
+            printed[progress.activity] = time.monotonic()
+            err.print(f"{progress.activity}  {facts}".strip())
+
+    with bar:
+        yield show
+
+
+class _Clock:
+    """The time left, from the pace since counting last began."""
+
+    def __init__(self) -> None:
+        self._start: tuple[float, int] | None = None
+
+    def seconds_left(self, progress: "Progress") -> float | None:
+        if progress.total is None or self._start is None or progress.done < self._start[1]:
+            self._start = None if progress.total is None else (time.monotonic(), progress.done)
+            return None
+        began, done = self._start
+        return (
+            (time.monotonic() - began) / (progress.done - done) * (progress.total - progress.done)
+            if progress.done > done
+            else None
+        )
+
+
+def _facts(progress: "Progress", seconds_left: float | None) -> str:
+    facts = [] if progress.total is None else [f"{progress.done:,}/{progress.total:,}"]
+    if progress.loss is not None:
+        facts.append(f"loss {progress.loss:.3f}")
+    if progress.pairs_per_second:
+        facts.append(f"{progress.pairs_per_second:,.0f} pairs/s")
+    if seconds_left:
+        facts.append(f"{timedelta(seconds=round(seconds_left))} left")
+    return "  ".join(facts)

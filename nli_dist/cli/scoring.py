@@ -1,0 +1,59 @@
+"""Commands that run a model."""
+
+import json as json_module
+from typing import Annotated
+
+from typer import Argument, Typer
+
+import nli_dist
+from nli_dist.cli import options
+from nli_dist.cli.display import out, print_json, print_table, progress_bar
+from nli_dist.reports.text import debias_text, set_notes, sets_grid
+
+app = Typer()
+
+
+@app.command()
+def evaluate(
+    model: options.Model,
+    data: Annotated[list[str], Argument(metavar="DATA...", help="Labelled sets. NAME=DATA names one.")],
+    rule: options.Rule = None,
+    strength: options.Strength = None,
+    slices: options.Slices = None,
+    json: options.Json = False,
+    premise_column: options.PremiseColumn = None,
+    hypothesis_column: options.HypothesisColumn = None,
+    label_column: options.LabelColumn = None,
+    labels: options.Labels = None,
+    encoding: options.Encoding = "utf-8",
+    skip_bad_rows: options.SkipBadRows = False,
+) -> None:
+    """Score one model."""
+    reading = options.reading(locals())
+    with progress_bar() as show:
+        result = nli_dist.evaluate(
+            model, data, rule=rule, strength=strength, slices=slices or (), reading=reading, on_progress=show
+        )
+    if json:
+        return print_json(result)
+    print_table(*sets_grid(result["sets"]))
+    out.print(f"\nDebiasing: {debias_text(result['debias'])}.")
+    for note in set_notes(result["sets"]):
+        out.print(note)
+
+
+@app.command()
+def predict(
+    model: options.Model,
+    data: Annotated[str, Argument(metavar="DATA", help="Pairs. They need no labels.")],
+    rule: options.Rule = None,
+    strength: options.Strength = None,
+    premise_column: options.PremiseColumn = None,
+    hypothesis_column: options.HypothesisColumn = None,
+    id_column: options.IdColumn = None,
+    encoding: options.Encoding = "utf-8",
+    skip_bad_rows: options.SkipBadRows = False,
+) -> None:
+    """Label pairs: JSON Lines on standard output, in input order."""
+    for line in nli_dist.predict(model, data, rule=rule, strength=strength, reading=options.reading(locals())):
+        out.file.write(json_module.dumps(line) + "\n")

@@ -1,0 +1,64 @@
+"""Commands that train."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+import nli_dist
+from nli_dist.cli import options
+from nli_dist.cli.display import out, print_json, print_table, progress_bar
+from nli_dist.reports.text import debias_text, percent, set_notes, sets_grid
+
+app = Typer()
+
+
+@app.command()
+def demo(
+    overrides: Annotated[
+        list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings for all three runs.")
+    ] = None,
+    data: Annotated[
+        str | None, Option(help="`snli`, or a folder with train, dev and test files. Default: a generated corpus.")
+    ] = None,
+    out_dir: Annotated[
+        str | None, Option("--out", metavar="DIR", help="Where the runs go. Default: under runs/.")
+    ] = None,
+    json: options.Json = False,
+) -> None:
+    """Train the baseline and both debiasing models with BERT-tiny, and compare them."""
+    with progress_bar() as show:
+        result = nli_dist.demo(data, out_dir, overrides or (), on_progress=show)
+    if json:
+        return print_json(asdict(result))
+    names = list(result.runs["baseline"].metrics["sets"])
+    rows = [
+        [
+            method,
+            debias_text(run.metrics["debias"]),
+            *(percent(run.metrics["sets"][name]["accuracy"]) for name in names),
+        ]
+        for method, run in result.runs.items()
+    ]
+    print_table(["method", "debiasing", *(f"{name} %" for name in names)], rows, text_columns=2)
+    if result.generated:
+        out.print("\nThe corpus is generated. In `misleading`, its planted shortcut points to a wrong label.")
+    out.print(f"The runs are in {result.output_dir}, and in `mlflow ui`.")
+
+
+@app.command()
+def train(words: options.Words = None, json: options.Json = False) -> None:
+    """Train one model. The same command again resumes it, or does nothing if it has finished."""
+    with progress_bar() as show:
+        result = nli_dist.train(*options.recipe_and_overrides(words), on_progress=show)
+    metrics = result.metrics
+    if json:
+        return print_json(metrics | {key: value for key, value in asdict(result).items() if key != "metrics"})
+    print_table(*sets_grid(metrics["sets"]))
+    speed = f", {metrics['pairs_per_second']:,.0f} pairs/s" if metrics["pairs_per_second"] else ""
+    out.print(
+        f"\n{metrics['steps']:,} steps (best at {metrics['best_step']:,}){speed}. Debiasing: {debias_text(metrics['debias'])}."
+    )
+    for note in set_notes({"train": metrics["train"]} | metrics["sets"]):
+        out.print(note)
+    out.print(f"The model is in {result.output_dir}/model. MLflow run: {result.mlflow_run_id}.")

@@ -1,0 +1,164 @@
+"""The settings of one training run. `docs/configuration.md` describes each."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+from nli_dist.config.base import Settings
+from nli_dist.config.reading import ReadOptions
+
+
+def _no_booleans(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("expected a number, not true or false.")
+    return value
+
+
+Number = Annotated[float, Field(ge=0), BeforeValidator(_no_booleans)]
+Positive = Annotated[float, Field(gt=0), BeforeValidator(_no_booleans)]
+Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_no_booleans)]
+Count = Annotated[int, Field(ge=0), BeforeValidator(_no_booleans)]
+AtLeastOne = Annotated[int, Field(ge=1), BeforeValidator(_no_booleans)]
+Seed = Annotated[int, Field(ge=0, lt=2**32), BeforeValidator(_no_booleans)]
+Text = Annotated[str, Field(min_length=1)]
+Auto = Literal["auto"]
+Score = Literal["accuracy", "robust_accuracy"]
+
+VALIDATION = "validation"
+
+
+class MethodSection(Settings):
+    """A method's name, and its own settings, which the method checks."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str = "baseline"
+
+
+class DebiasSection(Settings):
+    rule: str = "auto"
+    strength: Auto | Number = "auto"
+    budget: Fraction = 0.005
+    expert: Text = "hypothesis"
+
+
+class DataSection(ReadOptions):
+    train: Text
+    validation: Annotated[AtLeastOne | Text | None, Field(union_mode="left_to_right")] = None
+    test: dict[str, Text] = Field(default_factory=dict)
+    max_length: Annotated[int, Field(ge=8)] = 128
+    slices: tuple[str, ...] = ()
+    seed: Seed = 0
+    cache_dir: Text | None = None
+
+    @field_validator("validation", mode="before")
+    @classmethod
+    def _whole_rows(cls, value: Any) -> Any:
+        if isinstance(value, int | float) and (value < 1 or value != int(value) or isinstance(value, bool)):
+            raise ValueError("give a data set, or a whole number of training rows to hold out.")
+        return value
+
+    @field_validator("test")
+    @classmethod
+    def _names(cls, sets: dict[str, str]) -> dict[str, str]:
+        for name in sets:
+            if name == VALIDATION or not re.fullmatch(r"\w[\w.&+-]{0,79}", name):
+                raise ValueError(
+                    f"'{name}' cannot name a test set. Use letters, digits, - and _, but not {VALIDATION}."
+                )
+        return sets
+
+    @property
+    def reading(self) -> ReadOptions:
+        return ReadOptions(**{name: getattr(self, name) for name in ReadOptions.model_fields})
+
+
+class TrainSection(Settings):
+    epochs: AtLeastOne = 3
+    max_steps: AtLeastOne | None = None
+    batch_size: AtLeastOne = 64
+    accumulate: AtLeastOne = 1
+    lr: Positive = 3e-5
+    warmup_steps: Count = 1000
+    weight_decay: Number = 0.05
+    clip: Number = 1.0
+    select_by: Score = "accuracy"
+    dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
+    log_every: AtLeastOne = 50
+    eval_every: AtLeastOne = 1000
+    checkpoint_every: AtLeastOne = 1000
+    keep_checkpoints: AtLeastOne = 2
+    patience: AtLeastOne | None = None
+
+
+class ScaleSection(Settings):
+    workers: Auto | AtLeastOne = "auto"
+    use_gpu: Auto | bool = "auto"
+    zero_stage: Annotated[int, Field(ge=0, le=3)] = 2
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    offload_optimizer: bool = False
+    cpus_per_worker: Auto | AtLeastOne = "auto"
+    max_failures: Count = 3
+    wait_seconds: Number = 600
+
+    @model_validator(mode="after")
+    def _compatible(self) -> Self:
+        if self.offload_optimizer and self.zero_stage == 0:
+            raise ValueError("offload_optimizer needs zero_stage 1, 2 or 3.")
+        if self.precision == "fp16" and self.use_gpu is False:
+            raise ValueError("precision fp16 needs GPUs.")
+        return self
+
+
+class MlflowSection(Settings):
+    experiment: Text = "nli-dist"
+    register_as: Text | None = Field(None, alias="register")
+
+    @field_validator("register_as")
+    @classmethod
+    def _model_name(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"\w[\w. -]{0,127}", name):
+            raise ValueError("a model's name may hold letters, digits, spaces, '.', '-' and '_'.")
+        return name
+
+
+class Config(Settings):
+    output_dir: Text | None = None
+    seed: Seed = 0
+    encoder: Text = "google-bert/bert-base-uncased"
+    method: MethodSection = MethodSection()
+    debias: DebiasSection = DebiasSection()
+    data: DataSection
+    train: TrainSection = TrainSection()
+    scale: ScaleSection = ScaleSection()
+    mlflow: MlflowSection = MlflowSection()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _shorthands(cls, values: Any) -> Any:
+        if isinstance(values, dict):
+            values = {"data": {}} | values  # so that the message asks for data.train
+            if isinstance(values.get("method"), str):
+                values["method"] = {"name": values["method"]}
+        return values
+
+    @model_validator(mode="after")
+    def _a_row_for_each_worker(self) -> Self:
+        if self.scale.workers != "auto" and self.train.batch_size < self.scale.workers:
+            raise ValueError(
+                f"train.batch_size={self.train.batch_size} is smaller than scale.workers={self.scale.workers}. "
+                "The batch is shared among the workers, and each needs a row."
+            )
+        return self
+
+    def flat(self) -> dict[str, Any]:
+        """Every setting by its dotted key."""
+        return flatten(self.model_dump(mode="json"))
+
+
+def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat

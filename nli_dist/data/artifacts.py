@@ -1,0 +1,63 @@
+"""The surface features of a pair that leak its label."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nli_dist.data.words import words
+
+ARTIFACTS = ("length", "overlap", "subset", "negation")
+LENGTH_THRESHOLD = 5
+OVERLAP_THRESHOLD = 0.8
+
+NEGATIONS = frozenset({"not", "no", "never", "nobody", "nothing", "nowhere", "none"})
+
+# What is not a content word. Saved `overlap` experts depend on this list, so a change needs a new format version.
+FUNCTION_WORDS = frozenset(
+    """a an the this that these those some any each every all both either neither such no not nor
+    i me my mine myself you your yours yourself he him his himself she her hers herself it its itself
+    we us our ours ourselves they them their theirs themselves who whom whose which what there here
+    am is are was were be been being do does did doing have has had having
+    will would shall should can could may might must
+    of in on at by for with from to into onto as about than through during over under up down out off
+    and or but if so because while when where why how then also just very too s t""".split()  # noqa: SIM905
+)
+
+
+@dataclass(frozen=True)
+class Artifacts:
+    """One value for each row in every field."""
+
+    length_difference: np.ndarray
+    """Whitespace words of the premise minus those of the hypothesis."""
+    hypothesis_length: np.ndarray
+    overlap: np.ndarray
+    """The share of the hypothesis's distinct content words that are in the premise."""
+    negation: np.ndarray
+    contiguous: np.ndarray
+    """Whether the hypothesis is an unbroken run of the premise's words."""
+
+    @staticmethod
+    def of(premises: Sequence[str], hypotheses: Sequence[str]) -> "Artifacts":
+        values = np.array([_features(*pair) for pair in zip(premises, hypotheses, strict=True)], float).reshape(-1, 5).T
+        return Artifacts(values[0].astype(int), values[1].astype(int), values[2], values[3] > 0, values[4] > 0)
+
+    def flags(self) -> dict[str, np.ndarray]:
+        """Which rows have each of `ARTIFACTS`."""
+        return {
+            "length": np.abs(self.length_difference) > LENGTH_THRESHOLD,
+            "overlap": self.overlap > OVERLAP_THRESHOLD,
+            "subset": self.overlap == 1,
+            "negation": self.negation,
+        }
+
+
+def _features(premise: str, hypothesis: str) -> tuple[int, int, float, bool, bool]:
+    in_premise, in_hypothesis = words(premise), words(hypothesis)
+    content = set(in_hypothesis) - FUNCTION_WORDS
+    overlap = len(content.intersection(in_premise)) / len(content) if content else 0.0
+    run = f" {' '.join(in_hypothesis)} "
+    negation = not NEGATIONS.isdisjoint(in_hypothesis) or "n't " in run
+    length = len(hypothesis.split())
+    return len(premise.split()) - length, length, overlap, negation, run in f" {' '.join(in_premise)} "

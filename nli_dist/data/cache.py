@@ -1,0 +1,78 @@
+"""The cache of prepared data. An entry is a folder named by a digest of all that went into it.
+
+Its files are written whole and its manifest last, and two builders of an entry write the same content. So neither
+a crash nor a concurrent run can leave an entry that looks finished and is not.
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from nli_dist.storage import Location
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+KINDS = ("rows", "tokens", "experts", "predictions")
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
+
+
+@dataclass(frozen=True)
+class Cache:
+    root: Location
+
+    @staticmethod
+    def at(folder: str | None = None) -> "Cache":
+        """The cache in `folder`, else in `NLI_DIST_CACHE`, else in the user's cache folder."""
+        default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nli-dist"
+        return Cache(Location.of(folder or os.environ.get("NLI_DIST_CACHE") or default))
+
+    @staticmethod
+    def is_named() -> bool:
+        return bool(os.environ.get("NLI_DIST_CACHE"))
+
+    def entry(
+        self, kind: str, key: Sequence[object], build: Callable[[Location], dict[str, Any]]
+    ) -> tuple[Location, dict[str, Any]]:
+        """An entry's folder and manifest. If it is missing, `build` fills the folder and returns the manifest."""
+        folder = self.root / kind / digest(FORMAT_VERSION, *key)
+        if not (folder / MANIFEST).exists():
+            (folder / MANIFEST).write_json({"format_version": FORMAT_VERSION, **build(folder)})
+        return folder, (folder / MANIFEST).read_json()
+
+
+@dataclass(frozen=True)
+class Shards:
+    """A table kept as numbered Parquet files."""
+
+    folder: Location
+    sizes: tuple[int, ...]
+
+    def __len__(self) -> int:
+        return sum(self.sizes)
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        return map(self.read, range(len(self.sizes)))
+
+    def read(self, index: int, columns: list[str] | None = None) -> pa.Table:
+        content = pa.BufferReader(_shard(self.folder, index).read())
+        return pq.ParquetFile(content).read(columns, use_threads=False)
+
+
+def write_shard(folder: Location, index: int, table: pa.Table) -> None:
+    content = pa.BufferOutputStream()
+    pq.write_table(table, content, compression="zstd", write_statistics=False)
+    _shard(folder, index).write(content.getvalue())
+
+
+def _shard(folder: Location, index: int) -> Location:
+    return folder / f"{index:06d}.parquet"

@@ -1,0 +1,81 @@
+"""The order of training rows: a function of the seed and the epoch, whatever the number of workers.
+
+An epoch shuffles the shards, then the rows within each window of shards. Consecutive rows make a global batch, and
+a worker takes every `workers`-th row of it. So any batch can be found from its number alone, and a resume replays
+nothing.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from nli_dist.data.corpus import Corpus
+
+WINDOW_SHARDS = 32
+
+
+@dataclass(frozen=True)
+class Window:
+    """Shards that are shuffled together, and the positions in the epoch that are wanted of them."""
+
+    epoch: int
+    shards: tuple[int, ...]
+    offset: int
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class Order:
+    corpus: Corpus
+    batch_size: int
+    seed: int
+    rank: int = 0
+    workers: int = 1
+
+    @property
+    def batches_per_epoch(self) -> int:
+        return math.ceil(len(self.corpus) / self.batch_size)
+
+    def rows_in(self, batch: int) -> int:
+        """The size of a global batch, counted from the start of the run. An epoch's last may be short."""
+        return min(self.batch_size, len(self.corpus) - batch % self.batches_per_epoch * self.batch_size)
+
+    def windows(self, batches: range) -> Iterator[Window]:
+        sizes = self.corpus.tokens.sizes
+        for epoch in range(batches.start // self.batches_per_epoch, math.ceil(batches.stop / self.batches_per_epoch)):
+            first, last = (
+                (edge - epoch * self.batches_per_epoch) * self.batch_size for edge in (batches.start, batches.stop)
+            )
+            shuffled = np.random.default_rng([self.seed, epoch]).permutation(len(sizes))
+            offset = 0
+            for shards in np.array_split(shuffled, math.ceil(len(sizes) / WINDOW_SHARDS)):
+                end = offset + sum(sizes[shard] for shard in shards)
+                if max(first, offset) < min(last, end):
+                    yield Window(epoch, tuple(shards.tolist()), offset, max(first, offset), min(last, end))
+                offset = end
+
+    def read(self, windows: Sequence[Window]) -> pa.Table:
+        """This worker's rows of the windows, in order."""
+        parts = []
+        for window in windows:
+            table = pa.concat_tables(map(self.corpus.read, window.shards))
+            shuffled = np.random.default_rng([self.seed, window.epoch, window.offset + 1]).permutation(len(table))
+            positions = np.arange(window.start, window.stop)
+            own = positions[positions % self.batch_size % self.workers == self.rank]
+            parts.append(table.take(shuffled[own - window.offset]))
+        return pa.concat_tables(parts)
+
+    def cut(self, tables: Iterable[pa.Table], batches: range) -> Iterator[pa.Table]:
+        """Cut what `read` gave into this worker's slice of each batch. A short batch may leave it no rows."""
+        source = iter(tables)
+        held = self.corpus.read(0).slice(0, 0)
+        for batch in batches:
+            share = len(range(self.rank, self.rows_in(batch), self.workers))
+            while len(held) < share:
+                held = pa.concat_tables([held, next(source).cast(held.schema)])
+            yield held.slice(0, share)
+            held = held.slice(share)

@@ -1,0 +1,115 @@
+"""Debiasing at inference: `main − strength·shortcut`, its curve over the strength, and the choice of a point on it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from nli_dist.config.schema import DebiasSection
+
+STRENGTHS = tuple(step / 20 for step in range(21))
+NONE = "none"
+EXPERT = "expert"
+
+
+@dataclass(frozen=True)
+class Debias:
+    rule: str = NONE
+    strength: float = 0.0
+
+
+@dataclass(frozen=True)
+class Logits:
+    """A model's plain logits for some rows, and each requested rule's (main, shortcut)."""
+
+    plain: np.ndarray
+    rules: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+
+    def at(self, debias: Debias) -> np.ndarray:
+        if debias.rule == NONE:
+            return self.plain
+        main, shortcut = self.rules[debias.rule]
+        return main - debias.strength * shortcut
+
+
+def robust_accuracy(accuracy: float, hard_accuracy: float | None) -> float:
+    """The mean of a set's accuracy and its hard subset's. With no hard row, it is the accuracy."""
+    return accuracy if hard_accuracy is None else (accuracy + hard_accuracy) / 2
+
+
+@dataclass
+class Hits:
+    """Correct rows among all, and among the hard ones."""
+
+    rows: int = 0
+    correct: int = 0
+    hard_rows: int = 0
+    hard_correct: int = 0
+
+    @staticmethod
+    def of(correct: np.ndarray, hard: np.ndarray) -> "Hits":
+        return Hits(len(correct), int(correct.sum()), int(hard.sum()), int((correct & hard).sum()))
+
+    def __add__(self, other: "Hits") -> "Hits":
+        return Hits(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
+
+    @property
+    def accuracy(self) -> float:
+        return self.correct / self.rows
+
+    @property
+    def hard_accuracy(self) -> float | None:
+        return self.hard_correct / self.hard_rows if self.hard_rows else None
+
+    @property
+    def robust_accuracy(self) -> float:
+        return robust_accuracy(self.accuracy, self.hard_accuracy)
+
+    def scores(self) -> dict[str, Any]:
+        return {"accuracy": self.accuracy, "hard_accuracy": self.hard_accuracy, "robust_accuracy": self.robust_accuracy}
+
+
+@dataclass
+class Frontier:
+    """Ordinary against hard accuracy for every rule and strength."""
+
+    points: dict[Debias, Hits] = field(default_factory=dict)
+
+    @staticmethod
+    def of(
+        logits: Logits, gold: np.ndarray, hard: np.ndarray, from_model: Sequence[int], strengths: Iterable[float] = ()
+    ) -> "Frontier":
+        """`strengths` are tried besides the usual ones."""
+        points = [Debias(), *(Debias(rule, s) for rule in logits.rules for s in sorted({*STRENGTHS, *strengths}))]
+        merged = np.array(from_model)
+        return Frontier({point: Hits.of(merged[logits.at(point).argmax(1)] == gold, hard) for point in points})
+
+    def __iadd__(self, other: "Frontier") -> Self:
+        for point, hits in other.points.items():
+            self.points[point] = self.points.get(point, Hits()) + hits
+        return self
+
+    def choose(self, wanted: DebiasSection, own_rules: Sequence[str]) -> Debias:
+        """The best point on the hard subset whose accuracy is within the budget of the plain logits'.
+
+        Ties go to the more accurate point, then to the weaker one. If none is within the budget, the most accurate is taken.
+        """
+        rules = own_rules if wanted.rule == "auto" else [wanted.rule]
+        if not rules or wanted.rule == NONE:
+            return Debias()
+        strengths = STRENGTHS if wanted.strength == "auto" else (wanted.strength,)
+        candidates = [Debias(rule, strength) for strength in strengths for rule in rules]
+        plain = self.points[Debias()]
+        floor = plain.correct - wanted.budget * plain.rows - 1e-9
+        allowed = [point for point in candidates if self.points[point].correct >= floor]
+        if not allowed:
+            return max(candidates, key=lambda point: self.points[point].correct)
+        return max(allowed, key=lambda point: (self.points[point].hard_correct, self.points[point].correct))
+
+    def to_json(self) -> dict[str, list[dict[str, Any]]]:
+        curves: dict[str, list[dict[str, Any]]] = {}
+        for point, hits in self.points.items():
+            scores = {"strength": point.strength, "accuracy": hits.accuracy, "hard_accuracy": hits.hard_accuracy}
+            curves.setdefault(point.rule, []).append(scores)
+        return curves

@@ -1,0 +1,135 @@
+"""The `model/` folder: safetensors, the tokenizer and JSON. It needs nothing outside itself. See `docs/formats.md`."""
+
+import hashlib
+import json
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from pydantic import BaseModel
+from safetensors import SafetensorError
+from torch import Tensor
+
+from nli_dist.config.schema import MethodSection
+from nli_dist.errors import InputError, check_version, first_line
+from nli_dist.evaluation.debias import Debias
+from nli_dist.inference.classifier import TrainedClassifier, default_device
+from nli_dist.methods import build_method, method_options
+from nli_dist.models.experts import Expert, LinearExpert
+from nli_dist.models.fitting import WEIGHTS as LINEAR_WEIGHTS
+from nli_dist.models.fitting import Predictions, Predictor, predictor
+from nli_dist.models.pretrained import Architecture, loading
+from nli_dist.storage import Location
+
+FORMAT_VERSION = 1
+CARD = "nli_dist.json"
+WEIGHTS = "model.safetensors"
+MODEL_EXPERT = "model"
+
+
+class Card(BaseModel):
+    """What a saved model says of itself."""
+
+    format_version: int = FORMAT_VERSION
+    encoder: str
+    encoder_config: dict[str, Any]
+    method: dict[str, Any]
+    labels: tuple[str, ...]
+    max_length: int
+    debias: Debias
+    expert: str
+    """The kind of expert in `expert/`."""
+    aligned_labels: dict[str, str]
+    fitted: dict[str, Any]
+
+    @staticmethod
+    def read(folder: Location) -> "Card":
+        try:
+            stored = (folder / CARD).read_json()
+            check_version(stored.get("format_version"), FORMAT_VERSION, f"The model in {folder}")
+            return Card.model_validate(stored)
+        except (OSError, ValueError) as error:
+            raise InputError(f"{folder / CARD} is missing or damaged: {first_line(error)}") from None
+
+
+@dataclass(frozen=True)
+class SavedExpert:
+    """Where an expert is kept: a linear one's weights, or a whole model."""
+
+    kind: str
+    folder: Location
+
+    def load(self, device: torch.device | None = None) -> Expert:
+        if self.kind == MODEL_EXPERT:
+            return load_model(self.folder, device)
+        return LinearExpert.from_bytes(self.kind, (self.folder / LINEAR_WEIGHTS).read())
+
+    def predictions(self, gpus: int = 0) -> Predictions:
+        """For rows that the expert was not fitted on."""
+        if self.kind != MODEL_EXPERT:
+            return Predictions((self.folder.name,), partial(predictor, self.kind, self.folder))
+        return Predictions((hashlib.sha256((self.folder / WEIGHTS).read()).hexdigest(),), self._model_predictor, gpus)
+
+    def _model_predictor(self) -> Predictor:
+        model = self.load()
+        return lambda table: model.log_probabilities(table["premise"].to_pylist(), table["hypothesis"].to_pylist())
+
+    def copy_to(self, folder: Location) -> None:
+        if self.kind == MODEL_EXPERT:
+            self.folder.copy_to(folder)
+        else:
+            (folder / LINEAR_WEIGHTS).write((self.folder / LINEAR_WEIGHTS).read(), durable=True)
+
+
+def find_model(where: Location) -> Location | None:
+    """The model in a run's folder, or the folder itself if it is one."""
+    return next((folder for folder in (where, where / "model") if (folder / CARD).exists()), None)
+
+
+def save_model(
+    folder: Location, card: Card, weights: Mapping[str, Tensor], architecture: Architecture, expert: SavedExpert
+) -> None:
+    (folder / WEIGHTS).write(safetensors.torch.save(dict(weights)), durable=True)
+    with tempfile.TemporaryDirectory() as tokenizer:
+        architecture.stock_tokenizer.save_pretrained(tokenizer)
+        Location(tokenizer).copy_to(folder)
+    expert.copy_to(folder / "expert")
+    (folder / CARD).write_json(card.model_dump(mode="json"), durable=True)  # last: it marks the model as whole
+
+
+def encoder_config(architecture: Architecture) -> dict[str, Any]:
+    return json.loads(architecture.config.to_json_string(use_diff=False)) | {"_name_or_path": ""}
+
+
+def read_architecture(card: Card, folder: Path) -> Architecture:
+    with loading("model", str(folder)) as transformers:
+        config = transformers.CONFIG_MAPPING[card.encoder_config["model_type"]].from_dict(card.encoder_config)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, config=config, trust_remote_code=False)
+    return Architecture(config, tokenizer)
+
+
+def assemble(
+    card: Card, architecture: Architecture, weights: Mapping[str, Tensor], expert: Expert, device: torch.device
+) -> TrainedClassifier:
+    with torch.random.fork_rng(devices=[]):  # opening a model leaves the caller's random numbers alone
+        options = method_options(MethodSection.parse(card.method))
+        method = build_method(options, architecture.blank(card.max_length), len(card.labels))
+    method.load_state_dict(weights)
+    return TrainedClassifier(method.to(device), card.labels, expert, card.aligned_labels, card.debias)
+
+
+def load_model(folder: Location, device: torch.device | None = None) -> TrainedClassifier:
+    device = device or default_device()
+    card = Card.read(folder)
+    with folder.on_disk() as local:
+        try:
+            weights = safetensors.torch.load_file(local / WEIGHTS)
+            expert = SavedExpert(card.expert, Location(str(local / "expert"))).load(device)
+        except (OSError, SafetensorError) as error:
+            raise InputError(f"The model in {folder} is damaged or incomplete: {first_line(error)}") from None
+        return assemble(card, read_architecture(card, local), weights, expert, device)

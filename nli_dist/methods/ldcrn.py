@@ -1,0 +1,157 @@
+"""LDCRN, the label-aware debiased causal reasoning network of Zhang et al."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Literal, Self
+
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from nli_dist.config.schema import AtLeastOne, Fraction, Number, Text
+from nli_dist.data.packing import View, soft_tokens
+from nli_dist.data.tokens import Pairs, Ragged
+from nli_dist.data.words import COUNT_FLOOR, SMOOTHING
+from nli_dist.errors import InputError
+from nli_dist.methods.base import Method, Options, Outputs, Targets, TrainingData
+from nli_dist.models.batch import Batch
+from nli_dist.models.encoder import Encoder
+from nli_dist.models.heads import Head
+
+
+class LdcrnOptions(Options):
+    pair_weight: Fraction = Field(0.5, alias="lambda")
+    top_k: AtLeastOne = 50
+    fusion: Literal["con", "sum", "none"] = "con"
+    label_vectors: Literal["pmi", "random", "none"] = "pmi"
+    void_premise: Literal["mean", "zero", "random"] = "mean"
+    pair_loss: bool = True
+    hypothesis_loss: bool = True
+    min_count: AtLeastOne = COUNT_FLOOR
+    smoothing: Number = SMOOTHING
+    premise_sample: AtLeastOne = 1000
+    vectors_from: Text | None = None
+
+    @model_validator(mode="after")
+    def _can_predict(self) -> Self:
+        if not self.fuses and not self.trains_pair:
+            raise ValueError("fusion=none predicts with the pair head, so it needs pair_loss and a lambda above 0.")
+        return self
+
+    @property
+    def fuses(self) -> bool:
+        return self.fusion != "none"
+
+    @property
+    def trains_pair(self) -> bool:
+        return self.pair_loss and self.pair_weight > 0
+
+    @property
+    def trains_hypothesis(self) -> bool:
+        return self.hypothesis_loss and self.pair_weight < 1
+
+    @property
+    def rules(self) -> tuple[str, ...]:
+        trained = {
+            "void": self.fuses,
+            "branch": self.fuses and self.trains_hypothesis,
+            "pair": self.trains_pair and self.trains_hypothesis,
+        }
+        return tuple(rule for rule, offered in trained.items() if offered)
+
+    @property
+    def earlier_run(self) -> str | None:
+        return self.vectors_from
+
+
+class Ldcrn(Method[LdcrnOptions]):
+    """u = Enc(p, h);  v = Enc(label vectors, h);  u* = Enc(void premise, h);  G fuses two of them.
+
+    loss    = CE(G(u, v)) + λ·CE(head_pair(u)) + (1 − λ)·CE(head_hypothesis(v))
+    predict = G(u, v) − α·G(u*, v)
+    """
+
+    schema = LdcrnOptions
+
+    def build(self) -> None:
+        options, width = self.options, self.encoder.width
+        self.fused_head = self.new_head(2 * width if options.fusion == "con" else width) if options.fuses else None
+        self.pair_head = self.new_head() if options.trains_pair else None
+        self.hypothesis_head = self.new_head() if options.trains_hypothesis else None
+        self.label_vectors = nn.Buffer(torch.zeros(self.n_labels, width))
+        self.void_premise = nn.Buffer(torch.zeros(1, width))
+
+    def fit(self, data: TrainingData) -> dict[str, Any]:
+        options, encoder = self.options, data.earlier_encoder or self.encoder
+        if encoder.width != self.encoder.width:
+            raise InputError(f"method.vectors_from has states of width {encoder.width}, not {self.encoder.width}.")
+        if self.n_labels > self.encoder.max_length // 2 - 2:
+            raise InputError(f"{self.n_labels} label vectors need data.max_length={2 * self.n_labels + 4} or more.")
+        found: dict[str, Any] = {}
+        if options.label_vectors == "pmi":
+            cues = data.statistics.words.cues(options.min_count, options.smoothing)
+            if not all(cues):
+                raise InputError(
+                    f"A label has no hypothesis word seen {options.min_count} times. Lower method.min_count."
+                )
+            found["label_words"] = [[cue.word for cue in ranked[: options.top_k]] for ranked in cues]
+            self.label_vectors.copy_(torch.stack([_mean_state(encoder, words) for words in found["label_words"]]))
+        elif options.label_vectors == "random":
+            self.label_vectors.copy_(torch.randn(self.label_vectors.shape))
+        if options.void_premise == "mean":
+            self.void_premise.copy_(_mean_state(encoder, data.premises(options.premise_sample)))
+        elif options.void_premise == "random":
+            self.void_premise.copy_(torch.randn(self.void_premise.shape))
+        return found
+
+    def views(self, pairs: Pairs, rules: Collection[str] = ()) -> list[View]:
+        views = [View(pairs.premise, pairs.hypothesis)]
+        if self.options.fuses or self.options.trains_hypothesis:
+            labels = Ragged.repeat(soft_tokens(range(self.n_labels)), len(pairs))
+            views.append(
+                View(pairs.hypothesis) if self.options.label_vectors == "none" else View(labels, pairs.hypothesis)
+            )
+        if "void" in rules:
+            views.append(View(Ragged.repeat(soft_tokens([self.n_labels]), len(pairs)), pairs.hypothesis))
+        return views
+
+    def forward(self, batch: Batch) -> Outputs:
+        pair, *others = self.encoder(batch, torch.cat([self.label_vectors, self.void_premise])).unbind()
+        outputs = {}
+        if self.pair_head is not None:
+            outputs["pair_logits"] = self.pair_head(pair)
+        if self.hypothesis_head is not None:
+            outputs["hypothesis_logits"] = self.hypothesis_head(others[0])
+        outputs["logits"] = self._fuse(pair, others[0]) if self.options.fuses else outputs["pair_logits"]
+        if len(others) == 2:
+            outputs["void_logits"] = self._fuse(others[1], others[0])
+        return outputs
+
+    def _fuse(self, pair: Tensor, hypothesis: Tensor) -> Tensor:
+        assert self.fused_head is not None
+        return self.fused_head(torch.cat([pair, hypothesis], 1) if self.options.fusion == "con" else pair + hypothesis)
+
+    def losses(self, outputs: Mapping[str, Tensor], targets: Targets) -> dict[str, Tensor]:
+        options = self.options
+        parts = [
+            ("fused_loss", "logits", 1.0, options.fuses),
+            ("pair_loss", "pair_logits", options.pair_weight, options.trains_pair),
+            ("hypothesis_loss", "hypothesis_logits", 1 - options.pair_weight, options.trains_hypothesis),
+        ]
+        terms = {name: cross_entropy(outputs[logits], targets.label) for name, logits, _, on in parts if on}
+        return {"loss": torch.stack([weight * terms[name] for name, _, weight, on in parts if on]).sum(), **terms}
+
+    def rule_logits(self, outputs: Mapping[str, Tensor], rule: str) -> tuple[Tensor, Tensor]:
+        main = outputs["pair_logits" if rule == "pair" else "logits"]
+        return main, outputs["void_logits" if rule == "void" else "hypothesis_logits"]
+
+    def plain_head(self) -> Head | None:
+        return None if self.options.fuses else self.pair_head
+
+
+@torch.no_grad()
+def _mean_state(encoder: Encoder, texts: Sequence[str]) -> Tensor:
+    """The mean of Enc([CLS] text [SEP]), without dropout."""
+    encoder.eval()
+    chunks = (encoder.tokenizer.encode(texts[start : start + 128]) for start in range(0, len(texts), 128))
+    return torch.cat([encoder(encoder.pack([View(chunk)]))[0] for chunk in chunks]).mean(0)

@@ -1,0 +1,92 @@
+"""Multi-head debiasing with contrastive learning (Sivakoti)."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, mse_loss, normalize
+
+from nli_dist.config.schema import Number, Positive
+from nli_dist.data.packing import View
+from nli_dist.data.tokens import Pairs
+from nli_dist.methods.base import Method, Options, Outputs, Targets, TrainingData
+from nli_dist.models.batch import Batch
+from nli_dist.models.heads import reverse_gradient
+
+PROJECTION_WIDTH = 128
+
+
+class MultiheadOptions(Options):
+    length_weight: Number = 0.05
+    overlap_weight: Number = 0.05
+    contrastive_weight: Number = 0.05
+    temperature: Positive = 1.0
+    artifact_heads: Literal["predict", "reverse"] = "predict"
+
+
+class Multihead(Method[MultiheadOptions]):
+    """loss = CE(head(u)) + w_length·MSE(length) + w_overlap·MSE(overlap) + w_contrastive·contrastive(e)
+
+    u is the pair's [CLS] state, and e a projection of the mean of its hypothesis tokens. A weight of 0 removes a head.
+    """
+
+    schema = MultiheadOptions
+
+    def build(self) -> None:
+        super().build()
+        width = self.encoder.width
+        self.artifact_heads = nn.ModuleDict(
+            {name: nn.Linear(width, 1) for name in ("length", "overlap") if self._weight(name)}
+        )
+        self.projection = None
+        if self.options.contrastive_weight:
+            hypothesis_encoder = nn.Linear(width, width)
+            self.projection = nn.Sequential(
+                hypothesis_encoder, nn.Linear(width, width), nn.ReLU(), nn.Linear(width, PROJECTION_WIDTH)
+            )
+        self.target_mean = nn.Buffer(torch.zeros(2))
+        self.target_deviation = nn.Buffer(torch.ones(2))
+
+    def _weight(self, term: str) -> float:
+        return getattr(self.options, f"{term}_weight")
+
+    def fit(self, data: TrainingData) -> dict[str, Any]:
+        mean, deviation = data.statistics.mean_and_deviation()
+        self.target_mean.copy_(torch.from_numpy(mean))
+        self.target_deviation.copy_(torch.from_numpy(deviation))
+        return {}
+
+    def training_views(self, pairs: Pairs) -> list[View]:
+        return [View(pairs.premise, pairs.hypothesis, ("cls",) if self.projection is None else ("cls", "second"))]
+
+    def forward(self, batch: Batch) -> Outputs:
+        pair, *hypothesis = self.encoder(batch).unbind()
+        outputs = {"logits": self.head(pair)}
+        seen = reverse_gradient(pair) if self.options.artifact_heads == "reverse" else pair
+        outputs |= {name: head(seen)[:, 0] for name, head in self.artifact_heads.items()}
+        if hypothesis and self.projection is not None:
+            outputs["projection"] = self.projection(hypothesis[0])
+        return outputs
+
+    def losses(self, outputs: Mapping[str, Tensor], targets: Targets) -> dict[str, Tensor]:
+        length, overlap = ((targets.artifacts - self.target_mean) / self.target_deviation).unbind(1)
+        terms = {
+            name: mse_loss(outputs[name], gold)
+            for name, gold in (("length", length), ("overlap", overlap))
+            if name in outputs
+        }
+        if "projection" in outputs:
+            terms["contrastive"] = contrastive_loss(outputs["projection"], targets.label, self.options.temperature)
+        task = cross_entropy(outputs["logits"], targets.label)
+        loss = sum((self._weight(name) * term for name, term in terms.items()), task)
+        return {"loss": loss, "task_loss": task, **{f"{name}_loss": term for name, term in terms.items()}}
+
+
+def contrastive_loss(projections: Tensor, labels: Tensor, temperature: float) -> Tensor:
+    """The supervised contrastive loss (Khosla et al. 2020). A row that shares its label with no other adds 0."""
+    unit = normalize(projections, dim=1)
+    itself = torch.eye(len(labels), dtype=torch.bool, device=labels.device)
+    log_share = (unit @ unit.T / temperature).masked_fill(itself, torch.finfo(unit.dtype).min).log_softmax(1)
+    positives = (labels[:, None] == labels) & ~itself
+    return -(log_share.masked_fill(~positives, 0).sum(1) / positives.sum(1).clamp(min=1)).mean()

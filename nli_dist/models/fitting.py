@@ -1,0 +1,86 @@
+"""Fit linear experts on a bounded, seeded sample of a training set, and keep them in the cache."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from nli_dist.data.cache import Cache
+from nli_dist.data.corpus import label_indices
+from nli_dist.data.rows import Rows, hash_texts, sample
+from nli_dist.labels import align
+from nli_dist.models.experts import FOLDS, SAMPLE_ROWS, LinearExpert, features
+from nli_dist.storage import Location
+
+WEIGHTS = "expert.safetensors"
+
+Predictor = Callable[[pa.Table], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """How to get an expert's log-probabilities: `load` runs once in each task, and `key` names the result."""
+
+    key: tuple[object, ...]
+    load: Callable[[], Predictor]
+    gpus: int = 0
+
+
+def fit_expert(kind: str, rows: Rows, labels: Sequence[str], seed: int, cache: Cache) -> Location:
+    """The folder of an expert for rows outside the training set."""
+
+    def build(folder: Location) -> dict[str, Any]:
+        _, inputs, gold = _sample(kind, rows, labels, seed)
+        (folder / WEIGHTS).write(LinearExpert.fit(kind, inputs, gold, len(labels)).to_bytes())
+        return {"rows": rows.key, "expert": kind}
+
+    return cache.entry("experts", (kind, rows.key, labels, seed), build)[0]
+
+
+def fit_folds(kind: str, rows: Rows, labels: Sequence[str], seed: int, cache: Cache) -> Location:
+    """The folder of one expert for each fold, fitted on the other folds."""
+
+    def build(folder: Location) -> dict[str, Any]:
+        table, inputs, gold = _sample(kind, rows, labels, seed)
+        folds = _folds(kind, table, seed)
+        for fold in range(FOLDS):
+            others = np.flatnonzero(folds != fold)
+            (folder / f"{fold}-{WEIGHTS}").write(
+                LinearExpert.fit(kind, inputs[others], gold[others], len(labels)).to_bytes()
+            )
+        return {"rows": rows.key, "expert": kind}
+
+    return cache.entry("experts", (kind, rows.key, labels, seed, FOLDS), build)[0]
+
+
+def predictor(kind: str, folder: Location) -> Predictor:
+    expert = LinearExpert.from_bytes(kind, (folder / WEIGHTS).read())
+    return lambda table: expert.predict(_features(kind, table))
+
+
+def out_of_fold_predictor(kind: str, folder: Location, seed: int) -> Predictor:
+    """Predicts each training row with the expert that saw neither it nor any row with the same text."""
+    experts = [LinearExpert.from_bytes(kind, (folder / f"{fold}-{WEIGHTS}").read()) for fold in range(FOLDS)]
+
+    def predict(table: pa.Table) -> np.ndarray:
+        inputs = _features(kind, table)
+        return np.stack([expert.predict(inputs) for expert in experts])[
+            _folds(kind, table, seed), np.arange(len(table))
+        ]
+
+    return predict
+
+
+def _folds(kind: str, table: pa.Table, seed: int) -> np.ndarray:
+    return (hash_texts(table["premise" if kind == "premise" else "hypothesis"], seed) % FOLDS).astype(np.int64)
+
+
+def _features(kind: str, table: pa.Table) -> Any:
+    return features(kind, table["premise"].to_pylist(), table["hypothesis"].to_pylist())
+
+
+def _sample(kind: str, rows: Rows, labels: Sequence[str], seed: int) -> tuple[pa.Table, Any, np.ndarray]:
+    table = sample(rows, SAMPLE_ROWS, seed, ["premise", "hypothesis", "label"])
+    return table, _features(kind, table), label_indices(table["label"], align(labels, rows.label_counts))

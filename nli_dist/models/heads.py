@@ -1,0 +1,39 @@
+"""Small layers that read the encoder's states."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from nli_dist.models.dropout import Dropout
+
+_ACTIVATIONS = {"tanh": torch.tanh, "gelu": nn.functional.gelu, "relu": torch.relu}
+
+
+class Head(nn.Module):
+    """Linear → activation → dropout → Linear."""
+
+    def __init__(self, inputs: int, width: int, labels: int, dropout: float, activation: str = "tanh") -> None:
+        super().__init__()
+        self.activation = activation
+        self.dense = nn.Linear(inputs, width)
+        self.dropout = Dropout(dropout)
+        self.out = nn.Linear(width, labels)
+
+    def forward(self, states: Tensor) -> Tensor:
+        return self.out(self.dropout(_ACTIVATIONS[self.activation](self.dense(states))))
+
+
+class _Reverse(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor) -> Tensor:
+        return values.view_as(values)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return -gradient
+
+
+def reverse_gradient(values: Tensor) -> Tensor:
+    """The same values, with the sign of their gradient flipped."""
+    return _Reverse.apply(values)

@@ -1,0 +1,227 @@
+"""Connecting to Ray: the cluster in `RAY_ADDRESS`, or a private one on loopback that leaves nothing behind."""
+
+import logging
+import os
+import secrets
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+from pathlib import Path
+from typing import Any, TextIO
+
+import psutil
+
+import nli_dist
+from nli_dist.errors import InputError, RunError, first_line
+from nli_dist.storage import Location
+
+EMBEDDED_RESOURCE = "nli_dist_embedded"
+_OBJECT_STORE_BYTES = 500_000_000
+_CLUSTER_MARK = "NLI_DIST_CLUSTER"
+_NOISE = "State API may be temporarily unavailable"  # Ray Train says so every second where there is no dashboard
+
+# Ray reads these when it is imported, in the driver and in each worker.
+_QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "1",
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a pre-empted worker is a lost worker: see launch.py
+}
+# Where storage is, but never how to log in to it: Ray writes a job's environment to its logs.
+_FORWARDED = (
+    "AWS_ENDPOINT_URL",
+    "AWS_ENDPOINT_URL_S3",
+    "AWS_REGION",
+    "AWS_DEFAULT_REGION",
+    "AWS_EC2_METADATA_DISABLED",
+)
+
+
+def local_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def is_connected() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
+@contextmanager
+def connect(log: Location, workers: int = 1) -> Iterator[None]:
+    """Be connected to Ray for the length of the block, with its output in `log`.
+
+    A connection that is already open is used and left open. A private cluster gets room for `workers` CPU workers.
+    """
+    if is_connected():
+        yield
+        return
+    address = os.environ.get("RAY_ADDRESS") or "local"
+    with (
+        _output_to(log) as stream,
+        _environment(_QUIET),
+        _embedded(stream, workers) if address == "local" else _remote(stream, address),
+    ):
+        yield
+
+
+def private_environment(home: Path) -> dict[str, str]:
+    """The environment of Ray daemons that stay on loopback and contact nobody.
+
+    A Ray head asks cloud metadata addresses who hosts it, unless its HOME holds `ray_bootstrap_config.yaml`.
+    """
+    home.mkdir(parents=True, exist_ok=True)
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    return {
+        "HOME": str(home),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
+        "NCCL_SOCKET_IFNAME": "lo",
+    }
+
+
+def end_marked_processes(name: str, value: str) -> None:
+    """End the processes that have `name=value` in their environment, and wait for them."""
+    for _ in range(3):  # a daemon may start one more while it is being ended
+        marked = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.pid != os.getpid() and process.environ().get(name) == value:
+                    process.kill()
+                    marked.append(process)
+        if not marked:
+            return
+        psutil.wait_procs(marked, timeout=1)
+
+
+@contextmanager
+def _embedded(stream: TextIO, workers: int) -> Iterator[None]:
+    folder = Path(tempfile.mkdtemp(prefix="nli-ray-", dir="/tmp"))  # short: Ray's socket paths have a limit
+    mark = uuid.uuid4().hex
+    home = str(Path.home())
+    private = private_environment(folder / "home")
+    # Ray keeps the first token that a process reads, so later clusters of this process must use the same one.
+    token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or _TOKEN}
+    daemons_only = {"HOME": private.pop("HOME"), _CLUSTER_MARK: mark, "SPT_NOENV": "1"}
+    try:
+        with _environment(private | token), ExitStack() as connection:
+            import ray
+
+            with _environment(daemons_only):
+                connection.callback(ray.shutdown)
+                _init(
+                    stream,
+                    address="local",
+                    num_cpus=max(local_cores(), workers),
+                    resources={EMBEDDED_RESOURCE: local_cores()},
+                    object_store_memory=_OBJECT_STORE_BYTES,
+                    include_dashboard=False,
+                    runtime_env={"env_vars": {"HOME": home}},
+                    _temp_dir=str(folder),
+                    _node_ip_address="127.0.0.1",
+                )
+            yield
+    finally:
+        end_marked_processes(_CLUSTER_MARK, mark)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+_TOKEN = secrets.token_hex(32)
+
+
+@contextmanager
+def _remote(stream: TextIO, address: str) -> Iterator[None]:
+    if address.startswith(("http://", "https://", "ray://")):
+        raise InputError(
+            f"RAY_ADDRESS is a {address.split(':')[0]}:// address. To train from outside a cluster, use `nli-dist submit "
+            "--to ADDRESS`; on one of its nodes, set RAY_ADDRESS to `auto` or to the head's HOST:6379."
+        )
+    import ray
+
+    runtime_env: dict[str, Any] = {}
+    if "RAY_JOB_CONFIG_JSON_ENV_VAR" not in os.environ:  # a submitted job brings its own environment
+        runtime_env["env_vars"] = _QUIET | {name: os.environ[name] for name in _FORWARDED if name in os.environ}
+        runtime_env["py_modules"] = [nli_dist]
+    try:
+        try:
+            _init(stream, address=address, runtime_env=runtime_env)
+        except (ConnectionError, ray.exceptions.AuthenticationError) as error:
+            raise RunError(f"Cannot connect to the Ray cluster at RAY_ADDRESS={address}: {first_line(error)}") from None
+        yield
+    finally:
+        ray.shutdown()
+
+
+def _init(stream: TextIO, **options: Any) -> None:
+    import ray
+    import ray.data
+    import ray.train  # each of these sets up its own logging when it is imported
+
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    terminate, excepthook = signal.getsignal(signal.SIGTERM), sys.excepthook
+    handler = logging.StreamHandler(stream)
+    handler.setLevel(logging.INFO)
+    for name in ("ray", "ray.data", "ray.train", "ray.tune"):
+        logger = logging.getLogger(name)
+        logger.handlers, logger.propagate = [handler], False
+    ray.init(configure_logging=False, **options)
+    sys.excepthook = excepthook
+    if on_main_thread:
+        signal.signal(signal.SIGTERM, terminate)
+
+
+@contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+class _LogFile:
+    """A text stream that outlives its file, since Ray's threads keep hold of it, and that a full disk cannot fail."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+
+    def write(self, text: str) -> int:
+        with suppress(OSError, ValueError):
+            if text.strip() and _NOISE not in text:
+                self._file.write(text.rstrip("\n") + "\n")
+        return len(text)
+
+    def flush(self) -> None:
+        pass  # the file is line-buffered
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
+
+
+@contextmanager
+def _output_to(log: Location) -> Iterator[TextIO]:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(log.path) if log.is_local else Path(folder) / log.name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if not log.is_local and log.exists():
+            path.write_bytes(log.read())
+        file = path.open("a", buffering=1, encoding="utf-8")
+        stream: Any = _LogFile(file)
+        try:
+            with redirect_stdout(stream), redirect_stderr(stream):
+                yield stream
+        finally:
+            with suppress(OSError):
+                file.close()
+                if not log.is_local:
+                    log.write(path.read_bytes())

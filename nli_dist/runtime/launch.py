@@ -1,0 +1,116 @@
+"""Run a job's workers under Ray Train, and replace them when they are lost.
+
+Ray Train's own retries would repeat every failure, a NaN loss included, with the same number of workers. Here a
+failure of ours ends the run at once, and a new group is fitted to the cluster as it then is.
+"""
+
+import logging
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import replace
+
+import ray.train
+from ray.train.torch import TorchTrainer
+
+from nli_dist.errors import NliDistError, RunError, first_line
+from nli_dist.runtime.placement import Placement, describe, fit_or_explain, node_resources
+from nli_dist.training.folder import read_if_there
+from nli_dist.training.job import Job
+
+_POLL_SECONDS = 0.25
+logger = logging.getLogger("nli_dist")
+
+
+def launch(job: Job, placement: Placement, watch: Callable[[Placement], None], runs: int = 1) -> None:
+    """Train until the job's folder holds its result. `watch` is called several times a second meanwhile."""
+    allowed = job.config.scale.max_failures
+    for failures in range(allowed + 1):
+        try:
+            _attempt(replace(job, attempt=uuid.uuid4().hex), placement, watch)
+            return
+        except ray.train.TrainingFailedError as error:
+            logging.getLogger("ray.train").error("The worker group failed.", exc_info=error)
+            causes = [getattr(cause, "_base_exc", cause) for cause in getattr(error, "worker_failures", {}).values()]
+            if ours := next((cause for cause in causes if isinstance(cause, NliDistError)), None):
+                raise type(ours)(str(ours)) from None
+            cause = first_line(causes[0] if causes else getattr(error, "controller_failure", error))
+            if failures == allowed:
+                raise RunError(
+                    f"Training failed {failures + 1} times (scale.max_failures={allowed}). The last cause: {cause}"
+                ) from None
+            logger.warning(
+                "A worker was lost (%s). Going on from the last checkpoint: restart %d of %d.",
+                cause,
+                failures + 1,
+                allowed,
+            )
+            placement = _refit(job, runs)
+
+
+def _refit(job: Job, runs: int) -> Placement:
+    """Ray takes some seconds to notice a dead node. Asking each node for a sign of life settles it."""
+    here = [node["NodeID"] for node in ray.nodes() if node["Alive"]]
+    ping = ray.remote(num_cpus=0, max_retries=0)(lambda: None)
+    answers = [ping.options(label_selector={"ray.io/node-id": node}).remote() for node in here]
+    ray.wait(answers, num_returns=len(answers), timeout=60)
+    return fit_or_explain(job.config, runs, patience=max(job.config.scale.wait_seconds, 1))
+
+
+def _attempt(job: Job, placement: Placement, watch: Callable[[Placement], None]) -> None:
+    folder = job.folder
+    folder.live.delete()
+    folder.attempt.write_json(job.attempt)
+    trainer = TorchTrainer(
+        _work,
+        train_loop_config={"job": job, "threads": placement.threads},
+        scaling_config=ray.train.ScalingConfig(
+            num_workers=placement.workers,
+            use_gpu=placement.use_gpu,
+            resources_per_worker={"CPU": placement.cpus} | ({"GPU": 1} if placement.use_gpu else {}),
+        ),
+        run_config=ray.train.RunConfig(
+            name=f"train-{job.attempt[:8]}",
+            storage_path=folder.live.path,
+            storage_filesystem=folder.live.filesystem,
+            failure_config=ray.train.FailureConfig(max_failures=0),
+        ),
+    )
+    outcome: Future[object] = Future()
+
+    def fit() -> None:
+        try:
+            outcome.set_result(trainer.fit())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    thread = threading.Thread(target=fit, daemon=True)  # off the main thread, Ray Train leaves Ctrl-C to us
+    thread.start()
+    deadline = time.monotonic() + job.config.scale.wait_seconds + _START_SECONDS
+    started = False
+    try:
+        while not outcome.done():
+            thread.join(_POLL_SECONDS)
+            watch(placement)
+            started = started or read_if_there(folder.status(0)) is not None
+            if not started and time.monotonic() > deadline:
+                raise RunError(
+                    f"Waited scale.wait_seconds={job.config.scale.wait_seconds:g} for {placement}. The cluster has "
+                    f"{describe(node_resources())}, of which {describe([ray.available_resources()]).split(' on ')[0]} are free."
+                )
+        outcome.result()
+    finally:
+        with suppress(OSError):
+            folder.attempt.delete()  # workers that are still going see this, and stop
+
+
+_START_SECONDS = 120
+
+
+def _work(settings: dict[str, object]) -> None:
+    from nli_dist.runtime.worker import run_worker
+
+    run_worker(**settings)  # type: ignore[arg-type]

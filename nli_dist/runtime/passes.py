@@ -1,0 +1,76 @@
+"""Streaming passes on Ray Data. The functions that they run import no torch unless they need it, so tasks start fast."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import pyarrow as pa
+import ray.cloudpickle
+import ray.data
+
+from nli_dist.data.order import WINDOW_SHARDS, Order, Window
+from nli_dist.data.rows import SHARD_ROWS
+from nli_dist.errors import NliDistError
+
+T = TypeVar("T")
+
+_SHARDS_PER_TASK = 16
+_TASKS_PER_STREAM = 4
+
+
+def _numbers(count: int) -> ray.data.Dataset:
+    """0, 1, ..., each in a block of its own, to be run and returned in order."""
+    dataset = ray.data.from_items([{"number": number} for number in range(count)], override_num_blocks=count)
+    dataset.context.execution_options.preserve_order = True
+    dataset.context.enable_progress_bars = False
+    return dataset
+
+
+def map_shards(work: Callable[[range], T], shards: int, *, gpus: int = 0) -> Iterator[T]:
+    """Run `work` over runs of shard numbers across the cluster, and give its small results in order."""
+
+    def run(batch: dict[str, Any]) -> dict[str, list[bytes]]:
+        first = int(batch["number"][0]) * _SHARDS_PER_TASK
+        try:
+            result: object = work(range(first, min(first + _SHARDS_PER_TASK, shards)))
+        except NliDistError as error:
+            result = error
+        return {"result": [ray.cloudpickle.dumps(result)]}
+
+    results = _numbers(-(-shards // _SHARDS_PER_TASK)).map_batches(
+        run, batch_size=None if not gpus else 1, num_gpus=gpus
+    )
+    for batch in results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+        for value in map(ray.cloudpickle.loads, batch["result"].to_pylist()):  # what `run` has just made
+            if isinstance(value, NliDistError):
+                raise value
+            yield value
+
+
+def stream_rows(order: Order, batches: range) -> Iterator[pa.Table]:
+    """A worker's training rows, read and shuffled by Ray Data tasks a few windows ahead of it.
+
+    The tasks reserve no CPU: they are brief, and must run even where the training workers hold every core.
+    """
+    tasks = _window_groups(order.windows(batches))
+    while ahead := list(itertools.islice(tasks, _TASKS_PER_STREAM)):
+
+        def read(batch: pa.Table, ahead: Sequence[list[Window]] = ahead) -> pa.Table:
+            return order.read(ahead[batch["number"][0].as_py()])
+
+        rows = _numbers(len(ahead)).map_batches(
+            read, batch_size=None, batch_format="pyarrow", num_cpus=0, compute=ray.data.TaskPoolStrategy(size=1)
+        )
+        yield from rows.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)
+
+
+def _window_groups(windows: Iterator[Window]) -> Iterator[list[Window]]:
+    """A small corpus has a short window for each epoch; one task then reads several."""
+    group: list[Window] = []
+    for window in windows:
+        group.append(window)
+        if sum(w.stop - w.start for w in group) >= WINDOW_SHARDS * SHARD_ROWS // 2:
+            yield group
+            group = []
+    if group:
+        yield group

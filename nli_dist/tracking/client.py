@@ -1,0 +1,61 @@
+"""The MLflow client: `MLFLOW_TRACKING_URI`, or `mlflow.db` in the working directory."""
+
+import logging
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from nli_dist.errors import InputError, NliDistError, RunError, first_line
+
+_DEFAULTS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    # MLflow's own retries last for minutes. Ours go on for the whole run instead.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
+}
+
+
+def tracking_uri() -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{Path.cwd() / 'mlflow.db'}"
+
+
+def redact(text: str) -> str:
+    """The text without the user and password of any address in it."""
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+
+
+def import_mlflow() -> Any:
+    for name, value in _DEFAULTS.items():
+        os.environ.setdefault(name, value)
+    import mlflow
+
+    for name in ("mlflow", "alembic", "urllib3"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    return mlflow
+
+
+def new_client() -> Any:
+    return import_mlflow().MlflowClient(tracking_uri(), os.environ.get("MLFLOW_REGISTRY_URI") or tracking_uri())
+
+
+def is_missing(error: Exception) -> bool:
+    """Whether MLflow answered that there is no such run, model, version or alias."""
+    code = getattr(error, "error_code", None)
+    return code == "RESOURCE_DOES_NOT_EXIST" or (code == "INVALID_PARAMETER_VALUE" and "not found" in str(error))
+
+
+@contextmanager
+def reaching_mlflow() -> Iterator[None]:
+    """Tell any failure of MLflow's, whichever of its stores it comes from, in one line with no password in it."""
+    try:
+        yield
+    except NliDistError:
+        raise
+    except Exception as error:
+        kind = InputError if is_missing(error) else RunError
+        raise kind(redact(f"MLflow at {tracking_uri()}: {first_line(error)}")) from None

@@ -1,0 +1,262 @@
+"""One MLflow run for each training run, kept as a mirror of the run's folder.
+
+Workers never talk to MLflow. The driver sends whatever the folder has that MLflow lacks, so an outage, a lost worker
+or a resume loses no point and sends none twice.
+"""
+
+import json
+import logging
+import re
+import threading
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import nli_dist
+from nli_dist.config.schema import Config, flatten
+from nli_dist.errors import InputError, NliDistError, RunError
+from nli_dist.storage import Location
+from nli_dist.tracking.client import import_mlflow, is_missing, new_client, reaching_mlflow
+from nli_dist.training.folder import Log, RunFolder, read_if_there
+from nli_dist.training.identity import may_change
+
+logger = logging.getLogger("nli_dist")
+
+LINK = "mlflow.json"
+_SYNC_SECONDS = 5.0
+_FINAL_PATIENCE_SECONDS = 30.0
+_BATCH = 1000
+
+Point = tuple[str, float, int, int]
+"""A metric's name, value, time in milliseconds, and step."""
+
+
+class TrackedRun:
+    """The MLflow run that a folder's `mlflow.json` names. It is made if there is none."""
+
+    def __init__(self, folder: Location, experiment: str, parent: str | None = None) -> None:
+        self._link = folder / LINK
+        self.run_id: str = (read_if_there(self._link) or {}).get("run_id", "")
+        self._name, self._experiment, self._parent = folder.name, experiment, parent
+        self._client: Any = None
+
+    @property
+    def complete(self) -> bool:
+        """Whether MLflow has all of a finished run."""
+        return (read_if_there(self._link) or {}).get("complete", False)
+
+    @property
+    def client(self) -> Any:
+        if self._client is None:
+            client = new_client()
+            if not self._exists(client):
+                tags = {"mlflow.parentRunId": self._parent} if self._parent else {}
+                self.run_id = client.create_run(self._experiment_id(client), run_name=self._name, tags=tags).info.run_id
+                self._link.write_json({"format_version": 1, "run_id": self.run_id})
+            client.update_run(self.run_id, status="RUNNING")
+            self._client = client
+        return self._client
+
+    def describe(self, params: Mapping[str, Any], tags: Mapping[str, Any]) -> None:
+        """MLflow cannot change a parameter, so one that it has already is left as it is."""
+        entities = import_mlflow().entities
+        known = self.client.get_run(self.run_id).data.params
+        new = [entities.Param(_key(key), _text(value)) for key, value in params.items() if _key(key) not in known]
+        self.client.log_batch(
+            self.run_id, params=new, tags=[entities.RunTag(_key(k), _text(v)) for k, v in tags.items()]
+        )
+
+    def log(self, points: list[Point]) -> None:
+        metric = import_mlflow().entities.Metric
+        for start in range(0, len(points), _BATCH):
+            self.client.log_batch(
+                self.run_id, [metric(_key(key), *rest) for key, *rest in points[start : start + _BATCH]]
+            )
+
+    def log_once(self, scores: Mapping[str, float], step: int) -> None:
+        known = self.client.get_run(self.run_id).data.metrics
+        self.log([(key, value, _now(), step) for key, value in scores.items() if _key(key) not in known])
+
+    def attach(self, files: Iterable[Location]) -> None:
+        for file in files:
+            if file.exists():
+                self.client.log_text(self.run_id, file.read().decode(), file.name)
+
+    def end(self, status: str) -> None:
+        self.client.set_terminated(self.run_id, status)
+        if status == "FINISHED":
+            self._link.write_json({"format_version": 1, "run_id": self.run_id, "complete": True})
+
+    def _exists(self, client: Any) -> bool:
+        try:
+            return bool(self.run_id) and client.get_run(self.run_id).info.lifecycle_stage == "active"
+        except Exception as error:
+            if is_missing(error):
+                return False
+            raise
+
+    def _experiment_id(self, client: Any) -> str:
+        if client.get_experiment_by_name(self._experiment) is None:
+            with suppress(import_mlflow().MlflowException):  # another run may have just made it
+                return client.create_experiment(self._experiment)
+        experiment = client.get_experiment_by_name(self._experiment)
+        if experiment is None or experiment.lifecycle_stage != "active":
+            raise InputError(
+                f"MLflow cannot use the experiment '{self._experiment}': it is deleted, or not yours to make."
+            )
+        return experiment.experiment_id
+
+
+class Mirror:
+    def __init__(
+        self, folder: RunFolder, config: Config, fingerprints: Mapping[str, str], parent: str | None = None
+    ) -> None:
+        self.run = TrackedRun(folder.root, config.mlflow.experiment, parent)
+        self._folder, self._config, self._fingerprints = folder, config, fingerprints
+        self._sent: dict[str, int] | None = None
+        self._system: list[Point] = []
+        self._down = False
+
+    def open(self) -> None:
+        """A new run needs MLflow, so that a wrong address shows at once. A resumed one goes on without it."""
+        if self.run.run_id:
+            self.try_sync()
+        else:
+            with reaching_mlflow():
+                self._sync()
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        """Sync in the background for the length of the block, and mark the run if the block fails."""
+        ended = threading.Event()
+
+        def follow() -> None:
+            while not ended.wait(_SYNC_SECONDS):
+                self.try_sync()
+
+        thread = threading.Thread(target=follow, daemon=True)
+        thread.start()
+        try:
+            yield
+        except BaseException as error:
+            ended.set()
+            last_word = threading.Thread(target=self.abandon, args=(error, thread), daemon=True)
+            last_word.start()
+            last_word.join(5)  # a server that hangs must not hold up Ctrl-C
+            raise
+        ended.set()
+        thread.join()
+
+    def abandon(self, error: BaseException, after: threading.Thread | None = None) -> None:
+        if after is not None:
+            after.join()
+        with suppress(NliDistError), reaching_mlflow():
+            self._sync()
+            self.run.end("FAILED" if isinstance(error, Exception) else "KILLED")
+
+    def try_sync(self) -> None:
+        try:
+            with reaching_mlflow():
+                self._sample_system()
+                self._sync()
+            self._down = False
+        except NliDistError as error:
+            if not self._down:
+                logger.warning("Training goes on, and its metrics will be sent when MLflow is back. %s", error)
+            self._down, self._sent = True, None  # a request may have arrived although its answer did not
+
+    def finish(self) -> bool:
+        """Send the finished run. False if MLflow stays out of reach."""
+        deadline = time.monotonic() + _FINAL_PATIENCE_SECONDS
+        while True:
+            try:
+                with reaching_mlflow():
+                    self._finish()
+                return True
+            except RunError as error:
+                self._sent = None
+                if time.monotonic() > deadline:
+                    logger.warning(
+                        "The run is saved, but MLflow lacks part of it. The same command sends the rest. %s", error
+                    )
+                    return False
+                time.sleep(2)
+
+    def _finish(self) -> None:
+        self._sync()
+        metrics = self._folder.metrics.read_json()
+        self.run.log_once(final_scores(metrics), metrics["steps"])
+        self.run.describe({}, {"debias.chosen_rule": metrics["debias"]["rule"], "stopped": metrics["stopped"]})
+        self.run.attach([self._folder.config, self._folder.metrics, self._folder.report])
+        self.run.end("FINISHED")
+
+    def _sync(self) -> None:
+        if self._sent is None:
+            settings = self._config.flat()
+            params = {key: value for key, value in settings.items() if not may_change(key)}
+            params |= {
+                f"fingerprint.{name}": value
+                for name, value in self._fingerprints.items()
+                if not name.startswith("test.")
+            }
+            tags = {key: value for key, value in settings.items() if may_change(key)}
+            tags |= {f"fingerprint.{name}": value for name, value in self._fingerprints.items()}
+            self.run.describe(params, tags | {"nli_dist.version": nli_dist.__version__})
+            history = self.run.client.get_metric_history
+            self._sent = {
+                key: max((m.step for m in history(self.run.run_id, key)), default=0) for key in ("lr", "eval/accuracy")
+            }
+        self._send(self._folder.history, "", "lr", self._sent)
+        self._send(self._folder.evaluations, "eval/", "eval/accuracy", self._sent)
+        self.run.log(self._system)
+        self._system = []
+
+    def _send(self, log: Log, prefix: str, cursor: str, sent: dict[str, int]) -> None:
+        records = [record for record in log.read() if record["step"] > sent[cursor]]
+        for start in range(0, len(records), 50):  # whole steps in each request
+            chunk = records[start : start + 50]
+            self.run.log(
+                [
+                    (prefix + k, v, _now(), r["step"])
+                    for r in chunk
+                    for k, v in r.items()
+                    if k != "step" and v is not None
+                ]
+            )
+            sent[cursor] = chunk[-1]["step"]
+
+    def _sample_system(self) -> None:
+        rank = 0
+        while status := read_if_there(self._folder.status(rank)):
+            prefix = f"system/worker_{rank}_" if rank else "system/"
+            self._system += [
+                (prefix + key, value, _now(), status.get("step", 0)) for key, value in status["system"].items()
+            ]
+            rank += 1
+
+
+def final_scores(metrics: Mapping[str, Any]) -> dict[str, float]:
+    """The headline numbers of a `metrics.json`, by MLflow's names."""
+    scores = {"pairs_per_second": metrics["pairs_per_second"], "debias/strength": metrics["debias"]["strength"]}
+    for name, found in metrics["sets"].items():
+        picked = {key: found.get(key) for key in ("n", "accuracy", "robust_accuracy")}
+        picked |= {
+            "hard_accuracy": found.get("hard", {}).get("accuracy"),
+            "calibration_error": found["calibration"]["expected_error"],
+        }
+        picked |= {f"f1_{label}": own["f1"] for label, own in found["labels"].items()}
+        scores |= flatten(picked, f"{name}/")
+    return {key: value for key, value in scores.items() if value is not None}
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[^\w./ -]|\.\.", "_", name)[:250]
+
+
+def _text(value: Any) -> str:
+    return (value if isinstance(value, str) else json.dumps(value))[:5000]
+
+
+def _now() -> int:
+    return int(time.time() * 1000)

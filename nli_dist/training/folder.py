@@ -1,0 +1,110 @@
+"""The files of a run's `output_dir`. Workers write them; the driver follows them, on local disk or S3 alike."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from nli_dist.storage import Location
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Log:
+    """JSON Lines, one record for each step."""
+
+    file: Location
+
+    def read(self) -> list[Record]:
+        """A last line that a crash cut short is left out."""
+        return [json.loads(line) for line in self._content().split(b"\n")[:-1]]
+
+    def append(self, records: Iterable[Record]) -> None:
+        if self.file.is_local:
+            with Path(self.file.path).open("ab") as file:
+                file.write(_lines(records))
+        else:  # S3 cannot append
+            self.file.write(self._content() + _lines(records))
+
+    def rewind(self, step: int) -> None:
+        """Forget what came after a checkpoint, since it is about to happen again."""
+        self.file.write(_lines(record for record in self.read() if record["step"] <= step))
+
+    def _content(self) -> bytes:
+        try:
+            return self.file.read()
+        except FileNotFoundError:
+            return b""
+
+
+def _lines(records: Iterable[Record]) -> bytes:
+    return "".join(json.dumps(record) + "\n" for record in records).encode()
+
+
+def read_if_there(file: Location) -> Any:
+    try:
+        return file.read_json()
+    except FileNotFoundError:
+        return None
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    root: Location
+
+    @property
+    def config(self) -> Location:
+        return self.root / "config.yaml"
+
+    @property
+    def identity(self) -> Location:
+        return self.root / "run.json"
+
+    @property
+    def history(self) -> Log:
+        return Log(self.root / "history.jsonl")
+
+    @property
+    def evaluations(self) -> Log:
+        return Log(self.root / "evaluations.jsonl")
+
+    @property
+    def metrics(self) -> Location:
+        """Written last: a run that has it is finished."""
+        return self.root / "metrics.json"
+
+    @property
+    def report(self) -> Location:
+        return self.root / "report.html"
+
+    @property
+    def log(self) -> Location:
+        return self.root / "logs" / "ray.log"
+
+    @property
+    def model(self) -> Location:
+        return self.root / "model"
+
+    @property
+    def checkpoints(self) -> Location:
+        return self.root / "checkpoints"
+
+    @property
+    def live(self) -> Location:
+        """What the driver and the workers tell each other while the run is going."""
+        return self.root / "live"
+
+    @property
+    def attempt(self) -> Location:
+        """Names the worker group that may write here. Any other stops."""
+        return self.live / "attempt.json"
+
+    @property
+    def verdict(self) -> Location:
+        """A search's answer to a trial's latest evaluation."""
+        return self.root / "verdict.json"
+
+    def status(self, rank: int) -> Location:
+        return self.live / f"worker-{rank}.json"

@@ -1,0 +1,31 @@
+"""All that a worker is told about a run. It is small: the data stays in the cache."""
+
+from dataclasses import dataclass
+
+from nli_dist.config.schema import Config
+from nli_dist.data.corpus import Corpus
+from nli_dist.data.rows import Rows
+from nli_dist.inference.saved import SavedExpert
+from nli_dist.storage import Location
+from nli_dist.training.folder import RunFolder
+from nli_dist.training.schedule import Schedule
+
+
+@dataclass(frozen=True)
+class Job:
+    config: Config
+    folder: RunFolder
+    labels: tuple[str, ...]
+    train: Corpus
+    validation: Corpus
+    """Its one expert is `expert`, and so decides its hard subset."""
+    tests: dict[str, Rows]
+    expert: SavedExpert
+    earlier_model: Location | None = None
+    searched: bool = False
+    """Whether a search decides, after each evaluation, if the run goes on."""
+    attempt: str = ""
+
+    @property
+    def schedule(self) -> Schedule:
+        return Schedule(self.config.train, len(self.train))

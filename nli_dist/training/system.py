@@ -1,0 +1,30 @@
+"""What a worker uses of its machine and its GPU."""
+
+from contextlib import suppress
+
+import psutil
+import torch
+
+_MEGABYTE = 1e6
+
+
+class SystemSampler:
+    """Names follow MLflow's system metrics."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._process = psutil.Process()
+
+    def sample(self) -> dict[str, float]:
+        values = {
+            "cpu_utilization_percentage": psutil.cpu_percent(),
+            "system_memory_usage_percentage": psutil.virtual_memory().percent,
+            "process_memory_megabytes": self._process.memory_info().rss / _MEGABYTE,
+        }
+        if self._device.type == "cuda":
+            values["gpu_memory_usage_megabytes"] = torch.cuda.memory_allocated(self._device) / _MEGABYTE
+            values["gpu_peak_memory_megabytes"] = torch.cuda.max_memory_allocated(self._device) / _MEGABYTE
+            with suppress(Exception):  # NVML has no figures for some devices, such as MIG slices
+                values["gpu_utilization_percentage"] = torch.cuda.utilization(self._device)
+                values["gpu_power_usage_watts"] = torch.cuda.power_draw(self._device) / 1000
+        return values

@@ -1,0 +1,29 @@
+"""What a MODEL argument names."""
+
+import os
+
+from nli_dist.errors import InputError
+from nli_dist.inference.classifier import Classifier
+from nli_dist.inference.saved import find_model
+from nli_dist.inference.saved import load_model as load_saved
+from nli_dist.storage import Location
+from nli_dist.training.folder import RunFolder
+
+Model = str | os.PathLike[str] | Classifier
+
+
+def load_model(model: Model) -> Classifier:
+    """Open a run's folder, or its `model/` folder."""
+    if isinstance(model, Classifier):
+        return model
+    return load_saved(locate_saved(os.fspath(model)))
+
+
+def locate_saved(name: str) -> Location:
+    """The folder of a model that nli-dist saved."""
+    where = Location.of(name)
+    if found := find_model(where):
+        return found
+    if RunFolder(where).identity.exists():
+        raise InputError(f"The run in {name} has not finished, so it has no model yet. Its `train` command resumes it.")
+    raise InputError(f"There is no nli-dist model in {name}.")

@@ -1,0 +1,20 @@
+"""What a long command is doing, for whoever wants to show it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Progress:
+    activity: str
+    done: int = 0
+    total: int | None = None
+    loss: float | None = None
+    pairs_per_second: float | None = None
+
+
+OnProgress = Callable[[Progress], None]
+
+
+def ignore(progress: Progress) -> None:
+    pass
