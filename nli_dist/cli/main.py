@@ -1,5 +1,6 @@
 """The `nli-dist` command. It imports nothing heavy until a command runs."""
 
+import gc
 import logging
 import os
 import signal
@@ -51,6 +52,7 @@ def _stop(number: int, frame: FrameType | None) -> NoReturn:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # importing torch, Ray and MLflow makes millions of objects, and no garbage
     logger = logging.getLogger("nli_dist")
     logger.handlers, logger.propagate = [Notices()], False
     logger.setLevel(logging.INFO)

@@ -22,6 +22,9 @@ from nli_dist.training.folder import read_if_there
 from nli_dist.training.job import Job
 
 _POLL_SECONDS = 0.25
+_START_SECONDS = 180  # for the workers' imports, on top of the wait for resources
+# By default glibc hands large blocks back to the kernel, and each step would fault its tensors' pages in anew.
+_KEEP_FREED_MEMORY = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
 logger = logging.getLogger("nli_dist")
 
 
@@ -77,6 +80,7 @@ def _attempt(job: Job, placement: Placement, watch: Callable[[Placement], None])
             storage_path=folder.live.path,
             storage_filesystem=folder.live.filesystem,
             failure_config=ray.train.FailureConfig(max_failures=0),
+            worker_runtime_env={"env_vars": {} if placement.use_gpu else _KEEP_FREED_MEMORY},
         ),
     )
     outcome: Future[object] = Future()
@@ -99,15 +103,12 @@ def _attempt(job: Job, placement: Placement, watch: Callable[[Placement], None])
             if not started and time.monotonic() > deadline:
                 raise RunError(
                     f"Waited scale.wait_seconds={job.config.scale.wait_seconds:g} for {placement}. The cluster has "
-                    f"{describe(node_resources())}, of which {describe([ray.available_resources()]).split(' on ')[0]} are free."
+                    f"{describe(node_resources())}, but other work holds them."
                 )
         outcome.result()
     finally:
         with suppress(OSError):
             folder.attempt.delete()  # workers that are still going see this, and stop
-
-
-_START_SECONDS = 120
 
 
 def _work(settings: dict[str, object]) -> None:

@@ -34,16 +34,18 @@ def adamw(method: nn.Module, weight_decay: float) -> torch.optim.AdamW:
     return torch.optim.AdamW(groups, lr=0.0, fused=True)
 
 
-def deepspeed_config(config: Config, precision: str, workers: int) -> dict[str, Any]:
+def deepspeed_config(config: Config, precision: str, group: Group) -> dict[str, Any]:
     zero: dict[str, Any] = {
         "stage": config.scale.zero_stage,
         "reduce_bucket_size": _BUCKET_VALUES,
         "allgather_bucket_size": _BUCKET_VALUES * 8,
     }
+    if group.device.type == "cpu" and zero["stage"] < 3 and not config.scale.offload_optimizer:
+        zero |= {"contiguous_gradients": False, "reduce_scatter": False}  # on gloo, these only add copies
     if config.scale.offload_optimizer:
         zero["offload_optimizer"] = {"device": "cpu"}
     return {
-        "train_micro_batch_size_per_gpu": -(-config.train.batch_size // workers),  # DeepSpeed only reports with it
+        "train_micro_batch_size_per_gpu": -(-config.train.batch_size // group.size),  # DeepSpeed only reports with it
         "gradient_accumulation_steps": config.train.accumulate,
         "gradient_clipping": config.train.clip,
         "zero_optimization": zero,
@@ -77,7 +79,7 @@ class Engine:
         self._adamw = adamw(method, config.train.weight_decay)
         given = [p for adam_group in self._adamw.param_groups for p in adam_group["params"]]
         self._engine, *_ = deepspeed.initialize(
-            model=method, optimizer=self._adamw, config=deepspeed_config(config, precision, group.size)
+            model=method, optimizer=self._adamw, config=deepspeed_config(config, precision, group)
         )
         self._updated = [p for adam_group in self._adamw.param_groups for p in adam_group["params"]]
         # At stage 0, AdamW updates each parameter or its fp32 copy. At the others, it updates flat partitions.
