@@ -11,12 +11,12 @@ NOT_ENTAILMENT = "non-entailment"
 BINARY = ("entailment", NOT_ENTAILMENT)
 MAX_LABELS = 100
 
+LETTERS = {name[0]: name for name in NLI}
+"""Abbreviations, in a set that has no other one-letter label: the n of y/n is not neutral."""
+
 _ALIASES = {
-    "e": "entailment",
     "entails": "entailment",
     "entail": "entailment",
-    "n": "neutral",
-    "c": "contradiction",
     "contradicts": "contradiction",
     "nonentailment": NOT_ENTAILMENT,
     "notentailment": NOT_ENTAILMENT,
@@ -24,7 +24,7 @@ _ALIASES = {
 
 
 def canonical(name: str) -> str:
-    """The one spelling of a label: trimmed, in lower case, with NLI's abbreviations written out."""
+    """The one spelling of a label: trimmed, in lower case, with NLI's synonyms made one."""
     name = name.strip().lower()
     return _ALIASES.get(re.sub(r"[-_ ]", "", name), name)
 
@@ -49,14 +49,13 @@ class Alignment:
         return self.labels.index(name if name in self.labels else NOT_ENTAILMENT)
 
 
-def align(model: Sequence[str], gold: Collection[str], *, two_way: bool = False) -> Alignment:
+def align(model: Sequence[str], gold: Collection[str]) -> Alignment:
     """Match a set's labels to a model's by name.
 
-    Neutral and contradiction merge when either side says only "not entailment". `two_way` forces that, for a set
-    such as SciTail, whose "neutral" covers both.
+    Neutral and contradiction merge when either side says only "not entailment".
     """
     nli = {*NLI, NOT_ENTAILMENT}
-    merges = two_way or NOT_ENTAILMENT in gold or NOT_ENTAILMENT in model
+    merges = NOT_ENTAILMENT in gold or NOT_ENTAILMENT in model
     if merges and "entailment" in model and {*model, *gold} <= nli:
         return Alignment(BINARY, tuple(int(name != "entailment") for name in model))
     unknown = sorted(set(gold) - set(model))

@@ -56,9 +56,11 @@ class Settings(BaseModel):
 
 def _key(location: tuple[int | str, ...], values: Any, *, missing: bool = False) -> str:
     """The user's dotted key, without the names of union members that pydantic puts in a location."""
+    if missing:
+        return ".".join(map(str, location))
     parts = []
     for part in location:
         if (isinstance(values, dict) and part in values) or (isinstance(values, list) and isinstance(part, int)):
             parts.append(str(part))
             values = values[part]  # type: ignore[index]
-    return ".".join([*parts, str(location[-1])] if missing else parts)
+    return ".".join(parts)

@@ -3,7 +3,7 @@
 from pydantic import field_validator
 
 from nli_dist.config.base import Settings
-from nli_dist.labels import MAX_LABELS, canonical
+from nli_dist.labels import LETTERS, MAX_LABELS, canonical
 
 
 class Columns(Settings):
@@ -28,6 +28,8 @@ class ReadOptions(Settings):
         if labels is None:
             return None
         names = tuple(canonical(name) for name in labels)
+        if set(names) <= set(LETTERS):
+            names = tuple(LETTERS[name] for name in names)
         if len(set(names)) != len(names) or not 2 <= len(names) <= MAX_LABELS:
             raise ValueError(f"give 2 to {MAX_LABELS} different names.")
         return names

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from nli_dist.config.reading import ReadOptions
 from nli_dist.data.formats.base import Chunk, File
 from nli_dist.errors import InputError
-from nli_dist.labels import BINARY, MAX_LABELS, NLI, NOT_ENTAILMENT, canonical
+from nli_dist.labels import BINARY, LETTERS, MAX_LABELS, NLI, NOT_ENTAILMENT, canonical
 
 UNLABELLED = ""
 _NLI_NAMES = frozenset([*NLI, NOT_ENTAILMENT])
@@ -21,7 +21,7 @@ _DECLARE = "data.labels=[a,b,c] (--labels a,b,c)"
 class LabelRules:
     """Names the labels of one pass over a set.
 
-    `reread` starts another pass, for the two questions that the rows so far may leave open.
+    `reread` starts another pass, for the questions that the rows so far may leave open.
     """
 
     def __init__(
@@ -79,7 +79,18 @@ class LabelRules:
         spelling = self._spelling(cell, chunk)
         if spelling is None:
             return None
-        return UNLABELLED if spelling == "-" else canonical(spelling)
+        return UNLABELLED if spelling == "-" else self._canonical(spelling)
+
+    def _canonical(self, spelling: str) -> str:
+        name = canonical(spelling)
+        return LETTERS[name] if name in LETTERS and self._abbreviates else name
+
+    @cached_property
+    def _abbreviates(self) -> bool:
+        """Whether e, n and c stand for NLI's labels here."""
+        if self._known is not None:
+            return set(self._known) <= _NLI_NAMES
+        return not any(len(s) == 1 and s.isalpha() and s not in LETTERS for found in self._spellings() for s in found)
 
     def _problem(self, cell: str, name: str | None, chunk: Chunk, first_row: int) -> str | None:
         """Why rows with this label are bad, if they are. Raises where skipping them would not help."""
@@ -128,7 +139,7 @@ class LabelRules:
         """Whether the set has two of NLI's labels, however far down."""
         found: set[str] = set()
         for spellings in self._spellings():
-            found.update(map(canonical, spellings))
+            found.update(map(self._canonical, spellings))
             if len(found & _NLI_NAMES) > 1 or len(found) > MAX_LABELS:
                 break
         return len(found & _NLI_NAMES) > 1
@@ -140,7 +151,7 @@ class LabelRules:
             return False
         entails = False
         for spellings in self._spellings():
-            if "contradiction" in map(canonical, spellings):
+            if "contradiction" in map(self._canonical, spellings):
                 return False
             entails = entails or bool(spellings & self._two_way_spellings)
         return entails

@@ -82,6 +82,8 @@ class Engine:
             model=method, optimizer=self._adamw, config=deepspeed_config(config, precision, group)
         )
         self._updated = [p for adam_group in self._adamw.param_groups for p in adam_group["params"]]
+        if config.scale.zero_stage == 3:  # it lends AdamW its partitions only during a step
+            self._updated = list(self._engine.optimizer.fp32_partitioned_groups_flat)
         # At stage 0, AdamW updates each parameter or its fp32 copy. At the others, it updates flat partitions.
         self._masters = {} if self._partitioned else dict(zip(given, self._updated, strict=True))
         self._plain = not self._partitioned and precision == "fp32"

@@ -1,0 +1,36 @@
+PYTHON ?= $(shell command -v python3.11 || command -v python3)
+CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
+BIN := .venv/bin
+SERVERS := kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 kustomize=5.8.1 seaweedfs=4.18 postgresql=18.6
+
+.PHONY: install demo test test-fast lint servers
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	touch $@
+
+demo: install
+	$(BIN)/nli-dist demo
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint servers
+	$(BIN)/pytest --durations=10
+
+test-fast: install
+	$(BIN)/pytest -m 'not slow'
+
+# The real servers that tests start, from conda-forge.
+servers:
+ifeq ($(CONDA),)
+	@echo "No micromamba, mamba or conda is on the PATH, so tests that need S3, PostgreSQL or Kubernetes will skip."
+else
+	test -x .tools/bin/weed || $(CONDA) create --yes --quiet -p "$(CURDIR)/.tools" --override-channels -c conda-forge $(SERVERS)
+endif

@@ -1,0 +1,127 @@
+"""Start several Ray nodes on this machine, on loopback and with token auth, to try what a real cluster does.
+
+    python cluster/local_cluster.py --nodes 2 --cpus 2
+
+It prints a line that points another shell at the cluster, and runs until Ctrl-C.
+"""
+
+import argparse
+import os
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+from nli_dist.runtime.cluster import end_marked_processes, private_environment
+
+_NODE_MARK = "NLI_DIST_NODE"
+_START_SECONDS = 180
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class LocalCluster:
+    """A head and further nodes. Every process of theirs inherits `environment`, such as S3 credentials."""
+
+    def __init__(self, nodes: int = 2, cpus: int = 2, environment: Mapping[str, str] | None = None) -> None:
+        self._size, self._cpus = nodes, cpus
+        self._folder = Path(tempfile.mkdtemp(prefix="nli-nodes-", dir="/tmp"))  # short: socket paths have a limit
+        self._nodes: dict[str, subprocess.Popen[bytes]] = {}
+        self._port, self._dashboard_port = free_port(), free_port()
+        self.address = f"127.0.0.1:{self._port}"
+        self.jobs_address = f"http://127.0.0.1:{self._dashboard_port}"
+        token = self._folder / "token"
+        token.write_text(secrets.token_hex(32))
+        private = private_environment(self._folder / "home")
+        auth = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN_PATH": str(token)}
+        self.client_environment = {name: value for name, value in private.items() if name != "HOME"} | auth
+        self.client_environment["RAY_ADDRESS"] = self.address
+        # The daemons' HOME is private, so the caches under the user's own are named.
+        caches = {"XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache")}
+        programs = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}", "SPT_NOENV": "1"}
+        self._environment = os.environ | private | auth | caches | programs | dict(environment or {})
+        for name in ("RAY_ADDRESS", "RAY_AUTH_TOKEN"):
+            self._environment.pop(name, None)
+
+    def __enter__(self) -> Self:
+        try:
+            dashboard = ["--dashboard-host=127.0.0.1", f"--dashboard-port={self._dashboard_port}"]
+            self._start(
+                ["--head", f"--port={self._port}", f"--temp-dir={self._folder}", "--disable-usage-stats", *dashboard]
+            )
+            for _ in range(self._size - 1):
+                self.add_node()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        for node in reversed(list(self._nodes)):
+            self.kill_node(node)
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    @property
+    def nodes(self) -> list[str]:
+        """The head comes first."""
+        return list(self._nodes)
+
+    def add_node(self, wrapper: Sequence[str] = ()) -> str:
+        """`wrapper` is a command that the node's own is appended to."""
+        return self._start([f"--address={self.address}"], wrapper)
+
+    def kill_node(self, node: str) -> None:
+        """End all of a node's processes at once, as a pre-emption does."""
+        end_marked_processes(_NODE_MARK, node)
+        self._nodes.pop(node).wait()
+
+    def _start(self, arguments: Sequence[str], wrapper: Sequence[str] = ()) -> str:
+        node = uuid.uuid4().hex
+        log = self._folder / f"{node}.log"
+        shared = [f"--num-cpus={self._cpus}", "--node-ip-address=127.0.0.1", "--object-store-memory=300000000"]
+        ports = ["--min-worker-port=0", "--max-worker-port=0", f"--dashboard-agent-listen-port={free_port()}"]
+        with log.open("wb") as output:
+            process = self._nodes[node] = subprocess.Popen(
+                [*wrapper, "ray", "start", "--block", *shared, *ports, *arguments],
+                env=self._environment | {_NODE_MARK: node, "PYTHONUNBUFFERED": "1"},
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        deadline = time.monotonic() + _START_SECONDS
+        while "Ray runtime started" not in log.read_text():
+            if process.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"A Ray node did not start:\n{log.read_text()}")
+            time.sleep(0.2)
+        return node
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--nodes", type=int, default=2, help="nodes, the head included")
+    parser.add_argument("--cpus", type=int, default=2, help="CPUs that each node offers")
+    arguments = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with LocalCluster(arguments.nodes, arguments.cpus) as cluster:
+            print("export", *(f"{name}={value}" for name, value in cluster.client_environment.items()))
+            print(f"# Or submit to it: nli-dist submit --to {cluster.jobs_address} train ...", flush=True)
+            signal.pause()
+    except KeyboardInterrupt:
+        pass
+
+
+if __name__ == "__main__":
+    main()

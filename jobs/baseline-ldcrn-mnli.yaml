@@ -1,0 +1,19 @@
+# Plain fine-tuning with the encoder and training budget of ldcrn-mnli.yaml.
+output_dir: runs/baseline-ldcrn-mnli
+encoder: google-bert/bert-base-uncased
+method: {name: baseline}
+data:
+  train: mnli:train
+  validation: 10000  # a hold-out: MultiNLI's dev sets are its test sets
+  test:
+    matched: mnli:validation_matched
+    mismatched: mnli:validation_mismatched
+    # Challenge sets are not on the Hub. Download them as docs/data.md shows, then add:
+    # hans: data/heuristics_evaluation_set.txt
+train:
+  epochs: 3  # the paper gives neither this nor its patience
+  patience: 5
+  batch_size: 64
+  lr: 3.0e-5
+  warmup_steps: 1000
+  weight_decay: 0.05

@@ -1,0 +1,20 @@
+# Plain fine-tuning with the encoder and training budget of ldcrn-snli.yaml.
+output_dir: runs/baseline-ldcrn-snli
+encoder: google-bert/bert-base-uncased
+method: {name: baseline}
+data:
+  train: snli:train
+  validation: snli:validation
+  test:
+    test: snli:test
+    # Challenge sets are not on the Hub. Download them as docs/data.md shows, then add:
+    # hard: data/snli_1.0_test_hard.jsonl
+    # rprh: data/revised_combined_test.tsv
+    # hans: data/heuristics_evaluation_set.txt
+train:
+  epochs: 3  # the paper gives neither this nor its patience
+  patience: 5
+  batch_size: 64
+  lr: 3.0e-5
+  warmup_steps: 1000
+  weight_decay: 0.05

@@ -1,0 +1,22 @@
+# Multi-head debiasing with contrastive learning on SNLI, with its paper's settings.
+output_dir: runs/multihead-snli
+encoder: google/electra-small-discriminator
+method: {name: multihead, length_weight: 0.05, overlap_weight: 0.05, contrastive_weight: 0.05, temperature: 1.0}
+data:
+  train: snli:train
+  validation: snli:validation
+  test:
+    test: snli:test
+    # Challenge sets are not on the Hub. Download them as docs/data.md shows, then add:
+    # hard: data/snli_1.0_test_hard.jsonl
+    # rprh: data/revised_combined_test.tsv
+    # hans: data/heuristics_evaluation_set.txt
+train:
+  epochs: 5
+  batch_size: 32
+  accumulate: 2
+  lr: 2.0e-5
+  warmup_steps: 1000
+  weight_decay: 0.01
+  clip: 1.0
+  eval_every: 1000

@@ -1,0 +1,18 @@
+import os
+
+import pytest
+
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", MLFLOW_DISABLE_TELEMETRY="true", RAY_USAGE_STATS_ENABLED="0")
+os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", GLOO_SOCKET_IFNAME="lo")
+for name in list(os.environ):  # tests never reach a developer's own cluster, server or bucket
+    if name in ("RAY_ADDRESS", "KUBECONFIG") or name.startswith(
+        ("RAY_AUTH", "MLFLOW_TRACKING", "MLFLOW_REGISTRY", "AWS_ENDPOINT")
+    ):
+        del os.environ[name]
+
+pytest_plugins = ["tests.support.fixtures", "tests.support.servers"]
+
+
+@pytest.fixture(autouse=True, scope="session")
+def private_cache(tmp_path_factory):
+    os.environ["NLI_DIST_CACHE"] = str(tmp_path_factory.mktemp("cache"))

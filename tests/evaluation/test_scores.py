@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn import metrics
+
+from nli_dist.config.schema import DebiasSection
+from nli_dist.data.artifacts import Artifacts
+from nli_dist.data.generated import generate
+from nli_dist.evaluation.debias import STRENGTHS, Debias, Frontier, Hits, Logits
+from nli_dist.evaluation.intervals import Paired, wilson
+from nli_dist.evaluation.tally import Scored, Tally
+from nli_dist.labels import BINARY, NLI, align
+from tests.support.tiny import texts
+
+THREE_WAY = align(NLI, NLI)
+
+
+def test_wilsons_interval_equals_scipys():
+    assert wilson(81, 263) == pytest.approx(tuple(stats.binomtest(81, 263).proportion_ci(method="wilson")))
+
+
+def test_the_paired_bootstrap_equals_resampling_rows():
+    rng = np.random.default_rng(0)
+    first = rng.random(600) < 0.7
+    second = first ^ (rng.random(600) < 0.2)
+    paired = Paired.of(first, second)
+    expected = stats.bootstrap(
+        (second.astype(float) - first,), np.mean, method="percentile", rng=rng
+    ).confidence_interval
+    assert paired.difference == pytest.approx(second.mean() - first.mean())
+    assert paired.interval() == pytest.approx(tuple(expected), abs=0.004)
+
+
+def test_a_tally_of_parts_gives_sklearns_scores_for_the_whole():
+    rng, rows = np.random.default_rng(0), generate(300, 0)
+    probabilities, gold = rng.dirichlet([1, 1, 1], 300), rng.integers(0, 3, 300)
+    whole = Tally(THREE_WAY)
+    for part in (slice(0, 1), slice(1, 120), slice(120, 300)):
+        tally = Tally(THREE_WAY)
+        tally.add(Scored(THREE_WAY, probabilities[part], gold[part], Artifacts.of(*texts(rows[part]))))
+        whole += tally
+    scores, predicted = whole.scores({"negation": "contradiction"}), probabilities.argmax(1)
+    assert (scores["n"], scores["accuracy"]) == (300, metrics.accuracy_score(gold, predicted))
+    assert scores["confusion"] == metrics.confusion_matrix(gold, predicted).tolist()
+    found = [[scores["labels"][label][key] for label in NLI] for key in ("precision", "recall", "f1", "n")]
+    np.testing.assert_allclose(found, metrics.precision_recall_fscore_support(gold, predicted))
+    conflicting = np.array([" not " in row["hypothesis"] for row in rows]) & (gold != 2)
+    assert scores["artifacts"]["negation"]["conflicting"] == {
+        "n": conflicting.sum(),
+        "accuracy": (gold == predicted)[conflicting].mean(),
+    }
+
+
+def test_two_way_sets_take_the_argmax_and_then_merge():
+    two_way = align(NLI, BINARY)
+    tally = Tally(two_way)
+    probabilities = np.array([[0.45, 0.3, 0.25], [0.1, 0.05, 0.85]])
+    tally.add(Scored(two_way, probabilities, np.array([1, 1]), Artifacts.of(["a", "b"], ["c", "d"])))
+    scores = tally.scores()
+    assert scores["confusion"] == [[0, 0], [1, 1]]
+    assert scores["calibration"]["expected_error"] == pytest.approx((0.45 + 0.1) / 2)
+
+
+def test_the_frontier_subtracts_the_shortcut():
+    main, shortcut = np.array([[1.0, 0.0], [1.0, 0.0]]), np.array([[1.9, 0.0], [3.9, 0.0]])
+    frontier = Frontier.of(Logits(main, {"r": (main, shortcut)}), np.array([0, 1]), np.array([False, True]), [0, 1])
+    assert [frontier.points[Debias("r", s)] for s in (0.25, 0.3, 0.55)] == [
+        Hits(2, 1, 1, 0),
+        Hits(2, 2, 1, 1),
+        Hits(2, 1, 1, 1),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("wanted", "own", "chosen"),
+    [
+        ({}, ["a", "b"], Debias("b", 0.1)),
+        ({"rule": "a"}, ["a", "b"], Debias("a", 0.25)),
+        ({"budget": 0.02}, ["a"], Debias("a", 1.0)),
+        ({"strength": 0.2}, ["a", "b"], Debias("a", 0.2)),
+        ({"rule": "b", "strength": 1}, ["a", "b"], Debias("b", 1.0)),
+        ({"rule": "expert"}, [], Debias("expert", 0.0)),
+        ({}, [], Debias()),
+        ({"rule": "none"}, ["a"], Debias()),
+    ],
+)
+def test_the_choice_is_the_best_hard_accuracy_within_the_budget(wanted, own, chosen):
+    # The budget allows 5 of 1,000 rows. Each 0.05 of `a` loses 1 row and gains 1 hard row; of `b`, 2 and 4.
+    points = {Debias(): Hits(1000, 800, 300, 100)}
+    for step, strength in enumerate(STRENGTHS):
+        points[Debias("a", strength)] = Hits(1000, 800 - step, 300, 100 + step)
+        points[Debias("b", strength)] = Hits(1000, 800 - 2 * step, 300, 100 + 4 * step)
+        points[Debias("expert", strength)] = Hits(1000, 800, 300, 100)
+    assert Frontier(points).choose(DebiasSection(**wanted), own) == chosen

@@ -1,0 +1,186 @@
+"""Each loss against values worked out with plain Python floats."""
+
+import math
+
+import pytest
+import torch
+
+from nli_dist.config.schema import MethodSection
+from nli_dist.data.generated import generate
+from nli_dist.methods import build_method, method_options
+from nli_dist.methods.base import Targets
+from nli_dist.methods.multihead import contrastive_loss
+from nli_dist.models.pretrained import Architecture
+from nli_dist.training.worker import fit_method, new_method
+from tests.support.jobs import local_job
+from tests.support.tiny import read_lines, texts
+
+Z = [[2.0, 0.0, -1.0], [0.5, 0.5, 1.5], [0.0, 3.0, 1.0]]
+PAIR = [[1.0, 1.0, 0.0], [0.0, 0.0, 0.0], [-1.0, 2.0, 0.5]]
+HYPOTHESIS = [[0.0, 2.0, 0.0], [1.0, 0.0, 4.0], [0.3, 0.2, 0.1]]
+GOLD = [0, 2, 0]
+TARGETS = Targets(torch.tensor(GOLD), torch.tensor([[10.0, 0.5], [2.0, 1.0], [6.0, 0.0]]))
+OUTPUTS = {"logits": torch.tensor(Z), "pair_logits": torch.tensor(PAIR), "hypothesis_logits": torch.tensor(HYPOTHESIS)}
+
+
+def ce(logits):
+    return sum(math.log(sum(map(math.exp, row))) - row[gold] for row, gold in zip(logits, GOLD, strict=True)) / 3
+
+
+@pytest.fixture
+def make(encoders):
+    def make(name, **settings):
+        torch.manual_seed(0)
+        encoder = Architecture.named(encoders("bert"), 0.0).pretrained(encoders("bert"), 64)
+        return build_method(method_options(MethodSection(name=name, **settings)), encoder, 3)
+
+    return make
+
+
+def floats(terms):
+    return {name: value.item() for name, value in terms.items()}
+
+
+def test_baseline(make):
+    assert floats(make("baseline").losses(OUTPUTS, TARGETS)) == pytest.approx({"loss": ce(Z)})
+
+
+def test_ldcrn(make):
+    terms = {"fused_loss": ce(Z), "pair_loss": ce(PAIR), "hypothesis_loss": ce(HYPOTHESIS)}
+    expected = {"loss": ce(Z) + 0.3 * ce(PAIR) + 0.7 * ce(HYPOTHESIS), **terms}
+    assert floats(make("ldcrn", **{"lambda": 0.3}).losses(OUTPUTS, TARGETS)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("settings", "loss", "rules"),
+    [
+        ({"fusion": "sum"}, ce(Z) + (ce(PAIR) + ce(HYPOTHESIS)) / 2, ("void", "branch", "pair")),
+        ({"fusion": "none"}, (ce(PAIR) + ce(HYPOTHESIS)) / 2, ("pair",)),
+        ({"pair_loss": False}, ce(Z) + ce(HYPOTHESIS) / 2, ("void", "branch")),
+        ({"hypothesis_loss": False}, ce(Z) + ce(PAIR) / 2, ("void",)),
+        ({"lambda": 1}, ce(Z) + ce(PAIR), ("void",)),
+    ],
+)
+def test_ldcrn_ablations_and_the_rules_they_leave(make, settings, loss, rules):
+    method = make("ldcrn", **settings)
+    assert method.losses(OUTPUTS, TARGETS)["loss"].item() == pytest.approx(loss)
+    assert method.options.rules == rules
+
+
+def test_contrastive_loss():
+    # Unit vectors (1, 0), (0, 1) and (0.6, 0.8). Rows 0 and 2 share a label; row 1 has no positive and adds 0.
+    projections, tau = torch.tensor([[2.0, 0.0], [0.0, 5.0], [3.0, 4.0]]), 0.5
+    first = -math.log(math.exp(0.6 / tau) / (math.exp(0.6 / tau) + math.exp(0.0)))
+    third = -math.log(math.exp(0.6 / tau) / (math.exp(0.6 / tau) + math.exp(0.8 / tau)))
+    assert contrastive_loss(projections, torch.tensor(GOLD), tau).item() == pytest.approx((first + third) / 3)
+    # With several positives, a row takes their mean. Among equal vectors, each has a share of 1/3.
+    assert contrastive_loss(torch.ones(4, 2), torch.tensor([1, 1, 1, 0]), 1).item() == pytest.approx(0.75 * math.log(3))
+
+
+def test_a_batch_of_one_row_has_no_contrastive_loss_or_gradient():
+    lone = torch.ones(1, 2, requires_grad=True)
+    loss = contrastive_loss(lone, torch.tensor([0]), 0.1)
+    loss.backward()
+    assert loss.item() == 0 and not lone.grad.any()
+
+
+def test_multihead_standardises_its_targets(make):
+    method = make("multihead", length_weight=0.1, overlap_weight=0.2, contrastive_weight=0.3)
+    method.target_mean.copy_(torch.tensor([6.0, 0.5]))
+    method.target_deviation.copy_(torch.tensor([4.0, 0.25]))  # so the targets are (1, -1, 0) and (0, 2, -2)
+    outputs = {
+        "logits": torch.tensor(Z),
+        "length": torch.tensor([0.0, 1.0, 0.0]),
+        "overlap": torch.ones(3),
+        "projection": torch.ones(3, 4),
+    }
+    terms = {"task_loss": ce(Z), "length_loss": 5 / 3, "overlap_loss": 11 / 3, "contrastive_loss": 2 * math.log(2) / 3}
+    loss = ce(Z) + 0.1 * 5 / 3 + 0.2 * 11 / 3 + 0.3 * 2 * math.log(2) / 3
+    assert floats(method.losses(outputs, TARGETS)) == pytest.approx({"loss": loss, **terms})
+
+
+def forward(method, rules=()):
+    pairs = method.encoder.tokenizer.pairs(*texts(generate(3, 0)))
+    return method(method.encoder.pack(method.views(pairs, rules) if rules else method.training_views(pairs)))
+
+
+def test_reverse_flips_the_encoders_gradient_and_not_the_heads(make):
+    gradients = []
+    for mode in ("predict", "reverse"):
+        method = make("multihead", artifact_heads=mode)
+        method.losses(forward(method), TARGETS)["length_loss"].backward()
+        gradients.append(
+            (method.encoder.model.embeddings.LayerNorm.weight.grad, method.artifact_heads["length"].weight.grad)
+        )
+    assert gradients[0][0].abs().sum() > 0
+    torch.testing.assert_close(gradients[1], (-gradients[0][0], gradients[0][1]))
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "baseline method.input=hypothesis",
+        "baseline method.input=premise method.pooling=first_last_avg",
+        "ldcrn method.fusion=sum method.label_vectors=none method.void_premise=zero",
+        "ldcrn method.fusion=none method.label_vectors=random method.void_premise=random",
+        "ldcrn method.fusion=none method.hypothesis_loss=false",
+        "ldcrn method.lambda=0",
+        "multihead method.contrastive_weight=0 method.length_weight=0",
+    ],
+)
+def test_every_weight_of_an_ablation_gets_a_gradient(recipe, tmp_path, overrides):
+    job = local_job(recipe, [f"output_dir={tmp_path}", *f"method.name={overrides}".split()])
+    method = new_method(job, Architecture.named(job.config.encoder))
+    fit_method(method, job)
+    method.losses(forward(method), TARGETS)["loss"].backward()
+    assert [name for name, parameter in method.named_parameters() if parameter.grad is None] == []
+
+
+def test_ldcrn_follows_its_formulas_through_transformers(recipe, tmp_path):
+    import transformers
+
+    job = local_job(recipe, [f"output_dir={tmp_path}", "method={name: ldcrn, top_k: 3}"])
+    method = new_method(job, Architecture.named(job.config.encoder))
+    words = fit_method(method, job)["label_words"]
+    assert [label_words[0] for label_words in words[:2]] == ["clearly", "today"] and "actually" in words[2]
+    stock, tokenizer = (
+        kind.from_pretrained(recipe["encoder"]) for kind in (transformers.AutoModel, transformers.AutoTokenizer)
+    )
+
+    def enc(*sides, soft=None):
+        inputs = tokenizer(*sides, padding=True, return_tensors="pt")
+        embedded = stock.embeddings.word_embeddings(inputs.pop("input_ids"))
+        if soft is not None:
+            embedded[:, 1 : 1 + len(soft)] = soft
+        return stock(inputs_embeds=embedded, **inputs).last_hidden_state[:, 0]
+
+    def head(layers, states):
+        return torch.tanh(states @ layers.dense.weight.T + layers.dense.bias) @ layers.out.weight.T + layers.out.bias
+
+    with torch.no_grad():
+        label_vectors = torch.stack([enc(label_words).mean(0) for label_words in words])
+        void = enc(texts(read_lines(tmp_path / recipe["data"]["train"]))[0]).mean(0, keepdim=True)
+        premises, hypotheses = texts(generate(3, 0))
+        u, v = enc(premises, hypotheses), enc(["a a a"] * 3, hypotheses, soft=label_vectors)
+        u_void = enc(["a"] * 3, hypotheses, soft=void)
+        fused, shortcut = head(method.fused_head, torch.cat([u, v], 1)), head(method.hypothesis_head, v)
+        expected = {
+            "void": (fused, head(method.fused_head, torch.cat([u_void, v], 1))),
+            "branch": (fused, shortcut),
+            "pair": (head(method.pair_head, u), shortcut),
+        }
+        outputs = forward(method.eval(), ["void"])
+    torch.testing.assert_close({rule: method.rule_logits(outputs, rule) for rule in expected}, expected)
+
+
+def test_ldcrn_can_take_its_vectors_from_an_earlier_run(recipe, trained, tmp_path):
+    from nli_dist import load_model
+    from nli_dist.data.packing import View
+
+    job = local_job(recipe, [f"output_dir={tmp_path}", "method.name=ldcrn", f"method.vectors_from={trained()}"])
+    method = new_method(job, Architecture.named(job.config.encoder))
+    words = fit_method(method, job)["label_words"][0]
+    earlier = load_model(trained()).method.encoder
+    torch.testing.assert_close(
+        method.label_vectors[0], earlier(earlier.pack([View(earlier.tokenizer.encode(words))]))[0].mean(0)
+    )

@@ -1,0 +1,191 @@
+"""The loop, its checkpoints and its faults, on real DeepSpeed in this process."""
+
+import json
+import resource
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import torch
+
+from nli_dist import InputError, RunError, evaluate
+from nli_dist.training.checkpoints import Checkpoints
+from nli_dist.training.identity import record_run
+from nli_dist.workflows.planning import plan_run, resolve_config
+from tests.support.jobs import Crash, assert_same_weights, crashing, last_weights, local_job, local_stream, run_here
+from tests.support.tiny import read_lines, write_rows
+
+pytestmark = pytest.mark.usefixtures("process_group")
+
+
+@pytest.fixture
+def job(recipe, tmp_path):
+    return lambda name, *overrides: local_job(recipe, [f"output_dir={tmp_path / name}", *overrides])
+
+
+def without_timing(metrics):
+    return {key: value for key, value in metrics.items() if key not in ("pairs_per_second", "data_wait_share")}
+
+
+def test_a_run_leaves_its_history_metrics_and_best_model(trained):
+    folder = trained("method.name=ldcrn")
+    history, metrics = read_lines(folder / "history.jsonl"), json.loads((folder / "metrics.json").read_text())
+    assert [line["step"] for line in history] == list(range(1, 19))
+    assert set(history[0]) == {"step", "loss", "fused_loss", "pair_loss", "hypothesis_loss", "grad_norm", "lr"}
+    assert [line["lr"] for line in history[:4]] == pytest.approx([0, 1.5e-3, 3e-3, 3e-3 * 15 / 16])
+    evaluations = read_lines(folder / "evaluations.jsonl")
+    best = max(evaluations, key=lambda line: line["accuracy"])
+    assert [line["step"] for line in evaluations] == [5, 10, 15, 18] and metrics["best_step"] == best["step"]
+    assert metrics["sets"]["validation"]["frontier"]["none"][0]["accuracy"] == best["accuracy"]
+    assert (metrics["steps"], metrics["sets"]["test"]["n"], metrics["sets"]["test"]["skipped"]) == (18, 97, 2)
+    assert metrics["debias"]["rule"] in ("void", "branch", "pair") and metrics["pairs_per_second"] > 0
+    assert {file.suffix for file in (folder / "model").rglob("*") if file.is_file()} == {".json", ".safetensors"}
+    kept = sorted(entry.name for entry in (folder / "checkpoints").iterdir())
+    assert kept[-2:] == ["step-000000016", "step-000000018"] and len(kept) <= 4
+
+
+def test_test_data_changes_nothing_that_is_fitted(trained, recipe):
+    ordinary, other = (
+        trained("method.name=ldcrn", *more) for more in ([], [f"data.test.test={recipe['data']['train']}"])
+    )
+    for name in ("model/nli_dist.json", "model/model.safetensors", "model/expert/expert.safetensors"):
+        assert (ordinary / name).read_bytes() == (other / name).read_bytes()
+
+
+@pytest.mark.parametrize("overrides", [["method.name=ldcrn"], ["debias={rule: expert, strength: 0.33}"]])
+def test_the_saved_model_scores_as_training_measured(trained, recipe, overrides):
+    folder = trained(*overrides)
+    metrics, scored = json.loads((folder / "metrics.json").read_text()), evaluate(folder, recipe["data"]["test"])
+    assert (scored["debias"], scored["sets"]["test"]) == (metrics["debias"], metrics["sets"]["test"])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        ["method.name=ldcrn", "train.accumulate=2", "train.checkpoint_every=2"],
+        ["method.name=multihead", "scale.zero_stage=3"],
+        ["scale.precision=bf16", "scale.zero_stage=0"],
+        ["scale.precision=bf16", "scale.zero_stage=2"],
+        ["scale.precision=bf16", "scale.zero_stage=3"],
+        ["scale.offload_optimizer=true"],
+    ],
+    ids=" ".join,
+)
+def test_a_resumed_run_is_the_uninterrupted_run_with_dropout_on(job, settings):
+    whole, broken = job("whole", *settings), job("broken", *settings)
+    expected = run_here(whole)
+    for batch in (7, 14):
+        with pytest.raises(Crash):
+            run_here(broken, crashing(local_stream, batch))
+    assert without_timing(run_here(broken)) == without_timing(expected)
+    assert broken.folder.history.read() == whole.folder.history.read()
+    assert broken.folder.evaluations.read() == whole.folder.evaluations.read()
+    assert_same_weights(last_weights(broken), last_weights(whole))
+
+
+@pytest.mark.parametrize("settings", ["scale.offload_optimizer=true", "scale.precision=bf16"])
+def test_offload_and_bf16_follow_the_plain_run(trained, settings):
+    plain, other = (read_lines(trained("train.dropout=0", *more) / "history.jsonl") for more in ([], [settings]))
+    for key in ("loss", "grad_norm"):
+        assert [line[key] for line in other[:5]] == pytest.approx(
+            [line[key] for line in plain[:5]], rel=0.1 if "bf16" in settings else 1e-4
+        )
+
+
+def test_early_stopping_counts_across_a_resume(job):
+    settings = ["train.lr=1e-12", "train.eval_every=2", "train.patience=3", "train.checkpoint_every=1"]
+    stalled = job("stalled", *settings)
+    with pytest.raises(Crash):
+        run_here(stalled, crashing(local_stream, 5))
+    metrics = run_here(stalled)
+    assert (metrics["steps"], metrics["best_step"], metrics["stopped"]) == (8, 2, "patience")
+
+
+def test_a_checkpoint_or_history_line_cut_short_is_passed_over(job, trained):
+    broken = job("broken")
+    with pytest.raises(Crash):
+        run_here(broken, crashing(local_stream, 10))
+    root = Path(broken.folder.root.path)
+    (root / "checkpoints/step-000000008/state.json").unlink()
+    (root / "checkpoints/step-000000008/optimizer.safetensors").write_bytes(b"cut")
+    with (root / "history.jsonl").open("a") as history:
+        history.write('{"step": 11, "lo')
+    run_here(broken)
+    assert (root / "history.jsonl").read_text() == (trained() / "history.jsonl").read_text()
+
+
+def test_a_nan_loss_stops_the_run_and_keeps_the_last_good_checkpoint(job):
+    diverging = job("nan", "train.lr=1e12", "train.warmup_steps=1", "train.checkpoint_every=1")
+    with pytest.raises(RunError, match=r"Training diverged.*step \d"):
+        run_here(diverging)
+    assert all(tensor.isfinite().all() for tensor in last_weights(diverging).values())
+    assert not diverging.folder.metrics.exists()
+
+
+def test_a_disk_that_takes_no_more_stops_the_run_and_it_resumes_later(job, trained):
+    cramped = job("cramped")
+    with pytest.raises(Crash):
+        run_here(cramped, crashing(local_stream, 6))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    weights = (trained() / "model/model.safetensors").stat().st_size
+    resource.setrlimit(
+        resource.RLIMIT_FSIZE, (int(weights * 1.5), limits[1])
+    )  # the weights fit; AdamW's moments do not
+    try:
+        with pytest.raises(RunError, match="is full"):
+            run_here(cramped)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert Checkpoints(cramped.folder.checkpoints).steps() == [4]
+    run_here(cramped)
+    assert_same_weights(
+        *(
+            safetensors.torch.load_file(Path(str(f)) / "model/model.safetensors")
+            for f in (cramped.folder.root, trained())
+        )
+    )
+
+
+def test_only_settings_that_keep_the_maths_may_change_on_resume(job, recipe, tmp_path):
+    started = job("run")
+
+    def plan(*overrides):
+        return plan_run(resolve_config(recipe, [f"output_dir={tmp_path / 'run'}", *overrides]))
+
+    record_run(started.folder, started.config, plan().fingerprints)
+    with pytest.raises(Crash):
+        run_here(started, crashing(local_stream, 5))
+    rows = read_lines(Path(recipe["data"]["train"]))
+    plan(
+        "scale={workers: 3, zero_stage: 0}",
+        "train.log_every=7",
+        f"data.train={write_rows(tmp_path / 'moved.jsonl', rows)}",
+    )
+    refused = {
+        "train.lr=0.1": "train.lr was 0.003, now 0.1",
+        "method.name=ldcrn": 'method.name was "baseline", now "ldcrn". Choose',
+        f"data.train={write_rows(tmp_path / 'fewer.jsonl', rows[1:])}": "data.train has changed",
+    }
+    for override, message in refused.items():
+        with pytest.raises(InputError) as error:
+            plan(override)
+        assert message in str(error.value)
+
+
+@pytest.mark.parametrize("architecture", ["electra", "distilbert"])
+def test_other_encoders_and_labels_train_and_load(job, encoders, recipe, tmp_path, architecture):
+    renamed = [
+        row | {"label": "Same" if row["label"] == "entailment" else "other"}
+        for row in read_lines(Path(recipe["data"]["train"]))
+    ]
+    data = write_rows(tmp_path / "pairs.jsonl", renamed)
+    other = job(
+        "other",
+        f"encoder={encoders(architecture)}",
+        "method.name=ldcrn",
+        f"data={{train: {data}, test: {{all: {data}}}}}",
+    )
+    metrics = run_here(other)
+    assert (metrics["packed"], list(metrics["sets"]["all"]["labels"])) == (architecture == "electra", ["other", "same"])
+    assert evaluate(other.folder.root.path, {"all": data})["sets"]["all"] == metrics["sets"]["all"]
+    assert metrics["sets"]["validation"]["n"] == 20 and torch.is_grad_enabled()
