@@ -11,14 +11,30 @@ from nli_dist.errors import InputError, NliDistError, RunError
 if TYPE_CHECKING:
     from nli_dist.workflows.demo import demo
     from nli_dist.workflows.evaluate import evaluate
+    from nli_dist.workflows.export import export
     from nli_dist.workflows.models import load_model
     from nli_dist.workflows.predict import predict
+    from nli_dist.workflows.promote import promote, rollback
     from nli_dist.workflows.train import train
+    from nli_dist.workflows.tune import tune
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "NliDistError", "RunError", "demo", "evaluate", "load_model", "predict", "train"]
+__all__ = [
+    "InputError",
+    "NliDistError",
+    "RunError",
+    "demo",
+    "evaluate",
+    "export",
+    "load_model",
+    "predict",
+    "promote",
+    "rollback",
+    "train",
+    "tune",
+]
 
-_MODULES = {"load_model": "models"}
+_MODULES = {"load_model": "models", "rollback": "promote"}
 
 
 def __getattr__(name: str) -> Any:

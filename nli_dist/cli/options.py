@@ -13,7 +13,7 @@ Words = Annotated[
         metavar="[RECIPE] [KEY=VALUE]...", help="A YAML recipe, and settings that override it.", show_default=False
     ),
 ]
-Model = Annotated[str, Argument(metavar="MODEL", help="A run's folder, an MLflow URI, or a Hugging Face classifier.")]
+Model = Annotated[str, Argument(metavar="MODEL", help="A run's folder, its model folder, or an MLflow URI.")]
 Json = Annotated[bool, Option("--json", help="Print JSON alone on standard output.")]
 Rule = Annotated[str | None, Option(help="A debiasing rule, in place of the model's own.")]
 Strength = Annotated[float | None, Option(help="A debiasing strength, in place of the model's own.")]

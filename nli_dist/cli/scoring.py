@@ -3,7 +3,7 @@
 import json as json_module
 from typing import Annotated
 
-from typer import Argument, Typer
+from typer import Argument, Option, Typer
 
 import nli_dist
 from nli_dist.cli import options
@@ -57,3 +57,16 @@ def predict(
     """Label pairs: JSON Lines on standard output, in input order."""
     for line in nli_dist.predict(model, data, rule=rule, strength=strength, reading=options.reading(locals())):
         out.file.write(json_module.dumps(line) + "\n")
+
+
+@app.command()
+def export(
+    model: options.Model,
+    folder: Annotated[str, Argument(metavar="DIR", help="A new or empty folder.")],
+    rule: Annotated[str | None, Option(help="`none` exports the model without its debiasing rule.")] = None,
+) -> None:
+    """Write a classifier that stock Transformers loads, with the same logits."""
+    nli_dist.export(model, folder, rule=rule)
+    out.print(
+        f"Exported to {folder}. Load it with AutoModelForSequenceClassification, or a text-classification pipeline."
+    )

@@ -1,14 +1,18 @@
 """Commands that train."""
 
 from dataclasses import asdict
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
 import nli_dist
 from nli_dist.cli import options
 from nli_dist.cli.display import out, print_json, print_table, progress_bar
-from nli_dist.reports.text import debias_text, percent, set_notes, sets_grid
+from nli_dist.reports.text import debias_text, percent, set_notes, sets_grid, trials_grid
+
+if TYPE_CHECKING:
+    from nli_dist.workflows.train import TrainResult
+    from nli_dist.workflows.tune import TuneResult
 
 app = Typer()
 
@@ -61,4 +65,26 @@ def train(words: options.Words = None, json: options.Json = False) -> None:
     )
     for note in set_notes({"train": metrics["train"]} | metrics["sets"]):
         out.print(note)
+    _print_whereabouts(result)
+
+
+@app.command()
+def tune(words: options.Words = None, json: options.Json = False) -> None:
+    """Search for the best settings. The same command again resumes the search."""
+    with progress_bar() as show:
+        result = nli_dist.tune(*options.recipe_and_overrides(words), on_progress=show)
+    if json:
+        return print_json(asdict(result))
+    print_table(*trials_grid(result.trials, result.best_trial), text_columns=2)
+    out.print(f"\nThe best is trial {result.best_trial}. Debiasing: {debias_text(result.metrics['debias'])}.\n")
+    print_table(*sets_grid(result.metrics["sets"]))
+    out.print(f"\nIts settings are in {result.output_dir}/best.yaml, and the plots in {result.output_dir}/plots.")
+    _print_whereabouts(result)
+
+
+def _print_whereabouts(result: "TrainResult | TuneResult") -> None:
     out.print(f"The model is in {result.output_dir}/model. MLflow run: {result.mlflow_run_id}.")
+    if result.registered_version is not None:
+        out.print(
+            f"It is registered as version {result.registered_version}. `nli-dist promote` can make it the champion."
+        )

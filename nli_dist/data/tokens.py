@@ -125,7 +125,7 @@ class PairTokenizer:
 
     def _template(self, *texts: str) -> Template:
         """Read the layout off an encoded example, so that it is the tokenizer's own."""
-        example = self._backend.encode(*texts)
+        example = self._backend.encode(texts[0], texts[1] if len(texts) > 1 else None)
         specials: list[list[int]] = [[] for _ in range(len(texts) + 1)]
         special_types: list[list[int]] = [[] for _ in range(len(texts) + 1)]
         text_types, gap = [0] * len(texts), 0

@@ -7,10 +7,12 @@ import numpy as np
 import torch
 from scipy.special import log_softmax, softmax
 
+from nli_dist.data.formats.base import MAX_TEXT
 from nli_dist.errors import InputError, suggestion
 from nli_dist.evaluation.debias import EXPERT, NONE, Debias, Logits
 from nli_dist.methods.base import Method
 from nli_dist.models.experts import Expert
+from nli_dist.models.pretrained import Architecture
 
 BATCH_ROWS = 128
 
@@ -49,6 +51,10 @@ class Classifier:
         """
         if isinstance(premises, str) or isinstance(hypotheses, str) or len(premises) != len(hypotheses):
             raise InputError("Give a list of premises, and a list of as many hypotheses.")
+        for side, texts in (("premise", premises), ("hypothesis", hypotheses)):
+            for row, text in enumerate(texts, 1):
+                if not isinstance(text, str) or not text.strip() or len(text) > MAX_TEXT:
+                    raise InputError(f"The {side} of pair {row} must be text of 1 to {MAX_TEXT:,} characters.")
         debias = self.debias_with(rule, strength)
         if not len(premises):
             return []
@@ -107,12 +113,14 @@ class TrainedClassifier(Classifier):
     def __init__(
         self,
         method: Method[Any],
+        architecture: Architecture,
         labels: Sequence[str],
         expert: Expert,
         aligned_labels: Mapping[str, str],
         debias: Debias,
     ) -> None:
         self.method = method.eval()
+        self.architecture = architecture
         self.method_name = method.options.name
         self.labels = tuple(labels)
         self.expert = expert

@@ -120,7 +120,7 @@ def assemble(
         options = method_options(MethodSection.parse(card.method))
         method = build_method(options, architecture.blank(card.max_length), len(card.labels))
     method.load_state_dict(weights)
-    return TrainedClassifier(method.to(device), card.labels, expert, card.aligned_labels, card.debias)
+    return TrainedClassifier(method.to(device), architecture, card.labels, expert, card.aligned_labels, card.debias)
 
 
 def load_model(folder: Location, device: torch.device | None = None) -> TrainedClassifier:

@@ -1,6 +1,6 @@
 """Run a classifier over a labelled set. Training's final scores and `evaluate` both come from here."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,7 +55,7 @@ class Answers:
         )
 
 
-def set_scores(tally: Tally, rows: Rows, model: Classifier) -> dict[str, Any]:
+def set_scores(tally: Tally, rows: Rows, aligned_labels: Mapping[str, str] | None) -> dict[str, Any]:
     """A set's entry under `sets`."""
-    scores = tally.scores(model.aligned_labels)
+    scores = tally.scores(aligned_labels)
     return {"n": scores["n"], "skipped": rows.unlabelled, "bad_rows": rows.bad} | scores

@@ -1,5 +1,6 @@
 """Small layers that read the encoder's states."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -7,7 +8,11 @@ from torch import Tensor, nn
 
 from nli_dist.models.dropout import Dropout
 
-_ACTIVATIONS = {"tanh": torch.tanh, "gelu": nn.functional.gelu, "relu": torch.relu}
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "tanh": torch.tanh,
+    "gelu": nn.functional.gelu,
+    "relu": torch.relu,
+}
 
 
 class Head(nn.Module):

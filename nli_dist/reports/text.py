@@ -1,6 +1,6 @@
 """Numbers and tables as text, for the terminal and the pages alike."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 
@@ -45,3 +45,17 @@ def set_notes(sets: Mapping[str, Any]) -> list[str]:
         for key, what in kinds.items()
         if scores.get(key)
     ]
+
+
+def trials_grid(trials: Sequence[Mapping[str, Any]], best: int) -> Grid:
+    keys = list(trials[0]["params"])
+    rows = [
+        [
+            f"{trial['number']}{' *' * (trial['number'] == best)}",
+            trial["status"],
+            *(f"{value:.3g}" if isinstance(value, float) else str(value) for value in map(trial["params"].get, keys)),
+            *(percent(trial[key]) for key in ("accuracy", "hard_accuracy", "score")),
+        ]
+        for trial in trials
+    ]
+    return Grid(["trial", "status", *keys, "accuracy %", "hard %", "score %"], rows)

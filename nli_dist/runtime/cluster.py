@@ -63,7 +63,7 @@ def connect(log: Location, workers: int = 1) -> Iterator[None]:
     address = os.environ.get("RAY_ADDRESS") or "local"
     with (
         _output_to(log) as stream,
-        _environment(_QUIET),
+        environment(_QUIET),
         _embedded(stream, workers) if address == "local" else _remote(stream, address),
     ):
         yield
@@ -109,10 +109,10 @@ def _embedded(stream: TextIO, workers: int) -> Iterator[None]:
     token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or _TOKEN}
     daemons_only = {"HOME": private.pop("HOME"), _CLUSTER_MARK: mark, "SPT_NOENV": "1"}
     try:
-        with _environment(private | token), ExitStack() as connection:
+        with environment(private | token), ExitStack() as connection:
             import ray
 
-            with _environment(daemons_only):
+            with environment(daemons_only):
                 connection.callback(ray.shutdown)
                 _init(
                     stream,
@@ -176,7 +176,7 @@ def _init(stream: TextIO, **options: Any) -> None:
 
 
 @contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
+def environment(values: Mapping[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:

@@ -14,6 +14,7 @@ from nli_dist.runtime.cluster import EMBEDDED_RESOURCE
 from nli_dist.storage import Location
 
 _CPU_ROWS_PER_WORKER = 16
+_BYTES_PER_RUN = 3e9  # Ray Train's processes for one small run
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,27 @@ def fit_or_explain(config: Config, runs: int = 1, patience: float = 0) -> Placem
                 f"The run needs {placement}, but the cluster has {describe(largest or nodes)}. Change scale.* or add nodes."
             )
         time.sleep(1)
+
+
+def runs_at_once(config: Config, wanted: int, oversubscribe: bool) -> int:
+    """How many such runs the cluster holds at its largest, up to `wanted`.
+
+    A private cluster may offer more CPUs than there are cores. Only `oversubscribe` counts them.
+    """
+    nodes = _node_types() or node_resources()
+    placement = place(config, nodes, runs=10**6)  # the smallest that the settings allow
+    cores: list[Mapping[str, float]] = [
+        {**node, "CPU": node.get(EMBEDDED_RESOURCE, node.get("CPU", 0))} for node in nodes
+    ]
+    memory = sum(node.get("memory", 0) for node in nodes) or float("inf")
+    return int(
+        max(
+            1,
+            min(
+                wanted, placement.slots(nodes if oversubscribe else cores) // placement.workers, memory / _BYTES_PER_RUN
+            ),
+        )
+    )
 
 
 def describe(nodes: list[Mapping[str, float]]) -> str:

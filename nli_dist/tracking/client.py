@@ -39,8 +39,17 @@ def import_mlflow() -> Any:
     return mlflow
 
 
-def new_client() -> Any:
-    return import_mlflow().MlflowClient(tracking_uri(), os.environ.get("MLFLOW_REGISTRY_URI") or tracking_uri())
+def registry_uri() -> str:
+    return os.environ.get("MLFLOW_REGISTRY_URI") or tracking_uri()
+
+
+def new_client(*, create: bool = True) -> Any:
+    """Without `create`, a missing `mlflow.db` is an error: an empty one would have nothing to read."""
+    if not (create or os.environ.get("MLFLOW_TRACKING_URI") or Path("mlflow.db").exists()):
+        raise InputError(
+            "There is no mlflow.db in this folder. Go to the folder that has it, or set MLFLOW_TRACKING_URI."
+        )
+    return import_mlflow().MlflowClient(tracking_uri(), registry_uri())
 
 
 def is_missing(error: Exception) -> bool:

@@ -7,10 +7,12 @@ or a resume loses no point and sends none twice.
 import json
 import logging
 import re
+import tempfile
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import nli_dist
@@ -54,34 +56,43 @@ class TrackedRun:
                 tags = {"mlflow.parentRunId": self._parent} if self._parent else {}
                 self.run_id = client.create_run(self._experiment_id(client), run_name=self._name, tags=tags).info.run_id
                 self._link.write_json({"format_version": 1, "run_id": self.run_id})
-            client.update_run(self.run_id, status="RUNNING")
             self._client = client
         return self._client
+
+    def begin(self) -> None:
+        self.client.update_run(self.run_id, status="RUNNING")
+        self._link.write_json({"format_version": 1, "run_id": self.run_id})
 
     def describe(self, params: Mapping[str, Any], tags: Mapping[str, Any]) -> None:
         """MLflow cannot change a parameter, so one that it has already is left as it is."""
         entities = import_mlflow().entities
         known = self.client.get_run(self.run_id).data.params
-        new = [entities.Param(_key(key), _text(value)) for key, value in params.items() if _key(key) not in known]
+        new = [
+            entities.Param(mlflow_key(key), mlflow_text(value))
+            for key, value in params.items()
+            if mlflow_key(key) not in known
+        ]
         self.client.log_batch(
-            self.run_id, params=new, tags=[entities.RunTag(_key(k), _text(v)) for k, v in tags.items()]
+            self.run_id, params=new, tags=[entities.RunTag(mlflow_key(k), mlflow_text(v)) for k, v in tags.items()]
         )
 
     def log(self, points: list[Point]) -> None:
         metric = import_mlflow().entities.Metric
         for start in range(0, len(points), _BATCH):
             self.client.log_batch(
-                self.run_id, [metric(_key(key), *rest) for key, *rest in points[start : start + _BATCH]]
+                self.run_id, [metric(mlflow_key(key), *rest) for key, *rest in points[start : start + _BATCH]]
             )
 
-    def log_once(self, scores: Mapping[str, float], step: int) -> None:
+    def log_changed(self, scores: Mapping[str, float], step: int) -> None:
         known = self.client.get_run(self.run_id).data.metrics
-        self.log([(key, value, _now(), step) for key, value in scores.items() if _key(key) not in known])
+        self.log([(key, value, _now(), step) for key, value in scores.items() if known.get(mlflow_key(key)) != value])
 
     def attach(self, files: Iterable[Location]) -> None:
         for file in files:
             if file.exists():
-                self.client.log_text(self.run_id, file.read().decode(), file.name)
+                with tempfile.TemporaryDirectory() as folder:
+                    (Path(folder) / file.name).write_bytes(file.read())
+                    self.client.log_artifact(self.run_id, Path(folder) / file.name)
 
     def end(self, status: str) -> None:
         self.client.set_terminated(self.run_id, status)
@@ -166,9 +177,9 @@ class Mirror:
                 logger.warning("Training goes on, and its metrics will be sent when MLflow is back. %s", error)
             self._down, self._sent = True, None  # a request may have arrived although its answer did not
 
-    def finish(self) -> bool:
+    def finish(self, patience: float = _FINAL_PATIENCE_SECONDS) -> bool:
         """Send the finished run. False if MLflow stays out of reach."""
-        deadline = time.monotonic() + _FINAL_PATIENCE_SECONDS
+        deadline = time.monotonic() + patience
         while True:
             try:
                 with reaching_mlflow():
@@ -186,13 +197,14 @@ class Mirror:
     def _finish(self) -> None:
         self._sync()
         metrics = self._folder.metrics.read_json()
-        self.run.log_once(final_scores(metrics), metrics["steps"])
+        self.run.log_changed(final_scores(metrics), metrics["steps"])
         self.run.describe({}, {"debias.chosen_rule": metrics["debias"]["rule"], "stopped": metrics["stopped"]})
         self.run.attach([self._folder.config, self._folder.metrics, self._folder.report])
         self.run.end("FINISHED")
 
     def _sync(self) -> None:
         if self._sent is None:
+            self.run.begin()
             settings = self._config.flat()
             params = {key: value for key, value in settings.items() if not may_change(key)}
             params |= {
@@ -250,11 +262,11 @@ def final_scores(metrics: Mapping[str, Any]) -> dict[str, float]:
     return {key: value for key, value in scores.items() if value is not None}
 
 
-def _key(name: str) -> str:
+def mlflow_key(name: str) -> str:
     return re.sub(r"[^\w./ -]|\.\.", "_", name)[:250]
 
 
-def _text(value: Any) -> str:
+def mlflow_text(value: Any) -> str:
     return (value if isinstance(value, str) else json.dumps(value))[:5000]
 
 

@@ -98,4 +98,4 @@ def _score(model: Classifier, rows: Rows, answers: Iterable[Answers], group: Gro
         own.add(part.scored(model.debias))
     for tally in group.gather(own):
         whole += tally
-    return set_scores(whole, rows, model)
+    return set_scores(whole, rows, model.aligned_labels)

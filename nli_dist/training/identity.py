@@ -30,7 +30,7 @@ def complete(config: Config) -> Config:
 
 
 def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
-    changed = [key for key in before | dict(now) if not may_change(key) and before.get(key) != now.get(key)]
+    changed = [key for key in {**before, **now} if not may_change(key) and before.get(key) != now.get(key)]
     if "method.name" in changed:
         changed = [key for key in changed if key == "method.name" or not key.startswith("method.")]
     return [f"{key} was {json.dumps(before.get(key))}, now {json.dumps(now.get(key))}" for key in changed]

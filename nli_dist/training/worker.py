@@ -54,7 +54,7 @@ def fit_method(method: Method[Any], job: Job) -> dict[str, Any]:
     def premises(count: int) -> list[str]:
         return sample(job.train.rows, count, job.config.data.seed, ["premise"])["premise"].to_pylist()
 
-    earlier = job.earlier_model and load_model(job.earlier_model, method.encoder.device).method.encoder
+    earlier = load_model(job.earlier_model, method.encoder.device).method.encoder if job.earlier_model else None
     with torch.no_grad():
         return method.fit(TrainingData(job.train.statistics(), premises, earlier))
 

@@ -53,7 +53,7 @@ def demo(
     plans = {name: plan_run(with_keys(config, {"output_dir": str(root / name)})) for name, config in configs.items()}
     finished = all(plan.folder.metrics.exists() for plan in plans.values())
     on_progress(Progress("starting Ray"))
-    with nullcontext() if finished else connect(root / "logs" / "ray.log", cpu_workers(plans["baseline"])):
+    with nullcontext() if finished else connect(root / "logs" / "ray.log", cpu_workers(configs["baseline"])):
         runs = {name: run_plan(plan, on_progress) for name, plan in plans.items()}
     return DemoResult(str(root), data is None, runs)
 

@@ -44,7 +44,7 @@ def evaluate(
             on_progress(Progress(f"scoring {name}", done, len(rows)))
             tally.add(Answers.of(classifier, table, tally.alignment).scored(debias))
             done += len(table)
-        sets[name] = set_scores(tally, rows, classifier)
+        sets[name] = set_scores(tally, rows, classifier.aligned_labels)
     return {"method": classifier.method_name, "debias": asdict(debias), "sets": sets}
 
 
@@ -53,7 +53,7 @@ def named_sources(data: Sets) -> dict[str, Source]:
     if isinstance(data, Mapping):
         return {name: resolve(os.fspath(spec)) for name, spec in data.items()}
     sources: dict[str, Source] = {}
-    for spec in map(os.fspath, [data] if isinstance(data, str | os.PathLike) else data):
+    for spec in map(str, [data] if isinstance(data, str | os.PathLike) else data):
         given, equals, rest = spec.partition("=")
         is_named = equals and given.replace("-", "_").isidentifier() and not os.path.lexists(spec)
         source = resolve(rest if is_named else spec)

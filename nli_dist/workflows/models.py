@@ -7,16 +7,21 @@ from nli_dist.inference.classifier import Classifier
 from nli_dist.inference.saved import find_model
 from nli_dist.inference.saved import load_model as load_saved
 from nli_dist.storage import Location
+from nli_dist.tracking.registry import download, is_mlflow_uri
 from nli_dist.training.folder import RunFolder
 
 Model = str | os.PathLike[str] | Classifier
 
 
 def load_model(model: Model) -> Classifier:
-    """Open a run's folder, or its `model/` folder."""
+    """Open a run's folder, its `model/` folder, or an MLflow URI such as `models:/NAME@champion`."""
     if isinstance(model, Classifier):
         return model
-    return load_saved(locate_saved(os.fspath(model)))
+    name = os.fspath(model)
+    if is_mlflow_uri(name):
+        with download(name) as folder:
+            return load_saved(folder)
+    return load_saved(locate_saved(name))
 
 
 def locate_saved(name: str) -> Location:
@@ -24,6 +29,6 @@ def locate_saved(name: str) -> Location:
     where = Location.of(name)
     if found := find_model(where):
         return found
-    if RunFolder(where).identity.exists():
-        raise InputError(f"The run in {name} has not finished, so it has no model yet. Its `train` command resumes it.")
+    if RunFolder(where).config.exists():
+        raise InputError(f"The run in {name} has not finished, so it has no model yet. The same command resumes it.")
     raise InputError(f"There is no nli-dist model in {name}.")

@@ -52,7 +52,10 @@ class Plan:
 
 
 def resolve_config(recipe: Recipe, overrides: Overrides) -> Config:
-    return check_config(read_recipe(recipe, overrides, Config))
+    values = read_recipe(recipe, overrides, Config)
+    if values.pop("tune", None):
+        raise InputError("This recipe is a search. Run it with `nli-dist tune`, or add tune=null for one run.")
+    return check_config(values)
 
 
 def check_config(values: dict[str, Any]) -> Config:

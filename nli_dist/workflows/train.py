@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from nli_dist.config.recipes import Overrides, Recipe
+from nli_dist.config.schema import Config
 from nli_dist.runtime.cluster import connect
 from nli_dist.runtime.lock import locked
+from nli_dist.tracking.publishing import register
 from nli_dist.tracking.runs import Mirror
 from nli_dist.training.checkpoints import Checkpoints
 from nli_dist.training.folder import read_if_there
@@ -52,15 +54,18 @@ def run_plan(plan: Plan, on_progress: OnProgress = ignore, parent: str | None = 
             mirror.open()
             with mirror.following():
                 _train(plan, on_progress, check_lock)
-        if not mirror.run.complete:
+        name, version = plan.config.mlflow.register_as, None
+        if name or not mirror.run.complete:
             on_progress(Progress("sending the run to MLflow"))
             mirror.finish()
-        return TrainResult(str(folder.root), folder.metrics.read_json(), mirror.run.run_id)
+        if name:
+            version = register(name, folder, mirror.run, plan.config, plan.fingerprints)
+        return TrainResult(str(folder.root), folder.metrics.read_json(), mirror.run.run_id, version)
 
 
-def cpu_workers(plan: Plan) -> int:
+def cpu_workers(config: Config) -> int:
     """The CPUs that a private cluster must offer for this run, however many cores there are."""
-    scale = plan.config.scale
+    scale = config.scale
     return (1 if scale.workers == "auto" else scale.workers) * (
         1 if scale.cpus_per_worker == "auto" else scale.cpus_per_worker
     )
@@ -71,7 +76,7 @@ def _train(plan: Plan, on_progress: OnProgress, check_lock: Callable[[], None]) 
     if steps := Checkpoints(folder.checkpoints).steps():
         logger.info("Resuming %s from step %d.", plan.config.output_dir, steps[-1])
     on_progress(Progress("starting Ray"))
-    with connect(folder.log, cpu_workers(plan)):
+    with connect(folder.log, cpu_workers(plan.config)):
         from nli_dist.runtime.launch import launch  # Ray is imported only once `connect` has set its environment
         from nli_dist.runtime.placement import Placement, fit_or_explain
         from nli_dist.workflows.preparing import prepare_job

@@ -1,0 +1,115 @@
+"""Put a finished run's model in MLflow's registry, once."""
+
+import hashlib
+import shutil
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import nli_dist
+from nli_dist.config.schema import Config
+from nli_dist.errors import RunError
+from nli_dist.inference.saved import CARD, WEIGHTS, Card
+from nli_dist.tracking.client import import_mlflow, reaching_mlflow
+from nli_dist.tracking.registry import CHALLENGER, MODEL_IN_ARTIFACTS
+from nli_dist.tracking.runs import TrackedRun, final_scores, mlflow_key, mlflow_text
+from nli_dist.training.folder import RunFolder
+from nli_dist.training.identity import may_change
+
+FORMAT_VERSION = 1
+# All that serving imports. Ray and DeepSpeed are not among them.
+REQUIREMENTS = (
+    "mlflow",
+    "torch",
+    "transformers",
+    "tokenizers",
+    "safetensors",
+    "numpy",
+    "scipy",
+    "scikit-learn",
+    "pandas",
+    "pyarrow",
+    "pydantic",
+    "ijson",
+)
+_DIGEST, _ANNOUNCED = "nli_dist.digest", "nli_dist.was_challenger"
+_EXAMPLE = {"premise": ["A man is playing a guitar on stage."], "hypothesis": ["A person is making music."]}
+
+
+def register(name: str, folder: RunFolder, run: TrackedRun, config: Config, fingerprints: Mapping[str, str]) -> int:
+    """The model's version. Asking again gives the same one, and does not take `challenger` back from a later model."""
+    digest = hashlib.sha256((folder.model / WEIGHTS).read() + (folder.model / CARD).read()).hexdigest()[:24]
+    try:
+        with reaching_mlflow():
+            client = run.client
+            with suppress(import_mlflow().MlflowException):  # it may exist; any other trouble shows in the next call
+                client.create_registered_model(name)
+            own = client.search_model_versions(f"run_id = '{run.run_id}'")
+            found = next((v for v in own if v.name == name and v.tags.get(_DIGEST) == digest), None)
+            if found is None:
+                source = _upload(folder, run, f"model-{digest[:8]}")
+                tags = {_DIGEST: digest, **_lineage(folder, config, fingerprints)}
+                found = client.create_model_version(
+                    name, source, run.run_id, {mlflow_key(k): mlflow_text(v) for k, v in tags.items()}
+                )
+            if _ANNOUNCED not in found.tags:
+                client.set_registered_model_alias(name, CHALLENGER, found.version)
+                client.set_model_version_tag(name, found.version, _ANNOUNCED, "true")
+            return int(found.version)
+    except RunError as error:
+        raise RunError(f"The model is saved but not registered; the same command tries again. {error}") from None
+
+
+def _lineage(folder: RunFolder, config: Config, fingerprints: Mapping[str, str]) -> dict[str, Any]:
+    metrics = folder.metrics.read_json()
+    settings = {
+        f"settings.{key}": value
+        for key, value in config.flat().items()
+        if key.startswith("data.") or not may_change(key)
+    }
+    return {
+        "nli_dist.version": nli_dist.__version__,
+        "debias.rule": metrics["debias"]["rule"],
+        **{f"score.{key}": value for key, value in final_scores(metrics).items()},
+        **{f"fingerprint.{key}": value for key, value in fingerprints.items()},
+        **settings,
+    }
+
+
+def _upload(folder: RunFolder, run: TrackedRun, path: str) -> str:
+    mlflow = import_mlflow()
+    import pandas as pd
+    from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
+    from mlflow.types.schema import Object, Property
+
+    from nli_dist.tracking.served_model import DEFAULT_PARAMS
+
+    probabilities = Object([Property(label, "double") for label in Card.read(folder.model).labels])
+    signature = mlflow.models.ModelSignature(
+        Schema([ColSpec("string", name) for name in _EXAMPLE]),
+        Schema([ColSpec("string", "label"), ColSpec(probabilities, "probabilities")]),
+        ParamSchema(
+            [
+                ParamSpec("strength", "double", DEFAULT_PARAMS["strength"]),
+                ParamSpec("rule", "string", DEFAULT_PARAMS["rule"]),
+            ]
+        ),
+    )
+    package = Path(nli_dist.__file__).parent
+    with tempfile.TemporaryDirectory() as scratch, folder.model.on_disk() as model:
+        target = Path(scratch) / "mlflow"
+        mlflow.pyfunc.save_model(
+            str(target),
+            python_model=str(package / "tracking" / "served_model.py"),
+            artifacts={"model": str(shutil.copytree(model, Path(scratch) / Path(MODEL_IN_ARTIFACTS).name))},
+            code_paths=[str(package)],
+            signature=signature,
+            input_example=pd.DataFrame(_EXAMPLE),
+            pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in REQUIREMENTS],
+            metadata={"nli_dist_format_version": FORMAT_VERSION},
+        )
+        run.client.log_artifacts(run.run_id, str(target), path)
+    return f"{run.client.get_run(run.run_id).info.artifact_uri}/{path}"

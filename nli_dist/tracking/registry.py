@@ -1,0 +1,101 @@
+"""A registered model's versions and aliases."""
+
+import json
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from nli_dist.errors import InputError, RunError
+from nli_dist.inference.saved import CARD
+from nli_dist.storage import Location
+from nli_dist.tracking.client import import_mlflow, is_missing, new_client, reaching_mlflow, registry_uri, tracking_uri
+
+CHAMPION, CHALLENGER = "champion", "challenger"
+MODEL_IN_ARTIFACTS = "artifacts/model"
+_FORMER = "nli_dist.former_champions"
+_REMEMBERED = 500
+
+
+def is_mlflow_uri(name: str) -> bool:
+    return name.startswith(("models:/", "runs:/"))
+
+
+@contextmanager
+def download(uri: str) -> Iterator[Location]:
+    """The saved model within an MLflow model. Only its data is used: none of the code stored beside it runs."""
+    with tempfile.TemporaryDirectory() as folder:
+        with reaching_mlflow():
+            new_client(create=False)
+            artifacts = import_mlflow().artifacts
+            root = artifacts.download_artifacts(
+                uri, dst_path=folder, tracking_uri=tracking_uri(), registry_uri=registry_uri()
+            )
+        model = Path(root) / MODEL_IN_ARTIFACTS
+        if not (model / CARD).exists():
+            raise InputError(f"{uri} is not a model that nli-dist registered.")
+        yield Location.of(model)
+
+
+class RegisteredModel:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        with reaching_mlflow():
+            self._client = new_client(create=False)
+            self._client.get_registered_model(name)
+
+    def uri(self, version: int) -> str:
+        return f"models:/{self.name}/{version}"
+
+    def alias(self, alias: str) -> int | None:
+        version = self._read().aliases.get(alias)
+        return None if version is None else int(version)
+
+    def has(self, version: int) -> bool:
+        with reaching_mlflow():
+            try:
+                return self._client.get_model_version(self.name, str(version)) is not None
+            except Exception as error:
+                if is_missing(error):
+                    return False
+                raise
+
+    def tag(self, version: int, tags: Mapping[str, str]) -> None:
+        with reaching_mlflow():
+            for key, value in tags.items():
+                self._client.set_model_version_tag(self.name, str(version), key, value)
+
+    def crown(self, version: int, replacing: int | None) -> None:
+        """The old champion is remembered first, so that a crash between the two writes loses nothing."""
+        if self.alias(CHAMPION) != replacing:
+            raise RunError(f"The champion of {self.name} changed while the candidate was being scored. Promote again.")
+        if replacing is not None:
+            self._remember([*self._former(), replacing])
+        self._move(version)
+
+    def step_back(self) -> tuple[int, int]:
+        """Make the previous champion the champion again. Gives the versions before and after."""
+        current, former = self.alias(CHAMPION), self._former()
+        while former and (former[-1] == current or not self.has(former[-1])):
+            former.pop()
+        if current is None or not former:
+            raise RunError(f"{self.name} has no earlier champion to go back to.")
+        self._move(former[-1])
+        self._remember(former[:-1])
+        return current, former[-1]
+
+    def _read(self) -> Any:
+        with reaching_mlflow():
+            return self._client.get_registered_model(self.name)
+
+    def _former(self) -> list[int]:
+        return json.loads(self._read().tags.get(_FORMER, "[]"))
+
+    def _remember(self, former: list[int]) -> None:
+        with reaching_mlflow():
+            self._client.set_registered_model_tag(self.name, _FORMER, json.dumps(former[-_REMEMBERED:]))
+
+    def _move(self, version: int) -> None:
+        with reaching_mlflow():
+            self._client.set_registered_model_alias(self.name, CHAMPION, str(version))

@@ -1,0 +1,31 @@
+"""The registered model's code. MLflow runs this file, beside its own copy of the package, when it loads the model."""
+
+from typing import Any
+
+import mlflow
+import pandas as pd
+
+from nli_dist.errors import InputError
+from nli_dist.inference.saved import load_model
+from nli_dist.storage import Location
+
+# A parameter in a signature must have a default of its own type. These stand for "as the model was saved".
+DEFAULT_PARAMS = {"strength": -1.0, "rule": ""}
+
+
+class ServedModel(mlflow.pyfunc.PythonModel):
+    def load_context(self, context: Any) -> None:
+        self.classifier = load_model(Location.of(context.artifacts["model"]))
+
+    def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]  # MLflow reads hints as a schema
+        given = {name: value for name, value in (params or {}).items() if value != DEFAULT_PARAMS[name]}
+        try:
+            answers = self.classifier.predict(
+                model_input["premise"].tolist(), model_input["hypothesis"].tolist(), **given
+            )
+        except InputError as error:
+            raise mlflow.MlflowException.invalid_parameter_value(str(error)) from None
+        return pd.DataFrame(answers, columns=["label", "probabilities"])
+
+
+mlflow.models.set_model(ServedModel())
