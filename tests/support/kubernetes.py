@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from cluster.local_cluster import free_port
+from tests.support.commands import wait_for
 from tests.support.servers import Server, listens, tool
 
 OVERLAYS = Path(__file__).parents[2] / "k8s" / "overlays"
@@ -81,7 +82,8 @@ def kubernetes(shared, tmp_path_factory):
 
     with Server(etcd, folder, lambda: listens(etcd_port)), Server(api_server, folder, ready):
         cluster.must("apply", "--server-side", "-f", shared / "kuberay")
-        cluster.must("wait", "--for=condition=Established", "crd", "--all", "--timeout=60s")
+        # Not `kubectl wait`, which fails on a CRD that has no conditions yet.
+        wait_for(lambda: cluster.kubectl("get", "rayjobs,rayclusters").returncode == 0, 60, "the CRDs")
         cluster.must("apply", "--server-side", "-k", OVERLAYS / "cpu")
         cluster.must("create", "serviceaccount", "default")  # a controller would, and no pod is admitted without it
         submitter = cluster.must("create", "token", "nli-dist-submitter", "--duration=12h").strip()
