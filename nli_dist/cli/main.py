@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 from typer import Exit, Option, Typer
 
 import nli_dist
-from nli_dist.cli import registry, scoring, training
+from nli_dist.cli import registry, remote, scoring, training
 from nli_dist.cli.display import Notices, err, out
 from nli_dist.errors import NliDistError, first_line
 
@@ -22,10 +22,11 @@ app = Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (training, scoring, registry):
+for commands in (training, scoring, registry, remote):
     app.add_typer(commands.app)
+app.add_typer(remote.jobs, name="jobs")
 
-_RESUMABLE = {"demo", "train", "tune", "study"}
+_RESUMABLE = {"demo", "train", "tune", "study", "run-submitted"}
 
 
 class _Stopped(BaseException):

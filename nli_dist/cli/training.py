@@ -11,6 +11,7 @@ from nli_dist.cli.display import out, print_json, print_table, progress_bar
 from nli_dist.reports.text import debias_text, percent, set_notes, sets_grid, trials_grid
 
 if TYPE_CHECKING:
+    from nli_dist.config.recipes import Recipe
     from nli_dist.workflows.train import TrainResult
     from nli_dist.workflows.tune import TuneResult
 
@@ -53,8 +54,12 @@ def demo(
 @app.command()
 def train(words: options.Words = None, json: options.Json = False) -> None:
     """Train one model. The same command again resumes it, or does nothing if it has finished."""
+    _train(*options.recipe_and_overrides(words), json)
+
+
+def _train(recipe: "Recipe", overrides: list[str], json: bool) -> None:
     with progress_bar() as show:
-        result = nli_dist.train(*options.recipe_and_overrides(words), on_progress=show)
+        result = nli_dist.train(recipe, overrides, on_progress=show)
     metrics = result.metrics
     if json:
         return print_json(metrics | {key: value for key, value in asdict(result).items() if key != "metrics"})
@@ -71,8 +76,12 @@ def train(words: options.Words = None, json: options.Json = False) -> None:
 @app.command()
 def tune(words: options.Words = None, json: options.Json = False) -> None:
     """Search for the best settings. The same command again resumes the search."""
+    _tune(*options.recipe_and_overrides(words), json)
+
+
+def _tune(recipe: "Recipe", overrides: list[str], json: bool) -> None:
     with progress_bar() as show:
-        result = nli_dist.tune(*options.recipe_and_overrides(words), on_progress=show)
+        result = nli_dist.tune(recipe, overrides, on_progress=show)
     if json:
         return print_json(asdict(result))
     print_table(*trials_grid(result.trials, result.best_trial), text_columns=2)
@@ -88,3 +97,7 @@ def _print_whereabouts(result: "TrainResult | TuneResult") -> None:
         out.print(
             f"It is registered as version {result.registered_version}. `nli-dist promote` can make it the champion."
         )
+
+
+RUNNERS = {"train": _train, "tune": _tune}
+"""The commands that can be submitted."""

@@ -51,14 +51,19 @@ def to_yaml(values: Any) -> str:
     yaml = YAML(typ="safe", pure=True)
     yaml.default_flow_style = False
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    yaml.width = 4096
+    yaml.width = 1 << 20
+    yaml.representer.ignore_aliases = lambda value: True
     text = io.StringIO()
     yaml.dump(values, text)
     return text.getvalue()
 
 
 # Sections whose own keys may hold dots.
-_MAPS = ("data.test.", "tune.space.")
+_MAPS = (
+    "data.test.",
+    "tune.space.",
+    *(f"k8s.{pods}node_selector." for pods in ("", "head.", "cpu_workers.", "gpu_workers.")),
+)
 
 
 def _path(key: str) -> list[str]:
@@ -95,7 +100,7 @@ def _parse_override(override: str, types: Mapping[str, Any]) -> tuple[str, Any]:
     if not equals or not key:
         raise InputError(f"'{override}' is not a setting. Write key=value, such as train.epochs=2.")
     kinds = _kinds(types.get(key))
-    is_text = kinds - {type(None)} == {str} or key.startswith("data.test.")
+    is_text = kinds - {type(None)} == {str} or key.startswith("data.test.") or "node_selector." in key
     if (is_text and text != "null") or (str in kinds and dict not in kinds and not _is_plain(text)):
         return key, text
     return key, _load(text, f"The value of {key}")

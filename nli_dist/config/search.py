@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from nli_dist.config.base import Settings
-from nli_dist.config.schema import AtLeastOne, Auto, Config, Score, Seed
+from nli_dist.config.schema import AtLeastOne, Auto, Score, Seed
 
 _NEVER_SEARCHED = ("output_dir", "mlflow", "tune", "k8s", "data.test", "data.cache_dir")
 
@@ -87,9 +87,3 @@ class TuneSection(Settings):
     def budget(self) -> int:
         """A space that is all grid needs no more trials than it has points."""
         return len(self.grid) if all(dimension.grid for dimension in self.space.values()) else self.trials
-
-
-class SearchRecipe(Config):
-    """Gives the types of a search's keys."""
-
-    tune: TuneSection

@@ -1,5 +1,6 @@
 """Connecting to Ray: the cluster in `RAY_ADDRESS`, or a private one on loopback that leaves nothing behind."""
 
+import json
 import logging
 import os
 import secrets
@@ -9,7 +10,7 @@ import sys
 import tempfile
 import threading
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any, TextIO
@@ -17,6 +18,7 @@ from typing import Any, TextIO
 import psutil
 
 import nli_dist
+from nli_dist.environment import environment
 from nli_dist.errors import InputError, RunError, first_line
 from nli_dist.storage import Location
 
@@ -143,9 +145,13 @@ def _remote(stream: TextIO, address: str) -> Iterator[None]:
         )
     import ray
 
-    runtime_env: dict[str, Any] = {}
-    if "RAY_JOB_CONFIG_JSON_ENV_VAR" not in os.environ:  # a submitted job brings its own environment
-        runtime_env["env_vars"] = _QUIET | {name: os.environ[name] for name in _FORWARDED if name in os.environ}
+    # A submitted job has an environment already, and Ray refuses to set any part of it twice.
+    given = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env")
+    wanted = _QUIET | {name: os.environ[name] for name in _FORWARDED if name in os.environ}
+    runtime_env: dict[str, Any] = {
+        "env_vars": {k: v for k, v in wanted.items() if k not in (given or {}).get("env_vars", {})}
+    }
+    if given is None:
         runtime_env["py_modules"] = [nli_dist]
     try:
         try:
@@ -173,20 +179,6 @@ def _init(stream: TextIO, **options: Any) -> None:
     sys.excepthook = excepthook
     if on_main_thread:
         signal.signal(signal.SIGTERM, terminate)
-
-
-@contextmanager
-def environment(values: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
 
 
 class _LogFile:

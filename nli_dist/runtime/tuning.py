@@ -14,14 +14,14 @@ from ray.tune.schedulers import AsyncHyperBandScheduler, TrialScheduler
 from ray.tune.search import ConcurrencyLimiter, Searcher
 
 from nli_dist.config.search import TuneSection
+from nli_dist.environment import environment
 from nli_dist.errors import NliDistError
-from nli_dist.runtime.cluster import environment
 from nli_dist.runtime.launch import launch
-from nli_dist.runtime.placement import Placement
+from nli_dist.runtime.placement import Placement, node_resources
 from nli_dist.storage import Location
 from nli_dist.training.job import Job
 
-_TRIAL_DRIVER = {"memory": 1e9}  # and no CPU, so that drivers can never hold the cores that their workers wait for
+_TRIAL_DRIVER_BYTES = 2e9  # and no CPU, so that drivers can never hold the cores that their workers wait for
 _QUIET = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
@@ -58,7 +58,9 @@ def run_search(
 ) -> None:
     """`curves` are the evaluations of the trials that ended before a resume, for ASHA to compare new ones with."""
     tuner = tune.Tuner(
-        tune.with_resources(_trial, _TRIAL_DRIVER),
+        tune.with_resources(
+            _trial, {"memory": min(_TRIAL_DRIVER_BYTES, max(node["memory"] for node in node_resources()) // 2)}
+        ),
         tune_config=tune.TuneConfig(
             search_alg=ConcurrencyLimiter(_Searcher(source), concurrency),
             scheduler=_CooperativeAsha(settings, curves) if settings.scheduler == "asha" else None,

@@ -6,8 +6,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from nli_dist.config.recipes import Overrides, Recipe, override_keys, read_recipe
+from nli_dist.config.recipes import Overrides, Recipe, override_keys
 from nli_dist.config.schema import Config
+from nli_dist.config.sections import read_for
 from nli_dist.data.cache import Cache, digest
 from nli_dist.data.rows import Rows, hold_out, load_rows
 from nli_dist.data.sources import resolve
@@ -52,10 +53,7 @@ class Plan:
 
 
 def resolve_config(recipe: Recipe, overrides: Overrides) -> Config:
-    values = read_recipe(recipe, overrides, Config)
-    if values.pop("tune", None):
-        raise InputError("This recipe is a search. Run it with `nli-dist tune`, or add tune=null for one run.")
-    return check_config(values)
+    return check_config(read_for("train", recipe, overrides)[0])
 
 
 def check_config(values: dict[str, Any]) -> Config:

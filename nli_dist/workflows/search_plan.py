@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from nli_dist.config.recipes import Overrides, Recipe, override_keys, read_recipe, to_yaml
+from nli_dist.config.recipes import Overrides, Recipe, override_keys, to_yaml
 from nli_dist.config.schema import Config
-from nli_dist.config.search import SearchRecipe, TuneSection
+from nli_dist.config.search import TuneSection
+from nli_dist.config.sections import read_for
 from nli_dist.errors import InputError, check_version
 from nli_dist.storage import Location
 from nli_dist.training.folder import RunFolder, read_if_there
@@ -81,7 +82,7 @@ class Search:
 
 
 def read_search(recipe: Recipe, overrides: Overrides) -> Search:
-    return Search.check(read_recipe(recipe, overrides, SearchRecipe))
+    return Search.check(read_for("tune", recipe, overrides)[0])
 
 
 def plan_search(search: Search) -> Plan:

@@ -1,0 +1,160 @@
+"""Commands that send work to a cluster, and follow it there."""
+
+import os
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option, Typer
+
+from nli_dist.cli import options, training
+from nli_dist.cli.display import err, out, print_json, print_table
+
+if TYPE_CHECKING:
+    from nli_dist.submit.jobs import JobStatus, Target
+
+app = Typer()
+jobs = Typer(no_args_is_help=True, help="Follow submitted jobs.")
+
+_TARGET = "`k8s`, or a Ray dashboard's address such as http://HOST:8265."
+To = Annotated[str | None, Option(metavar="TARGET", help=f"{_TARGET} Default: RAY_ADDRESS if it is one, else k8s.")]
+Name = Annotated[str, Argument(metavar="NAME", help="The job.")]
+Namespace = Annotated[str | None, Option(help="For k8s. Default: the kubeconfig's.")]
+Context = Annotated[str | None, Option(help="For k8s: a context of the kubeconfig.")]
+Wait = Annotated[bool, Option("--wait", help="Wait for the job to end. Exits 0 only if it succeeded.")]
+Follow = Annotated[bool, Option("--follow", help="As --wait, and print the job's output meanwhile.")]
+
+
+@app.command()
+def submit(
+    command: Annotated[str, Argument(metavar="COMMAND", help="train or tune.")],
+    to: Annotated[str, Option(metavar="TARGET", help=_TARGET)],
+    words: options.Words = None,
+    name: Annotated[str | None, Option(help="The job's name. Default: a new one.")] = None,
+    mlflow: Annotated[
+        str | None, Option(metavar="URI", help="MLflow's address for the cluster. Default: MLFLOW_TRACKING_URI.")
+    ] = None,
+    shared: Annotated[list[str] | None, Option(metavar="DIR", help="A folder that every node mounts.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print what would be sent, and contact nothing.")] = False,
+    wait: Wait = False,
+    follow: Follow = False,
+    json: options.Json = False,
+) -> None:
+    """Run a command on a Ray cluster or on Kubernetes."""
+    from nli_dist.config.recipes import to_yaml
+    from nli_dist.workflows.submit import submit as send
+
+    sent = send(
+        to,
+        command,
+        *options.recipe_and_overrides(words),
+        name=name,
+        mlflow_uri=mlflow,
+        shared=shared or (),
+        dry_run=dry_run,
+    )
+    if dry_run:
+        return print_json(sent.request) if json else out.print(to_yaml(sent.request), end="")
+    where = f"--to {to}" + "".join(
+        f" --{flag} {value}" for flag in ("namespace", "context") if (value := getattr(sent, flag))
+    )
+    (err if json else out).print(
+        f"Submitted {sent.name}. It writes to {sent.output_dir}.\nFollow it with: nli-dist jobs logs {sent.name} {where} --follow"
+    )
+    if wait or follow:
+        _report(_wait(_target(to, sent.namespace, sent.context), sent.name, follow, json), json)
+    elif json:
+        print_json({"name": sent.name, "output_dir": sent.output_dir, "namespace": sent.namespace})
+
+
+@app.command(hidden=True)
+def run_submitted(word: str) -> None:
+    """What a submitted job runs on the cluster."""
+    from nli_dist.submit.payload import Payload
+
+    payload = Payload.decode(word)
+    training.RUNNERS[payload.command](payload.recipe, [], False)
+
+
+@jobs.command("list")
+def list_jobs(to: To = None, namespace: Namespace = None, context: Context = None, json: options.Json = False) -> None:
+    """List nli-dist's jobs."""
+    found = _target(to, namespace, context).list()
+    if json:
+        return print_json([asdict(job) for job in found])
+    print_table(
+        ["job", "state", "created", "note"],
+        [[job.name, job.state, job.created, job.message] for job in found],
+        text_columns=4,
+    )
+
+
+@jobs.command()
+def status(
+    name: Name,
+    to: To = None,
+    namespace: Namespace = None,
+    context: Context = None,
+    wait: Wait = False,
+    follow: Follow = False,
+    json: options.Json = False,
+) -> None:
+    """Show a job's state, and why it waits or failed. Exits 1 if it failed or was stopped."""
+    target = _target(to, namespace, context)
+    _report(_wait(target, name, follow, json) if wait or follow else target.status(name), json)
+
+
+@jobs.command()
+def logs(
+    name: Name, to: To = None, namespace: Namespace = None, context: Context = None, follow: Follow = False
+) -> None:
+    """Print a job's output."""
+    target = _target(to, namespace, context)
+    if follow:
+        return _report(_wait(target, name, True, False), False)
+    if output := target.logs(name):
+        out.file.write(output)
+    else:
+        err.print(f"There is no output yet. {_line(target.status(name))}")
+
+
+@jobs.command()
+def stop(name: Name, to: To = None, namespace: Namespace = None, context: Context = None, wait: Wait = False) -> None:
+    """Stop a job. Submitting the same command again resumes its run."""
+    target = _target(to, namespace, context)
+    found = target.stop(name)
+    if wait and not found.ended:
+        found = _wait(target, name, False, False)
+    out.print(_line(found) if found.ended else f"{name} is being stopped.")
+
+
+def _target(to: str | None, namespace: str | None, context: str | None) -> "Target":
+    from nli_dist.workflows.submit import K8S, open_target
+
+    address = os.environ.get("RAY_ADDRESS", "")
+    return open_target(to or (address if address.startswith("http") else K8S), namespace, context)
+
+
+def _wait(target: "Target", name: str, follow: bool, json: bool) -> "JobStatus":
+    from nli_dist.workflows.submit import wait
+
+    def write(text: str) -> None:
+        print(text, end="", file=(err if json else out).file, flush=True)
+
+    try:
+        return wait(target, name, lambda found: err.print(_line(found)), write if follow else None)
+    except BaseException:
+        err.print(f"No longer following {name}. If it is running, it goes on.")
+        raise
+
+
+def _line(job: "JobStatus") -> str:
+    return f"{job.name}: {job.state}. {job.message}".strip()
+
+
+def _report(job: "JobStatus", json: bool) -> None:
+    if json:
+        print_json(asdict(job))
+    else:
+        out.print(_line(job))
+    if job.state in ("failed", "stopped"):
+        raise Exit(1)

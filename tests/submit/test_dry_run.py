@@ -1,0 +1,183 @@
+"""What is checked and built before anything is sent. No test here has a cluster or a kubeconfig."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from cluster.local_cluster import free_port
+from nli_dist.submit.payload import Payload
+
+JOBS = Path(__file__).parents[2] / "jobs"
+TRAIN = ["train", JOBS / "ldcrn-snli.yaml", "output_dir=s3://bucket/run"]
+TUNE = ["tune", JOBS / "tune-ldcrn.yaml", "output_dir=s3://bucket/search"]
+
+
+@pytest.fixture
+def dry_run(cli, monkeypatch, tmp_path):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://mlflow.example:5000")
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
+    return lambda *arguments: cli("submit", "--to", "k8s", "--dry-run", *arguments)
+
+
+def manifest(result):
+    assert result[0] == 0, result[2]
+    return yaml.safe_load(result[1])
+
+
+def groups(job):
+    def shape(group):
+        limits = group["template"]["spec"]["containers"][0]["resources"]["limits"]
+        return group["minReplicas"], group["maxReplicas"], int(limits.get("nvidia.com/gpu", 0))
+
+    return {group["groupName"]: shape(group) for group in job["spec"]["rayClusterSpec"]["workerGroupSpecs"]}
+
+
+def recipe_of(job):
+    """As the job's shell would pass it on."""
+    words = subprocess.run(
+        ["sh", "-c", f"printf '%s\\n' {job['spec']['entrypoint']}"], capture_output=True, text=True, check=True
+    )
+    return Payload.decode(words.stdout.split()[-1]).recipe
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected", "scales"),
+    [
+        (TRAIN, {"gpu": (1, 1, 1), "cpu": (1, 1, 0)}, False),
+        ([*TRAIN, "scale.workers=6", "k8s.gpus_per_node=4"], {"gpu": (2, 2, 4), "cpu": (1, 1, 0)}, False),
+        ([*TRAIN, "scale.workers=2", "k8s.gpus_per_node=8"], {"gpu": (1, 1, 2), "cpu": (1, 1, 0)}, False),
+        ([*TRAIN, "scale={workers: 3, use_gpu: false}"], {"cpu": (3, 3, 0)}, False),
+        (
+            [*TUNE, "scale.workers=2", "tune.concurrency=8", "k8s.gpus_per_node=4"],
+            {"gpu": (1, 4, 4), "cpu": (1, 2, 0)},
+            True,
+        ),
+        ([*TUNE, "k8s.queue=research"], {"gpu": (4, 4, 1), "cpu": (1, 1, 0)}, False),
+    ],
+)
+def test_the_cluster_is_sized_from_the_recipe(dry_run, arguments, expected, scales):
+    job = manifest(dry_run(*arguments))
+    cluster = job["spec"]["rayClusterSpec"]
+    assert groups(job) == expected and cluster.get("enableInTreeAutoscaling", False) == scales
+    assert (
+        cluster["headGroupSpec"]["template"]["spec"]["containers"][0]["image"]
+        == f"nli-dist:0.1.0-{'cuda' if 'gpu' in expected else 'cpu'}"
+    )
+    assert (
+        cluster["authOptions"] == {"mode": "token"}
+        and job["spec"]["shutdownAfterJobFinishes"]
+        and job["spec"]["backoffLimit"] == 2
+    )
+    assert recipe_of(job)["scale"]["use_gpu"] == ("gpu" in expected)
+
+
+def test_a_job_for_an_existing_cluster_keeps_to_the_operators_rules(dry_run):
+    result = dry_run(*TRAIN, "k8s.cluster=shared", "k8s.retries=3")
+    spec = manifest(result)["spec"]
+    assert spec["clusterSelector"] == {"ray.io/cluster": "shared"} and "k8s.retries: not applied" in result[2]
+    assert not {
+        "rayClusterSpec",
+        "backoffLimit",
+        "suspend",
+        "shutdownAfterJobFinishes",
+        "ttlSecondsAfterFinished",
+    } & set(spec)
+
+
+def test_the_k8s_section_reaches_the_pods(dry_run):
+    job = manifest(
+        dry_run(
+            *TRAIN,
+            "output_dir=/mnt/team/run",
+            "k8s.image=example/nli:1",
+            "k8s.image_pull_secrets=[pull]",
+            "k8s.secrets=[job]",
+            "k8s.service_account=trainer",
+            "k8s.node_selector.example.com/pool=1",
+            "k8s.gpu_workers={memory: 60Gi, node_selector: {gpu: h100}}",
+            "k8s.tolerations=[{key: spot, operator: Exists}]",
+            "k8s.volumes=[{claim: team, mount_path: /mnt/team}]",
+            "k8s.queue=research",
+        )
+    )
+    gpu, submitter = (
+        job["spec"]["rayClusterSpec"]["workerGroupSpecs"][0]["template"]["spec"],
+        job["spec"]["submitterPodTemplate"]["spec"],
+    )
+    container = gpu["containers"][0]
+    assert gpu["nodeSelector"] == {"example.com/pool": "1", "gpu": "h100"} and [
+        t["key"] for t in gpu["tolerations"]
+    ] == ["spot", "nvidia.com/gpu"]
+    assert container["resources"]["limits"]["memory"] == "60Gi" and container["envFrom"] == [
+        {"secretRef": {"name": "job"}}
+    ]
+    assert [mount["mountPath"] for mount in container["volumeMounts"]] == ["/dev/shm", "/mnt/team"]
+    for pod in (gpu, submitter):
+        assert (pod["containers"][0]["image"], pod["imagePullSecrets"], pod["serviceAccountName"]) == (
+            "example/nli:1",
+            [{"name": "pull"}],
+            "trainer",
+        )
+    assert job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "research"
+    assert recipe_of(job)["data"]["cache_dir"] == "/mnt/team/nli-dist-cache"
+
+
+def test_settings_travel_as_data_and_secrets_do_not_travel(dry_run, monkeypatch):
+    for name in ("AWS_SECRET_ACCESS_KEY", "MLFLOW_TRACKING_PASSWORD", "HF_TOKEN", "RAY_AUTH_TOKEN"):
+        monkeypatch.setenv(name, "hunter2")
+    text = 'it\'s "$HOME"; `id` $(id)\n[bold]é\\'
+    result = dry_run(*TRAIN, f"mlflow.experiment={text}")
+    assert recipe_of(manifest(result))["mlflow"]["experiment"] == text
+    assert "hunter2" not in result[1] + json.dumps(recipe_of(manifest(result)))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (TRAIN[:2], "output_dir=runs/ldcrn-snli is a path that only this machine can see"),
+        ([*TRAIN, "data.test.hard=data/hard.jsonl"], "data.test.hard=data/hard.jsonl is a path that only"),
+        ([*TRAIN, "encoder=./my/encoder"], "encoder=./my/encoder is a path that only"),
+        ([*TUNE, "tune.space.data.train={choice: [snli:train, mine.tsv]}"], "data.train=mine.tsv is a path that only"),
+        (
+            [*TRAIN, "output_dir=/scratch/x", "k8s.volumes=[{source: {emptyDir: {}}, mount_path: /scratch}]"],
+            "is a path that only",
+        ),
+        ([*TRAIN, "--name", "My_Job"], "cannot name a job"),
+        ([*TRAIN, "--name", "a" * 48], "at most 47"),
+        ([*TRAIN, "k8s.gpu_per_node=2"], "Did you mean 'k8s.gpus_per_node'?"),
+        ([*TRAIN, "k8s.head.memory=8"], "not an amount of memory"),
+        ([*TRAIN, "train.lr=-1"], "train.lr"),
+        ([*TRAIN, "train.batch_size=4", "k8s.gpus_per_node=8"], "smaller than scale.workers=8"),
+        ([*TRAIN, "--mlflow", "http://me:hunter2@mlflow"], "holds a login"),
+        ([*TRAIN, "--mlflow", "http://$HOST:5000"], "which the cluster would alter"),
+        (["audit", "x"], "cannot be submitted"),
+    ],
+)
+def test_checks_before_sending(dry_run, arguments, message):
+    code, out, err = dry_run(*arguments)
+    assert (code, out) == (2, "") and message in err and "hunter2" not in err
+
+
+@pytest.mark.parametrize(
+    ("uri", "message"),
+    [
+        ("", "Set MLFLOW_TRACKING_URI"),
+        ("sqlite:///mlflow.db", "on this machine"),
+        ("http://localhost:5000", "on this machine"),
+    ],
+)
+def test_the_cluster_must_be_able_to_reach_mlflow(dry_run, monkeypatch, uri, message):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    code, _, err = dry_run(*TRAIN)
+    assert code == 2 and message in err
+
+
+def test_an_unreachable_cluster_or_a_missing_kubeconfig_is_named(cli, dry_run):
+    code, _, err = cli("submit", "--to", f"127.0.0.1:{free_port()}", *TRAIN)
+    assert code == 1 and "Cannot reach the Ray cluster" in err
+    code, _, err = cli("submit", "--to", "k8s", *TRAIN)
+    assert code == 2 and "Cannot use the kubeconfig" in err
+    assert cli("jobs", "list", "--to", "kubernetes")[0] == 2
