@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from ruamel.yaml import YAML
 
 from cluster.local_cluster import free_port
 from tests.support.commands import wait_for
@@ -31,6 +32,12 @@ class Kubernetes:
         done = self.kubectl(*args, **options)
         assert done.returncode == 0, done.stderr
         return done.stdout
+
+
+def build(overlay):
+    """An overlay's objects, by kind and name."""
+    text = subprocess.check_output([tool("kustomize"), "build", overlay], text=True)
+    return {(item["kind"], item["metadata"]["name"]): item for item in YAML(typ="safe").load_all(text)}
 
 
 def write_kubeconfig(path, port, token):
