@@ -18,6 +18,7 @@ from ray.train.torch import TorchTrainer
 
 from nli_dist.errors import NliDistError, RunError, first_line
 from nli_dist.runtime.placement import Placement, describe, fit_or_explain, node_resources
+from nli_dist.runtime.rendezvous import torch_config
 from nli_dist.training.folder import read_if_there
 from nli_dist.training.job import Job
 
@@ -70,6 +71,7 @@ def _attempt(job: Job, placement: Placement, watch: Callable[[Placement], None])
     trainer = TorchTrainer(
         _work,
         train_loop_config={"job": job, "threads": placement.threads},
+        torch_config=torch_config(),
         scaling_config=ray.train.ScalingConfig(
             num_workers=placement.workers,
             use_gpu=placement.use_gpu,

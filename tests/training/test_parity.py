@@ -110,6 +110,7 @@ def runs(recipe, tmp_path_factory):
         from ray.train.torch import TorchTrainer
 
         from nli_dist.runtime.placement import Placement
+        from nli_dist.runtime.rendezvous import torch_config
         from nli_dist.workflows.preparing import prepare_job
 
         plans = {
@@ -129,7 +130,11 @@ def runs(recipe, tmp_path_factory):
                 cases.append((found[name], last_step))
             scaling, storage = ScalingConfig(num_workers=workers), RunConfig(storage_path=str(root / "ray"))
             TorchTrainer(
-                run_cases, train_loop_config={"cases": cases}, scaling_config=scaling, run_config=storage
+                run_cases,
+                train_loop_config={"cases": cases},
+                torch_config=torch_config(),
+                scaling_config=scaling,
+                run_config=storage,
             ).fit()
     return found, {name: plain_pytorch(job) for name, job in prepared.items()}
 
