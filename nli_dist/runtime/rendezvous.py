@@ -35,6 +35,9 @@ class _Workers:
     def execute_single(self, rank: int, function: Any) -> tuple[str, int]:
         return self._group.execute_single(rank, _open_store)
 
+    def __len__(self) -> int:
+        return len(self._group)
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self._group, name)
 
