@@ -49,6 +49,7 @@ class DataSection(ReadOptions):
     test: dict[str, Text] = Field(default_factory=dict)
     max_length: Annotated[int, Field(ge=8)] = 128
     slices: tuple[str, ...] = ()
+    stress_rows: Count = 0
     seed: Seed = 0
     cache_dir: Text | None = None
 

@@ -6,14 +6,24 @@ from nli_dist.config.schema import MethodSection
 from nli_dist.errors import InputError, suggestion
 from nli_dist.methods.base import Method, Options
 from nli_dist.methods.baseline import Baseline
+from nli_dist.methods.corsair import Corsair
+from nli_dist.methods.focal import Focal
 from nli_dist.methods.ldcrn import Ldcrn
+from nli_dist.methods.learned_mixin import LearnedMixin
 from nli_dist.methods.multihead import Multihead
+from nli_dist.methods.product import Product
+from nli_dist.methods.reweight import Reweight
 from nli_dist.models.encoder import Encoder
 
 METHODS: dict[str, type[Method[Any]]] = {
     "baseline": Baseline,
     "ldcrn": Ldcrn,
     "multihead": Multihead,
+    "reweight": Reweight,
+    "product": Product,
+    "learned_mixin": LearnedMixin,
+    "focal": Focal,
+    "corsair": Corsair,
 }
 
 DEFAULT_HEAD_DROPOUT = 0.1

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
 
+from pydantic import BeforeValidator, Field
 from torch import Tensor, nn
 
 from nli_dist.config.base import Settings
@@ -42,6 +43,20 @@ class Options(Settings):
         return None
 
 
+class ExpertOptions(Options):
+    """For a method that trains against shortcut experts. Several are combined as their normalised product."""
+
+    expert: Annotated[
+        tuple[Literal["hypothesis", "premise", "overlap", "shallow"], ...],
+        Field(min_length=1),
+        BeforeValidator(lambda names: [names] if isinstance(names, str) else names),
+    ] = ("hypothesis",)
+
+    @property
+    def experts(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.expert))
+
+
 @dataclass(frozen=True)
 class Targets:
     """What the training data says of each row."""
@@ -51,6 +66,16 @@ class Targets:
     """`[rows, 2]`: the length difference and the overlap."""
     expert: Tensor | None = None
     """The shortcut experts' out-of-fold log-probabilities."""
+
+    @property
+    def log_expert(self) -> Tensor:
+        assert self.expert is not None, "the method's options must name an expert"
+        return self.expert
+
+    @property
+    def expert_doubt(self) -> Tensor:
+        """1 − the probability that the experts give the gold label."""
+        return -self.log_expert.gather(1, self.label[:, None])[:, 0].expm1().clamp(max=0)
 
 
 @dataclass(frozen=True)

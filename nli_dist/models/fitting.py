@@ -11,7 +11,7 @@ from nli_dist.data.cache import Cache
 from nli_dist.data.corpus import label_indices
 from nli_dist.data.rows import Rows, hash_texts, sample
 from nli_dist.labels import align
-from nli_dist.models.experts import FOLDS, SAMPLE_ROWS, LinearExpert, features
+from nli_dist.models.experts import FOLDS, SAMPLE_ROWS, Expert, LinearExpert, features
 from nli_dist.storage import Location
 
 WEIGHTS = "expert.safetensors"
@@ -56,8 +56,11 @@ def fit_folds(kind: str, rows: Rows, labels: Sequence[str], seed: int, cache: Ca
 
 
 def predictor(kind: str, folder: Location) -> Predictor:
-    expert = LinearExpert.from_bytes(kind, (folder / WEIGHTS).read())
-    return lambda table: expert.predict(_features(kind, table))
+    return text_predictor(LinearExpert.from_bytes(kind, (folder / WEIGHTS).read()))
+
+
+def text_predictor(expert: Expert) -> Predictor:
+    return lambda table: expert.log_probabilities(table["premise"].to_pylist(), table["hypothesis"].to_pylist())
 
 
 def out_of_fold_predictor(kind: str, folder: Location, seed: int) -> Predictor:

@@ -184,3 +184,58 @@ def test_ldcrn_can_take_its_vectors_from_an_earlier_run(recipe, trained, tmp_pat
     torch.testing.assert_close(
         method.label_vectors[0], earlier(earlier.pack([View(earlier.tokenizer.encode(words))]))[0].mean(0)
     )
+
+
+EXPERT = [[0.7, 0.2, 0.1], [0.3, 0.3, 0.4], [0.1, 0.8, 0.1]]
+WITH_EXPERT = Targets(TARGETS.label, TARGETS.artifacts, torch.tensor(EXPERT).log())
+EACH = [math.log(sum(map(math.exp, row))) - row[gold] for row, gold in zip(Z, GOLD, strict=True)]
+
+
+def product_ce(powers):
+    """-log of the gold label's share of exp(z) * b**power."""
+    rows = [
+        [math.exp(z) * b**g for z, b in zip(zs, bs, strict=True)] for zs, bs, g in zip(Z, EXPERT, powers, strict=True)
+    ]
+    return -sum(math.log(row[gold] / sum(row)) for row, gold in zip(rows, GOLD, strict=True)) / 3
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("reweight", (0.3 * EACH[0] + 0.6 * EACH[1] + 0.9 * EACH[2]) / 1.8),
+        ("focal", (0.09 * EACH[0] + 0.36 * EACH[1] + 0.81 * EACH[2]) / 3),
+        ("product", product_ce([1, 1, 1])),
+        ("corsair", ce(Z)),
+    ],
+)
+def test_the_other_baselines(make, name, expected):
+    assert make(name).losses(OUTPUTS, WITH_EXPERT)["loss"].item() == pytest.approx(expected)
+
+
+def test_learned_mixin(make):
+    gates = [0.0, -1.0, 2.0]
+    trust = [math.log(1 + math.exp(gate)) for gate in gates]
+    powered = [[b**g for b in row] for row, g in zip(EXPERT, trust, strict=True)]
+    entropy = -sum(b / sum(row) * math.log(b / sum(row)) for row in powered for b in row) / 3
+    found = make("learned_mixin", entropy_weight=0.03).losses(
+        OUTPUTS | {"gate": torch.tensor(gates)[:, None]}, WITH_EXPERT
+    )
+    assert floats(found) == pytest.approx(
+        {"loss": product_ce(trust) + 0.03 * entropy, "task_loss": product_ce(trust), "entropy_loss": entropy}
+    )
+
+
+def test_corsair_masks_everything_and_then_the_rarest_tokens(trained):
+    from nli_dist import load_model
+
+    model = load_model(trained("method={name: corsair, keyword_share: 0.4}", "train.max_steps=3"))
+    plain, blank, context = (
+        model.logits([premise], [hypothesis]).plain
+        for premise, hypothesis in (
+            ("a chef is singing", "the tourist"),
+            ("[MASK] " * 4, "[MASK] " * 2),
+            ("a [MASK] is [MASK]", "the [MASK]"),
+        )
+    )
+    found = model.logits(["a chef is singing"], ["the tourist"], ["mask_25"]).rules["mask_25"]
+    torch.testing.assert_close(found, (plain, 0.25 * blank + 0.75 * context))

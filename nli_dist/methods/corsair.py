@@ -1,0 +1,75 @@
+"""CORSAIR, counterfactual inference for text classification (Qian et al. 2021)."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from nli_dist.config.schema import Fraction
+from nli_dist.data.packing import View
+from nli_dist.data.tokens import Pairs, Ragged
+from nli_dist.errors import InputError
+from nli_dist.methods.base import Method, Options, Outputs, Targets, TrainingData
+from nli_dist.models.batch import Batch
+
+_MIXES = {f"mask_{percent}": percent / 100 for percent in (0, 25, 50, 75, 100)}
+
+
+class CorsairOptions(Options):
+    keyword_share: Fraction = 0.5
+
+    @property
+    def rules(self) -> tuple[str, ...]:
+        return tuple(_MIXES)
+
+
+class Corsair(Method[CorsairOptions]):
+    """Trains as the baseline, and predicts z(x) − λ₁·z(every token masked) − λ₂·z(keywords masked).
+
+    The rule `mask_M` at strength α has λ₁ = α·M% and λ₂ = α − λ₁, so choosing a rule and a strength searches both.
+    """
+
+    schema = CorsairOptions
+
+    def build(self) -> None:
+        super().build()
+        self.token_rows = nn.Buffer(torch.zeros(self.encoder.tokenizer.vocabulary_size + 1, dtype=torch.long))
+        """For each token, the training pairs that hold it; and last, the number of pairs."""
+
+    def fit(self, data: TrainingData) -> dict[str, Any]:
+        if self.encoder.tokenizer.mask_id is None:
+            raise InputError("corsair needs an encoder with a mask token.")
+        self.token_rows.copy_(torch.from_numpy(np.append(data.statistics.token_rows, data.statistics.rows)))
+        return {}
+
+    def views(self, pairs: Pairs, rules: Collection[str] = ()) -> list[View]:
+        views = [View(pairs.premise, pairs.hypothesis)]
+        if rules:
+            counts = self.token_rows.cpu().numpy()
+            idf = np.log((1 + counts[-1]) / (1 + counts[:-1])) + 1
+            for share in (1.0, self.options.keyword_share):
+                views.append(View(*(self._masked(text, idf, share) for text in (pairs.premise, pairs.hypothesis))))
+        return views
+
+    def _masked(self, text: Ragged, idf: np.ndarray, share: float) -> Ragged:
+        """Each text with that share of its tokens masked, those with the highest TF-IDF first."""
+        row = np.repeat(np.arange(len(text.lengths)), text.lengths)
+        _, same, frequency = np.unique(row * len(idf) + text.values, return_inverse=True, return_counts=True)
+        order = np.lexsort((-frequency[same] * idf[text.values], row))
+        keywords = order[np.arange(len(row)) - text.starts[row] < np.ceil(share * text.lengths)[row]]
+        values = text.values.copy()
+        values[keywords] = self.encoder.tokenizer.mask_id
+        return Ragged(values, text.lengths)
+
+    def forward(self, batch: Batch) -> Outputs:
+        names = ("logits", "blank_logits", "context_logits")
+        return dict(zip(names, self.head(self.encoder(batch)).unbind(), strict=False))
+
+    def losses(self, outputs: Mapping[str, Tensor], targets: Targets) -> dict[str, Tensor]:
+        return {"loss": cross_entropy(outputs["logits"], targets.label)}
+
+    def rule_logits(self, outputs: Mapping[str, Tensor], rule: str) -> tuple[Tensor, Tensor]:
+        return outputs["logits"], torch.lerp(outputs["context_logits"], outputs["blank_logits"], _MIXES[rule])
