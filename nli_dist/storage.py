@@ -101,16 +101,22 @@ class Location:
 
         `durable` waits for the disk, so that the file outlives a power cut.
         """
+        with self.writer(durable=durable) as file:
+            file.write(content)
+
+    @contextmanager
+    def writer(self, *, durable: bool = False) -> Iterator[Any]:
+        """As `write`, for content that comes in pieces."""
         if not self.is_local:
             with self.filesystem.open_output_stream(self.path, compression=None) as stream:
-                stream.write(content)
+                yield stream
             return
         target = Path(self.path)
         target.parent.mkdir(parents=True, exist_ok=True)
         aside = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
         try:
             with aside.open("wb") as file:
-                file.write(content)
+                yield file
                 if durable:
                     file.flush()
                     os.fsync(file.fileno())

@@ -52,7 +52,7 @@ class Duel:
         ]
 
 
-def minimum_check(sets: Mapping[str, Any], path: str, minimum: float) -> Check:
+def score_at(sets: Mapping[str, Any], path: str) -> float | None:
     """`path` is a set's name, or a dotted path into its scores. Where it ends at a slice, that slice's accuracy is meant."""
     node: Any = sets
     rest = path
@@ -69,6 +69,11 @@ def minimum_check(sets: Mapping[str, Any], path: str, minimum: float) -> Check:
         raise InputError(
             f"'{path}' is not one score. {suggestion('', node) if isinstance(node, Mapping) else ''}".strip()
         )
+    return score
+
+
+def minimum_check(sets: Mapping[str, Any], path: str, minimum: float) -> Check:
+    score = score_at(sets, path)
     evidence = "it has no rows" if score is None else f"{score:.2%}"
     return Check(
         f"{path}: at least {minimum:.2%}",

@@ -22,7 +22,7 @@ from nli_dist.inference.classifier import TrainedClassifier, default_device
 from nli_dist.methods import build_method, method_options
 from nli_dist.models.experts import Expert, LinearExpert
 from nli_dist.models.fitting import WEIGHTS as LINEAR_WEIGHTS
-from nli_dist.models.fitting import Predictions, Predictor, predictor
+from nli_dist.models.fitting import Predictions, Predictor, predictor, text_predictor
 from nli_dist.models.pretrained import Architecture, loading
 from nli_dist.storage import Location
 
@@ -76,8 +76,7 @@ class SavedExpert:
         return Predictions((hashlib.sha256((self.folder / WEIGHTS).read()).hexdigest(),), self._model_predictor, gpus)
 
     def _model_predictor(self) -> Predictor:
-        model = self.load()
-        return lambda table: model.log_probabilities(table["premise"].to_pylist(), table["hypothesis"].to_pylist())
+        return text_predictor(self.load())
 
     def copy_to(self, folder: Location) -> None:
         if self.kind == MODEL_EXPERT:

@@ -1,0 +1,135 @@
+"""A corpus's shortcuts, measured without a trained model. One streaming pass, and experts on a bounded sample."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from scipy import stats
+
+from nli_dist.data.artifacts import ARTIFACTS, Artifacts
+from nli_dist.data.corpus import label_indices
+from nli_dist.data.rows import Rows, hash_texts, sample
+from nli_dist.data.words import WordCounts, words
+from nli_dist.evaluation.intervals import wilson
+from nli_dist.labels import Alignment, align
+from nli_dist.models.experts import SAMPLE_ROWS, LinearExpert, features
+
+TOP_WORDS = 15
+_CHANCE = 0.001  # of reporting a word, or an artifact, where labels are random
+_EXAMPLES = 3
+_HELD_OUT_FOLDS = 8
+
+
+def audit_rows(
+    rows: Rows, labels: Sequence[str], against: dict[str, Rows], on_rows: Callable[[int], None]
+) -> dict[str, Any]:
+    alignment, n_labels = align(labels, rows.label_counts), len(labels)
+    counts = WordCounts.of([], [], n_labels)
+    by_label, together = np.zeros((len(ARTIFACTS), n_labels), int), np.zeros((len(ARTIFACTS),) * 2, int)
+    pairs, golds = [], []
+    for table in rows.shards:
+        on_rows(sum(counts.rows))
+        gold, hypotheses = label_indices(table["label"], alignment), table["hypothesis"].to_pylist()
+        counts += WordCounts.of(hypotheses, gold.tolist(), n_labels)
+        flags = np.array(list(Artifacts.of(table["premise"].to_pylist(), hypotheses).flags().values()), int)
+        by_label += flags @ np.eye(n_labels, dtype=int)[gold]
+        together += flags @ flags.T
+        pairs.append(_pair_hashes(table))
+        golds.append(gold.astype(np.int8))
+    hashes, prior = np.concatenate(pairs), np.array(counts.rows) / len(rows)
+    drawn = sample(rows, SAMPLE_ROWS, 0, ["premise", "hypothesis", "label"])
+    cues = _cues(counts, labels)
+    return {
+        "n": len(rows),
+        "skipped": rows.unlabelled,
+        "bad_rows": rows.bad,
+        "labels": {name: {"n": counts.rows[k], "share": prior[k]} for k, name in enumerate(labels)},
+        "majority": float(prior.max()),
+        **{f"{kind}_only": _one_text_accuracy(kind, drawn, alignment) for kind in ("hypothesis", "premise")},
+        "words": cues,
+        "word_examples": _word_examples(drawn, cues),
+        "artifacts": {name: _artifact(by_label[a], prior, labels, len(rows)) for a, name in enumerate(ARTIFACTS)},
+        "co_occurrence": {
+            name: dict(zip(ARTIFACTS, together[a].tolist(), strict=True)) for a, name in enumerate(ARTIFACTS)
+        },
+        **_repeats(rows, hashes, np.concatenate(golds)),
+        "leakage": {name: _leakage(hashes, other) for name, other in against.items()},
+    }
+
+
+def _pair_hashes(table: pa.Table) -> np.ndarray:
+    return hash_texts(table["premise"], 1) ^ hash_texts(table["hypothesis"], 2)
+
+
+def _one_text_accuracy(kind: str, table: pa.Table, alignment: Alignment) -> dict[str, Any] | None:
+    """An n-gram model's, on an eighth of the rows. No premise is on both sides."""
+    gold, held = label_indices(table["label"], alignment), hash_texts(table["premise"]) % _HELD_OUT_FOLDS == 0
+    if held.all() or not held.any():
+        return None
+    inputs = features(kind, table["premise"].to_pylist(), table["hypothesis"].to_pylist())
+    expert = LinearExpert.fit(kind, inputs[~held], gold[~held], len(alignment.labels))
+    correct, n = int((expert.predict(inputs[held]).argmax(1) == gold[held]).sum()), int(held.sum())
+    majority = np.bincount(gold[held]).max() / n
+    significant = stats.binom.sf(correct - 1, n, majority) < _CHANCE
+    return {"n": n, "accuracy": correct / n, "interval": list(wilson(correct, n)), "significant": bool(significant)}
+
+
+def _cues(counts: WordCounts, labels: Sequence[str]) -> dict[str, list[dict[str, Any]]]:
+    """Words whose tie to a label passes an exact test, corrected for the number of words and labels tried."""
+    ranked, found = counts.cues(), {}
+    threshold = _CHANCE / max(1, sum(map(len, ranked)))
+    for name, cues, rows in zip(labels, ranked, counts.rows, strict=True):
+        chance = stats.binom.sf([cue.count - 1 for cue in cues], [cue.total for cue in cues], rows / sum(counts.rows))
+        found[name] = [asdict(cue) for cue, p in zip(cues, chance, strict=True) if p < threshold][:TOP_WORDS]
+    return found
+
+
+def _word_examples(table: pa.Table, cues: dict[str, list[dict[str, Any]]]) -> list[dict[str, str]]:
+    wanted = {(label, cue["word"]) for label, ranked in cues.items() for cue in ranked[:2]}
+    found = {}
+    for batch in table.to_batches(1024):
+        for row in batch.to_pylist() if len(found) < len(wanted) else ():
+            for key in wanted.intersection((row["label"], word) for word in words(row["hypothesis"])):
+                found.setdefault(key, row | {"word": key[1]})
+    return [found[key] for key in sorted(found)]
+
+
+def _artifact(counts: np.ndarray, prior: np.ndarray, labels: Sequence[str], rows: int) -> dict[str, Any]:
+    n = int(counts.sum())
+    if not n:
+        return {"n": 0, "share": 0.0, "labels": None, "leans_to": None, "significant": False}
+    leans = int((counts / n - prior).argmax())
+    significant = stats.binom.sf(counts[leans] - 1, n, prior[leans]) < _CHANCE / len(labels)
+    shares = dict(zip(labels, (counts / n).tolist(), strict=True))
+    return {"n": n, "share": n / rows, "labels": shares, "leans_to": labels[leans], "significant": bool(significant)}
+
+
+def _repeats(rows: Rows, hashes: np.ndarray, gold: np.ndarray) -> dict[str, Any]:
+    """Pairs that stand more than once, ignoring letter case; and those among them with more than one label."""
+    order = np.lexsort((gold, hashes))
+    again = hashes[order][1:] == hashes[order][:-1]
+    repeated = hashes[order][1:][again]
+    conflicting = np.unique(hashes[order][1:][again & (gold[order][1:] != gold[order][:-1])])
+    return {
+        "duplicates": {"n": len(repeated), "examples": _examples(rows, np.setdiff1d(repeated, conflicting))},
+        "conflicts": {"n": len(conflicting), "examples": _examples(rows, conflicting)},
+    }
+
+
+def _leakage(hashes: np.ndarray, other: Rows) -> dict[str, Any]:
+    theirs = np.concatenate([_pair_hashes(table) for table in other.shards])
+    leaked = theirs[np.isin(theirs, hashes)]
+    return {"n": len(leaked), "of": len(other), "examples": _examples(other, leaked)}
+
+
+def _examples(rows: Rows, hashes: np.ndarray) -> list[dict[str, str]]:
+    wanted = np.unique(hashes)[:_EXAMPLES]
+    found: dict[tuple[int, str], dict[str, str]] = {}
+    for table in rows.shards if len(wanted) else ():
+        own = _pair_hashes(table)
+        for index in np.flatnonzero(np.isin(own, wanted)):
+            (row,) = table.select(["premise", "hypothesis", "label"]).slice(index, 1).to_pylist()
+            found.setdefault((int(own[index]), row["label"]), row)
+    return [found[key] for key in sorted(found)]
