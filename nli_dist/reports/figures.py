@@ -1,6 +1,7 @@
 """What all plots share. They are drawn without pyplot, so no window and no global state is involved."""
 
 import io
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +10,9 @@ import matplotlib
 from matplotlib.figure import Figure
 
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#8a8a8a"  # told apart with every common colour blindness
+COLOURS = (BLUE, ORANGE, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 
+_DRAWING = threading.RLock()  # a study's runs finish in threads, and matplotlib's settings are global
 _STYLE = {
     "text.parse_math": False,  # users' names and labels are text
     "font.size": 9,
@@ -24,7 +27,7 @@ _STYLE = {
 
 @contextmanager
 def new_figure(width: float, height: float) -> Iterator[Figure]:
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+    with _DRAWING, matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield Figure(figsize=(width, height), layout="constrained")
 

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 class Grid(NamedTuple):
     header: list[str]
     rows: list[list[str]]
+    text_columns: int = 1
+    """How many columns hold text, before those of numbers."""
 
 
 def percent(fraction: float | None) -> str:
@@ -58,4 +60,42 @@ def trials_grid(trials: Sequence[Mapping[str, Any]], best: int) -> Grid:
         ]
         for trial in trials
     ]
-    return Grid(["trial", "status", *keys, "accuracy %", "hard %", "score %"], rows)
+    return Grid(["trial", "status", *keys, "accuracy %", "hard %", "score %"], rows, 2)
+
+
+def _difference(value: float | None, interval: Sequence[float] | None) -> str:
+    return "" if value is None else points(value) + (f" ({' to '.join(map(points, interval))})" if interval else "")
+
+
+def comparison_grid(result: Mapping[str, Any]) -> Grid:
+    rows = []
+    for name, models in result["sets"].items():
+        for model, scores in models.items():
+            every, hard = (scores.get("difference", {}).get(part, {}) for part in ("all", "hard"))
+            ordinary = [percent(scores["accuracy"]), _difference(every.get("accuracy"), every.get("interval"))]
+            on_hard = [
+                percent(scores.get("hard", {}).get("accuracy")),
+                _difference(hard.get("accuracy"), hard.get("interval")),
+            ]
+            rows.append([name, model, *ordinary, *on_hard])
+    return Grid(["set", "model", "accuracy %", "difference", "hard %", "difference"], rows, 2)
+
+
+def audit_grid(audit: Mapping[str, Any]) -> Grid:
+    rows = [
+        [label, ", ".join(cue["word"] for cue in audit["words"][label][:6]), f"{own['n']:,}", percent(own["share"])]
+        for label, own in audit["labels"].items()
+    ]
+    return Grid(["label", "give-away words", "rows", "%"], rows, 2)
+
+
+def study_grid(study: Mapping[str, Any]) -> Grid:
+    rows = []
+    for name, own in study["variants"].items():
+        cells = []
+        for column in study["columns"]:
+            found = own["scores"].get(column, {})
+            spread = "" if found.get("deviation") is None else f" ± {percent(found['deviation'])}"
+            cells += [percent(found.get("mean")) + spread, _difference(found.get("difference"), found.get("interval"))]
+        rows.append([name, *cells])
+    return Grid(["variant", *(title for column in study["columns"] for title in (column, "difference"))], rows)

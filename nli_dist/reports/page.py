@@ -1,0 +1,47 @@
+"""A self-contained HTML page. It has no script and loads nothing, and all text in it is escaped."""
+
+import base64
+import io
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import jinja2
+from matplotlib.figure import Figure
+
+from nli_dist.reports.text import Grid
+
+
+class Heading(NamedTuple):
+    text: str
+    level: int = 2
+
+
+@dataclass(frozen=True)
+class Plot:
+    svg: bytes
+    description: str
+
+    @staticmethod
+    def of(figure: Figure, description: str) -> "Plot":
+        content = io.BytesIO()
+        figure.savefig(content, format="svg", metadata={"Date": None, "Creator": None})
+        return Plot(content.getvalue(), description)
+
+    @property
+    def address(self) -> str:
+        return f"data:image/svg+xml;base64,{base64.b64encode(self.svg).decode()}"
+
+
+Block = str | Heading | Grid | Plot
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    blocks: list[Block] = field(default_factory=list)
+
+    def html(self) -> bytes:
+        templates = jinja2.Environment(
+            loader=jinja2.PackageLoader("nli_dist.reports"), autoescape=True, trim_blocks=True
+        )
+        return templates.get_template("page.html").render(page=self).encode()

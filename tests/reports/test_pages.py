@@ -1,0 +1,54 @@
+"""Every page in a real browser."""
+
+import shutil
+
+import pytest
+
+import nli_dist
+from nli_dist.data.generated import generate
+from nli_dist.evaluation.seeds import over_seeds
+from nli_dist.reports.study import study_page
+from tests.support.tiny import write_rows
+
+pytestmark = pytest.mark.slow
+
+MARKUP = "<img src=x onerror=alert(1)><b>$\\bold$</b>"
+QUIET = [
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--host-resolver-rules=MAP * ~NOTFOUND",
+]
+
+
+def test_pages_render_offline_and_markup_stays_text(trained, tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("needs Chromium on the PATH")
+    rows = [row | {"hypothesis": f"{row['hypothesis']} {MARKUP}", "genre": MARKUP} for row in generate(400, 3)]
+    data = write_rows(tmp_path / "data.jsonl", rows)
+    nli_dist.audit(data, out=tmp_path / "audit")
+    nli_dist.evaluate(trained(), data, out=tmp_path / "evaluate", slices=["genre"], stress_rows=20)
+    nli_dist.compare({"first": trained(), MARKUP: trained("method.name=ldcrn")}, data, out=tmp_path / "compare")
+    table = {
+        "baseline": "a",
+        "seeds": [0, 1],
+        "columns": [MARKUP],
+        "variants": {"a": {"scores": {MARKUP: over_seeds([0.5, 0.6], None)}}},
+    }
+    (tmp_path / "study").mkdir()
+    (tmp_path / "study/report.html").write_bytes(study_page("s", table).html())
+
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=QUIET) as browser:
+        page, problems, requests = browser.new_page(), [], []
+        page.on("console", lambda message: problems.append(message.text))
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("request", lambda request: requests.append(request.url))
+        pages = [(tmp_path / name / "report.html").as_uri() for name in ("audit", "evaluate", "compare", "study")]
+        for address in pages:
+            page.goto(address)
+            assert MARKUP in page.inner_text("body") and page.locator("b, script").count() == 0
+            widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
+            assert widths and min(widths) > 100
+    assert problems == [] and [url for url in requests if not url.startswith("data:")] == pages
