@@ -9,12 +9,15 @@ from typing import TYPE_CHECKING, Any
 from nli_dist.errors import InputError, NliDistError, RunError
 
 if TYPE_CHECKING:
+    from nli_dist.workflows.audit import audit
+    from nli_dist.workflows.compare import compare
     from nli_dist.workflows.demo import demo
     from nli_dist.workflows.evaluate import evaluate
     from nli_dist.workflows.export import export
     from nli_dist.workflows.models import load_model
     from nli_dist.workflows.predict import predict
     from nli_dist.workflows.promote import promote, rollback
+    from nli_dist.workflows.study import study
     from nli_dist.workflows.train import train
     from nli_dist.workflows.tune import tune
 
@@ -23,6 +26,8 @@ __all__ = [
     "InputError",
     "NliDistError",
     "RunError",
+    "audit",
+    "compare",
     "demo",
     "evaluate",
     "export",
@@ -30,6 +35,7 @@ __all__ = [
     "predict",
     "promote",
     "rollback",
+    "study",
     "train",
     "tune",
 ]

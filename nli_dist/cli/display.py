@@ -36,7 +36,7 @@ def print_json(value: Any) -> None:
     out.file.write(json.dumps(value, indent=2) + "\n")
 
 
-def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], *, text_columns: int = 1) -> None:
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int = 1) -> None:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for number, name in enumerate(header):
         table.add_column(Text(name), justify="left" if number < text_columns else "right", overflow="fold")
@@ -44,6 +44,10 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], *, text_co
         table.add_row(*map(Text, row))
     console = out if out.is_terminal else Console(file=out.file, width=200)
     console.print(table)
+
+
+def print_page(folder: str) -> None:
+    out.print(f"\nThe full report is {folder}/report.html")
 
 
 @contextmanager

@@ -13,11 +13,18 @@ Words = Annotated[
         metavar="[RECIPE] [KEY=VALUE]...", help="A YAML recipe, and settings that override it.", show_default=False
     ),
 ]
-Model = Annotated[str, Argument(metavar="MODEL", help="A run's folder, its model folder, or an MLflow URI.")]
+Model = Annotated[str, Argument(metavar="MODEL", help="A run's folder, an MLflow URI, or a Hugging Face classifier.")]
 Json = Annotated[bool, Option("--json", help="Print JSON alone on standard output.")]
 Rule = Annotated[str | None, Option(help="A debiasing rule, in place of the model's own.")]
 Strength = Annotated[float | None, Option(help="A debiasing strength, in place of the model's own.")]
 Slices = Annotated[list[str] | None, Option("--slice", metavar="COLUMN", help="Also score each value of this column.")]
+Out = Annotated[str, Option("--out", metavar="DIR", help="Where the page and its files go.")]
+ExpertData = Annotated[
+    str | None, Option(metavar="DATA", help="A training set, whose n-gram expert decides what is hard.")
+]
+ModelLabels = Annotated[
+    str | None, Option(metavar="A,B,C", help="A Hugging Face model's labels, if it does not name them.")
+]
 
 PremiseColumn = Annotated[str | None, Option(metavar="NAME", help="The premise's column.", rich_help_panel=_READING)]
 HypothesisColumn = Annotated[
@@ -34,13 +41,16 @@ Encoding = Annotated[str, Option(help="The text files' encoding.", rich_help_pan
 SkipBadRows = Annotated[bool, Option("--skip-bad-rows", help="Skip and count bad rows.", rich_help_panel=_READING)]
 
 
+def split(names: str | None) -> list[str] | None:
+    return names.split(",") if names else None
+
+
 def reading(arguments: dict[str, Any]) -> dict[str, Any]:
     """A command's reading flags, picked from its arguments, as a recipe would hold them."""
     columns = {name: arguments.get(f"{name}_column") for name in ("premise", "hypothesis", "label", "id")}
-    labels = arguments.get("labels")
     return {
         "columns": columns,
-        "labels": labels and labels.split(","),
+        "labels": split(arguments.get("labels")),
         "encoding": arguments["encoding"],
         "skip_bad_rows": arguments["skip_bad_rows"],
     }

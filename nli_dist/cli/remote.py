@@ -26,7 +26,7 @@ Follow = Annotated[bool, Option("--follow", help="As --wait, and print the job's
 
 @app.command()
 def submit(
-    command: Annotated[str, Argument(metavar="COMMAND", help="train or tune.")],
+    command: Annotated[str, Argument(metavar="COMMAND", help="train, tune or study.")],
     to: Annotated[str, Option(metavar="TARGET", help=_TARGET)],
     words: options.Words = None,
     name: Annotated[str | None, Option(help="The job's name. Default: a new one.")] = None,

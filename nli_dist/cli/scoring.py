@@ -7,7 +7,7 @@ from typer import Argument, Option, Typer
 
 import nli_dist
 from nli_dist.cli import options
-from nli_dist.cli.display import out, print_json, print_table, progress_bar
+from nli_dist.cli.display import out, print_json, print_page, print_table, progress_bar
 from nli_dist.reports.text import debias_text, set_notes, sets_grid
 
 app = Typer()
@@ -19,7 +19,13 @@ def evaluate(
     data: Annotated[list[str], Argument(metavar="DATA...", help="Labelled sets. NAME=DATA names one.")],
     rule: options.Rule = None,
     strength: options.Strength = None,
+    out_dir: options.Out = "reports/evaluate",
     slices: options.Slices = None,
+    stress_rows: Annotated[
+        int, Option(help="Rows of each set for the stress tests and probes. 0 leaves them out.")
+    ] = 1000,
+    expert_data: options.ExpertData = None,
+    model_labels: options.ModelLabels = None,
     json: options.Json = False,
     premise_column: options.PremiseColumn = None,
     hypothesis_column: options.HypothesisColumn = None,
@@ -32,7 +38,17 @@ def evaluate(
     reading = options.reading(locals())
     with progress_bar() as show:
         result = nli_dist.evaluate(
-            model, data, rule=rule, strength=strength, slices=slices or (), reading=reading, on_progress=show
+            model,
+            data,
+            rule=rule,
+            strength=strength,
+            out=out_dir,
+            stress_rows=stress_rows,
+            expert_data=expert_data,
+            model_labels=options.split(model_labels),
+            slices=slices or (),
+            reading=reading,
+            on_progress=show,
         )
     if json:
         return print_json(result)
@@ -40,6 +56,7 @@ def evaluate(
     out.print(f"\nDebiasing: {debias_text(result['debias'])}.")
     for note in set_notes(result["sets"]):
         out.print(note)
+    print_page(out_dir)
 
 
 @app.command()
@@ -48,6 +65,7 @@ def predict(
     data: Annotated[str, Argument(metavar="DATA", help="Pairs. They need no labels.")],
     rule: options.Rule = None,
     strength: options.Strength = None,
+    model_labels: options.ModelLabels = None,
     premise_column: options.PremiseColumn = None,
     hypothesis_column: options.HypothesisColumn = None,
     id_column: options.IdColumn = None,
@@ -55,7 +73,14 @@ def predict(
     skip_bad_rows: options.SkipBadRows = False,
 ) -> None:
     """Label pairs: JSON Lines on standard output, in input order."""
-    for line in nli_dist.predict(model, data, rule=rule, strength=strength, reading=options.reading(locals())):
+    for line in nli_dist.predict(
+        model,
+        data,
+        rule=rule,
+        strength=strength,
+        model_labels=options.split(model_labels),
+        reading=options.reading(locals()),
+    ):
         out.file.write(json_module.dumps(line) + "\n")
 
 

@@ -7,8 +7,8 @@ from typer import Argument, Option, Typer
 
 import nli_dist
 from nli_dist.cli import options
-from nli_dist.cli.display import out, print_json, print_table, progress_bar
-from nli_dist.reports.text import debias_text, percent, set_notes, sets_grid, trials_grid
+from nli_dist.cli.display import out, print_json, print_page, print_table, progress_bar
+from nli_dist.reports.text import debias_text, percent, set_notes, sets_grid, study_grid, trials_grid
 
 if TYPE_CHECKING:
     from nli_dist.config.recipes import Recipe
@@ -49,6 +49,8 @@ def demo(
     if result.generated:
         out.print("\nThe corpus is generated. In `misleading`, its planted shortcut points to a wrong label.")
     out.print(f"The runs are in {result.output_dir}, and in `mlflow ui`.")
+    if result.comparison:
+        print_page(result.output_dir)
 
 
 @app.command()
@@ -84,11 +86,26 @@ def _tune(recipe: "Recipe", overrides: list[str], json: bool) -> None:
         result = nli_dist.tune(recipe, overrides, on_progress=show)
     if json:
         return print_json(asdict(result))
-    print_table(*trials_grid(result.trials, result.best_trial), text_columns=2)
+    print_table(*trials_grid(result.trials, result.best_trial))
     out.print(f"\nThe best is trial {result.best_trial}. Debiasing: {debias_text(result.metrics['debias'])}.\n")
     print_table(*sets_grid(result.metrics["sets"]))
     out.print(f"\nIts settings are in {result.output_dir}/best.yaml, and the plots in {result.output_dir}/plots.")
     _print_whereabouts(result)
+
+
+@app.command()
+def study(words: options.Words = None, json: options.Json = False) -> None:
+    """Train variants with several seeds, and make one table. The same command again resumes the study."""
+    _study(*options.recipe_and_overrides(words), json)
+
+
+def _study(recipe: "Recipe", overrides: list[str], json: bool) -> None:
+    with progress_bar() as show:
+        result = nli_dist.study(recipe, overrides, on_progress=show)
+    if json:
+        return print_json(result.table | {"output_dir": result.output_dir})
+    print_table(*study_grid(result.table))
+    print_page(result.output_dir)
 
 
 def _print_whereabouts(result: "TrainResult | TuneResult") -> None:
@@ -99,5 +116,5 @@ def _print_whereabouts(result: "TrainResult | TuneResult") -> None:
         )
 
 
-RUNNERS = {"train": _train, "tune": _tune}
+RUNNERS = {"train": _train, "tune": _tune, "study": _study}
 """The commands that can be submitted."""

@@ -15,7 +15,7 @@ from nli_dist.storage import S3, Location
 
 _HUB_DATA = ("snli:", "mnli:", "hf:")
 _ALWAYS_PATHS = ("output_dir", "data.cache_dir", "method.vectors_from")
-_NAMES_OR_PATHS = ("encoder", "debias.expert", "method.expert")
+_NAMES_OR_PATHS = ("encoder", "debias.expert")
 
 
 @dataclass(frozen=True)

@@ -61,6 +61,12 @@ class Checkpoints:
     def load_best(self, step: int) -> dict[str, Tensor]:
         return _read(self._best(step))
 
+    def copy_last_to(self, other: "Checkpoints") -> None:
+        step = self.steps()[-1]
+        best = (self._step(step) / _STATE).read_json()["state"]["best_step"]
+        other._best(best).write(self._best(best).read(), durable=True)
+        self._step(step).copy_to(other._step(step), last=_STATE)
+
     def _prune(self, keep: int | None, best: int | None = None) -> None:
         """Remove all but the last `keep` checkpoints and the best weights that they, or the running step, name."""
         kept = [self._step(step) for step in self.steps()[-keep if keep else 0 :]]

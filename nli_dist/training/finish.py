@@ -3,6 +3,7 @@
 The scores come from the model exactly as it is saved, in fp32 and outside DeepSpeed.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
 from typing import Any
@@ -16,6 +17,7 @@ from nli_dist.evaluation.tally import Tally
 from nli_dist.inference.classifier import Classifier
 from nli_dist.inference.saved import Card, assemble, encoder_config, save_model
 from nli_dist.inference.scoring import Answers, set_scores
+from nli_dist.inference.stress import stress_hits, stress_sample, stress_scores
 from nli_dist.labels import align
 from nli_dist.models.pretrained import Architecture
 from nli_dist.training.checkpoints import Checkpoints
@@ -49,6 +51,8 @@ def finish(job: Job, architecture: Architecture, state: State, group: Group, jou
     model.debias = card.debias = _choose(job, model, validation, group)
     sets = {VALIDATION: _score(model, job.validation.rows, validation, group)}
     sets |= {name: _score(model, rows, _answers(model, rows, group), group) for name, rows in job.tests.items()}
+    for name, rows in job.tests.items() if config.data.stress_rows else ():
+        sets[name]["stress"] = _stress(model, rows, config.data.stress_rows, group)
 
     room = config.data.max_length - architecture.tokenizer.pair.overhead
     metrics = {
@@ -99,3 +103,10 @@ def _score(model: Classifier, rows: Rows, answers: Iterable[Answers], group: Gro
     for tally in group.gather(own):
         whole += tally
     return set_scores(whole, rows, model.aligned_labels)
+
+
+def _stress(model: Classifier, rows: Rows, count: int, group: Group) -> dict[str, Any]:
+    table = stress_sample(rows, count)
+    own = table.take(np.arange(group.rank, len(table), group.size))
+    hits = stress_hits(model, model.debias, own, align(model.labels, rows.label_counts))
+    return stress_scores(sum(group.gather(hits), Counter[str]()), len(table))

@@ -15,7 +15,7 @@ FORMAT_VERSION = 1
 # Data is compared by its fingerprint instead, so that it may move.
 _FREE = (
     *("output_dir", "scale", "mlflow", "train.log_every", "train.checkpoint_every", "train.keep_checkpoints"),
-    *("data.train", "data.validation", "data.test", "data.cache_dir", "data.slices"),
+    *("data.train", "data.validation", "data.test", "data.cache_dir", "data.slices", "data.stress_rows"),
 )
 
 
@@ -26,7 +26,7 @@ def may_change(key: str) -> bool:
 
 def complete(config: Config) -> Config:
     """The settings with the method's own checked and their defaults written out."""
-    return Config.parse(config.model_dump() | {"method": method_options(config.method).model_dump()})
+    return Config.parse(config.model_dump() | {"method": method_options(config.method).model_dump(mode="json")})
 
 
 def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:

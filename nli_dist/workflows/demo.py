@@ -11,6 +11,7 @@ from nli_dist.data.generated import write_corpus
 from nli_dist.data.sources import find_splits
 from nli_dist.runtime.cluster import connect
 from nli_dist.storage import Location
+from nli_dist.workflows.compare import compare
 from nli_dist.workflows.planning import plan_run, resolve_config, with_keys
 from nli_dist.workflows.progress import OnProgress, Progress, ignore
 from nli_dist.workflows.train import TrainResult, cpu_workers, run_plan
@@ -33,6 +34,8 @@ class DemoResult:
     generated: bool
     """Whether the corpus was generated, not read."""
     runs: dict[str, TrainResult]
+    comparison: dict[str, Any] | None
+    """What `compare` gives for the three on the test sets. Its page is `report.html`."""
 
 
 def demo(
@@ -55,7 +58,12 @@ def demo(
     on_progress(Progress("starting Ray"))
     with nullcontext() if finished else connect(root / "logs" / "ray.log", cpu_workers(configs["baseline"])):
         runs = {name: run_plan(plan, on_progress) for name, plan in plans.items()}
-    return DemoResult(str(root), data is None, runs)
+    models, tests = {name: run.output_dir for name, run in runs.items()}, configs["baseline"].data
+    reading = tests.reading.model_dump()
+    comparison = (
+        compare(models, tests.test, out=str(root), reading=reading, on_progress=on_progress) if tests.test else None
+    )
+    return DemoResult(str(root), data is None, runs, comparison)
 
 
 def _data_settings(data: str | os.PathLike[str] | None, root: Location) -> dict[str, Any]:

@@ -1,74 +1,82 @@
 """`nli-dist evaluate`."""
 
+import copy
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from nli_dist.config.reading import ReadOptions
-from nli_dist.data.cache import Cache
-from nli_dist.data.rows import Rows, load_rows
-from nli_dist.data.sources import Source, resolve
-from nli_dist.errors import InputError
-from nli_dist.evaluation.tally import Tally
-from nli_dist.inference.scoring import Answers, set_scores
-from nli_dist.labels import align
-from nli_dist.workflows.models import Model, load_model
-from nli_dist.workflows.progress import OnProgress, Progress, ignore
+import pyarrow as pa
 
-Data = str | os.PathLike[str]
-Sets = Data | Iterable[Data] | Mapping[str, Data]
+from nli_dist.errors import InputError
+from nli_dist.evaluation.tally import Scored, Tally
+from nli_dist.inference.scoring import Answers, set_scores
+from nli_dist.inference.stress import stress_hits, stress_sample, stress_scores
+from nli_dist.labels import align
+from nli_dist.reports.evaluation import evaluation_page
+from nli_dist.workflows.models import Model, load_model
+from nli_dist.workflows.output import Output
+from nli_dist.workflows.progress import OnProgress, Progress, ignore
+from nli_dist.workflows.sets import Data, Sets, expert_from, load_sets, named_sources
 
 
 def evaluate(
     model: Model,
     data: Sets,
     *,
+    out: str | os.PathLike[str] | None = None,
     rule: str | None = None,
     strength: float | None = None,
     slices: Sequence[str] = (),
+    stress_rows: int = 0,
+    expert_data: Data | None = None,
+    model_labels: Sequence[str] | None = None,
     reading: Mapping[str, Any] | None = None,
     on_progress: OnProgress = ignore,
 ) -> dict[str, Any]:
     """Score a model on labelled sets, in this process. Returns `debias` and `sets`, as in `metrics.json`.
 
+    `out` gets a page, the scores, and each row's prediction. The stress tests and probes use `stress_rows` of each set.
+    `expert_data` is a training set whose expert decides what is hard, in place of the model's own.
     `reading` takes a recipe's `columns`, `labels`, `encoding` and `skip_bad_rows`.
     """
-    sources = named_sources(data)
-    classifier = load_model(model)
-    debias = classifier.debias_with(rule, strength)
-    sets = {}
-    for name, rows in load_sets(sources, classifier.labels, reading, slices).items():
-        tally, done = Tally(align(classifier.labels, rows.label_counts)), 0
-        for table in rows.shards:
-            on_progress(Progress(f"scoring {name}", done, len(rows)))
-            tally.add(Answers.of(classifier, table, tally.alignment).scored(debias))
-            done += len(table)
-        sets[name] = set_scores(tally, rows, classifier.aligned_labels)
-    return {"method": classifier.method_name, "debias": asdict(debias), "sets": sets}
+    if stress_rows < 0:
+        raise InputError("The number of rows for the stress tests cannot be negative.")
+    sources, output = named_sources(data), Output.at(out)
+    classifier = copy.copy(load_model(model, labels=model_labels))
+    loaded = load_sets(sources, classifier.labels, reading, slices)
+    if expert_data is not None:
+        classifier.expert = expert_from(expert_data, classifier.labels, reading)
+    debias, sets = classifier.debias_with(rule, strength), {}
+    with output.lines("predictions.jsonl") as write:
+        for name, rows in loaded.items():
+            tally, done = Tally(align(classifier.labels, rows.label_counts)), 0
+            for table in rows.shards:
+                on_progress(Progress(f"scoring {name}", done, len(rows)))
+                scored = Answers.of(classifier, table, tally.alignment).scored(debias)
+                tally.add(scored)
+                write(_row(name, table, scored, classifier.labels, row) for row in range(len(table)))
+                done += len(table)
+            sets[name] = set_scores(tally, rows, classifier.aligned_labels)
+            if stress_rows:
+                on_progress(Progress(f"stress-testing {name}"))
+                sample = stress_sample(rows, stress_rows)
+                sets[name]["stress"] = stress_scores(
+                    stress_hits(classifier, debias, sample, tally.alignment), len(sample)
+                )
+    result = {"method": classifier.method_name, "debias": asdict(debias), "sets": sets}
+    title = os.fspath(model) if isinstance(model, str | os.PathLike) else classifier.method_name
+    output.finish("evaluation.json", result, lambda: evaluation_page(title, result))
+    return result
 
 
-def named_sources(data: Sets) -> dict[str, Source]:
-    """A set is named by its key, by `NAME=DATA`, or else after its file."""
-    if isinstance(data, Mapping):
-        return {name: resolve(os.fspath(spec)) for name, spec in data.items()}
-    sources: dict[str, Source] = {}
-    for spec in map(str, [data] if isinstance(data, str | os.PathLike) else data):
-        given, equals, rest = spec.partition("=")
-        is_named = equals and given.replace("-", "_").isidentifier() and not os.path.lexists(spec)
-        source = resolve(rest if is_named else spec)
-        name = given if is_named else source.name
-        sources[spec if name in sources else name] = source
-    if not sources:
-        raise InputError("Name at least one set to score.")
-    return sources
-
-
-def load_sets(
-    sources: Mapping[str, Source], labels: Sequence[str], reading: Mapping[str, Any] | None, slices: Sequence[str] = ()
-) -> dict[str, Rows]:
-    """Read and check every set before any is scored."""
-    options = ReadOptions.parse(reading or {})
+def _row(name: str, table: pa.Table, scored: Scored, labels: Sequence[str], row: int) -> dict[str, Any]:
     return {
-        name: load_rows(source, options, Cache.at(), slices=slices, allowed=labels) for name, source in sources.items()
+        "set": name,
+        "premise": table["premise"][row].as_py(),
+        "hypothesis": table["hypothesis"][row].as_py(),
+        "gold": scored.alignment.labels[scored.gold[row]],
+        "label": scored.alignment.labels[scored.predicted[row]],
+        "probabilities": dict(zip(labels, scored.probabilities[row].tolist(), strict=True)),
+        "hard": None if scored.hard is None else bool(scored.hard[row]),
     }

@@ -17,7 +17,8 @@ def export(model: Model, folder: str | os.PathLike[str], *, rule: str | None = N
     if target.exists() and (not target.is_folder() or target.children()):
         raise InputError(f"{target} is not empty. Export to a new folder.")
     classifier = load_model(model)
-    assert isinstance(classifier, TrainedClassifier)
+    if not isinstance(classifier, TrainedClassifier):
+        raise InputError("This is a stock Transformers classifier already.")
     with tempfile.TemporaryDirectory() as scratch:
         export_model(classifier, classifier.debias_with(rule, None), Path(scratch))
         Location.of(scratch).copy_to(target, last="config.json")

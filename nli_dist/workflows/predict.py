@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -24,11 +24,12 @@ def predict(
     *,
     rule: str | None = None,
     strength: float | None = None,
+    model_labels: Sequence[str] | None = None,
     reading: Mapping[str, Any] | None = None,
 ) -> Iterator[dict[str, Any]]:
     """Label each pair, in input order: `premise`, `hypothesis`, `label`, `probabilities`, and `id` if the data has one."""
     reader = PairReader(resolve(os.fspath(data)), ReadOptions.parse(reading or {}), labelled=False)
-    classifier = load_model(model)
+    classifier = load_model(model, labels=model_labels)
     return _predictions(classifier, classifier.debias_with(rule, strength), reader)
 
 

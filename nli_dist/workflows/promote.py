@@ -14,9 +14,9 @@ from nli_dist.inference.classifier import Classifier
 from nli_dist.inference.scoring import Answers, set_scores
 from nli_dist.labels import align
 from nli_dist.tracking.registry import CHALLENGER, CHAMPION, RegisteredModel
-from nli_dist.workflows.evaluate import Sets, load_sets, named_sources
 from nli_dist.workflows.models import load_model
 from nli_dist.workflows.progress import OnProgress, Progress, ignore
+from nli_dist.workflows.sets import Sets, load_sets, named_sources
 
 
 @dataclass(frozen=True)

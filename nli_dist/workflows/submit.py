@@ -22,7 +22,7 @@ from nli_dist.submit.reach import Reach
 logger = logging.getLogger("nli_dist")
 
 K8S = "k8s"
-COMMANDS = ("train", "tune")
+COMMANDS = ("train", "tune", "study")
 _DEFAULT_RUNS_AT_ONCE = 4
 _POLL_SECONDS = 2.0
 _PATIENCE_SECONDS = 120
@@ -122,10 +122,15 @@ def wait(
 def _check(command: str, values: dict[str, Any]) -> _Work:
     from nli_dist.workflows.planning import check_config
     from nli_dist.workflows.search_plan import Search
+    from nli_dist.workflows.study_plan import Study
 
     if command == "train":
         config = check_config(values)
         return _Work(config.model_dump(mode="json"), [config], 1)
+    if command == "study":
+        study = Study.check(values)
+        configs, asked = list(study.configs().values()), study.settings.concurrency
+        return _Work(study.resolved(), configs, min(_DEFAULT_RUNS_AT_ONCE if asked == "auto" else asked, len(configs)))
     search = Search.check(values)
     at_once = _DEFAULT_RUNS_AT_ONCE if search.settings.concurrency == "auto" else search.settings.concurrency
     return _Work(

@@ -8,6 +8,7 @@ from typing import Any
 
 from nli_dist.config.recipes import Overrides, Recipe
 from nli_dist.config.schema import Config
+from nli_dist.reports.evaluation import evaluation_page
 from nli_dist.runtime.cluster import connect
 from nli_dist.runtime.lock import locked
 from nli_dist.tracking.publishing import register
@@ -40,8 +41,8 @@ def train(recipe: Recipe = None, overrides: Overrides = (), *, on_progress: OnPr
     return run_plan(plan_run(config), on_progress)
 
 
-def run_plan(plan: Plan, on_progress: OnProgress = ignore, parent: str | None = None) -> TrainResult:
-    """`parent` is the MLflow run of the study that this run belongs to."""
+def run_plan(plan: Plan, on_progress: OnProgress = ignore, parent: str | None = None, runs: int = 1) -> TrainResult:
+    """`parent` is the MLflow run of the study that this run belongs to, and `runs` how many share the cluster."""
     folder = plan.folder
     with locked(folder.root) as check_lock:
         check_same_run(folder, plan.config, plan.fingerprints)  # again, now that nobody else can change it
@@ -53,7 +54,9 @@ def run_plan(plan: Plan, on_progress: OnProgress = ignore, parent: str | None = 
             record_run(folder, plan.config, plan.fingerprints)
             mirror.open()
             with mirror.following():
-                _train(plan, on_progress, check_lock)
+                _train(plan, on_progress, check_lock, runs)
+        if not folder.report.exists():
+            folder.report.write(evaluation_page(folder.root.name, folder.metrics.read_json()).html())
         name, version = plan.config.mlflow.register_as, None
         if name or not mirror.run.complete:
             on_progress(Progress("sending the run to MLflow"))
@@ -71,7 +74,7 @@ def cpu_workers(config: Config) -> int:
     )
 
 
-def _train(plan: Plan, on_progress: OnProgress, check_lock: Callable[[], None]) -> None:
+def _train(plan: Plan, on_progress: OnProgress, check_lock: Callable[[], None], runs: int) -> None:
     folder, name = plan.folder, plan.config.method.name
     if steps := Checkpoints(folder.checkpoints).steps():
         logger.info("Resuming %s from step %d.", plan.config.output_dir, steps[-1])
@@ -93,7 +96,7 @@ def _train(plan: Plan, on_progress: OnProgress, check_lock: Callable[[], None]) 
                 else:
                     on_progress(Progress(f"starting {placement}"))
 
-        placement = fit_or_explain(plan.config)
+        placement = fit_or_explain(plan.config, runs)
         on_progress(Progress("preparing the data"))
-        launch(prepare_job(plan, placement), placement, watch)
+        launch(prepare_job(plan, placement), placement, watch, runs)
     folder.live.delete()

@@ -61,7 +61,13 @@ def test_bad_input_exits_2_with_one_line_and_leaves_nothing(cli, recipe, tmp_pat
 def test_evaluate_prints_a_table_or_json_alone(cli, trained, recipe):
     stored = json.loads((trained() / "metrics.json").read_text())["sets"]["test"]
     code, out, _ = cli(
-        "evaluate", trained(), recipe["data"]["test"]["test"], f"mine={recipe['data']['validation']}", "--json"
+        "evaluate",
+        trained(),
+        recipe["data"]["test"]["test"],
+        f"mine={recipe['data']['validation']}",
+        "--json",
+        "--stress-rows",
+        0,
     )
     sets = json.loads(out)["sets"]
     assert (code, list(sets), sets["test"]) == (0, ["test", "mine"], stored)

@@ -111,6 +111,7 @@ def test_mlflow_has_one_run_for_each_with_every_step_once(story):
     assert losses == [(line["step"], line["loss"]) for line in read_lines(story.root / "broken/history.jsonl")]
     assert (info.status, data.params["method.lambda"], data.tags["scale.workers"]) == ("FINISHED", "0.5", "2")
     assert data.metrics["test/accuracy"] == json.loads(story.whole.out)["sets"]["test"]["accuracy"]
+    assert "report.html" in [file.path for file in client.list_artifacts(info.run_id)]
     assert data.params["fingerprint.train"] and {"eval/accuracy", "system/process_memory_megabytes"} <= set(
         data.metrics
     )

@@ -23,6 +23,7 @@ def test_the_generated_labels_follow_from_the_facts_and_the_cue_is_planted():
 def test_the_demo_trains_three_methods_on_bert_tiny_and_compares_them(tmp_path):
     command = run("demo", "--out", "demo", "train.max_steps=12", cwd=tmp_path)
     assert "The corpus is generated" in command.out and "misleading" in command.out
+    assert "Comparison with baseline" in (tmp_path / "demo/report.html").read_text()
     for method in ("baseline", "ldcrn", "multihead"):
         metrics = json.loads((tmp_path / "demo" / method / "metrics.json").read_text())
         assert (metrics["method"], metrics["workers"], metrics["packed"], metrics["steps"]) == (method, 2, True, 12)

@@ -1,0 +1,26 @@
+# The LDCRN paper's Table 4, on SNLI. For RoBERTa, add encoder=FacebookAI/roberta-base.
+# Challenge sets are not on the Hub: download them as docs/data.md shows, and take the # off their lines.
+output_dir: runs/study-ldcrn-table4-snli
+encoder: google-bert/bert-base-uncased
+data:
+  train: snli:train
+  validation: snli:validation
+  test:
+    test: snli:test
+    # hard: data/snli_1.0_test_hard.jsonl
+train: {epochs: 3, patience: 5, batch_size: 64, lr: 3.0e-5, warmup_steps: 1000, weight_decay: 0.05}
+study:
+  seeds: [0, 1, 2]
+  columns:
+    - test
+    - test.hard
+  variants:
+    cls: {}
+    first-last-avg: {method.pooling: first_last_avg}
+    simcse: {encoder: princeton-nlp/unsup-simcse-bert-base-uncased}
+    # sncse: {encoder: models/sncse}  # a folder with its authors' checkpoint
+    lm: {method.name: learned_mixin}
+    reweight: {method.name: reweight}
+    lm-h: {method: {name: learned_mixin, entropy_weight: 0.03}}
+    corsair: {method.name: corsair}
+    ldcrn: {method.name: ldcrn, debias.rule: void}

@@ -1,0 +1,87 @@
+"""Commands that examine a corpus, or compare models."""
+
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+import nli_dist
+from nli_dist.cli import options
+from nli_dist.cli.display import out, print_json, print_page, print_table, progress_bar
+from nli_dist.reports.text import audit_grid, comparison_grid
+
+app = Typer()
+
+
+@app.command()
+def audit(
+    data: Annotated[str, Argument(metavar="DATA", help="A labelled set.")],
+    against: Annotated[
+        list[str] | None, Option(metavar="DATA", help="Another set, to check for pairs in common.")
+    ] = None,
+    out_dir: options.Out = "reports/audit",
+    hard: Annotated[bool, Option("--hard", help="Write the hard subset, by the set's own n-gram expert.")] = False,
+    expert_data: options.ExpertData = None,
+    expert_model: Annotated[
+        str | None, Option(metavar="MODEL", help="Write the hard subset by a hypothesis-only model.")
+    ] = None,
+    json: options.Json = False,
+    premise_column: options.PremiseColumn = None,
+    hypothesis_column: options.HypothesisColumn = None,
+    label_column: options.LabelColumn = None,
+    labels: options.Labels = None,
+    encoding: options.Encoding = "utf-8",
+    skip_bad_rows: options.SkipBadRows = False,
+) -> None:
+    """Find a corpus's shortcuts. It needs no trained model."""
+    reading = options.reading(locals())
+    with progress_bar() as show:
+        result = nli_dist.audit(
+            data,
+            against=against or (),
+            out=out_dir,
+            hard=hard,
+            expert_data=expert_data,
+            expert_model=expert_model,
+            reading=reading,
+            on_progress=show,
+        )
+    if json:
+        return print_json(result)
+    out.print("\n".join(result["findings"]), end="\n\n")
+    print_table(*audit_grid(result))
+    if "hard" in result:
+        out.print(f"\nThe {result['hard']['n']:,} hard rows are in {result['hard']['file']}.", end="")
+    print_page(out_dir)
+
+
+@app.command()
+def compare(
+    models: Annotated[list[str], Argument(metavar="MODEL MODEL...", help="The others are compared with the first.")],
+    on: Annotated[list[str], Option(metavar="DATA", help="A labelled set. NAME=DATA names it.")],
+    out_dir: options.Out = "reports/compare",
+    expert_data: options.ExpertData = None,
+    model_labels: options.ModelLabels = None,
+    json: options.Json = False,
+    premise_column: options.PremiseColumn = None,
+    hypothesis_column: options.HypothesisColumn = None,
+    label_column: options.LabelColumn = None,
+    labels: options.Labels = None,
+    encoding: options.Encoding = "utf-8",
+    skip_bad_rows: options.SkipBadRows = False,
+) -> None:
+    """Compare models on the same rows."""
+    reading = options.reading(locals())
+    with progress_bar() as show:
+        result = nli_dist.compare(
+            models,
+            on,
+            out=out_dir,
+            expert_data=expert_data,
+            model_labels=options.split(model_labels),
+            reading=reading,
+            on_progress=show,
+        )
+    if json:
+        return print_json(result)
+    print_table(*comparison_grid(result))
+    print_page(out_dir)

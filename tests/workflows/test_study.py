@@ -1,0 +1,82 @@
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import nli_dist
+from nli_dist.config.sections import read_for
+from nli_dist.evaluation.seeds import over_seeds
+from nli_dist.workflows.study_plan import Study
+from tests.support.commands import run, write_recipe
+
+JOBS = Path(__file__).parents[2] / "jobs"
+
+
+def test_a_difference_is_paired_by_seed():
+    scores, baseline = [0.61, 0.66, 0.63], [0.6, 0.62, 0.61]
+    found = over_seeds(scores, baseline)
+    assert found["interval"] == pytest.approx(list(stats.ttest_rel(scores, baseline).confidence_interval()))
+    assert (found["mean"], found["deviation"]) == pytest.approx((1.9 / 3, (0.0038 / 6) ** 0.5))
+    assert over_seeds([0.5], [0.25]) == {
+        "scores": [0.5],
+        "mean": 0.5,
+        "deviation": None,
+        "difference": 0.25,
+        "interval": None,
+    }
+
+
+@pytest.mark.parametrize("file", sorted(JOBS.glob("study-*.yaml")), ids=lambda file: file.stem)
+def test_every_shipped_study_is_valid_and_shrinks(file):
+    study = Study.check(read_for("study", file, ["encoder=tiny", "data.train=mine.tsv", "study.seeds=[4]"])[0])
+    assert {(config.encoder, config.data.train, config.seed) for config in study.configs().values()} == {
+        ("tiny", "mine.tsv", 4)
+    }
+
+
+@pytest.mark.parametrize(
+    ("study", "message"),
+    [
+        ("{variants: {a: {train.lr: -1}}}", "(in the variant 'a')"),
+        ("{variants: {=a: {}}}", "cannot name a variant"),
+        ("{variants: {a: {seed: 1}}}", "cannot set seed"),
+        ("{variants: {a: {}}, baseline: b}", "not among the variants"),
+        ("{variants: {a: {}}, columns: [test.lables]}", "Did you mean 'labels'?"),
+    ],
+)
+def test_a_bad_study_exits_2_before_anything_starts(cli, recipe, tmp_path, study, message):
+    code, _, err = cli("study", write_recipe(tmp_path, recipe), f"study={study}")
+    assert code == 2 and message in err and not (tmp_path / "runs").exists()
+
+
+@pytest.mark.slow
+def test_a_study_trains_each_set_of_weights_once_and_makes_its_table(recipe, tmp_path, monkeypatch):
+    variants = {
+        "plain": {},
+        "subtracted": {"debias": {"rule": "expert", "strength": 1}},
+        "product": {"method": {"name": "product", "expert": ["shallow", "overlap"]}},
+    }
+    columns = ["test", "test.labels.neutral.recall", "absent"]
+    file = write_recipe(
+        tmp_path, recipe | {"output_dir": "study", "study": {"variants": variants, "seeds": [3], "columns": columns}}
+    )
+    command, root = run("study", file, cwd=tmp_path), tmp_path / "study"
+    assert "Resuming" in command.err and "left out, since data.test has no such set: absent" in command.err
+    assert (root / "plain-seed3/model/model.safetensors").read_bytes() == (
+        root / "subtracted-seed3/model/model.safetensors"
+    ).read_bytes()
+    accuracy = {
+        name: json.loads((root / f"{name}-seed3/metrics.json").read_text())["sets"]["test"]["accuracy"]
+        for name in variants
+    }
+    rows = [row for row in csv.DictReader((root / "study.csv").read_text().splitlines()) if row["score"] == "test"]
+    assert {row["variant"]: float(row["mean"]) for row in rows} == accuracy and accuracy["plain"] != accuracy[
+        "subtracted"
+    ]
+    np.testing.assert_allclose(float(rows[1]["difference"]), accuracy["subtracted"] - accuracy["plain"])
+    assert f"| plain | {100 * accuracy['plain']:.1f} |" in (root / "study.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    assert nli_dist.study(file).table == json.loads((root / "study.json").read_text())
