@@ -1,4 +1,5 @@
-# Every method and rule in the small reference setting. Variants that differ only in `debias` share their training.
+# The two models and their rules in the small reference setting. docs/results.md gives the table.
+# Variants that differ only in `debias` share their training.
 # Challenge sets are not on the Hub: download them as docs/data.md shows, and take the # off their lines.
 output_dir: runs/study-reference
 encoder: google/bert_uncased_L-2_H-128_A-2
@@ -8,14 +9,11 @@ data:
   test:
     test: snli:test
     # hard: data/snli_1.0_test_hard.jsonl
-    # rprh: data/revised_combined_test.tsv
+    # rprh: data/counterfactual_test.tsv
     # hans: data/heuristics_evaluation_set.txt
 train: {epochs: 2, batch_size: 64, lr: 3.0e-4, warmup_steps: 200, weight_decay: 0.01}
 study:
   seeds: [0, 1, 2]
-  columns:
-    - test
-    - test.hard
   variants:
     baseline: {}
     baseline-expert: {debias.rule: expert}
@@ -24,10 +22,3 @@ study:
     ldcrn-branch: {method.name: ldcrn, debias.rule: branch}
     ldcrn-pair: {method.name: ldcrn, debias.rule: pair}
     multihead: {method.name: multihead}
-    reweight: {method.name: reweight}
-    product: {method.name: product}
-    focal: {method.name: focal}
-    corsair: {method.name: corsair}
-    lm: {method.name: learned_mixin}
-    lm-h: {method: {name: learned_mixin, entropy_weight: 0.03}}
-    first-last-avg: {method.pooling: first_last_avg}

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -32,6 +33,7 @@ def redact(text: str) -> str:
 def import_mlflow() -> Any:
     for name, value in _DEFAULTS.items():
         os.environ.setdefault(name, value)
+    warnings.filterwarnings("ignore", message=".*Add type hints to the `predict` method")  # ours has a signature
     import mlflow
 
     for name in ("mlflow", "alembic", "urllib3"):

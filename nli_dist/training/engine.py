@@ -34,9 +34,16 @@ def adamw(method: nn.Module, weight_decay: float) -> torch.optim.AdamW:
     return torch.optim.AdamW(groups, lr=0.0, fused=True)
 
 
+def zero_stage(config: Config, precision: str, group: Group) -> int:
+    """One worker has nothing to partition, so ZeRO would only copy, unless it offloads or keeps fp32 master weights."""
+    return (
+        0 if group.size == 1 and precision == "fp32" and not config.scale.offload_optimizer else config.scale.zero_stage
+    )
+
+
 def deepspeed_config(config: Config, precision: str, group: Group) -> dict[str, Any]:
     zero: dict[str, Any] = {
-        "stage": config.scale.zero_stage,
+        "stage": zero_stage(config, precision, group),
         "reduce_bucket_size": _BUCKET_VALUES,
         "allgather_bucket_size": _BUCKET_VALUES * 8,
     }
@@ -47,7 +54,7 @@ def deepspeed_config(config: Config, precision: str, group: Group) -> dict[str, 
     return {
         "train_micro_batch_size_per_gpu": -(-config.train.batch_size // group.size),  # DeepSpeed only reports with it
         "gradient_accumulation_steps": config.train.accumulate,
-        "gradient_clipping": config.train.clip,
+        "gradient_clipping": 0 if zero["stage"] == 0 and precision == "fp32" else config.train.clip,  # see `_clip`
         "zero_optimization": zero,
         "zero_force_ds_cpu_optimizer": False,
         "bf16": {"enabled": precision == "bf16"},
@@ -72,7 +79,9 @@ class Engine:
         deepspeed = _import_deepspeed(group.device)
         self._fragments = deepspeed.utils
         self._group = group
-        self._partitioned = config.scale.zero_stage > 0
+        stage = zero_stage(config, precision, group)
+        self._partitioned = stage > 0
+        self._largest_norm = config.train.clip
         self._parameters = dict(method.named_parameters())
         exact = {name: tensor.detach().to("cpu", copy=True) for name, tensor in method.state_dict().items()}
         self._buffers = {name: tensor for name, tensor in exact.items() if name not in self._parameters}
@@ -82,11 +91,13 @@ class Engine:
             model=method, optimizer=self._adamw, config=deepspeed_config(config, precision, group)
         )
         self._updated = [p for adam_group in self._adamw.param_groups for p in adam_group["params"]]
-        if config.scale.zero_stage == 3:  # it lends AdamW its partitions only during a step
+        if stage == 3:  # it lends AdamW its partitions only during a step
             self._updated = list(self._engine.optimizer.fp32_partitioned_groups_flat)
         # At stage 0, AdamW updates each parameter or its fp32 copy. At the others, it updates flat partitions.
         self._masters = {} if self._partitioned else dict(zip(given, self._updated, strict=True))
         self._plain = not self._partitioned and precision == "fp32"
+        if self._plain and group.size == 1:
+            self._engine.enable_backward_allreduce = False
         self._restore(exact if precision != "fp32" else None, resumed)
 
     def __call__(self, batch: Batch) -> Outputs:
@@ -100,12 +111,17 @@ class Engine:
         """Back-propagate a whole batch's loss. After a step's last batch, update and return the gradient's norm."""
         updates = self._engine.is_gradient_accumulation_boundary()
         self._engine.backward(loss * self._group.size)  # DeepSpeed averages the workers' gradients; we need their sum
-        norm = None
-        if updates and self._plain:  # DeepSpeed reports no norm here
-            norm = nn.utils.get_total_norm([p.grad for p in self._parameters.values() if p.grad is not None])
+        norm = self._clip() if updates and self._plain else None
         self._engine.step()
         if updates and not self._plain:
             norm = torch.as_tensor(self._engine.get_global_grad_norm())
+        return norm
+
+    def _clip(self) -> Tensor:
+        """Without ZeRO, DeepSpeed reports no norm. Fused AdamW divides by `grad_scale` as it goes, which saves a pass."""
+        norm = nn.utils.get_total_norm([p.grad for p in self._parameters.values() if p.grad is not None])
+        if self._largest_norm:
+            self._adamw.grad_scale = ((norm + 1e-6) / self._largest_norm).clamp(min=1)  # type: ignore[attr-defined]
         return norm
 
     def weights(self) -> dict[str, Tensor]:

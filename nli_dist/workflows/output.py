@@ -22,7 +22,11 @@ class Output:
     @staticmethod
     def at(out: str | os.PathLike[str] | None) -> "Output":
         folder = None if out is None else Location.of(out)
-        if folder is not None and folder.exists() and (not folder.is_folder() or RunFolder(folder).history.file.exists()):
+        if (
+            folder is not None
+            and folder.exists()
+            and (not folder.is_folder() or RunFolder(folder).history.file.exists())
+        ):
             raise InputError(f"{folder} is a file or a run's folder. Choose another --out.")
         return Output(folder)
 

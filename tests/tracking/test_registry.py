@@ -65,7 +65,7 @@ def test_promote_refuse_promote_and_roll_back(register, client, cli, name, tmp_p
     fair, good = (
         (
             f"data.train={write_rows(tmp_path / f'{len(known)}.jsonl', rows(600, 0, known))}",
-            "data.validation=50",
+            f"data.validation={write_rows(tmp_path / f'{len(known)}-dev.jsonl', rows(50, 1, known))}",
             "train.max_steps=100",
             "train.eval_every=100",
             "train.checkpoint_every=100",
