@@ -24,6 +24,14 @@ from nli_dist.runtime.cluster import end_marked_processes, private_environment
 
 _NODE_MARK = "NLI_DIST_NODE"
 _START_SECONDS = 180
+# The `ray` command. One switch of Ray's both allows joining and moves a node off loopback.
+_RAY = """
+from ray._private import ray_constants, services
+from ray.scripts.scripts import main
+ray_constants.ENABLE_RAY_CLUSTER = True
+services.node_ip_address_from_perspective = lambda address=None: "127.0.0.1"
+main()
+"""
 
 
 def free_port() -> int:
@@ -94,7 +102,7 @@ class LocalCluster:
         ports = ["--min-worker-port=0", "--max-worker-port=0", f"--dashboard-agent-listen-port={free_port()}"]
         with log.open("wb") as output:
             process = self._nodes[node] = subprocess.Popen(
-                [*wrapper, "ray", "start", "--block", *shared, *ports, *arguments],
+                [*wrapper, sys.executable, "-c", _RAY, "start", "--block", *shared, *ports, *arguments],
                 env=self._environment | {_NODE_MARK: node, "PYTHONUNBUFFERED": "1"},
                 stdout=output,
                 stderr=subprocess.STDOUT,

@@ -9,7 +9,7 @@ data:
     test: snli:test
     # Challenge sets are not on the Hub. Download them as docs/data.md shows, then add:
     # hard: data/snli_1.0_test_hard.jsonl
-    # rprh: data/revised_combined_test.tsv
+    # rprh: data/counterfactual_test.tsv
     # hans: data/heuristics_evaluation_set.txt
 train:
   epochs: 3  # the paper gives neither this nor its patience

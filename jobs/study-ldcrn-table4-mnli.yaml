@@ -8,8 +8,8 @@ data:
   test:
     matched: mnli:validation_matched
     mismatched: mnli:validation_mismatched
-    # hard_matched: data/hard_matched.parquet
-    # hard_mismatched: data/hard_mismatched.parquet
+    # hard_matched: data/mnli_hard_matched.jsonl
+    # hard_mismatched: data/mnli_hard_mismatched.jsonl
 train: {epochs: 3, patience: 5, batch_size: 64, lr: 3.0e-5, warmup_steps: 1000, weight_decay: 0.05}
 study:
   seeds: [0, 1, 2]

@@ -9,7 +9,7 @@ data:
     matched: mnli:validation_matched
     mismatched: mnli:validation_mismatched
     # hans: data/heuristics_evaluation_set.txt
-    # rprh: data/revised_combined_test.tsv
+    # rprh: data/counterfactual_test.tsv
 train: {epochs: 3, patience: 5, batch_size: 64, lr: 3.0e-5, warmup_steps: 1000, weight_decay: 0.05}
 study:
   seeds: [0, 1, 2]
