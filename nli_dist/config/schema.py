@@ -99,6 +99,7 @@ class ScaleSection(Settings):
     zero_stage: Annotated[int, Field(ge=0, le=3)] = 2
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     offload_optimizer: bool = False
+    compile: bool = False
     cpus_per_worker: Auto | AtLeastOne = "auto"
     max_failures: Count = 3
     wait_seconds: Number = 600
@@ -107,6 +108,8 @@ class ScaleSection(Settings):
     def _compatible(self) -> Self:
         if self.offload_optimizer and self.zero_stage == 0:
             raise ValueError("offload_optimizer needs zero_stage 1, 2 or 3.")
+        if self.compile and self.zero_stage == 3:
+            raise ValueError("compile needs zero_stage 0, 1 or 2: stage 3 gathers weights from inside each layer.")
         if self.precision == "fp16" and self.use_gpu is False:
             raise ValueError("precision fp16 needs GPUs.")
         return self

@@ -1,15 +1,17 @@
 """Token ids as ragged arrays, and a tokenizer that needs neither torch nor Transformers."""
 
+import hashlib
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pyarrow as pa
 from tokenizers import Tokenizer
 
-from nli_dist.data.cache import digest
+if TYPE_CHECKING:  # the encoder, and so this file, must load with torch and Transformers alone
+    import pyarrow as pa
 
 
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
@@ -34,11 +36,13 @@ class Ragged:
         return Ragged(np.tile(np.array(ids, np.int32), rows), np.full(rows, len(ids)))
 
     @staticmethod
-    def from_arrow(column: pa.ChunkedArray) -> "Ragged":
+    def from_arrow(column: "pa.ChunkedArray") -> "Ragged":
         lists = column.combine_chunks()
         return Ragged(lists.flatten().to_numpy(), lists.value_lengths().to_numpy().astype(np.int64))
 
-    def to_arrow(self) -> pa.ListArray:
+    def to_arrow(self) -> "pa.ListArray":
+        import pyarrow as pa
+
         return pa.ListArray.from_arrays(np.append(self.starts, len(self.values)).astype(np.int32), self.values)
 
     @property
@@ -55,7 +59,7 @@ class Pairs:
     hypothesis: Ragged
 
     @staticmethod
-    def from_table(table: pa.Table) -> "Pairs":
+    def from_table(table: "pa.Table") -> "Pairs":
         return Pairs(Ragged.from_arrow(table["premise"]), Ragged.from_arrow(table["hypothesis"]))
 
     def __len__(self) -> int:
@@ -91,7 +95,7 @@ class PairTokenizer:
 
     @cached_property
     def fingerprint(self) -> str:
-        return digest(self.definition)
+        return hashlib.sha256(self.definition.encode()).hexdigest()[:24]
 
     @cached_property
     def _backend(self) -> Tokenizer:

@@ -11,7 +11,7 @@ def dropout(values: Tensor, p: float, training: bool) -> Tensor:
     """On CPU, 16 random bits decide each value, so `p` is rounded to a multiple of 1/65,536."""
     if not training or p == 0:
         return values
-    if values.device.type != "cpu":
+    if values.device.type != "cpu" or torch.compiler.is_compiling():
         return nn.functional.dropout(values, p)
     seed = int(torch.randint(2**62, ()))  # from torch's generator, so that seeding torch is enough
     draws = np.random.SFC64(seed).random_raw(-(-values.numel() // 4)).view(np.uint16)[: values.numel()]

@@ -79,7 +79,13 @@ class PackedEncoder(Encoder):
         for module in list(model.modules()):
             if isinstance(getattr(module, "dropout", None), nn.Dropout):
                 module.dropout = Dropout(module.dropout.p)
+        self._after_attention = _after_attention
         self.train(model.training)
+
+    def compile_layers(self, backend: Any = "inductor") -> None:
+        """Compile the part of a layer that works token by token. Its one open size is the number of tokens, so one
+        graph serves every batch and every layer but the last, whose few rows are not worth it."""
+        self._after_attention = torch.compile(_after_attention, dynamic=True, backend=backend)
 
     def _layout(self, device: torch.device) -> Layout:
         cost = _CPU_GROUP_COST // self.width if device.type == "cpu" else None  # a GPU is bound by kernel launches
@@ -118,8 +124,12 @@ class PackedEncoder(Encoder):
         kept, moves = (states.index_select(0, batch.read), batch.read_tokens) if read_only else (states, batch.tokens)
         p = own.dropout.p if self.training else 0.0
         context = attend(own.query(kept), own.key(states), own.value(states), batch, moves, masks, self.heads, p)
-        attended = layer.attention.output(context, kept)
-        return layer.output(layer.intermediate(attended), attended)
+        return (_after_attention if read_only else self._after_attention)(layer, context, kept)
+
+
+def _after_attention(layer: Any, context: Tensor, states: Tensor) -> Tensor:
+    attended = layer.attention.output(context, states)
+    return layer.output(layer.intermediate(attended), attended)
 
 
 class PaddedEncoder(Encoder):

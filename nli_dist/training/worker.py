@@ -10,6 +10,7 @@ from nli_dist.errors import RunError
 from nli_dist.inference.saved import load_model
 from nli_dist.methods import build_method, method_options
 from nli_dist.methods.base import Method, TrainingData
+from nli_dist.models.encoder import PackedEncoder
 from nli_dist.models.pretrained import Architecture
 from nli_dist.training.checkpoints import Checkpoints
 from nli_dist.training.engine import Engine
@@ -78,5 +79,7 @@ def _start(job: Job, architecture: Architecture, group: Group, journal: Journal)
         state, optimizer = State(fitted=fit_method(method, job)), None
     for log in (job.folder.history, job.folder.evaluations):
         journal.write(log.rewind, state.step)
+    if job.config.scale.compile and isinstance(method.encoder, PackedEncoder):
+        method.encoder.compile_layers()
     engine = Engine(method, job.config, resolve_precision(job.config.scale.precision, group), group, optimizer)
     return Loop(job, method, engine, state, group, journal)
