@@ -24,6 +24,7 @@ def audit(
     expert_model: Annotated[
         str | None, Option(metavar="MODEL", help="Write the hard subset by a hypothesis-only model.")
     ] = None,
+    cluster: options.Cluster = False,
     json: options.Json = False,
     premise_column: options.PremiseColumn = None,
     hypothesis_column: options.HypothesisColumn = None,
@@ -42,6 +43,7 @@ def audit(
             hard=hard,
             expert_data=expert_data,
             expert_model=expert_model,
+            cluster=cluster,
             reading=reading,
             on_progress=show,
         )

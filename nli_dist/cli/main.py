@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 from typer import Exit, Option, Typer
 
 import nli_dist
-from nli_dist.cli import analysis, registry, remote, scoring, training
+from nli_dist.cli import analysis, cache, registry, remote, scoring, training
 from nli_dist.cli.display import Notices, err, out
 from nli_dist.errors import NliDistError, first_line
 
@@ -25,6 +25,7 @@ app = Typer(
 for commands in (training, scoring, analysis, registry, remote):
     app.add_typer(commands.app)
 app.add_typer(remote.jobs, name="jobs")
+app.add_typer(cache.app, name="cache")
 
 _RESUMABLE = {"demo", "train", "tune", "study", "run-submitted"}
 

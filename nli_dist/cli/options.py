@@ -25,6 +25,9 @@ ExpertData = Annotated[
 ModelLabels = Annotated[
     str | None, Option(metavar="A,B,C", help="A Hugging Face model's labels, if it does not name them.")
 ]
+Cluster = Annotated[
+    bool, Option("--cluster", help="Spread the work on Ray: the cluster in RAY_ADDRESS, or this machine.")
+]
 
 PremiseColumn = Annotated[str | None, Option(metavar="NAME", help="The premise's column.", rich_help_panel=_READING)]
 HypothesisColumn = Annotated[

@@ -1,6 +1,8 @@
 """Commands that run a model."""
 
 import json as json_module
+import sys
+from contextlib import closing, redirect_stdout
 from typing import Annotated
 
 from typer import Argument, Option, Typer
@@ -66,6 +68,7 @@ def predict(
     rule: options.Rule = None,
     strength: options.Strength = None,
     model_labels: options.ModelLabels = None,
+    cluster: options.Cluster = False,
     premise_column: options.PremiseColumn = None,
     hypothesis_column: options.HypothesisColumn = None,
     id_column: options.IdColumn = None,
@@ -73,15 +76,19 @@ def predict(
     skip_bad_rows: options.SkipBadRows = False,
 ) -> None:
     """Label pairs: JSON Lines on standard output, in input order."""
-    for line in nli_dist.predict(
+    reading = options.reading(locals())
+    lines = nli_dist.predict(
         model,
         data,
         rule=rule,
         strength=strength,
         model_labels=options.split(model_labels),
-        reading=options.reading(locals()),
-    ):
-        out.file.write(json_module.dumps(line) + "\n")
+        cluster=cluster,
+        reading=reading,
+    )
+    with closing(lines), redirect_stdout(sys.stderr):  # standard output holds the lines alone, whatever Ray prints
+        for line in lines:
+            out.file.write(json_module.dumps(line) + "\n")
 
 
 @app.command()

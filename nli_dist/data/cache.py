@@ -7,6 +7,7 @@ a crash nor a concurrent run can leave an entry that looks finished and is not.
 import hashlib
 import json
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pyarrow import fs
 
 from nli_dist.storage import Location
 
@@ -48,6 +50,40 @@ class Cache:
         if not (folder / MANIFEST).exists():
             (folder / MANIFEST).write_json({"format_version": FORMAT_VERSION, **build(folder)})
         return folder, (folder / MANIFEST).read_json()
+
+    def entries(self) -> list["Entry"]:
+        """Only folders that are named as `entry` names them, so that a user's own files are never taken for one."""
+        folders = [
+            (kind, folder)
+            for kind in KINDS
+            if (self.root / kind).is_folder()
+            for folder in (self.root / kind).children()
+        ]
+        return [
+            Entry.of(kind, folder)
+            for kind, folder in folders
+            if re.fullmatch(r"[0-9a-f]{24}", folder.name) and folder.is_folder()
+        ]
+
+
+@dataclass(frozen=True)
+class Entry:
+    kind: str
+    folder: Location
+    size: int
+    """In bytes."""
+    manifest: dict[str, Any] | None
+    """None if it is being built, or its builder was stopped."""
+
+    @staticmethod
+    def of(kind: str, folder: Location) -> "Entry":
+        files = folder.filesystem.get_file_info(fs.FileSelector(folder.path, recursive=True))
+        manifest = (folder / MANIFEST).read_json() if (folder / MANIFEST).exists() else None
+        return Entry(kind, folder, sum(file.size for file in files if file.is_file), manifest)
+
+    def delete(self) -> None:
+        (self.folder / MANIFEST).delete()  # first, so that a half-removed entry is not taken for a whole one
+        self.folder.delete()
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """A corpus's shortcuts, measured without a trained model. One streaming pass, and experts on a bounded sample."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -22,23 +22,50 @@ _EXAMPLES = 3
 _HELD_OUT_FOLDS = 8
 
 
+@dataclass(frozen=True)
+class Counted:
+    """What the pass finds in some of a set's shards."""
+
+    words: WordCounts
+    artifact_labels: np.ndarray
+    artifact_pairs: np.ndarray
+    hashes: np.ndarray
+    gold: np.ndarray
+    """These two have a value for each row, 9 bytes together. Nothing else grows with the set."""
+
+
+def count_shards(rows: Rows, labels: Sequence[str], indices: range) -> Counted:
+    table = pa.concat_tables(rows.shards.read(index, ["premise", "hypothesis", "label"]) for index in indices)
+    gold, hypotheses = label_indices(table["label"], align(labels, rows.label_counts)), table["hypothesis"].to_pylist()
+    flags = np.array(list(Artifacts.of(table["premise"].to_pylist(), hypotheses).flags().values()), int)
+    return Counted(
+        WordCounts.of(hypotheses, gold.tolist(), len(labels)),
+        flags @ np.eye(len(labels), dtype=int)[gold],
+        flags @ flags.T,
+        _pair_hashes(table),
+        gold.astype(np.int8),
+    )
+
+
 def audit_rows(
-    rows: Rows, labels: Sequence[str], against: dict[str, Rows], on_rows: Callable[[int], None]
+    rows: Rows,
+    labels: Sequence[str],
+    parts: Iterable[Counted],
+    against: dict[str, Rows],
+    on_rows: Callable[[int], None],
 ) -> dict[str, Any]:
-    alignment, n_labels = align(labels, rows.label_counts), len(labels)
-    counts = WordCounts.of([], [], n_labels)
-    by_label, together = np.zeros((len(ARTIFACTS), n_labels), int), np.zeros((len(ARTIFACTS),) * 2, int)
-    pairs, golds = [], []
-    for table in rows.shards:
-        on_rows(sum(counts.rows))
-        gold, hypotheses = label_indices(table["label"], alignment), table["hypothesis"].to_pylist()
-        counts += WordCounts.of(hypotheses, gold.tolist(), n_labels)
-        flags = np.array(list(Artifacts.of(table["premise"].to_pylist(), hypotheses).flags().values()), int)
-        by_label += flags @ np.eye(n_labels, dtype=int)[gold]
-        together += flags @ flags.T
-        pairs.append(_pair_hashes(table))
-        golds.append(gold.astype(np.int8))
-    hashes, prior = np.concatenate(pairs), np.array(counts.rows) / len(rows)
+    """`parts` cover the set's shards, in order."""
+    alignment, counts = align(labels, rows.label_counts), WordCounts.of([], [], len(labels))
+    by_label, together = np.zeros((len(ARTIFACTS), len(labels)), int), np.zeros((len(ARTIFACTS),) * 2, int)
+    hashes, gold, done = np.empty(len(rows), np.uint64), np.empty(len(rows), np.int8), 0
+    for part in parts:
+        counts += part.words
+        by_label += part.artifact_labels
+        together += part.artifact_pairs
+        own = slice(done, done := done + len(part.gold))
+        hashes[own], gold[own] = part.hashes, part.gold
+        on_rows(done)
+    prior = np.array(counts.rows) / len(rows)
     drawn = sample(rows, SAMPLE_ROWS, 0, ["premise", "hypothesis", "label"])
     cues = _cues(counts, labels)
     return {
@@ -54,7 +81,7 @@ def audit_rows(
         "co_occurrence": {
             name: dict(zip(ARTIFACTS, together[a].tolist(), strict=True)) for a, name in enumerate(ARTIFACTS)
         },
-        **_repeats(rows, hashes, np.concatenate(golds)),
+        **_repeats(rows, hashes, gold),
         "leakage": {name: _leakage(hashes, other) for name, other in against.items()},
     }
 
@@ -108,28 +135,28 @@ def _artifact(counts: np.ndarray, prior: np.ndarray, labels: Sequence[str], rows
 
 def _repeats(rows: Rows, hashes: np.ndarray, gold: np.ndarray) -> dict[str, Any]:
     """Pairs that stand more than once, ignoring letter case; and those among them with more than one label."""
-    order = np.lexsort((gold, hashes))
-    again = hashes[order][1:] == hashes[order][:-1]
-    repeated = hashes[order][1:][again]
-    conflicting = np.unique(hashes[order][1:][again & (gold[order][1:] != gold[order][:-1])])
+    order = np.argsort(hashes)
+    ordered, labels = hashes[order], gold[order]
+    again = ordered[1:] == ordered[:-1]
+    repeated, conflicting = ordered[1:][again], np.unique(ordered[1:][again & (labels[1:] != labels[:-1])])
+
+    def examples(chosen: np.ndarray) -> list[dict[str, str]]:
+        """A few of the pairs, once with each of their labels."""
+        places = [np.flatnonzero(hashes == value) for value in chosen[:_EXAMPLES]]
+        return [_row(rows, place) for own in places for place in own[np.unique(gold[own], return_index=True)[1]]]
+
     return {
-        "duplicates": {"n": len(repeated), "examples": _examples(rows, np.setdiff1d(repeated, conflicting))},
-        "conflicts": {"n": len(conflicting), "examples": _examples(rows, conflicting)},
+        "duplicates": {"n": len(repeated), "examples": examples(np.setdiff1d(repeated, conflicting))},
+        "conflicts": {"n": len(conflicting), "examples": examples(conflicting)},
     }
 
 
 def _leakage(hashes: np.ndarray, other: Rows) -> dict[str, Any]:
-    theirs = np.concatenate([_pair_hashes(table) for table in other.shards])
-    leaked = theirs[np.isin(theirs, hashes)]
-    return {"n": len(leaked), "of": len(other), "examples": _examples(other, leaked)}
+    leaked = np.flatnonzero(np.isin(np.concatenate([_pair_hashes(table) for table in other.shards]), hashes))
+    return {"n": len(leaked), "of": len(other), "examples": [_row(other, place) for place in leaked[:_EXAMPLES]]}
 
 
-def _examples(rows: Rows, hashes: np.ndarray) -> list[dict[str, str]]:
-    wanted = np.unique(hashes)[:_EXAMPLES]
-    found: dict[tuple[int, str], dict[str, str]] = {}
-    for table in rows.shards if len(wanted) else ():
-        own = _pair_hashes(table)
-        for index in np.flatnonzero(np.isin(own, wanted)):
-            (row,) = table.select(["premise", "hypothesis", "label"]).slice(index, 1).to_pylist()
-            found.setdefault((int(own[index]), row["label"]), row)
-    return [found[key] for key in sorted(found)]
+def _row(rows: Rows, place: int) -> dict[str, str]:
+    starts = np.cumsum((0, *rows.shards.sizes))
+    shard = int(np.searchsorted(starts, place, side="right")) - 1
+    return rows.shards.read(shard, ["premise", "hypothesis", "label"]).slice(place - starts[shard], 1).to_pylist()[0]

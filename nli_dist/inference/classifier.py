@@ -97,6 +97,13 @@ class Classifier:
         """How many of the pairs are too long for the model."""
         raise NotImplementedError
 
+    def move_to(self, device: torch.device) -> None:
+        for part in vars(self).values():
+            if isinstance(part, torch.nn.Module):
+                part.to(device)
+            elif isinstance(part, Classifier):
+                part.move_to(device)
+
     def _network_logits(self, premises: Sequence[str], hypotheses: Sequence[str], rules: Sequence[str]) -> Logits:
         raise NotImplementedError
 

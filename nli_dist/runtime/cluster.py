@@ -54,9 +54,10 @@ def is_connected() -> bool:
 
 
 @contextmanager
-def connect(log: Location, workers: int = 1) -> Iterator[None]:
+def connect(log: Location | None, workers: int = 1) -> Iterator[None]:
     """Be connected to Ray for the length of the block, with its output in `log`.
 
+    Without a log, Ray's output is dropped, and `sys.stdout` and `sys.stderr` are left alone.
     A connection that is already open is used and left open. A private cluster gets room for `workers` CPU workers.
     """
     if is_connected():
@@ -175,7 +176,7 @@ def _init(stream: TextIO, **options: Any) -> None:
     for name in ("ray", "ray.data", "ray.train", "ray.tune"):
         logger = logging.getLogger(name)
         logger.handlers, logger.propagate = [handler], False
-    ray.init(configure_logging=False, **options)
+    ray.init(configure_logging=False, log_to_driver=sys.stdout is stream, **options)
     sys.excepthook = excepthook
     if on_main_thread:
         signal.signal(signal.SIGTERM, terminate)
@@ -201,14 +202,20 @@ class _LogFile:
 
 
 @contextmanager
-def _output_to(log: Location) -> Iterator[TextIO]:
+def _output_to(log: Location | None) -> Iterator[TextIO]:
+    stream: Any
+    if log is None:
+        with Path(os.devnull).open("w") as file:
+            stream = _LogFile(file)
+            yield stream
+        return
     with tempfile.TemporaryDirectory() as folder:
         path = Path(log.path) if log.is_local else Path(folder) / log.name
         path.parent.mkdir(parents=True, exist_ok=True)
         if not log.is_local and log.exists():
             path.write_bytes(log.read())
         file = path.open("a", buffering=1, encoding="utf-8")
-        stream: Any = _LogFile(file)
+        stream = _LogFile(file)
         try:
             with redirect_stdout(stream), redirect_stderr(stream):
                 yield stream

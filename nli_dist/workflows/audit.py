@@ -1,7 +1,9 @@
 """`nli-dist audit`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,11 +14,12 @@ from nli_dist.data.corpus import label_indices
 from nli_dist.data.rows import Rows, load_rows
 from nli_dist.data.sources import resolve
 from nli_dist.errors import InputError
-from nli_dist.evaluation.audit import audit_rows
+from nli_dist.evaluation.audit import Counted, audit_rows, count_shards
 from nli_dist.labels import align, label_set
 from nli_dist.models.experts import is_hard
 from nli_dist.models.fitting import Predictor, fit_folds, out_of_fold_predictor, text_predictor
 from nli_dist.reports.audit import audit_page, findings
+from nli_dist.runtime.cluster import connect
 from nli_dist.workflows.output import Output
 from nli_dist.workflows.progress import OnProgress, Progress, ignore
 from nli_dist.workflows.sets import Data, Sets, expert_from, named_sources
@@ -30,13 +33,14 @@ def audit(
     hard: bool = False,
     expert_data: Data | None = None,
     expert_model: str | os.PathLike[str] | None = None,
+    cluster: bool = False,
     reading: Mapping[str, Any] | None = None,
     on_progress: OnProgress = ignore,
 ) -> dict[str, Any]:
     """Find a corpus's shortcuts, and its leakage into the sets in `against`.
 
     `hard` writes its hard subset to `out`: by a trained `expert_model`, by the n-gram expert of `expert_data`, or
-    else by its own n-gram expert, out of fold.
+    else by its own n-gram expert, out of fold. `cluster` spreads the pass over the rows on Ray.
     """
     hard = hard or expert_data is not None or expert_model is not None
     if (hard and out is None) or (expert_data is not None and expert_model is not None):
@@ -49,12 +53,27 @@ def audit(
     labels = align(labels, rows.label_counts).labels
     loaded = {name: load_rows(other, options, cache) for name, other in others.items()}
     expert = _expert(rows, labels, expert_data, expert_model, reading) if hard else None
-    result = audit_rows(rows, labels, loaded, lambda done: on_progress(Progress("auditing", done, len(rows))))
+    with connect(None) if cluster else nullcontext():
+        parts = _count(rows, labels, cache, cluster)
+        result = audit_rows(
+            rows, labels, parts, loaded, lambda done: on_progress(Progress("auditing", done, len(rows)))
+        )
     if expert is not None:
         result["hard"] = _write_hard(rows, *expert, output)
     result = {"findings": findings(result), **result}
     output.finish("audit.json", result, lambda: audit_page(source.spec, result))
     return result
+
+
+def _count(rows: Rows, labels: tuple[str, ...], cache: Cache, cluster: bool) -> Iterator[Counted]:
+    count, shards = partial(count_shards, rows, labels), len(rows.shards.sizes)
+    if not cluster:
+        return (count(range(index, index + 1)) for index in range(shards))
+    from nli_dist.runtime.passes import map_shards  # Ray is imported only once `connect` has set its environment
+    from nli_dist.runtime.placement import check_visible
+
+    check_visible({"NLI_DIST_CACHE": cache.root}, {})
+    return map_shards(count, shards)
 
 
 def _expert(
