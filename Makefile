@@ -3,7 +3,7 @@ CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 BIN := .venv/bin
 SERVERS := kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 kustomize=5.8.1 seaweedfs=4.18 postgresql=18.6
 
-.PHONY: install demo test test-fast lint servers
+.PHONY: install demo test test-fast bench lint servers
 
 install: .venv/installed
 
@@ -26,6 +26,10 @@ test: lint servers
 
 test-fast: install
 	$(BIN)/pytest -m 'not slow'
+
+# For other data or fewer rows: make bench ARGS='--encoder tiny --data SNLI=train.parquet'
+bench: install
+	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 # The real servers that tests start, from conda-forge.
 servers:
