@@ -22,7 +22,7 @@ lint: install
 	$(BIN)/lint-imports
 
 test: lint servers
-	$(BIN)/pytest --durations=10
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile --durations=10
 
 test-fast: install
 	$(BIN)/pytest -m 'not slow'

@@ -115,7 +115,7 @@ def _cues(counts: WordCounts, labels: Sequence[str]) -> dict[str, list[dict[str,
 
 def _word_examples(table: pa.Table, cues: dict[str, list[dict[str, Any]]]) -> list[dict[str, str]]:
     wanted = {(label, cue["word"]) for label, ranked in cues.items() for cue in ranked[:2]}
-    found = {}
+    found: dict[tuple[str, str], dict[str, str]] = {}
     for batch in table.to_batches(1024):
         for row in batch.to_pylist() if len(found) < len(wanted) else ():
             for key in wanted.intersection((row["label"], word) for word in words(row["hypothesis"])):

@@ -51,7 +51,7 @@ class Corsair(Method[CorsairOptions]):
             counts = self.token_rows.cpu().numpy()
             idf = np.log((1 + counts[-1]) / (1 + counts[:-1])) + 1
             for share in (1.0, self.options.keyword_share):
-                views.append(View(*(self._masked(text, idf, share) for text in (pairs.premise, pairs.hypothesis))))
+                views.append(View(self._masked(pairs.premise, idf, share), self._masked(pairs.hypothesis, idf, share)))
         return views
 
     def _masked(self, text: Ragged, idf: np.ndarray, share: float) -> Ragged:

@@ -89,7 +89,8 @@ def _words(audit: Audit) -> Iterator[Block]:
         rows = [[c["word"], f"{c['pmi']:.2f}", f"{c['count']:,} of {c['total']:,}", f"{c['z']:.1f}"] for c in cues]
         yield from (Heading(label, 3), Grid(["word", "PMI", "rows with the label", "z"], rows) if rows else "None.")
     if audit["word_examples"]:
-        yield from (Heading("Examples", 3), *_examples(audit["word_examples"], "word"))
+        yield Heading("Examples", 3)
+        yield from _examples(audit["word_examples"], "word")
 
 
 def _artifacts(audit: Audit) -> Iterator[Block]:
@@ -118,4 +119,5 @@ def _repeats(audit: Audit) -> Iterator[Block]:
     }
     parts |= {f"Rows of {name} that are in this set": own for name, own in audit["leakage"].items()}
     for title, own in parts.items():
-        yield from (Heading(f"{title}: {own['n']:,}", 3), *_examples(own["examples"]))
+        yield Heading(f"{title}: {own['n']:,}", 3)
+        yield from _examples(own["examples"])

@@ -17,7 +17,7 @@ from nli_dist.submit.jobs import JobStatus, taken
 from nli_dist.submit.manifest import JOB_LABEL, PART_OF, Manifest
 from nli_dist.submit.ray_jobs import last_error
 
-_RAY = {"group": "ray.io", "version": "v1"}
+_RAY: dict[str, Any] = {"group": "ray.io", "version": "v1"}
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _TIMEOUT_SECONDS = (10, 60)
 _WAITING = {

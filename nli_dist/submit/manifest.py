@@ -97,7 +97,7 @@ class _Builder:
             "rayStartParams": {"num-cpus": "0", "disable-usage-stats": "true"},
             "template": self._node("head", k8s.head, cpu=2, memory="8Gi"),
         }
-        spec = {
+        spec: dict[str, Any] = {
             "rayVersion": version("ray"),
             "authOptions": {"mode": "token"},
             "headGroupSpec": head,

@@ -92,9 +92,10 @@ def test_a_search_is_killed_resumes_stops_more_trials_than_it_has_slots_and_free
     monkeypatch.setenv("NLI_DIST_CACHE", str(tmp_path / "cache"))
     settings = [
         "output_dir=search",
-        "train.max_steps=80",
-        "train.eval_every=40",
-        "train.checkpoint_every=40",
+        "train.max_steps=160",
+        "train.eval_every=80",
+        "train.checkpoint_every=80",
+        "train.log_every=20",
         "mlflow.register=searched",
         "scale.cpus_per_worker=2",
     ]
@@ -120,10 +121,10 @@ def test_a_search_is_killed_resumes_stops_more_trials_than_it_has_slots_and_free
         wait_for(lambda: {group["state"] for group in ray.util.placement_group_table().values()} == {"REMOVED"}, 60)
 
     assert [(trial["status"], trial["steps"]) for trial in trials()] == [
-        ("finished", 80),
+        ("finished", 160),
         ("failed", None),
-        ("stopped", 40),
-        ("stopped", 40),
+        ("stopped", 80),
+        ("stopped", 80),
     ]
     assert result.trials == trials() and "diverged" in trials()[1]["error"]
     assert (root / "trials/000/metrics.json").stat().st_mtime_ns == first_trial
