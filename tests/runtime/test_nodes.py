@@ -24,6 +24,7 @@ def test_a_run_on_s3_loses_a_node_and_mlflow_and_finishes(two_nodes, s3, mlflow_
     maths = [
         "method.name=multihead",
         "train.dropout=0",
+        "train.batch_size=32",  # enough for `auto` to use both nodes
         "train.lr=3e-4",
         f"train.max_steps={STEPS}",
         "train.eval_every=50",
