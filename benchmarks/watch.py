@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 _ROLES = {"RayTrainWorker": "worker", "MapBatches": "data task", "ray::_Copy": "model copy"}
-_SAMPLE_SECONDS = 0.5
+_SAMPLE_SECONDS = 2  # looking through the processes takes time from the run that is measured
 
 
 @dataclass
@@ -55,7 +55,8 @@ def watch(arguments: Sequence[object], folder: Path) -> Watched:
                 role = "driver" if each == driver else next((r for mark, r in _ROLES.items() if mark in title), None)
                 if role:
                     seen.megabytes[role] = max(seen.megabytes.get(role, 0), each.memory_info().rss / 1e6)
-        time.sleep(_SAMPLE_SECONDS)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_SAMPLE_SECONDS)
     seen.seconds = time.monotonic() - began
     listener.join()
     if process.returncode:
