@@ -85,6 +85,9 @@ def private_environment(home: Path) -> dict[str, str]:
         "RAY_USAGE_STATS_ENABLED": "0",
         "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
         "NCCL_SOCKET_IFNAME": "lo",
+        # On few cores, a worker must not yield to the daemons, and a new one spends seconds on its imports.
+        "RAY_worker_niceness": "0",
+        "RAY_idle_worker_killing_time_threshold_ms": "300000",
     }
 
 

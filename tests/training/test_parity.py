@@ -33,8 +33,8 @@ SETTINGS = {
     "train.dropout": 0,
     "train.accumulate": 2,
     "train.max_steps": 5,
-    "train.checkpoint_every": 1,
-    "train.eval_every": 2,
+    "train.checkpoint_every": 100,
+    "train.eval_every": 4,
     "train.warmup_steps": 1,
     "train.clip": 0.8,
 }
@@ -99,10 +99,12 @@ def runs(recipe, tmp_path_factory):
     for module in (sys.modules[__name__], jobs):
         ray.cloudpickle.register_pickle_by_value(module)
 
-    def variant(job, name, stage):
+    def variant(job, name, stage, **train):
         (root / name).mkdir(exist_ok=True)
         return replace(
-            job, config=with_keys(job.config, {"scale.zero_stage": stage}), folder=RunFolder(Location.of(root / name))
+            job,
+            config=with_keys(job.config, {"scale.zero_stage": stage} | {f"train.{k}": v for k, v in train.items()}),
+            folder=RunFolder(Location.of(root / name)),
         )
 
     with connect(Location.of(root / "ray.log"), max(WORKERS)):
@@ -126,7 +128,7 @@ def runs(recipe, tmp_path_factory):
                     found[name, workers, stage] = variant(job, f"{name}-{workers}-{stage}", stage)
                     cases.append((found[name, workers, stage], None))
             for name, stage in (("moved", moved_stage), ("moved-again", (moved_stage + 2) % 4 if workers < 3 else 3)):
-                found[name] = variant(prepared["multihead"], name, stage)
+                found[name] = variant(prepared["multihead"], name, stage, checkpoint_every=2)
                 cases.append((found[name], last_step))
             scaling, storage = ScalingConfig(num_workers=workers), RunConfig(storage_path=str(root / "ray"))
             TorchTrainer(

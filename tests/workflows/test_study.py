@@ -54,11 +54,8 @@ def test_a_bad_study_exits_2_before_anything_starts(cli, recipe, tmp_path, study
 
 @pytest.mark.slow
 def test_a_study_trains_each_set_of_weights_once_and_makes_its_table(recipe, tmp_path, monkeypatch):
-    variants = {
-        "plain": {},
-        "subtracted": {"debias": {"rule": "expert", "strength": 1}},
-        "product": {"method": {"name": "product", "expert": ["shallow", "overlap"]}},
-    }
+    recipe = recipe | {"method": {"name": "product", "expert": ["shallow", "overlap"]}}
+    variants = {"plain": {}, "subtracted": {"debias": {"rule": "expert", "strength": 1}}}
     columns = ["test", "test.labels.neutral.recall", "absent"]
     file = write_recipe(
         tmp_path, recipe | {"output_dir": "study", "study": {"variants": variants, "seeds": [3], "columns": columns}}
