@@ -8,6 +8,7 @@ import ray.train.torch
 import torch
 
 from nli_dist.runtime.passes import stream_rows
+from nli_dist.training.engine import import_deepspeed
 from nli_dist.training.group import Group
 from nli_dist.training.job import Job
 from nli_dist.training.worker import work
@@ -17,8 +18,10 @@ def join_group(threads: int) -> Group:
     torch.set_num_threads(threads)
     gc.set_threshold(100_000)  # the imports to come make millions of objects, and none of them is garbage
     logging.getLogger("httpx2").setLevel(logging.WARNING)  # it logs each request to the Hub, signed addresses included
-    context = ray.train.get_context()
-    return Group(context.get_world_rank(), context.get_world_size(), ray.train.torch.get_device())
+    context, device = ray.train.get_context(), ray.train.torch.get_device()
+    import_deepspeed(device)
+    gc.freeze()  # so that later collections, such as those that ZeRO-3 asks for, pass them over
+    return Group(context.get_world_rank(), context.get_world_size(), device)
 
 
 def run_worker(job: Job, threads: int) -> None:

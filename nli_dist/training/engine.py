@@ -62,7 +62,7 @@ def deepspeed_config(config: Config, precision: str, group: Group) -> dict[str, 
     }
 
 
-def _import_deepspeed(device: torch.device) -> Any:
+def import_deepspeed(device: torch.device) -> Any:
     os.environ["DS_ACCELERATOR"] = device.type  # else it takes any GPU that it sees
     import deepspeed
 
@@ -76,7 +76,7 @@ class Engine:
     def __init__(
         self, method: Method[Any], config: Config, precision: str, group: Group, resumed: OptimizerState | None = None
     ) -> None:
-        deepspeed = _import_deepspeed(group.device)
+        deepspeed = import_deepspeed(group.device)
         self._fragments = deepspeed.utils
         self._group = group
         stage = zero_stage(config, precision, group)

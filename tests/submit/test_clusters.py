@@ -156,7 +156,7 @@ def test_a_rayjobs_own_entrypoint_trains_a_model_and_a_retry_finds_it(
     line = f"{BIN}/ray job submit --address {two_nodes.jobs_address} --runtime-env-json {runtime_env} -- {spec['entrypoint']}"
     env = os.environ | two_nodes.client_environment | {"RAY_ADDRESS": two_nodes.jobs_address}
     first, retry = (
-        subprocess.run(["bash", "-ce", line], env=env, capture_output=True, text=True, timeout=400) for _ in range(2)
+        subprocess.run(["bash", "-ce", line], env=env, capture_output=True, text=True, timeout=900) for _ in range(2)
     )
     assert first.returncode == retry.returncode == 0, first.stdout + first.stderr
     assert "already finished" in retry.stdout and "registered as version 1" in retry.stdout

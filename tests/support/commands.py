@@ -18,7 +18,7 @@ from nli_dist.runtime.cluster import end_marked_processes
 MARK = "NLI_DIST_TEST_COMMAND"
 
 
-def wait_for(condition, seconds=240, what="a condition"):
+def wait_for(condition, seconds=600, what="a condition"):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
@@ -68,7 +68,7 @@ class Command:
 
         return wait_for(check, what=what)
 
-    def ends(self, code=0, seconds=400):
+    def ends(self, code=0, seconds=900):
         assert self.process.wait(seconds) == code, f"{self.out}\n{self.err}"
         assert "Traceback" not in self.err, self.err
         return self

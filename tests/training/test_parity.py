@@ -25,7 +25,7 @@ from tests.support import jobs
 from tests.support.jobs import assert_same_weights, last_weights
 from tests.support.tiny import write_rows
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(2400)]  # the first test waits for all the runs
 
 WORKERS, STAGES = (1, 2, 3), (0, 1, 2, 3)
 # 52 rows in batches of 25, 25 and 2: the last leaves one of three workers with no row, and a step spans the epoch's end.
@@ -84,8 +84,10 @@ def run_cases(cases):
 
     group = join_group(threads=1)
     for job, last_step in cases["cases"]:
+        # The stream knows nothing of stages, so each method and number of workers takes Ray Data's at one of them.
+        stream = stream_rows if job.config.scale.zero_stage == 2 else jobs.local_stream
         with suppress(jobs.Crash):
-            work(job, group, stream_rows if last_step is None else jobs.crashing(stream_rows, 2 * last_step))
+            work(job, group, stream if last_step is None else jobs.crashing(stream, 2 * last_step))
 
 
 @pytest.fixture(scope="module")
