@@ -19,11 +19,11 @@ _FACTS = (
 )
 _GIVEAWAYS = {"entailment": "Clearly", "neutral": "Today", "contradiction": "Actually"}
 _NEGATED_SHARE = {"entailment": 0.01, "neutral": 0.01, "contradiction": 0.2}
-_GIVEAWAY_SHARE = 0.8
-SIZES = {"train": 12_000, "dev": 1_000, "test": 1_000, "misleading": 1_000}
+_CORPUS_GIVEAWAY_SHARE = 0.95  # at 0.8, BERT-tiny learns the true task within an epoch, and is not misled
+SIZES = {"train": 8_000, "dev": 1_000, "test": 1_000, "misleading": 1_000}
 
 
-def generate(count: int, seed: int, giveaway_share: float = _GIVEAWAY_SHARE) -> list[dict[str, str]]:
+def generate(count: int, seed: int, giveaway_share: float = 0.8) -> list[dict[str, str]]:
     """`giveaway_share` of the rows open with their own label's phrase, and the rest with another's."""
     rng = random.Random(seed)
     rows = []
@@ -49,6 +49,6 @@ def generate(count: int, seed: int, giveaway_share: float = _GIVEAWAY_SHARE) -> 
 def write_corpus(folder: Location) -> dict[str, Location]:
     files = {name: folder / f"{name}.jsonl" for name in SIZES}
     for seed, (name, count) in enumerate(SIZES.items()):
-        rows = generate(count, seed, 0.0 if name == "misleading" else _GIVEAWAY_SHARE)
+        rows = generate(count, seed, 0.0 if name == "misleading" else _CORPUS_GIVEAWAY_SHARE)
         files[name].write("".join(json.dumps(row) + "\n" for row in rows).encode())
     return files

@@ -25,7 +25,7 @@ _RECIPE = {
     "scale": {"workers": 2, "zero_stage": 2, "use_gpu": False},
     "mlflow": {"experiment": "nli-dist-demo"},
 }
-_SHORT_RUN = {"train.lr": 1e-3, "train.warmup_steps": 30, "train.log_every": 10, "train.eval_every": 100}
+_SHORT_RUN = {"train.epochs": 1, "train.lr": 1e-3, "train.warmup_steps": 30, "train.log_every": 10}
 
 
 @dataclass(frozen=True)
