@@ -158,8 +158,11 @@ def assert_equals_plain(job, plain):
 @pytest.mark.parametrize("workers", WORKERS)
 @pytest.mark.parametrize("method", METHODS)
 def test_loss_gradient_norm_and_weights_equal_plain_pytorch(runs, method, workers, stage):
-    assert any(norm > SETTINGS["train.clip"] for _, norm in runs[1][method][0]), "clipping should take part"
     assert_equals_plain(runs[0][method, workers, stage], runs[1][method])
+
+
+def test_clipping_takes_part_in_some_steps_and_not_in_others(runs):
+    assert {norm > SETTINGS["train.clip"] for history, _ in runs[1].values() for _, norm in history} == {True, False}
 
 
 @pytest.mark.parametrize("name", ["moved", "moved-again"])
