@@ -1,9 +1,10 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile --durations=10
 SERVERS := kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 kustomize=5.8.1 seaweedfs=4.18 postgresql=18.6
 
-.PHONY: install demo test test-fast bench lint servers
+.PHONY: install demo test test-all test-fast bench lint servers
 
 install: .venv/installed
 
@@ -22,7 +23,10 @@ lint: install
 	$(BIN)/lint-imports
 
 test: lint servers
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile --durations=10
+	$(PYTEST) -m 'not long'
+
+test-all: lint servers
+	$(PYTEST)
 
 test-fast: install
 	$(BIN)/pytest -m 'not slow'
