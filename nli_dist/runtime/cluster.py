@@ -118,7 +118,7 @@ def _embedded(stream: TextIO, workers: int) -> Iterator[None]:
         with environment(private | token), ExitStack() as connection:
             import ray
 
-            with environment(daemons_only):
+            with environment(daemons_only), _starting():
                 connection.callback(ray.shutdown)
                 _init(
                     stream,
@@ -135,6 +135,14 @@ def _embedded(stream: TextIO, workers: int) -> Iterator[None]:
     finally:
         end_marked_processes(_CLUSTER_MARK, mark)
         shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _starting() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Ray gives a node 30 s to start, and then raises a bare Exception
+        raise RunError(f"Ray did not start. If this machine is busy, try again. {first_line(error)}") from None
 
 
 _TOKEN = secrets.token_hex(32)
