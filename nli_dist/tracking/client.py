@@ -3,7 +3,6 @@
 import logging
 import os
 import re
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -33,7 +32,6 @@ def redact(text: str) -> str:
 def import_mlflow() -> Any:
     for name, value in _DEFAULTS.items():
         os.environ.setdefault(name, value)
-    warnings.filterwarnings("ignore", message=".*Add type hints to the `predict` method")  # ours has a signature
     import mlflow
 
     for name in ("mlflow", "alembic", "urllib3"):

@@ -14,6 +14,8 @@ DEFAULT_PARAMS = {"strength": -1.0, "rule": ""}
 
 
 class ServedModel(mlflow.pyfunc.PythonModel):
+    _skip_type_hint_validation = True  # the signature says what it takes; else MLflow warns at every load
+
     def load_context(self, context: Any) -> None:
         self.classifier = load_model(Location.of(context.artifacts["model"]))
 
