@@ -16,13 +16,13 @@ from tests.support.tiny import read_lines
 
 pytestmark = pytest.mark.slow
 
-STEPS = 160
+STEPS = 300
 SETTINGS = [
     "method.name=ldcrn",
     "scale.workers=2",
     f"train.max_steps={STEPS}",
-    "train.eval_every=30",
-    "train.checkpoint_every=17",
+    "train.eval_every=40",
+    "train.checkpoint_every=25",
 ]
 
 
@@ -67,17 +67,17 @@ def story(recipe, tmp_path_factory):
     with Command(*train, "output_dir=broken", **where) as killed:
         killed.until(lambda: (broken / "run.json").exists(), "it took the folder")
         seen.second = run(*train, "output_dir=broken", **where, code=2)
-        killed.until(lambda: step(broken) > 20, "step 20")
+        killed.until(lambda: step(broken) > 40, "step 40")
     assert not (broken / "metrics.json").exists()
 
     with Command(*train, "output_dir=broken", **where) as seen.terminated:
-        seen.terminated.until(lambda: step(broken) > 45, "step 45")
+        seen.terminated.until(lambda: step(broken) > 110, "step 110")
         seen.terminated.process.send_signal(signal.SIGTERM)
         seen.terminated.process.wait(60)
         seen.left_by_terminated = seen.terminated.processes()
 
     with Command(*train, "output_dir=broken", **where) as seen.last:
-        seen.last.until(lambda: step(broken) > 110, "step 110")
+        seen.last.until(lambda: step(broken) > 185, "step 185")
         named(seen.last, "RayTrainWorker")[-1].kill()
         seen.last.ends()
     return seen
