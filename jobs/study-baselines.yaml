@@ -1,4 +1,4 @@
-# The other debiasing methods in the small reference setting, on one seed. docs/results.md gives the table.
+# The other debiasing methods in the small reference setting, on one seed.
 # Challenge sets are not on the Hub: download them as docs/data.md shows, and take the # off their lines.
 output_dir: runs/study-baselines
 encoder: google/bert_uncased_L-2_H-128_A-2

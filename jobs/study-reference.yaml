@@ -1,4 +1,4 @@
-# The two models and their rules in the small reference setting. docs/results.md gives the table.
+# The two models and their rules in the small reference setting.
 # Variants that differ only in `debias` share their training.
 # Challenge sets are not on the Hub: download them as docs/data.md shows, and take the # off their lines.
 output_dir: runs/study-reference

@@ -1,6 +1,5 @@
 # Search LDCRN's loss balance, number of label words and learning rate on SNLI.
-# To try it on a laptop, add: encoder=google/bert_uncased_L-2_H-128_A-2 train.max_steps=600 train.eval_every=200
-#   train.warmup_steps=60 'tune.space.train.lr={loguniform: [1e-4, 1e-3]}' tune.trials=8
+# docs/results.md has a command that shrinks it to a laptop.
 output_dir: runs/tune-ldcrn
 encoder: google-bert/bert-base-uncased
 method: {name: ldcrn}

@@ -1,6 +1,5 @@
 # Search the multi-head model's temperature and three loss weights on SNLI.
-# To try it on a laptop, add: encoder=google/bert_uncased_L-2_H-128_A-2 train.max_steps=600 train.eval_every=200
-#   train.warmup_steps=60 train.lr=3e-4 tune.trials=8
+# docs/results.md has a command that shrinks it to a laptop.
 output_dir: runs/tune-multihead
 encoder: google/electra-small-discriminator
 method: {name: multihead}
