@@ -99,6 +99,16 @@ class TrackedRun:
         if status == "FINISHED":
             self._link.write_json({"format_version": 1, "run_id": self.run_id, "complete": True})
 
+    @contextmanager
+    def ended_on_error(self) -> Iterator[None]:
+        """If the block fails or is stopped, the run does not go on showing as running."""
+        try:
+            yield
+        except BaseException as error:
+            with suppress(NliDistError), reaching_mlflow():
+                self.end("FAILED" if isinstance(error, Exception) else "KILLED")
+            raise
+
     def _exists(self, client: Any) -> bool:
         try:
             return bool(self.run_id) and client.get_run(self.run_id).info.lifecycle_stage == "active"

@@ -59,7 +59,8 @@ def study(recipe: Recipe = None, overrides: Overrides = (), *, on_progress: OnPr
         if unfinished := [plan for plan in plans.values() if not plan.folder.metrics.exists()]:
             with suppress(*[RunError] * bool(run.run_id)), reaching_mlflow():
                 run.begin()
-            _train_all(planned, list(plans.values()), unfinished, run.run_id, on_progress, check_lock)
+            with run.ended_on_error():
+                _train_all(planned, list(plans.values()), unfinished, run.run_id, on_progress, check_lock)
         table = _table(planned, plans, columns)
         (root / "study.json").write_json(table)
         files = {

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from nli_dist.config.recipes import Overrides, Recipe, to_yaml
-from nli_dist.errors import NliDistError, RunError
+from nli_dist.errors import RunError
 from nli_dist.inference.saved import CARD, Card
 from nli_dist.inference.scoring import set_scores
 from nli_dist.labels import align
@@ -62,12 +62,8 @@ def tune(recipe: Recipe = None, overrides: Overrides = (), *, on_progress: OnPro
             record_search(search, plan)
             _begin(run, search, plan)
             folder.metrics.delete()
-            try:
+            with run.ended_on_error():
                 _search(search, plan, trials, run.run_id, on_progress, check_lock)
-            except BaseException as error:
-                with suppress(NliDistError), reaching_mlflow():
-                    run.end("FAILED" if isinstance(error, Exception) else "KILLED")
-                raise
         best, version = _best(trials), None
         best_plan = search.plan_with_tests(best.params)
         if not run.complete or plan.config.mlflow.register_as:
