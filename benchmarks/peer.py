@@ -40,6 +40,8 @@ class _SpreadTrainer(transformers.Trainer):
 
 def trainer_rate(encoder: str, rows: Rows, padding: str, steps: int, seed: int) -> float:
     """Pairs per second over `steps` steps after the first two, in fp32, with the data tokenised beforehand."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     table = sample(rows, max(4 * GROUP_BATCHES, steps + _UNTIMED_STEPS) * BATCH, seed)
     tokenizer = transformers.AutoTokenizer.from_pretrained(encoder)
     fixed = "max_length" if padding == "padded to 128" else False
