@@ -25,6 +25,8 @@ class Logits:
 
     plain: np.ndarray
     rules: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+    truncated: int = 0
+    """How many of the rows were too long for the model."""
 
     def at(self, debias: Debias) -> np.ndarray:
         if debias.rule == NONE:

@@ -56,12 +56,12 @@ class Classifier:
                 if not isinstance(text, str) or not text.strip() or len(text) > MAX_TEXT:
                     raise InputError(f"The {side} of pair {row} must be text of 1 to {MAX_TEXT:,} characters.")
         debias = self.debias_with(rule, strength)
-        if not len(premises):
-            return []
-        probabilities = self.probabilities(self.logits(premises, hypotheses, [debias.rule]), debias)
+        return self.verdicts(self.logits(premises, hypotheses, [debias.rule]), debias) if len(premises) else []
+
+    def verdicts(self, logits: Logits, debias: Debias) -> list[dict[str, Any]]:
         return [
             {"label": self.labels[row.argmax()], "probabilities": dict(zip(self.labels, row.tolist(), strict=True))}
-            for row in probabilities
+            for row in self.probabilities(logits, debias)
         ]
 
     @property
@@ -92,10 +92,6 @@ class Classifier:
     def log_probabilities(self, premises: Sequence[str], hypotheses: Sequence[str]) -> np.ndarray:
         """Without debiasing, so that a model can serve as another's shortcut expert."""
         return log_softmax(self.logits(premises, hypotheses).plain, axis=1)
-
-    def truncated(self, premises: Sequence[str], hypotheses: Sequence[str]) -> int:
-        """How many of the pairs are too long for the model."""
-        raise NotImplementedError
 
     def move_to(self, device: torch.device) -> None:
         for part in vars(self).values():
@@ -135,10 +131,6 @@ class TrainedClassifier(Classifier):
         self.debias = debias
         self.own_rules = method.options.rules
 
-    def truncated(self, premises: Sequence[str], hypotheses: Sequence[str]) -> int:
-        encoder = self.method.encoder
-        return encoder.tokenizer.truncated(encoder.tokenizer.pairs(premises, hypotheses), encoder.max_length)
-
     @torch.inference_mode()
     def _network_logits(self, premises: Sequence[str], hypotheses: Sequence[str], rules: Sequence[str]) -> Logits:
         method = self.method
@@ -148,5 +140,7 @@ class TrainedClassifier(Classifier):
         outputs = {name: torch.cat([part[name] for part in parts]).float().cpu()[restore] for name in parts[0]}
         offered = {rule: method.rule_logits(outputs, rule) for rule in rules}
         return Logits(
-            outputs["logits"].numpy(), {rule: (main.numpy(), cut.numpy()) for rule, (main, cut) in offered.items()}
+            outputs["logits"].numpy(),
+            {rule: (main.numpy(), cut.numpy()) for rule, (main, cut) in offered.items()},
+            method.encoder.tokenizer.truncated(pairs, method.encoder.max_length),
         )

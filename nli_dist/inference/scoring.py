@@ -26,7 +26,6 @@ class Answers:
     logits: Logits
     gold: np.ndarray
     hard: np.ndarray | None
-    truncated: int
 
     @staticmethod
     def of(model: Classifier, table: pa.Table, alignment: Alignment) -> "Answers":
@@ -34,7 +33,7 @@ class Answers:
         logits = model.logits(*texts, model.rules)
         gold = label_indices(table["label"], alignment)
         hard = is_hard(logits.rules[EXPERT][1], gold, alignment.from_model) if EXPERT in logits.rules else None
-        return Answers(table, alignment, logits, gold, hard, model.truncated(*texts))
+        return Answers(table, alignment, logits, gold, hard)
 
     def frontier(self, strengths: Iterable[float] = ()) -> Frontier:
         if self.hard is None:
@@ -51,7 +50,7 @@ class Answers:
             hard=self.hard,
             slices={name.removeprefix(SLICE_PREFIX): self.table[name].fill_null("").to_numpy() for name in columns},
             frontier=self.frontier([debias.strength]),
-            truncated=self.truncated,
+            truncated=self.logits.truncated,
         )
 
 

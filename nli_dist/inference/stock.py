@@ -35,7 +35,7 @@ class StockClassifier(Classifier):
             Architecture(config, self._tokenizer).longest, self._tokenizer.model_max_length, _MOST_TOKENS
         )
 
-    def truncated(self, premises: Sequence[str], hypotheses: Sequence[str]) -> int:
+    def _truncated(self, premises: Sequence[str], hypotheses: Sequence[str]) -> int:
         encoded = self._tokenizer(list(premises), list(hypotheses), truncation=True, max_length=self._longest + 1)
         return sum(len(ids) > self._longest for ids in encoded["input_ids"])
 
@@ -51,7 +51,7 @@ class StockClassifier(Classifier):
                 *texts, padding=True, truncation=True, max_length=self._longest, return_tensors="pt"
             )
             parts.append(self._model(**inputs.to(self._model.device)).logits.cpu())
-        return Logits(torch.cat(parts).numpy()[restore])
+        return Logits(torch.cat(parts).numpy()[restore], truncated=self._truncated(premises, hypotheses))
 
 
 def _labels(name: str, own: Sequence[str], given: Sequence[str] | None) -> tuple[str, ...]:

@@ -73,5 +73,6 @@ def _label_table(debias: Debias, classifier: Classifier, table: pa.Table) -> tup
     """The table's output lines, and how many of its pairs were truncated."""
     texts = table["premise"].to_pylist(), table["hypothesis"].to_pylist()
     given = table.select([name for name in ("id", "premise", "hypothesis") if name in table.column_names]).to_pylist()
-    answers = classifier.predict(*texts, rule=debias.rule, strength=debias.strength)
-    return [row | answer for row, answer in zip(given, answers, strict=True)], classifier.truncated(*texts)
+    logits = classifier.logits(*texts, [debias.rule])
+    verdicts = classifier.verdicts(logits, debias)
+    return [row | verdict for row, verdict in zip(given, verdicts, strict=True)], logits.truncated

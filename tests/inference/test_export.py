@@ -27,7 +27,7 @@ def test_stock_transformers_gives_the_same_logits(cli, trained, encoders, archit
     inputs = transformers.AutoTokenizer.from_pretrained("stock")(
         *pairs, padding=True, truncation=True, return_tensors="pt"
     )
-    assert model.truncated(*pairs) > 0 and tuple(stock.config.id2label.values()) == model.labels
+    assert model.logits(*pairs).truncated > 0 and tuple(stock.config.id2label.values()) == model.labels
     with torch.no_grad():
         np.testing.assert_allclose(stock(**inputs).logits, model.logits(*pairs).plain, atol=1e-5)
 
