@@ -41,6 +41,11 @@ def zero_stage(config: Config, precision: str, group: Group) -> int:
     )
 
 
+def _is_plain(config: Config, precision: str, group: Group) -> bool:
+    """Whether DeepSpeed leaves AdamW unwrapped. It then reports no norm, so the engine clips in its place."""
+    return zero_stage(config, precision, group) == 0 and precision == "fp32"
+
+
 def deepspeed_config(config: Config, precision: str, group: Group) -> dict[str, Any]:
     zero: dict[str, Any] = {
         "stage": zero_stage(config, precision, group),
@@ -54,7 +59,7 @@ def deepspeed_config(config: Config, precision: str, group: Group) -> dict[str, 
     return {
         "train_micro_batch_size_per_gpu": -(-config.train.batch_size // group.size),  # DeepSpeed only reports with it
         "gradient_accumulation_steps": config.train.accumulate,
-        "gradient_clipping": 0 if zero["stage"] == 0 and precision == "fp32" else config.train.clip,  # see `_clip`
+        "gradient_clipping": 0 if _is_plain(config, precision, group) else config.train.clip,
         "zero_optimization": zero,
         "zero_force_ds_cpu_optimizer": False,
         "bf16": {"enabled": precision == "bf16"},
@@ -95,7 +100,7 @@ class Engine:
             self._updated = list(self._engine.optimizer.fp32_partitioned_groups_flat)
         # At stage 0, AdamW updates each parameter or its fp32 copy. At the others, it updates flat partitions.
         self._masters = {} if self._partitioned else dict(zip(given, self._updated, strict=True))
-        self._plain = not self._partitioned and precision == "fp32"
+        self._plain = _is_plain(config, precision, group)
         if self._plain and group.size == 1:
             self._engine.enable_backward_allreduce = False
         self._restore(exact if precision != "fp32" else None, resumed)
@@ -118,7 +123,7 @@ class Engine:
         return norm
 
     def _clip(self) -> Tensor:
-        """Without ZeRO, DeepSpeed reports no norm. Fused AdamW divides by `grad_scale` as it goes, which saves a pass."""
+        """Fused AdamW divides by `grad_scale` as it goes, which saves a pass."""
         norm = nn.utils.get_total_norm([p.grad for p in self._parameters.values() if p.grad is not None])
         if self._largest_norm:
             self._adamw.grad_scale = ((norm + 1e-6) / self._largest_norm).clamp(min=1)  # type: ignore[attr-defined]
