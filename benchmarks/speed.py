@@ -64,10 +64,9 @@ def matmul_rate(config: transformers.PretrainedConfig) -> float:
 
 
 def operations_per_pair(config: transformers.PretrainedConfig, tokens: float) -> float:
-    """The baseline's linear layers, forwards and backwards. The last has keys and values for all, and the rest for one."""
-    keys_and_values = 2 * config.hidden_size**2
-    layer = 2 * keys_and_values + 2 * config.hidden_size * config.intermediate_size
-    return 6 * (tokens * ((config.num_hidden_layers - 1) * layer + keys_and_values) + layer - keys_and_values)
+    """The baseline's linear layers, forwards and backwards. The last layer's run once for each pair."""
+    layer = 4 * config.hidden_size**2 + 2 * config.hidden_size * config.intermediate_size
+    return 6 * layer * (tokens * (config.num_hidden_layers - 1) + 1)
 
 
 def train_ours(name: str, size: Size, data: str, seed: int, folder: Path) -> dict[str, float]:

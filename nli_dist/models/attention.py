@@ -1,5 +1,6 @@
 """Self-attention over flat `[tokens, hidden]` tensors, padded only inside, in groups of similar length."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -34,8 +35,8 @@ class _Unpad(torch.autograd.Function):
         return None, *padded.split(ctx.sizes)
 
 
-def _join(groups: tuple[Tensor, ...]) -> Tensor:
-    return groups[0] if len(groups) == 1 else torch.cat(groups)
+def _join(groups: Sequence[Tensor]) -> Tensor:
+    return groups[0] if len(groups) == 1 else torch.cat(list(groups))
 
 
 def key_masks(batch: Batch, dtype: torch.dtype) -> list[Tensor]:
@@ -67,3 +68,34 @@ def _attend_group(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, p: fl
         return nn.functional.scaled_dot_product_attention(query, key, value, attn_mask=mask, dropout_p=p)
     scores = torch.add(mask, query @ key.transpose(2, 3), alpha=query.shape[3] ** -0.5)
     return dropout(scores.softmax(3), p, training=True) @ value
+
+
+def attend_from_first(
+    query: Tensor,
+    states: Tensor,
+    key: nn.Linear,
+    value: nn.Linear,
+    batch: Batch,
+    masks: list[Tensor],
+    heads: int,
+    p: float,
+) -> Tensor:
+    """`attend`, for one query in each sequence, without making any token's key or value.
+
+    q·(Wx + b) = (Wᵀq)·x + q·b, and Σ a(Wx + b) = W(Σ ax) + bΣa, so both projections run once for each sequence.
+    """
+    width = states.shape[1]
+    query = query.view(len(query), heads, -1) * (width // heads) ** -0.5
+    probes = torch.einsum("shw,hwd->shd", query, key.weight.view(heads, -1, width))
+    offsets = (query * key.bias.view(heads, -1)).sum(2, keepdim=True)
+    sizes, lengths = batch.group_sizes, batch.tokens.lengths
+    moves = Moves(lengths, batch.real.cumsum(0) - 1, batch.real.nonzero()[:, 0])
+    groups = _Pad.apply(states, moves, [size * length for size, length in zip(sizes, lengths, strict=True)])
+    mixed, totals = [], []
+    for probe, offset, group, mask in zip(probes.split(sizes), offsets.split(sizes), groups, masks, strict=True):
+        tokens = group.view(len(probe), -1, width)
+        weights = dropout((probe @ tokens.mT + offset + mask[:, 0]).softmax(2), p, training=True)
+        mixed.append(weights @ tokens)
+        totals.append(weights.sum(2, keepdim=True))
+    context = torch.einsum("shd,hwd->shw", _join(mixed), value.weight.view(heads, -1, width))
+    return (context + _join(totals) * value.bias.view(heads, -1)).flatten(1)

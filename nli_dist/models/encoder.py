@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from nli_dist.data.packing import Layout, View, pack
 from nli_dist.data.tokens import PairTokenizer
 from nli_dist.errors import InputError
-from nli_dist.models.attention import attend, key_masks
+from nli_dist.models.attention import attend, attend_from_first, key_masks
 from nli_dist.models.batch import Batch
 from nli_dist.models.dropout import Dropout
 
@@ -67,7 +67,7 @@ def _insert(flat: Tensor, at: Tensor, batch: Batch, soft: Tensor) -> Tensor:
 class PackedEncoder(Encoder):
     """BERT's family, with no padding through the linear layers, and the last layer only for tokens that are read.
 
-    It calls the model's own submodules and never reads their weights, as ZeRO-3 requires.
+    Under ZeRO-3 it only calls the model's own submodules, since their weights are whole only during a call.
     """
 
     packed = True
@@ -123,8 +123,17 @@ class PackedEncoder(Encoder):
         own = layer.attention.self
         kept, moves = (states.index_select(0, batch.read), batch.read_tokens) if read_only else (states, batch.tokens)
         p = own.dropout.p if self.training else 0.0
-        context = attend(own.query(kept), own.key(states), own.value(states), batch, moves, masks, self.heads, p)
+        if read_only and _folds_keys_and_values(own, batch):
+            context = attend_from_first(own.query(kept), states, own.key, own.value, batch, masks, self.heads, p)
+        else:
+            context = attend(own.query(kept), own.key(states), own.value(states), batch, moves, masks, self.heads, p)
         return (_after_attention if read_only else self._after_attention)(layer, context, kept)
+
+
+def _folds_keys_and_values(attention: Any, batch: Batch) -> bool:
+    """It reads weights, which ZeRO-3 forbids, and trades arithmetic for calls, which a GPU would not gain by."""
+    one_each = max(batch.read_tokens.lengths) == 1 and len(batch.read) == sum(batch.group_sizes)
+    return one_each and batch.ids.device.type == "cpu" and not hasattr(attention.key.weight, "ds_id")
 
 
 def _after_attention(layer: Any, context: Tensor, states: Tensor) -> Tensor:

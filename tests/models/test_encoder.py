@@ -111,6 +111,25 @@ def test_linear_layers_see_no_padding_and_the_last_only_what_is_read(encoders):
     assert seen == [sum(map(len, tokenizer(premises, hypotheses)["input_ids"])), 9]
 
 
+def test_folding_the_last_keys_and_values_changes_nothing_under_dropout(encoders, monkeypatch):
+    name, calls = encoders("bert"), []
+    folded = Architecture.named(name, dropout=0.3).pretrained(name, 96).train()
+    for parameter in folded.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)  # the biases too, which start at 0
+    plain, pairs = copy.deepcopy(folded), folded.tokenizer.pairs(*uneven_texts())
+    for encoder in (folded, plain):
+        encoder.model.encoder.layer[-1].attention.self.key.register_forward_hook(lambda *_, e=encoder: calls.append(e))
+
+    def states(encoder):
+        torch.manual_seed(0)
+        return encoder(encoder.pack([View(pairs.premise, pairs.hypothesis), View(pairs.hypothesis)]))
+
+    ours = states(folded)
+    monkeypatch.setattr("nli_dist.models.encoder._folds_keys_and_values", lambda *_: False)
+    assert_same_outputs_and_gradients(folded, ours, plain.model, states(plain))
+    assert calls == [plain]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["google/bert_uncased_L-2_H-128_A-2", "FacebookAI/roberta-base"])
 def test_real_checkpoints_and_their_tokenizers(name):
