@@ -35,6 +35,14 @@ _QUIET = {
     "RAY_TRAIN_METRICS_ENABLED": "0",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a pre-empted worker is a lost worker: see launch.py
 }
+# A private cluster has no dashboard to read these reports, and workers started ahead would lack the job's environment.
+# Each process wakes a hundred times a second, and every waking holds up all of a CPU worker's threads.
+_LEAN = {
+    "RAY_prestart_worker_first_driver": "0",
+    "RAY_enable_worker_prestart": "0",
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+}
 # Where storage is, but never how to log in to it: Ray writes a job's environment to its logs.
 _FORWARDED = (
     "AWS_ENDPOINT_URL",
@@ -115,7 +123,7 @@ def _embedded(stream: TextIO, workers: int) -> Iterator[None]:
     token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or _TOKEN}
     daemons_only = {"HOME": private.pop("HOME"), _CLUSTER_MARK: mark, "SPT_NOENV": "1"}
     try:
-        with environment(private | token), ExitStack() as connection:
+        with environment(private | token | _LEAN), ExitStack() as connection:
             import ray
 
             with environment(daemons_only), _starting():
