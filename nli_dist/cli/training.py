@@ -8,7 +8,7 @@ from typer import Argument, Option, Typer
 import nli_dist
 from nli_dist.cli import options
 from nli_dist.cli.display import out, print_json, print_page, print_table, progress_bar
-from nli_dist.reports.text import debias_text, percent, set_notes, sets_grid, study_grid, trials_grid
+from nli_dist.reports.text import debias_text, narrow_study_grid, percent, set_notes, sets_grid, trials_grid
 
 if TYPE_CHECKING:
     from nli_dist.config.recipes import Recipe
@@ -104,7 +104,7 @@ def _study(recipe: "Recipe", overrides: list[str], json: bool) -> None:
         result = nli_dist.study(recipe, overrides, on_progress=show)
     if json:
         return print_json(result.table | {"output_dir": result.output_dir})
-    print_table(*study_grid(result.table))
+    print_table(*narrow_study_grid(result.table))
     print_page(result.output_dir)
 
 

@@ -1,14 +1,18 @@
-"""A study's table as Markdown, CSV and a page."""
+"""A study's table as Markdown, CSV and a page, and its frontier plot."""
 
 import csv
 import io
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
-from nli_dist.reports.figures import BLUE, GREY, new_figure
-from nli_dist.reports.page import Page, Plot
-from nli_dist.reports.text import study_grid
+from matplotlib.figure import Figure
+
+from nli_dist.reports.figures import BLUE, GREY, new_figure, to_png, widened
+from nli_dist.reports.frontier import draw_study_frontier, study_panels
+from nli_dist.reports.page import Heading, Page, Plot
+from nli_dist.reports.text import Grid, debias_text, narrow_study_grid, study_grid
 
 Study = Mapping[str, Any]
 
@@ -53,7 +57,45 @@ def study_csv(study: Study) -> bytes:
     return text.getvalue().encode()
 
 
+def study_frontier_png(study: Study) -> bytes:
+    with _frontier(study) as figure:
+        return to_png(figure)
+
+
 def study_page(title: str, study: Study) -> Page:
+    with _frontier(study) as figure:
+        frontier = Plot.of(figure, "Ordinary accuracy against accuracy on the harder sets")
+    chosen = [[name, *map(debias_text, own["debias"])] for name, own in study["variants"].items()]
+    header = ["variant", *(f"seed {seed}" for seed in study["seeds"])]
+    return Page(
+        f"Study: {title}",
+        [
+            _note(study),
+            narrow_study_grid(study),
+            "A dot is one run, and the line is the baseline's mean.",
+            _runs_plot(study),
+            Heading("The frontier"),
+            "A curve follows a variant's debiasing rule as its strength grows, and a marker is where the variant stands. "
+            "Both are means over the seeds. Up and to the right is better, and variants are comparable only at equal "
+            "ordinary accuracy.",
+            frontier,
+            Heading("Each run's debiasing"),
+            Grid(header, chosen, len(header)),
+        ],
+    )
+
+
+@contextmanager
+def _frontier(study: Study) -> Iterator[Figure]:
+    variants = {name: own["frontier"] for name, own in study["variants"].items()}
+    panels = len(study_panels(variants)[1])
+    across = min(panels, 2)
+    with new_figure(3.9 * across + 1.6, max(3.2 * -(-panels // across), 0.22 * len(variants))) as figure:
+        draw_study_frontier(figure, variants, across)
+        yield figure
+
+
+def _runs_plot(study: Study) -> Plot:
     names, columns = list(study["variants"]), study["columns"]
     across = min(len(columns), 4)
     down = -(-len(columns) // across)
@@ -72,10 +114,7 @@ def study_page(title: str, study: Study) -> Page:
                     if name == study["baseline"]:
                         axes.axvline(100 * found["mean"], color=GREY, linewidth=1, linestyle="--")
             axes.set(xlabel=f"{column} (%)", yticks=range(len(names)), yticklabels=names, ylim=(len(names) - 0.5, -0.5))
+            axes.set_xlim(widened(axes.get_xlim()))
         for axes in panels.flat[len(columns) :]:
             axes.remove()
-        plot = Plot.of(figure, "Each run's score")
-    return Page(
-        f"Study {title}",
-        [_note(study), study_grid(study), "A dot is one run, and the line is the baseline's mean.", plot],
-    )
+        return Plot.of(figure, "Each run's score")

@@ -16,7 +16,7 @@ def percent(fraction: float | None) -> str:
 
 
 def points(difference: float | None) -> str:
-    return "–" if difference is None else f"{100 * difference:+.1f}"
+    return "–" if difference is None else f"{100 * difference:+z.1f}"
 
 
 def debias_text(debias: Mapping[str, Any]) -> str:
@@ -99,3 +99,13 @@ def study_grid(study: Mapping[str, Any]) -> Grid:
             cells += [percent(found.get("mean")) + spread, _difference(found.get("difference"), found.get("interval"))]
         rows.append([name, *cells])
     return Grid(["variant", *(title for column in study["columns"] for title in (column, "difference"))], rows)
+
+
+def narrow_study_grid(study: Mapping[str, Any]) -> Grid:
+    """Each difference under its score, so that several sets fit across a page or a terminal."""
+    wide = study_grid(study)
+    rows = [
+        [name, *(f"{score}\n{difference}".strip() for score, difference in zip(cells[::2], cells[1::2], strict=True))]
+        for name, *cells in wide.rows
+    ]
+    return Grid(["variant", *study["columns"]], rows)

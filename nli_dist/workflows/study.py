@@ -15,10 +15,10 @@ from nli_dist.config.sections import read_for
 from nli_dist.data.artifacts import Artifacts
 from nli_dist.errors import InputError, NliDistError, RunError
 from nli_dist.evaluation.gate import score_at
-from nli_dist.evaluation.seeds import over_seeds
+from nli_dist.evaluation.seeds import frontier_over_seeds, over_seeds
 from nli_dist.evaluation.tally import Scored, Tally
 from nli_dist.labels import align
-from nli_dist.reports.study import study_csv, study_markdown, study_page
+from nli_dist.reports.study import study_csv, study_frontier_png, study_markdown, study_page
 from nli_dist.runtime.cluster import connect
 from nli_dist.runtime.lock import locked
 from nli_dist.tracking.client import reaching_mlflow
@@ -66,6 +66,7 @@ def study(recipe: Recipe = None, overrides: Overrides = (), *, on_progress: OnPr
         files = {
             "study.md": study_markdown(table),
             "study.csv": study_csv(table),
+            "frontier.png": study_frontier_png(table),
             "report.html": study_page(root.name, table).html(),
         }
         for name, content in files.items():
@@ -199,6 +200,7 @@ def _table(planned: Study, plans: Mapping[tuple[str, int], Plan], columns: list[
                 for column in columns
                 if (own := scores(name, column))
             },
+            "frontier": frontier_over_seeds([metrics[name, seed] for seed in settings.seeds]),
         }
         for name in settings.variants
     }

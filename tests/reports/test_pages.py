@@ -6,7 +6,7 @@ import pytest
 
 import nli_dist
 from nli_dist.data.generated import generate
-from nli_dist.evaluation.seeds import over_seeds
+from nli_dist.evaluation.seeds import frontier_over_seeds, over_seeds
 from nli_dist.reports.study import study_page
 from tests.support.tiny import write_rows
 
@@ -29,14 +29,14 @@ def test_pages_render_offline_and_markup_stays_text(trained, tmp_path):
     rows = [row | {"hypothesis": f"{row['hypothesis']} {MARKUP}", "genre": MARKUP} for row in generate(400, 3)]
     data = write_rows(tmp_path / "data.jsonl", rows)
     nli_dist.audit(data, out=tmp_path / "audit")
-    nli_dist.evaluate(trained(), data, out=tmp_path / "evaluate", slices=["genre"], stress_rows=20)
+    scores = nli_dist.evaluate(trained(), data, out=tmp_path / "evaluate", slices=["genre"], stress_rows=20)
     nli_dist.compare({"first": trained(), MARKUP: trained("method.name=ldcrn")}, data, out=tmp_path / "compare")
-    table = {
-        "baseline": "a",
-        "seeds": [0, 1],
-        "columns": [MARKUP],
-        "variants": {"a": {"scores": {MARKUP: over_seeds([0.5, 0.6], None)}}},
+    variant = {
+        "debias": [scores["debias"]] * 2,
+        "scores": {MARKUP: over_seeds([0.5, 0.6], None)},
+        "frontier": frontier_over_seeds([scores] * 2),
     }
+    table = {"baseline": "a", "seeds": [0, 1], "columns": [MARKUP], "variants": {"a": variant}}
     (tmp_path / "study").mkdir()
     (tmp_path / "study/report.html").write_bytes(study_page("s", table).html())
 

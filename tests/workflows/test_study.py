@@ -8,7 +8,8 @@ from scipy import stats
 
 import nli_dist
 from nli_dist.config.sections import read_for
-from nli_dist.evaluation.seeds import over_seeds
+from nli_dist.evaluation.seeds import frontier_over_seeds, over_seeds
+from nli_dist.reports.study import study_frontier_png
 from nli_dist.workflows.study_plan import Study
 from tests.support.commands import run, write_recipe
 
@@ -27,6 +28,32 @@ def test_a_difference_is_paired_by_seed():
         "difference": 0.25,
         "interval": None,
     }
+
+
+def metrics(rule, strength, **curves):
+    keys = ("strength", "accuracy", "hard_accuracy")
+    frontier = {name: [dict(zip(keys, point, strict=True)) for point in curve] for name, curve in curves.items()}
+    return {"debias": {"rule": rule, "strength": strength}, "sets": {"test": {"frontier": frontier}}}
+
+
+def test_the_frontier_follows_the_rule_that_each_seed_chose():
+    unused = [(0, 0.0, 0.0), (1, 0.0, 0.0)]
+    first = metrics("void", 1, void=[(0, 0.75, 0.25), (1, 0.5, 0.5)], pair=unused)
+    second = metrics("pair", 0.3, void=unused, pair=[(0, 1.0, 0.5), (0.3, 0.75, 1.0), (1, 0.25, 0.75)])
+    assert frontier_over_seeds([first, second])["test"] == {
+        "chosen": {"strength": 0.65, "accuracy": 0.625, "hard_accuracy": 0.75},
+        "curve": [
+            {"strength": 0, "accuracy": 0.875, "hard_accuracy": 0.375},
+            {"strength": 1, "accuracy": 0.375, "hard_accuracy": 0.625},
+        ],
+    }
+
+
+def test_a_study_with_no_test_set_and_no_hard_row_still_has_its_plot():
+    run = metrics("none", 0, none=[(0, 1.0, None)])
+    frontier = frontier_over_seeds([run | {"sets": {"validation": run["sets"]["test"]}}])
+    assert frontier["validation"]["chosen"] == {"strength": 0, "accuracy": 1, "hard_accuracy": None}
+    assert study_frontier_png({"variants": {"_a": {"frontier": frontier}}}).startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize("file", sorted(JOBS.glob("study-*.yaml")), ids=lambda file: file.stem)
@@ -76,4 +103,6 @@ def test_a_study_trains_each_set_of_weights_once_and_makes_its_table(recipe, tmp
     np.testing.assert_allclose(float(rows[1]["difference"]), accuracy["subtracted"] - accuracy["plain"])
     assert f"| plain | {100 * accuracy['plain']:.1f} |" in (root / "study.md").read_text()
     monkeypatch.chdir(tmp_path)
-    assert nli_dist.study(file).table == json.loads((root / "study.json").read_text())
+    table = nli_dist.study(file).table
+    assert table == json.loads((root / "study.json").read_text()) and (root / "frontier.png").exists()
+    assert {name: own["frontier"]["test"]["chosen"]["accuracy"] for name, own in table["variants"].items()} == accuracy
