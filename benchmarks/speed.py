@@ -1,6 +1,6 @@
 """`nli-dist train`, through the whole stack on this machine's CPUs, beside Transformers' `Trainer`.
 
-    python -m benchmarks.speed [--data NAME=DATA ...] [--encoder tiny] [--only NAME ...] [--rounds 3]
+    python -m benchmarks.speed [--data NAME=DATA ...] [--encoder tiny] [--only TEXT ...] [--once TEXT ...] [--rounds 3]
 
 Both train the same encoder on rows of the same set, in batches of 64, in fp32, with dropout, on every core. A round
 runs each once, so that they alternate. Figures are medians over the rounds, with their range.
@@ -84,6 +84,12 @@ def train_ours(name: str, size: Size, data: str, seed: int, folder: Path) -> dic
     }
 
 
+def train_peer(name: str, size: Size, rows: Rows, seed: int) -> dict[str, float]:
+    steps = -(-size.steps // 4) if PEERS[name] == "padded to 128" else size.steps  # its steps are slow, and all alike
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart:
+        return {"rate": apart.submit(peer.trainer_rate, size.encoder, rows, PEERS[name], steps, seed).result()}
+
+
 def predict_both(size: Size, rows: Rows, seed: int, folder: Path) -> dict[str, float]:
     """From text to labels and probabilities, with the models loaded and warm."""
     table = sample(rows, size.predicted, seed, ["premise", "hypothesis"])
@@ -99,23 +105,18 @@ def predict_both(size: Size, rows: Rows, seed: int, folder: Path) -> dict[str, f
     return {"rate": rate, "pipeline": peer.pipeline_rate(stock, table)}
 
 
-def measure(size: Size, data: str, names: list[str], rounds: int, folder: Path) -> Samples:
+def measure(size: Size, data: str, rounds: list[list[str]], folder: Path) -> Samples:
     rows = load_rows(resolve(data), ReadOptions(), Cache.at(str(folder / "cache")))
     config, drawn = transformers.AutoConfig.from_pretrained(size.encoder), sample(rows, 5000, 0)
     tokenizer = transformers.AutoTokenizer.from_pretrained(size.encoder)
     encoded = tokenizer(drawn["premise"].to_pylist(), drawn["hypothesis"].to_pylist(), truncation=True, max_length=128)
     operations = operations_per_pair(config, float(np.mean([len(ids) for ids in encoded["input_ids"]])))
     samples: Samples = defaultdict(lambda: defaultdict(list))
-    for seed in range(rounds):
+    for seed, names in enumerate(rounds):
         for name in names:
             cold = not (folder / "cache/tokens").exists()
             if name in PEERS:
-                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart:
-                    found = {
-                        "rate": apart.submit(
-                            peer.trainer_rate, size.encoder, rows, PEERS[name], size.steps, seed
-                        ).result()
-                    }
+                found = train_peer(name, size, rows, seed)
             elif name == PREDICT:
                 found = predict_both(size, rows, seed, folder)
             else:
@@ -143,7 +144,7 @@ def report(samples: Samples) -> None:
     peers = [name for name in list(PEERS)[:2] if name in samples]
 
     def ratios(own: list[float], other: list[float]) -> str:
-        return f"{statistics.median(a / b for a, b in zip(own, other, strict=True)):.2f}×"
+        return f"{statistics.median(a / b for a, b in zip(own, other, strict=False)):.2f}×"
 
     header = ["", "pairs/s", *(f"against {PEERS[name]}" for name in peers), "waiting %", "first step, s", "worker, MB"]
     rows = [
@@ -170,6 +171,7 @@ def main() -> None:
     parser.add_argument(
         "--only", nargs="+", default=[""], metavar="TEXT", help="the rows whose names hold one of these"
     )
+    parser.add_argument("--once", nargs="+", default=[], metavar="TEXT", help="rows to run in the first round alone")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--steps", type=int, help="timed steps in each run")
     given = parser.parse_args()
@@ -178,21 +180,16 @@ def main() -> None:
     names = [name for name in order if any(text in name for text in given.only)]
     if PREDICT in names and "baseline" not in names:
         parser.error("predict takes the baseline's model, so --only needs both.")
+    repeated = [name for name in names if not any(text in name for text in given.once)]
+    rounds = [names, *[repeated] * (given.rounds - 1)]
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     for title, _, data in (spec.partition("=") for spec in given.data):
+        source = str(Path(data).resolve()) if Path(data).exists() else data
         for size in (replace(SIZES[key], steps=given.steps or SIZES[key].steps) for key in given.encoder):
             print(f"\n## {size.encoder} on {title}: {size.steps} timed steps, {local_cores()} cores\n", flush=True)
             with tempfile.TemporaryDirectory() as folder:
-                report(
-                    measure(
-                        size,
-                        str(Path(data).resolve()) if Path(data).exists() else data,
-                        names,
-                        given.rounds,
-                        Path(folder),
-                    )
-                )
+                report(measure(size, source, rounds, Path(folder)))
 
 
 if __name__ == "__main__":
