@@ -17,6 +17,7 @@ import ray.train
 from ray.train.torch import TorchTrainer
 
 from nli_dist.errors import NliDistError, RunError, first_line
+from nli_dist.runtime.passes import warm_up
 from nli_dist.runtime.placement import Placement, describe, fit_or_explain, node_resources
 from nli_dist.runtime.rendezvous import torch_config
 from nli_dist.training.folder import read_if_there
@@ -114,6 +115,7 @@ def _attempt(job: Job, placement: Placement, watch: Callable[[Placement], None])
 
 
 def _work(settings: dict[str, object]) -> None:
+    warm_up()
     from nli_dist.runtime.worker import run_worker
 
     run_worker(**settings)  # type: ignore[arg-type]
