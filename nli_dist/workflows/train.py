@@ -76,7 +76,10 @@ def cpu_workers(config: Config) -> int:
 
 def _train(plan: Plan, on_progress: OnProgress, check_lock: Callable[[], None], runs: int) -> None:
     folder, name = plan.folder, plan.config.method.name
-    if steps := Checkpoints(folder.checkpoints).steps():
+    steps = Checkpoints(folder.checkpoints).steps()
+    if plan.steps in steps:
+        logger.info("%s has its trained weights, so only the scoring is left.", plan.config.output_dir)
+    elif steps:
         logger.info("Resuming %s from step %d.", plan.config.output_dir, steps[-1])
     on_progress(Progress("starting Ray"))
     with connect(folder.log, cpu_workers(plan.config)):

@@ -88,7 +88,8 @@ def test_a_study_trains_each_set_of_weights_once_and_makes_its_table(recipe, tmp
         tmp_path, recipe | {"output_dir": "study", "study": {"variants": variants, "seeds": [3], "columns": columns}}
     )
     command, root = run("study", file, cwd=tmp_path), tmp_path / "study"
-    assert "Resuming" in command.err and "left out, since data.test has no such set: absent" in command.err
+    assert "subtracted-seed3 has its trained weights" in command.err and "Resuming" not in command.err
+    assert "left out, since data.test has no such set: absent" in command.err
     assert (root / "plain-seed3/model/model.safetensors").read_bytes() == (
         root / "subtracted-seed3/model/model.safetensors"
     ).read_bytes()
