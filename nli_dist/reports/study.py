@@ -18,6 +18,8 @@ Study = Mapping[str, Any]
 
 
 def _note(study: Study) -> str:
+    if len(study["seeds"]) == 1:
+        return f"Percent, on one seed, so with no interval. Differences are from {study['baseline']}, in points."
     return (
         f"Percent, as the mean ± the deviation over seeds {', '.join(map(str, study['seeds']))}. Differences are from "
         f"{study['baseline']}, in points, paired by seed, with 95% t-intervals."
