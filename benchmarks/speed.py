@@ -8,11 +8,13 @@ runs each once, so that they alternate. Figures are medians over the rounds, wit
 
 import argparse
 import json
+import math
 import multiprocessing
 import shutil
 import statistics
 import tempfile
 import time
+import timeit
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
@@ -50,17 +52,20 @@ OURS = {
     **{f"2 workers, ZeRO-{stage}": ["scale.workers=2", f"scale.zero_stage={stage}"] for stage in range(4)},
 }
 PREDICT = "predict"
+_SPELL_OPERATIONS = 3e10
 Samples = dict[str, dict[str, list[float]]]
 
 
 def matmul_rate(config: transformers.PretrainedConfig) -> float:
-    """Operations per second in the encoder's widest product, for a batch's tokens."""
+    """Operations per second in the encoder's widest product, for a batch's tokens.
+
+    It is the best of several short spells, since one spell on a shared machine can be slower than training itself.
+    """
     tokens, weight = torch.randn(2048, config.hidden_size), torch.randn(config.hidden_size, config.intermediate_size)
-    product, count, began = tokens @ weight, 0, time.perf_counter()
-    while (seconds := time.perf_counter() - began) < 1:
-        torch.mm(tokens, weight, out=product)
-        count += 1
-    return 2 * count * tokens.numel() * config.intermediate_size / seconds
+    product, operations = tokens @ weight, 2 * tokens.numel() * config.intermediate_size
+    count = math.ceil(_SPELL_OPERATIONS / operations)
+    seconds = min(timeit.repeat(lambda: torch.mm(tokens, weight, out=product), number=count, repeat=12))
+    return count * operations / seconds
 
 
 def operations_per_pair(config: transformers.PretrainedConfig, tokens: float) -> float:
