@@ -13,6 +13,7 @@ from nli_dist.errors import InputError
 from nli_dist.models.attention import attend, attend_from_first, key_masks
 from nli_dist.models.batch import Batch
 from nli_dist.models.dropout import Dropout
+from nli_dist.models.linear import Linear
 
 PACKED = ("bert", "roberta", "xlm-roberta", "electra")
 _CPU_GROUP_COST = 32_768  # in padded tokens × hidden width: what one more group's calls cost on a CPU
@@ -79,6 +80,8 @@ class PackedEncoder(Encoder):
         for module in list(model.modules()):
             if isinstance(getattr(module, "dropout", None), nn.Dropout):
                 module.dropout = Dropout(module.dropout.p)
+            if type(module) is nn.Linear:
+                module.__class__ = Linear
         self._after_attention = _after_attention
         self.train(model.training)
 
