@@ -25,8 +25,18 @@ from nli_dist.training.job import Job
 
 _POLL_SECONDS = 0.25
 _START_SECONDS = 180  # for the workers' imports, on top of the wait for resources
-# By default glibc hands large blocks back to the kernel, and each step would fault its tensors' pages in anew.
-_KEEP_FREED_MEMORY = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
+_CPU_WORKER_ENV = {
+    # By default glibc hands large blocks back to the kernel, and each step would fault its tensors' pages in anew.
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1),
+    # Small freed blocks that glibc holds apart keep their large neighbours from merging, so the heap would grow with
+    # each new batch shape. `hugetlb=1` asks for transparent huge pages.
+    "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0:glibc.malloc.hugetlb=1",
+    # oneDNN and torch each keep 1,024 kernels, which split the heap in the same way. A later step seldom reuses one.
+    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "32",
+    "LRU_CACHE_CAPACITY": "32",
+}
 logger = logging.getLogger("nli_dist")
 
 
@@ -83,7 +93,7 @@ def _attempt(job: Job, placement: Placement, watch: Callable[[Placement], None])
             storage_path=folder.live.path,
             storage_filesystem=folder.live.filesystem,
             failure_config=ray.train.FailureConfig(max_failures=0),
-            worker_runtime_env={"env_vars": {} if placement.use_gpu else _KEEP_FREED_MEMORY},
+            worker_runtime_env={"env_vars": {} if placement.use_gpu else _CPU_WORKER_ENV},
         ),
     )
     outcome: Future[object] = Future()
