@@ -32,6 +32,7 @@ from nli_dist.config.reading import ReadOptions
 from nli_dist.data.cache import Cache
 from nli_dist.data.rows import Rows, load_rows, sample
 from nli_dist.data.sources import resolve
+from nli_dist.models.linear import onednn_product
 from nli_dist.runtime.cluster import local_cores
 
 
@@ -59,13 +60,16 @@ Samples = dict[str, dict[str, list[float]]]
 def matmul_rate(config: transformers.PretrainedConfig) -> float:
     """Operations per second in the encoder's widest product, for a batch's tokens.
 
-    It is the best of several short spells, since one spell on a shared machine can be slower than training itself.
+    It is the best of torch's two libraries, and of several short spells, since one spell on a shared machine can be
+    slower than training itself.
     """
     tokens, weight = torch.randn(2048, config.hidden_size), torch.randn(config.hidden_size, config.intermediate_size)
     product, operations = tokens @ weight, 2 * tokens.numel() * config.intermediate_size
     count = math.ceil(_SPELL_OPERATIONS / operations)
-    seconds = min(timeit.repeat(lambda: torch.mm(tokens, weight, out=product), number=count, repeat=12))
-    return count * operations / seconds
+    ways = [lambda: torch.mm(tokens, weight, out=product)]
+    if torch.backends.mkldnn.is_available():
+        ways.append(lambda: onednn_product(tokens, weight.T, None))
+    return count * operations / min(min(timeit.repeat(way, number=count, repeat=12)) for way in ways)
 
 
 def operations_per_pair(config: transformers.PretrainedConfig, tokens: float) -> float:
@@ -129,7 +133,8 @@ def measure(size: Size, data: str, rounds: list[list[str]], folder: Path) -> Sam
                 if cold:
                     del found["first step"]
                 if name == "baseline":
-                    found["share"] = 100 * found["rate"] * operations / matmul_rate(config)
+                    found["GFLOP/s"] = matmul_rate(config) / 1e9
+                    found["share"] = 100 * found["rate"] * operations / 1e9 / found["GFLOP/s"]
             print(f"round {seed + 1}, {name}: {found}", flush=True)
             for key, value in found.items():
                 samples[name][key].append(value)
@@ -163,7 +168,8 @@ def report(samples: Samples) -> None:
     ]
     print_table(header, rows)
     if "baseline" in samples:
-        print(f"\nThe baseline uses {spread(samples['baseline']['share'])}% of the machine's matrix-multiply rate.")
+        share, rate = (spread(samples["baseline"][key]) for key in ("share", "GFLOP/s"))
+        print(f"\nThe baseline uses {share}% of the machine's matrix-multiply rate, which is {rate} GFLOP/s.")
     if predicted:
         ours, stock = predicted["rate"], predicted["pipeline"]
         print(f"predict labels {spread(ours)} pairs/s, and the pipeline {spread(stock)}: {ratios(ours, stock)}.")
