@@ -63,9 +63,10 @@ class Loop:
                     last or state.step % every == 0
                     for every in (settings.log_every, settings.eval_every, settings.checkpoint_every)
                 )
-                if logs or evaluates or saves or self.group.device.type == "cpu":
-                    self._check(record)
+                loss = self._checked_loss() if logs or evaluates or saves or self.group.device.type == "cpu" else None
                 self._time()
+                if loss is not None:
+                    self._report(loss)
                 if evaluates:
                     self._evaluate()
                 if logs or state.stopped:
@@ -111,17 +112,20 @@ class Loop:
         if self._timed:
             self.state.timed_seconds += time.perf_counter() - self._mark
 
-    def _check(self, record: dict[str, Tensor]) -> None:
+    def _checked_loss(self) -> float:
         """Reading a loss makes the host wait for a GPU, so there the losses are checked only before a file is written."""
         losses, self._unchecked = torch.stack(self._unchecked).tolist(), []
         for step, loss in enumerate(losses, self.state.step - len(losses) + 1):
             if not math.isfinite(loss):
                 raise RunError(f"Training diverged: the loss is {loss} at step {step}. Try a lower train.lr.")
         self.journal.check()
+        return float(losses[-1])
+
+    def _report(self, loss: float) -> None:
         self.journal.status = {
             "phase": "training",
             "step": self.state.step,
-            "loss": losses[-1],
+            "loss": loss,
             "pairs_per_second": self.state.pairs_per_second,
         }
 
