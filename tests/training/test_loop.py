@@ -11,6 +11,7 @@ import torch
 from nli_dist import InputError, RunError, evaluate
 from nli_dist.training.checkpoints import Checkpoints
 from nli_dist.training.identity import record_run
+from nli_dist.training.journal import Journal
 from nli_dist.workflows.planning import plan_run, resolve_config
 from tests.support.jobs import Crash, assert_same_weights, crashing, last_weights, local_job, local_stream, run_here
 from tests.support.tiny import read_lines, write_rows
@@ -42,6 +43,13 @@ def test_a_run_leaves_its_history_metrics_and_best_model(trained):
     assert {file.suffix for file in (folder / "model").rglob("*") if file.is_file()} == {".json", ".safetensors"}
     kept = sorted(entry.name for entry in (folder / "checkpoints").iterdir())
     assert kept[-2:] == ["step-000000016", "step-000000018"] and len(kept) <= 4
+
+
+def test_the_progress_line_ends_on_the_rate_that_the_run_records(job, monkeypatch):
+    journals, enter = [], Journal.__enter__
+    monkeypatch.setattr(Journal, "__enter__", lambda journal: journals.append(journal) or enter(journal))
+    metrics = run_here(job("run"))
+    assert journals[0].status["pairs_per_second"] == metrics["pairs_per_second"]
 
 
 def test_test_data_changes_nothing_that_is_fitted(trained, recipe):
