@@ -1,6 +1,7 @@
 """DeepSpeed ZeRO around a method, with a state that belongs to no one stage or number of workers."""
 
 import os
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,8 +70,13 @@ def deepspeed_config(config: Config, precision: str, group: Group) -> dict[str, 
 
 def import_deepspeed(device: torch.device) -> Any:
     os.environ["DS_ACCELERATOR"] = device.type  # else it takes any GPU that it sees
-    import deepspeed
-
+    # Its autotuner imports MLflow if it can, which would add over a second to each worker's start.
+    hidden = sys.modules.setdefault("mlflow", None) is None  # type: ignore[arg-type]
+    try:
+        import deepspeed
+    finally:
+        if hidden:
+            del sys.modules["mlflow"]
     deepspeed.ops.__compatible_ops__ = {}  # no op is needed, and probing or building one needs a compiler
     return deepspeed
 

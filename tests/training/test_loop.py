@@ -2,6 +2,9 @@
 
 import json
 import resource
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -98,6 +101,26 @@ def test_offload_and_bf16_follow_the_plain_run(trained, settings):
         assert [line[key] for line in other[:5]] == pytest.approx(
             [line[key] for line in plain[:5]], rel=0.1 if "bf16" in settings else 1e-4
         )
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs g++ on CPU")
+def test_compiled_layers_train_the_same_weights(job):
+    plain, compiled = (job(str(on), "train.dropout=0", f"scale.compile={on}") for on in (False, True))
+    run_here(plain)
+    with torch.profiler.profile() as profile:
+        run_here(compiled)
+    assert any("CompiledFunctionBackward" in event.key for event in profile.key_averages())
+    # A key's bias has no true gradient, as in the parity test.
+    found, expected = ({k: v for k, v in last_weights(run).items() if "key.bias" not in k} for run in (compiled, plain))
+    assert_same_weights(found, expected, atol=1e-4)
+
+
+@pytest.mark.slow
+def test_a_worker_starts_without_importing_mlflow_and_can_still_import_it():
+    code = "import sys, torch, nli_dist.training.engine as e; e.import_deepspeed(torch.device('cpu'))"
+    code += "; assert 'mlflow' not in sys.modules; import mlflow"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
 def test_early_stopping_counts_across_a_resume(job):
