@@ -50,9 +50,11 @@ def _errors(scores: Scores) -> Iterator[Block]:
 
 def _shortcuts(scores: Scores) -> Iterator[Block]:
     yield Heading("Artifacts", 3)
+    rest = scores["no_artifact"]
     yield (
         "Aligned rows have the label that the artifact usually has. A model that leans on the artifact does worse on the "
-        f"conflicting ones. On rows with no artifact, it scores {_cell(scores['no_artifact'])}."
+        "conflicting ones. "
+        + (f"On rows with no artifact, it scores {_cell(rest)}." if rest["n"] else "Every row has an artifact.")
     )
     rows = [
         [name, own["aligned_label"], *map(_cell, (own, own["aligned"], own["conflicting"]))]

@@ -35,6 +35,7 @@ def draw_frontier(figure: Figure, models: Mapping[str, Mapping[str, Any]]) -> No
         chosen = 100 * scores["accuracy"], 100 * scores["hard"]["accuracy"]
         axes.scatter(*chosen, marker="*", s=170, color=colour, edgecolors="white", zorder=3, label=f"{prefix}as chosen")
     axes.set(xlabel="accuracy (%)", ylabel="accuracy on the hard subset (%)")
+    axes.set(xlim=widened(axes.get_xlim()), ylim=widened(axes.get_ylim()))
     figure.legend(loc="outside right upper", handlelength=3)
 
 

@@ -39,13 +39,17 @@ def sets_grid(sets: Mapping[str, Any]) -> Grid:
 
 
 def set_notes(sets: Mapping[str, Any]) -> list[str]:
-    """What was done to rows that could not be taken as they were."""
+    """What was done to rows that could not be taken as they were, and which hard subsets would mislead."""
     kinds = {"truncated": "pairs were truncated", "bad_rows": "bad rows were skipped"}
     return [
         f"{name}: {scores[key]:,} {what}."
         for name, scores in sets.items()
         for key, what in kinds.items()
         if scores.get(key)
+    ] + [
+        f"{name}: the hard subset is easier for this model than the whole set, so its score is no sign of robustness."
+        for name, scores in sets.items()
+        if (hard := scores.get("hard", {}).get("accuracy")) and hard > scores["interval"][1]
     ]
 
 
