@@ -49,6 +49,7 @@ def map_shards(work: Callable[[range], T], shards: int, *, gpus: int = 0) -> Ite
 
 def warm_up() -> None:
     """Have Ray start the processes that a stream needs, without waiting, so that their imports overlap the caller's."""
+    # Rows are taken because a count runs no plan, and so would leave the statistics actor to start during the first steps.
     ray.remote(num_cpus=0, max_retries=0)(lambda: _numbers(1).take_all()).remote()
 
 
