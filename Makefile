@@ -23,10 +23,9 @@ lint: install
 	$(BIN)/lint-imports
 
 test: lint servers
-	$(PYTEST) -m 'not long'
-
-test-all: lint servers
 	$(PYTEST)
+
+test-all: test
 
 test-fast: install
 	$(BIN)/pytest -m 'not slow'

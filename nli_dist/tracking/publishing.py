@@ -34,6 +34,7 @@ REQUIREMENTS = (
     "pyarrow",
     "pydantic",
     "ijson",
+    "regex",
 )
 _DIGEST, _ANNOUNCED = "nli_dist.digest", "nli_dist.was_challenger"
 _EXAMPLE = {"premise": ["A man is playing a guitar on stage."], "hypothesis": ["A person is making music."]}

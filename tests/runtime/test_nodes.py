@@ -18,7 +18,6 @@ pytestmark = pytest.mark.slow
 STEPS = 240
 
 
-@pytest.mark.long
 def test_a_run_on_s3_loses_a_node_and_mlflow_and_finishes(two_nodes, s3, mlflow_server, recipe, trained, tmp_path):
     from mlflow import MlflowClient
 

@@ -125,7 +125,6 @@ def test_ray_jobs(two_nodes, mlflow_server, s3, recipe, cli, name, tmp_path, mon
     assert cli("jobs", "status", "absent", *to)[0] == 2
 
 
-@pytest.mark.long
 def test_a_rayjobs_own_entrypoint_trains_a_model_and_a_retry_finds_it(
     submitter, kubernetes, two_nodes, mlflow_server, s3, recipe, cli, name, tmp_path
 ):

@@ -20,7 +20,6 @@ def test_the_generated_labels_follow_from_the_facts_and_the_cue_is_planted():
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_the_demo_trains_three_methods_on_bert_tiny_and_compares_them(tmp_path):
     command = run("demo", "--out", "demo", "train.max_steps=12", cwd=tmp_path)
     assert "The corpus is generated" in command.out and "misleading" in command.out

@@ -52,7 +52,6 @@ def test_every_method_trains_and_reports_on_other_labels(trained, claims, method
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_from_audit_to_predict(cli, claims, recipe, tmp_path):
     code, out, _ = cli("audit", claims, *FLAGS)
     assert code == 0 and "premise alone" in out

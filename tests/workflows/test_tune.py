@@ -78,7 +78,6 @@ def test_optuna_closes_in_on_the_best_value():
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_a_search_is_killed_resumes_stops_more_trials_than_it_has_slots_and_frees_them(recipe, tmp_path, monkeypatch):
     """One slot. The first trial learns, the second diverges, and the rest learn nothing, so ASHA stops each of them."""
     import ray
