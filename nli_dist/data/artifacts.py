@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nli_dist.data.words import words
+from nli_dist.data.words import WORDS_VERSION, length, words
 
 ARTIFACTS = ("length", "overlap", "subset", "negation")
 LENGTH_THRESHOLD = 5
@@ -13,7 +13,7 @@ OVERLAP_THRESHOLD = 0.8
 
 NEGATIONS = frozenset({"not", "no", "never", "nobody", "nothing", "nowhere", "none"})
 
-# What is not a content word. Saved `overlap` experts depend on this list, so a change needs a new format version.
+# What is not a content word. Saved `overlap` experts depend on this list, so a change needs a new WORDS_VERSION.
 FUNCTION_WORDS = frozenset(
     """a an the this that these those some any each every all both either neither such no not nor
     i me my mine myself you your yours yourself he him his himself she her hers herself it its itself
@@ -30,17 +30,21 @@ class Artifacts:
     """One value for each row in every field."""
 
     length_difference: np.ndarray
-    """Whitespace words of the premise minus those of the hypothesis."""
+    """The premise's `length` in words minus the hypothesis's."""
     hypothesis_length: np.ndarray
     overlap: np.ndarray
     """The share of the hypothesis's distinct content words that are in the premise."""
     negation: np.ndarray
+    """Whether the hypothesis has an English negation."""
     contiguous: np.ndarray
     """Whether the hypothesis is an unbroken run of the premise's words."""
 
     @staticmethod
-    def of(premises: Sequence[str], hypotheses: Sequence[str]) -> "Artifacts":
-        values = np.array([_features(*pair) for pair in zip(premises, hypotheses, strict=True)], float).reshape(-1, 5).T
+    def of(premises: Sequence[str], hypotheses: Sequence[str], *, version: int = WORDS_VERSION) -> "Artifacts":
+        rows = [
+            _features(premise, hypothesis, version) for premise, hypothesis in zip(premises, hypotheses, strict=True)
+        ]
+        values = np.array(rows, float).reshape(-1, 5).T
         return Artifacts(values[0].astype(int), values[1].astype(int), values[2], values[3] > 0, values[4] > 0)
 
     def flags(self) -> dict[str, np.ndarray]:
@@ -53,11 +57,11 @@ class Artifacts:
         }
 
 
-def _features(premise: str, hypothesis: str) -> tuple[int, int, float, bool, bool]:
-    in_premise, in_hypothesis = words(premise), words(hypothesis)
+def _features(premise: str, hypothesis: str, version: int) -> tuple[int, int, float, bool, bool]:
+    in_premise, in_hypothesis = words(premise, version), words(hypothesis, version)
     content = set(in_hypothesis) - FUNCTION_WORDS
     overlap = len(content.intersection(in_premise)) / len(content) if content else 0.0
     run = f" {' '.join(in_hypothesis)} "
     negation = not NEGATIONS.isdisjoint(in_hypothesis) or "n't " in run
-    length = len(hypothesis.split())
-    return len(premise.split()) - length, length, overlap, negation, run in f" {' '.join(in_premise)} "
+    own = length(hypothesis, version)
+    return length(premise, version) - own, own, overlap, negation, run in f" {' '.join(in_premise)} "

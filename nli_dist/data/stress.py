@@ -1,10 +1,13 @@
 """Changes to a pair that should not change its label (Naik et al. 2018), and probes that hide one of its texts."""
 
 import random
-import re
 from collections.abc import Callable
+from itertools import pairwise
+
+import regex
 
 Pair = tuple[str, str]
+_GRAPHEME = regex.compile(r"\X")
 
 
 def _append(text: str, clause: str) -> str:
@@ -12,12 +15,14 @@ def _append(text: str, clause: str) -> str:
 
 
 def _misspell(premise: str, hypothesis: str) -> Pair:
-    """Swap two adjacent, different letters of one word. The choice depends on the text alone."""
-    places = [found.start() for found in re.finditer(r"([^\W\d_])(?!\1)(?=[^\W\d_])", hypothesis)]
+    """Swap two adjacent, different letters of one word, each with its marks. The choice depends on the text alone."""
+    letters = list(hypothesis) if hypothesis.isascii() else _GRAPHEME.findall(hypothesis)
+    places = [at for at, (a, b) in enumerate(pairwise(letters)) if a != b and a[0].isalpha() and b[0].isalpha()]
     if not places:
         return premise, hypothesis
     at = random.Random(hypothesis).choice(places)
-    return premise, hypothesis[:at] + hypothesis[at + 1] + hypothesis[at] + hypothesis[at + 2 :]
+    letters[at], letters[at + 1] = letters[at + 1], letters[at]
+    return premise, "".join(letters)
 
 
 CHANGES: dict[str, Callable[[str, str], Pair]] = {
