@@ -16,8 +16,16 @@ class InputError(NliDistError):
     exit_code = 2
 
 
+class DamagedFile(InputError, ValueError):
+    """A file that nli-dist stored no longer holds what was written."""
+
+
 class RunError(NliDistError):
     """Work started and could not finish."""
+
+
+class Diverged(RunError):
+    """The loss or the weights are no longer finite numbers."""
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
@@ -33,7 +41,7 @@ def first_line(error: BaseException) -> str:
     return lines[0][:300] if lines else type(error).__name__
 
 
-def check_version(stored: object, supported: int, what: str) -> None:
-    """Refuse a stored format that this release cannot read."""
-    if stored != supported:
-        raise InputError(f"{what} has format version {stored}; this release reads {supported}. Upgrade nli-dist.")
+def check_version(stored: object, newest: int, what: str) -> None:
+    """Refuse a stored format that this release cannot read. It reads every version from 1 to `newest`."""
+    if stored not in range(1, newest + 1):
+        raise InputError(f"{what} has format version {stored}; this release reads up to {newest}. Upgrade nli-dist.")

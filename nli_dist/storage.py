@@ -9,12 +9,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 from pyarrow import fs
+from pydantic import TypeAdapter, ValidationError
 
-from nli_dist.errors import InputError
+from nli_dist.errors import DamagedFile, InputError, check_version, first_line
+
+T = TypeVar("T")
 
 S3 = "s3://"
 PARTIAL = ".partial"
@@ -94,7 +97,21 @@ class Location:
             return file.read()
 
     def read_json(self) -> Any:
-        return json.loads(self.read())
+        try:
+            return json.loads(self.read())
+        except (ValueError, RecursionError) as error:
+            raise DamagedFile(f"{self} is damaged: {first_line(error)}") from None
+
+    def read_stored(self, kind: type[T], newest_version: int | None = None) -> T:
+        """A JSON file of ours, checked against the type that describes it, and against its `format_version`."""
+        stored = self.read_json()
+        if newest_version and isinstance(stored, dict) and "format_version" in stored:
+            check_version(stored["format_version"], newest_version, str(self))
+        try:
+            return TypeAdapter(kind).validate_python(stored)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise DamagedFile(f"{self} is damaged: {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
 
     def write(self, content: bytes | pa.Buffer, *, durable: bool = False) -> None:
         """Replace the file in one step: a reader sees the old content or the new, never a part.
@@ -140,6 +157,15 @@ class Location:
         names = [file.uri.removeprefix(f"{self.uri}/") for file in self.children(recursive=True)]
         for name in sorted(names, key=lambda name: name == last):
             (target / name).write((self / name).read(), durable=True)
+
+    def move_to(self, target: "Location") -> None:
+        """Move the file or folder. S3 has no folders to rename, so there each file is moved."""
+        for file in self.children(recursive=True) if self.is_folder() else [self]:
+            moved = target.path + file.uri.removeprefix(self.uri)
+            if self.is_local:
+                Path(moved).parent.mkdir(parents=True, exist_ok=True)
+            self.filesystem.move(file.path, moved)
+        self.delete()
 
     @contextmanager
     def on_disk(self) -> Iterator[Path]:

@@ -40,7 +40,7 @@ def submit(
     json: options.Json = False,
 ) -> None:
     """Run a command on a Ray cluster or on Kubernetes."""
-    from nli_dist.config.recipes import to_yaml
+    from nli_dist.config.plain_yaml import to_yaml
     from nli_dist.workflows.submit import submit as send
 
     sent = send(

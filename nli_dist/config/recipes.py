@@ -1,15 +1,13 @@
 """Recipes and `key=value` overrides, read as plain data: nothing in a value is expanded or run."""
 
 import copy
-import io
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any, get_args
 
-from ruamel.yaml import YAML, YAMLError
-
 from nli_dist.config.base import Settings
-from nli_dist.errors import InputError, first_line
+from nli_dist.config.plain_yaml import MAX_DEPTH, from_yaml
+from nli_dist.errors import InputError
 from nli_dist.storage import Location
 
 Recipe = str | os.PathLike[str] | Mapping[str, Any] | None
@@ -47,15 +45,9 @@ def override_keys(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> di
     return result
 
 
-def to_yaml(values: Any) -> str:
-    yaml = YAML(typ="safe", pure=True)
-    yaml.default_flow_style = False
-    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    yaml.width = 1 << 20
-    yaml.representer.ignore_aliases = lambda value: True
-    text = io.StringIO()
-    yaml.dump(values, text)
-    return text.getvalue()
+def is_within(key: str, section: str) -> bool:
+    """Whether a dotted key is `section`, or lies under it."""
+    return f"{key}.".startswith(f"{section}.")
 
 
 # Sections whose own keys may hold dots.
@@ -70,6 +62,8 @@ def _path(key: str) -> list[str]:
     for section in _MAPS:
         if key.startswith(section):
             return [*section.split(".")[:-1], key.removeprefix(section)]
+    if key.count(".") >= MAX_DEPTH:
+        raise InputError(f"The key '{key[:40]}...' is nested more than {MAX_DEPTH} deep, which is the limit.")
     return key.split(".")
 
 
@@ -79,19 +73,10 @@ def _read_file(file: Location) -> dict[str, Any]:
         raise InputError(f"The recipe {file} is not a file. A setting is written key=value, with no spaces.")
     if info.size > MAX_RECIPE_BYTES:
         raise InputError(f"{file} is over 1 MB, so it is not a recipe. Data goes in data.train=FILE.")
-    values = _load(file.read(), str(file))
+    values = from_yaml(file.read(), str(file))
     if not isinstance(values, dict | None):
         raise InputError(f"{file} is not a recipe: it should hold 'key: value' lines.")
     return values or {}
-
-
-def _load(text: str | bytes, where: str) -> Any:
-    try:
-        return YAML(typ="safe", pure=True).load(text)  # YAML 1.2: 3e-5 is a number, and `no` is a word
-    except YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        problem = getattr(error, "problem", None) or first_line(error)
-        raise InputError(f"{where} is not valid YAML{f' at line {mark.line + 1}' if mark else ''}: {problem}") from None
 
 
 def _parse_override(override: str, types: Mapping[str, Any]) -> tuple[str, Any]:
@@ -103,7 +88,7 @@ def _parse_override(override: str, types: Mapping[str, Any]) -> tuple[str, Any]:
     is_text = kinds - {type(None)} == {str} or key.startswith("data.test.") or "node_selector." in key
     if (is_text and text != "null") or (str in kinds and dict not in kinds and not _is_plain(text)):
         return key, text
-    return key, _load(text, f"The value of {key}")
+    return key, from_yaml(text, f"The value of {key}")
 
 
 def _is_plain(text: str) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from nli_dist.config.base import Settings
+from nli_dist.config.recipes import is_within
 from nli_dist.config.schema import AtLeastOne, Auto, Score, Seed
 
 _NEVER_SEARCHED = ("output_dir", "mlflow", "tune", "k8s", "data.test", "data.cache_dir")
@@ -66,7 +67,7 @@ class TuneSection(Settings):
     @classmethod
     def _searchable(cls, space: dict[str, Dimension]) -> dict[str, Dimension]:
         for key in space:
-            if key == "data" or any(key == fixed or key.startswith(f"{fixed}.") for fixed in _NEVER_SEARCHED):
+            if key == "data" or any(is_within(key, fixed) for fixed in _NEVER_SEARCHED):
                 raise ValueError(f"'{key}' cannot be searched: it is the same for all trials.")
         return space
 

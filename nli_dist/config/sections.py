@@ -1,14 +1,17 @@
 """A whole recipe: a run's settings, and the sections that only some commands read."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
 from nli_dist.config.k8s import K8sSection
-from nli_dist.config.recipes import Overrides, Recipe, read_recipe
+from nli_dist.config.recipes import Overrides, Recipe, is_within, read_recipe
 from nli_dist.config.schema import Config
 from nli_dist.config.search import TuneSection
 from nli_dist.config.study import StudySection
 from nli_dist.errors import InputError
+
+logger = logging.getLogger("nli_dist")
 
 _OWN_SECTION = {"tune": "a search", "study": "a study"}
 
@@ -34,9 +37,16 @@ def read_for(command: str, recipe: Recipe, overrides: Overrides) -> tuple[dict[s
 
 
 def _drop_overridden(study: Any, keys: list[str]) -> None:
-    """An override wins over a variant's own value, so that one override shrinks a whole study."""
+    """An override wins over a variant's own key, so that one override shrinks a whole study. The user is told."""
     variants = study.get("variants") if isinstance(study, dict) else None
-    for variant in variants.values() if isinstance(variants, dict) else ():
-        for key in list(variant) if isinstance(variant, dict) else ():
-            if any(key == given or str(key).startswith(f"{given}.") for given in keys):
-                del variant[key]
+    for name, variant in variants.items() if isinstance(variants, dict) else ():
+        if not isinstance(variant, dict):
+            continue
+        beaten = [key for key in variant if any(is_within(str(key), given) for given in keys)]
+        if lost := ", ".join(f"{key}={variant.pop(key)}" for key in beaten):
+            rest = "" if variant else " It no longer differs from the plain recipe."
+            logger.warning("The command line overrides %s in the variant '%s'.%s", lost, name, rest)
+        if missed := [(given, key) for given in keys for key in variant if is_within(given, str(key))]:
+            logger.warning(
+                "%s does not reach the variant '%s', which sets all of `%s`.", missed[0][0], name, missed[0][1]
+            )

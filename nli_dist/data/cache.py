@@ -1,14 +1,17 @@
 """The cache of prepared data. An entry is a folder named by a digest of all that went into it.
 
 Its files are written whole and its manifest last, and two builders of an entry write the same content. So neither
-a crash nor a concurrent run can leave an entry that looks finished and is not.
+a crash nor a concurrent run can leave an entry that looks finished and is not. The manifest has each file's size
+and a shard has checksums, so an entry that is damaged later is noticed, and made again.
 """
 
 import hashlib
 import json
+import logging
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +20,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import fs
 
+from nli_dist.errors import DamagedFile, first_line
 from nli_dist.storage import Location
+
+logger = logging.getLogger("nli_dist")
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -45,10 +51,16 @@ class Cache:
     def entry(
         self, kind: str, key: Sequence[object], build: Callable[[Location], dict[str, Any]]
     ) -> tuple[Location, dict[str, Any]]:
-        """An entry's folder and manifest. If it is missing, `build` fills the folder and returns the manifest."""
+        """An entry's folder and manifest. If it is missing or damaged, `build` fills the folder and returns the manifest."""
         folder = self.root / kind / digest(FORMAT_VERSION, *key)
-        if not (folder / MANIFEST).exists():
-            (folder / MANIFEST).write_json({"format_version": FORMAT_VERSION, **build(folder)})
+        if (folder / MANIFEST).exists():
+            manifest = _manifest(folder)
+            if manifest is not None and manifest.get("files", {}).items() <= _file_sizes(folder).items():
+                return folder, manifest
+            logger.warning("The cache entry %s is damaged, and is made again.", folder)
+            Entry.of(kind, folder).delete()
+        manifest = {"format_version": FORMAT_VERSION, **build(folder), "files": _file_sizes(folder)}
+        (folder / MANIFEST).write_json(manifest)
         return folder, (folder / MANIFEST).read_json()
 
     def entries(self) -> list["Entry"]:
@@ -78,12 +90,25 @@ class Entry:
     @staticmethod
     def of(kind: str, folder: Location) -> "Entry":
         files = folder.filesystem.get_file_info(fs.FileSelector(folder.path, recursive=True))
-        manifest = (folder / MANIFEST).read_json() if (folder / MANIFEST).exists() else None
-        return Entry(kind, folder, sum(file.size for file in files if file.is_file), manifest)
+        return Entry(kind, folder, sum(file.size for file in files if file.is_file), _manifest(folder))
 
     def delete(self) -> None:
         (self.folder / MANIFEST).delete()  # first, so that a half-removed entry is not taken for a whole one
         self.folder.delete()
+
+
+def _manifest(folder: Location) -> dict[str, Any] | None:
+    with suppress(FileNotFoundError, DamagedFile):
+        manifest = (folder / MANIFEST).read_stored(dict[str, Any])
+        return manifest if "format_version" in manifest else None
+    return None
+
+
+def _file_sizes(folder: Location) -> dict[str, int]:
+    """An entry's files, without its manifest, and without locks and half-written files, whose names start with a dot."""
+    found = folder.filesystem.get_file_info(fs.FileSelector(folder.path, allow_not_found=True, recursive=True))
+    own = (file for file in found if file.is_file and not file.base_name.startswith((".", MANIFEST)))
+    return {file.path.removeprefix(f"{folder.path}/"): file.size for file in own}
 
 
 @dataclass(frozen=True)
@@ -100,13 +125,23 @@ class Shards:
         return map(self.read, range(len(self.sizes)))
 
     def read(self, index: int, columns: list[str] | None = None) -> pa.Table:
-        content = pa.BufferReader(_shard(self.folder, index).read())
-        return pq.ParquetFile(content).read(columns, use_threads=False)
+        file = _shard(self.folder, index)
+        try:
+            content = pa.BufferReader(file.read())
+        except FileNotFoundError:
+            raise DamagedFile(f"The cache has lost {file}. The same command makes it again.") from None
+        try:
+            return pq.ParquetFile(content, page_checksum_verification=True).read(columns, use_threads=False)
+        except (OSError, pa.ArrowException) as error:
+            file.delete()  # so that the entry no longer matches its manifest
+            raise DamagedFile(
+                f"The cache's file {file} is damaged ({first_line(error)}). The same command makes it again."
+            ) from None
 
 
 def write_shard(folder: Location, index: int, table: pa.Table) -> None:
     content = pa.BufferOutputStream()
-    pq.write_table(table, content, compression="zstd", write_statistics=False)
+    pq.write_table(table, content, compression="zstd", write_statistics=False, write_page_checksum=True)
     _shard(folder, index).write(content.getvalue())
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import nli_dist
 from nli_dist.config.k8s import K8sSection, Pods
-from nli_dist.config.recipes import to_yaml
+from nli_dist.config.plain_yaml import to_yaml
 from nli_dist.submit.payload import Payload
 
 Manifest = dict[str, Any]

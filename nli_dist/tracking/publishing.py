@@ -14,8 +14,9 @@ from nli_dist.config.schema import Config
 from nli_dist.errors import RunError
 from nli_dist.inference.saved import CARD, WEIGHTS, Card
 from nli_dist.tracking.client import import_mlflow, reaching_mlflow
+from nli_dist.tracking.names import with_mlflow_keys
 from nli_dist.tracking.registry import CHALLENGER, MODEL_IN_ARTIFACTS
-from nli_dist.tracking.runs import TrackedRun, final_scores, mlflow_key, mlflow_text
+from nli_dist.tracking.runs import TrackedRun, final_scores, mlflow_text
 from nli_dist.training.folder import RunFolder
 from nli_dist.training.identity import may_change
 
@@ -54,7 +55,7 @@ def register(name: str, folder: RunFolder, run: TrackedRun, config: Config, fing
                 source = _upload(folder, run, f"model-{digest[:8]}")
                 tags = {_DIGEST: digest, **_lineage(folder, config, fingerprints)}
                 found = client.create_model_version(
-                    name, source, run.run_id, {mlflow_key(k): mlflow_text(v) for k, v in tags.items()}
+                    name, source, run.run_id, {k: mlflow_text(v) for k, v in with_mlflow_keys(tags).items()}
                 )
             if _ANNOUNCED not in found.tags:
                 client.set_registered_model_alias(name, CHALLENGER, found.version)

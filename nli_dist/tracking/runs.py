@@ -6,7 +6,6 @@ or a resume loses no point and sends none twice.
 
 import json
 import logging
-import re
 import tempfile
 import threading
 import time
@@ -15,38 +14,53 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 import nli_dist
 from nli_dist.config.schema import Config, flatten
-from nli_dist.errors import InputError, NliDistError, RunError
+from nli_dist.errors import DamagedFile, InputError, NliDistError, RunError
 from nli_dist.storage import Location
 from nli_dist.tracking.client import import_mlflow, is_missing, new_client, reaching_mlflow
+from nli_dist.tracking.names import with_mlflow_keys
 from nli_dist.training.folder import Log, RunFolder, read_if_there
 from nli_dist.training.identity import may_change
 
 logger = logging.getLogger("nli_dist")
 
-LINK = "mlflow.json"
 _SYNC_SECONDS = 5.0
 _FINAL_PATIENCE_SECONDS = 30.0
 _BATCH = 1000
 
-Point = tuple[str, float, int, int]
-"""A metric's name, value, time in milliseconds, and step."""
+Point = tuple[Mapping[str, float], int, int]
+"""Metrics by name, their time in milliseconds, and their step."""
+
+
+class Link(BaseModel):
+    """The content of `mlflow.json`."""
+
+    format_version: int
+    run_id: str
+    complete: bool = False
+    """Whether MLflow has all of a finished run."""
+
+    @staticmethod
+    def read(folder: Location) -> "Link | None":
+        """None if the file is missing, damaged or someone else's."""
+        with suppress(FileNotFoundError, NotADirectoryError, DamagedFile):
+            return RunFolder(folder).mlflow_link.read_stored(Link, 1)
+        return None
 
 
 class TrackedRun:
     """The MLflow run that a folder's `mlflow.json` names. It is made if there is none."""
 
     def __init__(self, folder: Location, experiment: str, parent: str | None = None) -> None:
-        self._link = folder / LINK
-        self.run_id: str = (read_if_there(self._link) or {}).get("run_id", "")
+        self._link, link = RunFolder(folder).mlflow_link, Link.read(folder)
+        self.run_id, self.complete = (link.run_id, link.complete) if link else ("", False)
+        if link is None and self._link.exists():
+            logger.warning("%s is damaged, so this is sent to a new MLflow run.", self._link)
         self._name, self._experiment, self._parent = folder.name, experiment, parent
         self._client: Any = None
-
-    @property
-    def complete(self) -> bool:
-        """Whether MLflow has all of a finished run."""
-        return (read_if_there(self._link) or {}).get("complete", False)
 
     @property
     def client(self) -> Any:
@@ -55,37 +69,33 @@ class TrackedRun:
             if not self._exists(client):
                 tags = {"mlflow.parentRunId": self._parent} if self._parent else {}
                 self.run_id = client.create_run(self._experiment_id(client), run_name=self._name, tags=tags).info.run_id
-                self._link.write_json({"format_version": 1, "run_id": self.run_id})
+                self._save_link(complete=False)
             self._client = client
         return self._client
 
     def begin(self) -> None:
         self.client.update_run(self.run_id, status="RUNNING")
-        self._link.write_json({"format_version": 1, "run_id": self.run_id})
+        self._save_link(complete=False)
 
     def describe(self, params: Mapping[str, Any], tags: Mapping[str, Any]) -> None:
         """MLflow cannot change a parameter, so one that it has already is left as it is."""
         entities = import_mlflow().entities
         known = self.client.get_run(self.run_id).data.params
-        new = [
-            entities.Param(mlflow_key(key), mlflow_text(value))
-            for key, value in params.items()
-            if mlflow_key(key) not in known
-        ]
         self.client.log_batch(
-            self.run_id, params=new, tags=[entities.RunTag(mlflow_key(k), mlflow_text(v)) for k, v in tags.items()]
+            self.run_id,
+            params=[entities.Param(k, mlflow_text(v)) for k, v in with_mlflow_keys(params).items() if k not in known],
+            tags=[entities.RunTag(k, mlflow_text(v)) for k, v in with_mlflow_keys(tags).items()],
         )
 
     def log(self, points: list[Point]) -> None:
         metric = import_mlflow().entities.Metric
-        for start in range(0, len(points), _BATCH):
-            self.client.log_batch(
-                self.run_id, [metric(mlflow_key(key), *rest) for key, *rest in points[start : start + _BATCH]]
-            )
+        metrics = [metric(*pair, *when) for values, *when in points for pair in with_mlflow_keys(values).items()]
+        for start in range(0, len(metrics), _BATCH):
+            self.client.log_batch(self.run_id, metrics[start : start + _BATCH])
 
     def log_changed(self, scores: Mapping[str, float], step: int) -> None:
         known = self.client.get_run(self.run_id).data.metrics
-        self.log([(key, value, _now(), step) for key, value in scores.items() if known.get(mlflow_key(key)) != value])
+        self.log([({k: v for k, v in with_mlflow_keys(scores).items() if known.get(k) != v}, _now(), step)])
 
     def attach(self, files: Iterable[Location]) -> None:
         for file in files:
@@ -97,7 +107,7 @@ class TrackedRun:
     def end(self, status: str) -> None:
         self.client.set_terminated(self.run_id, status)
         if status == "FINISHED":
-            self._link.write_json({"format_version": 1, "run_id": self.run_id, "complete": True})
+            self._save_link(complete=True)
 
     @contextmanager
     def ended_on_error(self) -> Iterator[None]:
@@ -108,6 +118,10 @@ class TrackedRun:
             with suppress(NliDistError), reaching_mlflow():
                 self.end("FAILED" if isinstance(error, Exception) else "KILLED")
             raise
+
+    def _save_link(self, *, complete: bool) -> None:
+        self.complete = complete
+        self._link.write_json(Link(format_version=1, run_id=self.run_id, complete=complete).model_dump())
 
     def _exists(self, client: Any) -> bool:
         try:
@@ -240,10 +254,8 @@ class Mirror:
             chunk = records[start : start + 50]
             self.run.log(
                 [
-                    (prefix + k, v, _now(), r["step"])
+                    ({prefix + k: v for k, v in r.items() if k != "step" and v is not None}, _now(), r["step"])
                     for r in chunk
-                    for k, v in r.items()
-                    if k != "step" and v is not None
                 ]
             )
             sent[cursor] = chunk[-1]["step"]
@@ -252,9 +264,7 @@ class Mirror:
         rank = 0
         while status := read_if_there(self._folder.status(rank)):
             prefix = f"system/worker_{rank}_" if rank else "system/"
-            self._system += [
-                (prefix + key, value, _now(), status.get("step", 0)) for key, value in status["system"].items()
-            ]
+            self._system.append(({prefix + k: v for k, v in status["system"].items()}, _now(), status.get("step", 0)))
             rank += 1
 
 
@@ -270,10 +280,6 @@ def final_scores(metrics: Mapping[str, Any]) -> dict[str, float]:
         picked |= {f"f1_{label}": own["f1"] for label, own in found["labels"].items()}
         scores |= flatten(picked, f"{name}/")
     return {key: value for key, value in scores.items() if value is not None}
-
-
-def mlflow_key(name: str) -> str:
-    return re.sub(r"[^\w./ -]|\.\.", "_", name)[:250]
 
 
 def mlflow_text(value: Any) -> str:

@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from nli_dist.errors import InputError
 from nli_dist.storage import Location
 
 Record = dict[str, Any]
@@ -18,8 +20,12 @@ class Log:
     file: Location
 
     def read(self) -> list[Record]:
-        """A last line that a crash cut short is left out."""
-        return [json.loads(line) for line in self._content().split(b"\n")[:-1]]
+        """A line that a crash cut short or garbled is left out."""
+        records = []
+        for line in self._content().split(b"\n")[:-1]:
+            with suppress(ValueError):
+                records.append(json.loads(line))
+        return [record for record in records if isinstance(record, dict) and "step" in record]
 
     def append(self, records: Iterable[Record]) -> None:
         if self.file.is_local:
@@ -50,9 +56,44 @@ def read_if_there(file: Location) -> Any:
         return None
 
 
+def refuse_strangers(root: Location, files: Iterable[Location], owner: str) -> None:
+    """Refuse a folder, not yet `owner`'s, that has any of the `files` that `owner` would write."""
+    if root.exists() and not root.is_folder():
+        raise InputError(f"output_dir={root} is a file.")
+    if taken := next((file for file in files if file.exists()), None):
+        name = taken.uri.removeprefix(f"{root.uri}/")
+        raise InputError(f"{root} is not {owner}'s folder, and has its own {name}. Choose another output_dir.")
+
+
 @dataclass(frozen=True)
 class RunFolder:
     root: Location
+
+    @property
+    def files(self) -> list[Location]:
+        """All that a run writes. `run.json` is last, so that it outlasts the others when they are moved."""
+        return [
+            *(self.model, self.metrics, self.report, self.checkpoints, self.history.file, self.evaluations.file),
+            *(self.live, self.log, self.verdict, self.mlflow_link, self.divergence, self.config, self.identity),
+        ]
+
+    @property
+    def has_steps(self) -> bool:
+        return bool(self.history.read() or self.checkpoints.children())
+
+    def set_aside(self, target: Location) -> None:
+        """Move the run's files, and no others, to another folder."""
+        for file in filter(Location.exists, self.files):
+            file.move_to(target / file.uri.removeprefix(f"{self.root.uri}/"))
+
+    @property
+    def mlflow_link(self) -> Location:
+        return self.root / "mlflow.json"
+
+    @property
+    def divergence(self) -> Location:
+        """Says why the run diverged. While it is there, a command with other settings may start the run again."""
+        return self.root / "diverged.txt"
 
     @property
     def config(self) -> Location:

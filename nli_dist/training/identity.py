@@ -1,14 +1,21 @@
 """What makes a run that run. A folder is resumed only by a command with the same maths and the same data."""
 
 import json
+import logging
 from collections.abc import Mapping
+from itertools import count
 from typing import Any
 
-from nli_dist.config.recipes import to_yaml
+from pydantic import BaseModel
+
+from nli_dist.config.plain_yaml import from_yaml, to_yaml
+from nli_dist.config.recipes import is_within
 from nli_dist.config.schema import Config
-from nli_dist.errors import InputError, check_version
+from nli_dist.errors import DamagedFile, InputError
 from nli_dist.methods import method_options
-from nli_dist.training.folder import RunFolder, read_if_there
+from nli_dist.training.folder import RunFolder, refuse_strangers
+
+logger = logging.getLogger("nli_dist")
 
 FORMAT_VERSION = 1
 
@@ -19,9 +26,32 @@ _FREE = (
 )
 
 
+class RunRecord(BaseModel):
+    """The content of `run.json`."""
+
+    format_version: int = FORMAT_VERSION
+    config: dict[str, Any]
+    fingerprints: dict[str, str] | None
+    """None where `run.json` is damaged, and the settings come from `config.yaml`."""
+
+    @staticmethod
+    def read(folder: RunFolder) -> "RunRecord | None":
+        if not folder.identity.exists():
+            return None
+        try:
+            return folder.identity.read_stored(RunRecord, FORMAT_VERSION)
+        except DamagedFile:
+            if not (folder.config.exists() and folder.history.file.exists()):
+                raise InputError(
+                    f"{folder.identity} is damaged, or is not nli-dist's. Remove it, or choose another output_dir."
+                ) from None
+            config = Config.parse(from_yaml(folder.config.read(), str(folder.config)))
+            return RunRecord(config=config.model_dump(mode="json"), fingerprints=None)
+
+
 def may_change(key: str) -> bool:
     """Whether a resume may have another value for the dotted key."""
-    return any(key == free or key.startswith(f"{free}.") for free in _FREE)
+    return any(is_within(key, free) for free in _FREE)
 
 
 def complete(config: Config) -> Config:
@@ -36,39 +66,23 @@ def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     return [f"{key} was {json.dumps(before.get(key))}, now {json.dumps(now.get(key))}" for key in changed]
 
 
-def check_same_run(folder: RunFolder, config: Config, fingerprints: Mapping[str, str] | None = None) -> None:
-    """Refuse a folder that holds another run, or someone's files. Without `fingerprints`, only settings are compared."""
-    if folder.root.exists() and not folder.root.is_folder():
-        raise InputError(f"output_dir={folder.root} is a file.")
-    stored = read_if_there(folder.identity)
+def check_same_run(folder: RunFolder, config: Config, fingerprints: Mapping[str, str] | None = None) -> list[str]:
+    """Refuse a folder that holds another run, or someone's files. Without `fingerprints`, only settings are compared.
+
+    A run that diverged, or that never took a step, may give way to another. Then this returns what differs.
+    """
+    stored = RunRecord.read(folder)
     if stored is None:
-        ours = (
-            folder.config,
-            folder.metrics,
-            folder.model,
-            folder.checkpoints,
-            folder.history.file,
-            folder.live,
-            folder.report,
-        )
-        if taken := next((path for path in ours if path.exists()), None):
-            raise InputError(
-                f"{folder.root} is not a run's folder, and has its own {taken.name}. Choose another output_dir."
-            )
-        return
-    check_version(stored.get("format_version"), FORMAT_VERSION, f"The run in {folder.root}")
+        refuse_strangers(folder.root, folder.files, "a run")
+        return []
     finished = folder.metrics.exists()
-    if not (finished or folder.history.read() or folder.checkpoints.children()):
-        return  # it never took a step, so there is nothing to lose
-    changed = differences(complete(Config.parse(stored["config"])).flat(), config.flat())
-    if fingerprints is not None:
-        names = [
-            name for name in stored["fingerprints"] | dict(fingerprints) if finished or not name.startswith("test.")
-        ]
+    changed = differences(complete(Config.parse(stored.config)).flat(), config.flat())
+    if fingerprints is not None and stored.fingerprints is not None:
+        names = [name for name in stored.fingerprints | dict(fingerprints) if finished or not name.startswith("test.")]
         changed += [
-            f"data.{name} has changed" for name in names if stored["fingerprints"].get(name) != fingerprints.get(name)
+            f"data.{name} has changed" for name in names if stored.fingerprints.get(name) != fingerprints.get(name)
         ]
-    if changed:
+    if changed and (finished or (folder.has_steps and not folder.divergence.exists())):
         only_tests = all(change.startswith("data.test.") for change in changed)
         advice = (
             "Score its model on other sets with `nli-dist evaluate`."
@@ -76,11 +90,31 @@ def check_same_run(folder: RunFolder, config: Config, fingerprints: Mapping[str,
             else "Choose another output_dir, or change that back."
         )
         raise InputError(f"{folder.root} holds a run with other settings: {'; '.join(changed)}. {advice}")
+    return changed
+
+
+def claim(folder: RunFolder, config: Config, fingerprints: Mapping[str, str]) -> None:
+    """Make the folder this run's, or refuse. The caller holds the folder's lock."""
+    changed, stored = check_same_run(folder, config, fingerprints), RunRecord.read(folder)
+    damaged = stored is not None and stored.fingerprints is None
+    if damaged:
+        logger.warning(
+            "%s was damaged, and is written anew. The settings are those of config.yaml, but whether the data is the "
+            "same cannot be checked.",
+            folder.identity,
+        )
+    if changed and folder.has_steps:
+        aside = next(place for number in count(1) if not (place := folder.root / f"diverged-{number}").exists())
+        logger.warning("This run diverged, so it starts again (%s). Its files move to %s.", "; ".join(changed), aside)
+        folder.set_aside(aside)
+    elif changed:
+        folder.mlflow_link.delete()  # MLflow cannot change a run's parameters
+    if damaged or not folder.metrics.exists():
+        record_run(folder, config, fingerprints)
 
 
 def record_run(folder: RunFolder, config: Config, fingerprints: Mapping[str, str]) -> None:
     values = config.model_dump(mode="json")
-    folder.identity.write_json(
-        {"format_version": FORMAT_VERSION, "config": values, "fingerprints": fingerprints}, durable=True
-    )
+    folder.identity.write_json(RunRecord(config=values, fingerprints=dict(fingerprints)).model_dump(), durable=True)
     folder.config.write(to_yaml(values).encode())
+    folder.divergence.delete()

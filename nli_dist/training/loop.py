@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from nli_dist.data.order import Order
-from nli_dist.errors import RunError
+from nli_dist.errors import Diverged
 from nli_dist.evaluation.debias import Hits
 from nli_dist.methods.base import Method, Targets
 from nli_dist.models.experts import is_hard
@@ -117,7 +117,7 @@ class Loop:
         losses, self._unchecked = torch.stack(self._unchecked).tolist(), []
         for step, loss in enumerate(losses, self.state.step - len(losses) + 1):
             if not math.isfinite(loss):
-                raise RunError(f"Training diverged: the loss is {loss} at step {step}. Try a lower train.lr.")
+                raise Diverged(f"Training diverged: the loss is {loss} at step {step}. Try a lower train.lr.")
         self.journal.check()
         return float(losses[-1])
 

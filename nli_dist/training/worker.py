@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from nli_dist.data.rows import sample
-from nli_dist.errors import RunError
+from nli_dist.errors import Diverged, RunError
 from nli_dist.inference.saved import load_model
 from nli_dist.methods import build_method, method_options
 from nli_dist.methods.base import Method, TrainingData
@@ -31,6 +31,9 @@ def work(job: Job, group: Group, stream: Stream) -> None:
             state = loop.state
             del loop  # frees the engine's memory for the model that is scored
             finish(job, architecture, state, group, journal)
+    except Diverged as error:
+        job.folder.divergence.write(f"{error}\n".encode())
+        raise
     except torch.OutOfMemoryError:
         raise RunError(
             "A GPU ran out of memory. Add workers, raise scale.zero_stage or set scale.offload_optimizer=true; "

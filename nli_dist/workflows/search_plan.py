@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from nli_dist.config.recipes import Overrides, Recipe, override_keys, to_yaml
+from nli_dist.config.plain_yaml import to_yaml
+from nli_dist.config.recipes import Overrides, Recipe, override_keys
 from nli_dist.config.schema import Config
 from nli_dist.config.search import TuneSection
 from nli_dist.config.sections import read_for

@@ -15,7 +15,7 @@ from nli_dist.tracking.publishing import register
 from nli_dist.tracking.runs import Mirror
 from nli_dist.training.checkpoints import Checkpoints
 from nli_dist.training.folder import read_if_there
-from nli_dist.training.identity import check_same_run, record_run
+from nli_dist.training.identity import claim
 from nli_dist.workflows.planning import Plan, plan_run, resolve_config, warn_of_long_warmup
 from nli_dist.workflows.progress import OnProgress, Progress, ignore
 
@@ -45,13 +45,12 @@ def run_plan(plan: Plan, on_progress: OnProgress = ignore, parent: str | None = 
     """`parent` is the MLflow run of the study that this run belongs to, and `runs` how many share the cluster."""
     folder = plan.folder
     with locked(folder.root) as check_lock:
-        check_same_run(folder, plan.config, plan.fingerprints)  # again, now that nobody else can change it
+        claim(folder, plan.config, plan.fingerprints)  # checked again, now that nobody else can change it
         mirror = Mirror(folder, plan.config, plan.fingerprints, parent)
         if folder.metrics.exists():
             logger.info("%s has already finished.", plan.config.output_dir)
         else:
             warn_of_long_warmup(plan)
-            record_run(folder, plan.config, plan.fingerprints)
             mirror.open()
             with mirror.following():
                 _train(plan, on_progress, check_lock, runs)

@@ -6,7 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from nli_dist.config.recipes import Overrides, Recipe, to_yaml
+from nli_dist.config.plain_yaml import to_yaml
+from nli_dist.config.recipes import Overrides, Recipe
 from nli_dist.errors import RunError
 from nli_dist.inference.saved import CARD, Card
 from nli_dist.inference.scoring import set_scores

@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 from nli_dist import InputError
-from nli_dist.config.recipes import read_recipe, to_yaml
+from nli_dist.config.plain_yaml import to_yaml
+from nli_dist.config.recipes import read_recipe
 from nli_dist.config.schema import Config
 from nli_dist.workflows.planning import resolve_config
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from nli_dist.config.recipes import to_yaml
+from nli_dist.config.plain_yaml import to_yaml
 from nli_dist.runtime.cluster import end_marked_processes
 
 MARK = "NLI_DIST_TEST_COMMAND"

@@ -108,3 +108,14 @@ def test_a_study_trains_each_set_of_weights_once_and_makes_its_table(recipe, tmp
     table = nli_dist.study(file).table
     assert table == json.loads((root / "study.json").read_text()) and (root / "frontier.png").exists()
     assert {name: own["frontier"]["test"]["chosen"]["accuracy"] for name, own in table["variants"].items()} == accuracy
+
+
+def test_an_override_beats_a_variants_key_and_the_user_is_told_which(caplog):
+    variants = {"plain": {}, "simcse": {"encoder": "a/b"}, "sum": {"method": {"name": "ldcrn", "fusion": "sum"}}}
+    recipe = {"data": {"train": "x"}, "study": {"variants": variants, "seeds": [0]}}
+    configs = Study.check(read_for("study", recipe, ["encoder=tiny", "method.pooling=cls"])[0]).configs()
+    assert {config.encoder for config in configs.values()} == {"tiny"}
+    assert caplog.messages == [
+        "The command line overrides encoder=a/b in the variant 'simcse'. It no longer differs from the plain recipe.",
+        "method.pooling does not reach the variant 'sum', which sets all of `method`.",
+    ]
