@@ -1,18 +1,20 @@
 """Commands that examine a corpus, or compare models."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
 import nli_dist
 from nli_dist.cli import options
 from nli_dist.cli.display import out, print_json, print_page, print_table, progress_bar
+from nli_dist.cli.reading import parse_labels, reads_data
 from nli_dist.reports.text import audit_grid, comparison_grid
 
 app = Typer()
 
 
 @app.command()
+@reads_data()
 def audit(
     data: Annotated[str, Argument(metavar="DATA", help="A labelled set.")],
     against: Annotated[
@@ -24,17 +26,13 @@ def audit(
     expert_model: Annotated[
         str | None, Option(metavar="MODEL", help="Write the hard subset by a hypothesis-only model.")
     ] = None,
+    model_labels: options.ModelLabels = None,
     cluster: options.Cluster = False,
     json: options.Json = False,
-    premise_column: options.PremiseColumn = None,
-    hypothesis_column: options.HypothesisColumn = None,
-    label_column: options.LabelColumn = None,
-    labels: options.Labels = None,
-    encoding: options.Encoding = "utf-8",
-    skip_bad_rows: options.SkipBadRows = False,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Find a corpus's shortcuts. It needs no trained model."""
-    reading = options.reading(locals())
     with progress_bar() as show:
         result = nli_dist.audit(
             data,
@@ -43,6 +41,7 @@ def audit(
             hard=hard,
             expert_data=expert_data,
             expert_model=expert_model,
+            model_labels=parse_labels(model_labels, "--model-labels"),
             cluster=cluster,
             reading=reading,
             on_progress=show,
@@ -57,6 +56,7 @@ def audit(
 
 
 @app.command()
+@reads_data()
 def compare(
     models: Annotated[list[str], Argument(metavar="MODEL MODEL...", help="The others are compared with the first.")],
     on: Annotated[list[str], Option(metavar="DATA", help="A labelled set. NAME=DATA names it.")],
@@ -64,22 +64,17 @@ def compare(
     expert_data: options.ExpertData = None,
     model_labels: options.ModelLabels = None,
     json: options.Json = False,
-    premise_column: options.PremiseColumn = None,
-    hypothesis_column: options.HypothesisColumn = None,
-    label_column: options.LabelColumn = None,
-    labels: options.Labels = None,
-    encoding: options.Encoding = "utf-8",
-    skip_bad_rows: options.SkipBadRows = False,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Compare models on the same rows."""
-    reading = options.reading(locals())
     with progress_bar() as show:
         result = nli_dist.compare(
             models,
             on,
             out=out_dir,
             expert_data=expert_data,
-            model_labels=options.split(model_labels),
+            model_labels=parse_labels(model_labels, "--model-labels"),
             reading=reading,
             on_progress=show,
         )

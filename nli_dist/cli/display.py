@@ -1,7 +1,7 @@
 """The terminal: results on standard output; progress and notices on standard error."""
 
-import json
 import logging
+import re
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -16,12 +16,27 @@ from rich.progress import Progress as Bar
 from rich.table import Table
 from rich.text import Text
 
+from nli_dist.reports.text import json_text
+
 if TYPE_CHECKING:
     from nli_dist.workflows.progress import OnProgress, Progress
 
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def _visible(text: str) -> str:
+    """Spell out each character that would move the cursor, command the terminal or reorder a line, as Python does."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+class _Console(Console):
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(_visible(text), **options)
+
+
 # Both keep the real streams while Ray's output is sent to a file. Users' text is never read as markup.
-out = Console(file=sys.stdout, markup=False, highlight=False, emoji=False, soft_wrap=True)
-err = Console(file=sys.stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+out = _Console(file=sys.stdout, markup=False, highlight=False, emoji=False, soft_wrap=True)
+err = _Console(file=sys.stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 _PLAIN_LINE_SECONDS = 30
 
@@ -33,15 +48,15 @@ class Notices(logging.Handler):
 
 
 def print_json(value: Any) -> None:
-    out.file.write(json.dumps(value, indent=2) + "\n")
+    out.file.write(json_text(value, indent=2) + "\n")
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int = 1) -> None:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for number, name in enumerate(header):
-        table.add_column(Text(name), justify="left" if number < text_columns else "right", overflow="fold")
+        table.add_column(Text(_visible(name)), justify="left" if number < text_columns else "right", overflow="fold")
     for row in rows:
-        table.add_row(*map(Text, row))
+        table.add_row(*(Text(_visible(cell)) for cell in row))
     console = out if out.is_terminal else Console(file=out.file, width=200)
     console.print(table)
 
@@ -74,7 +89,13 @@ def progress_bar() -> Iterator["OnProgress"]:
 
     def show(progress: "Progress") -> None:
         facts = _facts(progress, clock.seconds_left(progress))
-        bar.update(task, description=progress.activity, completed=progress.done, total=progress.total or 1, facts=facts)
+        bar.update(
+            task,
+            description=_visible(progress.activity),
+            completed=progress.done,
+            total=progress.total or 1,
+            facts=facts,
+        )
         last = printed.get(progress.activity)
         if not err.is_terminal and (last is None or time.monotonic() - last > _PLAIN_LINE_SECONDS):
             printed[progress.activity] = time.monotonic()

@@ -2,13 +2,14 @@
 
 from contextlib import suppress
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option, Typer
 
 import nli_dist
 from nli_dist.cli import options
 from nli_dist.cli.display import out, print_json, print_table, progress_bar
+from nli_dist.cli.reading import reads_data
 
 app = Typer()
 
@@ -16,6 +17,7 @@ Name = Annotated[str, Argument(metavar="NAME", help="A model in MLflow's registr
 
 
 @app.command()
+@reads_data()
 def promote(
     name: Name,
     on: Annotated[list[str], Option(metavar="DATA", help="A set on which the candidate must beat the champion.")],
@@ -29,15 +31,11 @@ def promote(
     dry_run: Annotated[bool, Option("--dry-run", help="Decide, but change nothing.")] = False,
     force: Annotated[bool, Option("--force", help="Promote even if a check fails, and record that.")] = False,
     json: options.Json = False,
-    premise_column: options.PremiseColumn = None,
-    hypothesis_column: options.HypothesisColumn = None,
-    label_column: options.LabelColumn = None,
-    labels: options.Labels = None,
-    encoding: options.Encoding = "utf-8",
-    skip_bad_rows: options.SkipBadRows = False,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Make a version the champion, if it is better. A refusal exits 1."""
-    reading, least = options.reading(locals()), dict(map(_minimum, minimums or ()))
+    least = dict(map(_minimum, minimums or ()))
     with progress_bar() as show:
         result = nli_dist.promote(
             name,

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from nli_dist.config.schema import DebiasSection
+from nli_dist.errors import InputError
 
 STRENGTHS = tuple(step / 20 for step in range(21))
 NONE = "none"
@@ -29,10 +30,20 @@ class Logits:
     """How many of the rows were too long for the model."""
 
     def at(self, debias: Debias) -> np.ndarray:
+        if not np.isfinite(self.plain).all():
+            raise InputError(
+                "The model's logits are not finite numbers. Its weights are damaged, or its training diverged."
+            )
         if debias.rule == NONE:
             return self.plain
         main, shortcut = self.rules[debias.rule]
-        return main - debias.strength * shortcut
+        with np.errstate(over="ignore", invalid="ignore"):
+            logits = main - debias.strength * shortcut
+        if not np.isfinite(logits).all():
+            raise InputError(
+                f"The debiasing strength {debias.strength:g} makes the logits overflow. Usual ones are 0 to 1."
+            )
+        return logits
 
 
 def robust_accuracy(accuracy: float, hard_accuracy: float | None) -> float:

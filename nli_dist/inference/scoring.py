@@ -14,7 +14,7 @@ from nli_dist.evaluation.debias import EXPERT, Debias, Frontier, Logits
 from nli_dist.evaluation.tally import Scored, Tally
 from nli_dist.inference.classifier import Classifier
 from nli_dist.labels import Alignment
-from nli_dist.models.experts import is_hard
+from nli_dist.models.experts import Expert, is_hard
 
 
 @dataclass(frozen=True)
@@ -28,11 +28,14 @@ class Answers:
     hard: np.ndarray | None
 
     @staticmethod
-    def of(model: Classifier, table: pa.Table, alignment: Alignment) -> "Answers":
+    def of(model: Classifier, table: pa.Table, alignment: Alignment, expert: Expert | None = None) -> "Answers":
+        """`expert` decides the hard subset, in place of the model's own."""
         texts = table["premise"].to_pylist(), table["hypothesis"].to_pylist()
         logits = model.logits(*texts, model.rules)
         gold = label_indices(table["label"], alignment)
-        hard = is_hard(logits.rules[EXPERT][1], gold, alignment.from_model) if EXPERT in logits.rules else None
+        own = logits.rules[EXPERT][1] if EXPERT in logits.rules else None
+        shortcut = own if expert is None else expert.log_probabilities(*texts)
+        hard = None if shortcut is None else is_hard(shortcut, gold, alignment.from_model)
         return Answers(table, alignment, logits, gold, hard)
 
     def frontier(self, strengths: Iterable[float] = ()) -> Frontier:

@@ -10,6 +10,11 @@ from matplotlib.figure import Figure
 
 from nli_dist.reports.text import Grid
 
+_NOT_IN_XML = bytes(set(range(32)) - set(b"\t\n\r"))  # one of these in a label would make the whole plot unreadable
+_SIGNATURE = (
+    b"""content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">\n<link rel="icon" href="data:,">"""
+)
+
 
 class Heading(NamedTuple):
     text: str
@@ -25,7 +30,7 @@ class Plot:
     def of(figure: Figure, description: str) -> "Plot":
         content = io.BytesIO()
         figure.savefig(content, format="svg", metadata={"Date": None, "Creator": None})
-        return Plot(content.getvalue(), description)
+        return Plot(content.getvalue().translate(None, _NOT_IN_XML), description)
 
     @property
     def address(self) -> str:
@@ -45,3 +50,8 @@ class Page:
             loader=jinja2.PackageLoader("nli_dist.reports"), autoescape=True, trim_blocks=True
         )
         return templates.get_template("page.html").render(page=self).encode()
+
+
+def is_page(content: bytes) -> bool:
+    """Whether a file that begins so is one of these pages."""
+    return _SIGNATURE in content[:1000]

@@ -1,5 +1,6 @@
 """Numbers and tables as text, for the terminal and the pages alike."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +10,14 @@ class Grid(NamedTuple):
     rows: list[list[str]]
     text_columns: int = 1
     """How many columns hold text, before those of numbers."""
+
+
+def json_text(value: Any, **options: Any) -> str:
+    """As `json.dumps`, with null for NaN and the infinities, which JSON does not have."""
+    try:
+        return json.dumps(value, allow_nan=False, **options)
+    except ValueError:
+        return json.dumps(json.loads(json.dumps(value), parse_constant=lambda name: None), **options)
 
 
 def percent(fraction: float | None) -> str:

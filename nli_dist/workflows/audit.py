@@ -12,7 +12,7 @@ from nli_dist.config.reading import ReadOptions
 from nli_dist.data.cache import Cache
 from nli_dist.data.corpus import label_indices
 from nli_dist.data.rows import Rows, load_rows
-from nli_dist.data.sources import resolve
+from nli_dist.data.sources import Source, resolve
 from nli_dist.errors import InputError
 from nli_dist.evaluation.audit import Counted, audit_rows, count_shards
 from nli_dist.labels import align, label_set
@@ -20,9 +20,9 @@ from nli_dist.models.experts import is_hard
 from nli_dist.models.fitting import Predictor, fit_folds, out_of_fold_predictor, text_predictor
 from nli_dist.reports.audit import audit_page, findings
 from nli_dist.runtime.cluster import connect
-from nli_dist.workflows.output import Output
+from nli_dist.workflows.output import HARD, Output
 from nli_dist.workflows.progress import OnProgress, Progress, ignore
-from nli_dist.workflows.sets import Data, Sets, expert_from, named_sources
+from nli_dist.workflows.sets import Data, ModelLabels, Sets, expert_from, expert_source, named_sources
 
 
 def audit(
@@ -33,6 +33,7 @@ def audit(
     hard: bool = False,
     expert_data: Data | None = None,
     expert_model: str | os.PathLike[str] | None = None,
+    model_labels: ModelLabels = None,
     cluster: bool = False,
     reading: Mapping[str, Any] | None = None,
     on_progress: OnProgress = ignore,
@@ -45,14 +46,19 @@ def audit(
     hard = hard or expert_data is not None or expert_model is not None
     if (hard and out is None) or (expert_data is not None and expert_model is not None):
         raise InputError("The hard subset needs a folder to go to, and one expert: a training set's or a model.")
-    source, others, output = resolve(os.fspath(data)), named_sources(against) if against else {}, Output.at(out)
+    source, others, training = (
+        resolve(os.fspath(data)),
+        named_sources(against) if against else {},
+        expert_source(expert_data),
+    )
+    output = Output.at(out, [*[HARD] * hard, "audit.json"], [source, *others.values(), *training], [expert_model])
     options, cache = ReadOptions.parse(reading or {}), Cache.at()
     on_progress(Progress("reading the data"))
     rows = load_rows(source, options, cache)
     labels = label_set(rows.label_counts)
     labels = align(labels, rows.label_counts).labels
     loaded = {name: load_rows(other, options, cache) for name, other in others.items()}
-    expert = _expert(rows, labels, expert_data, expert_model, reading) if hard else None
+    expert = _expert(rows, labels, training, expert_model, model_labels, reading) if hard else None
     with connect(None) if cluster else nullcontext():
         parts = _count(rows, labels, cache, cluster)
         result = audit_rows(
@@ -79,24 +85,25 @@ def _count(rows: Rows, labels: tuple[str, ...], cache: Cache, cluster: bool) -> 
 def _expert(
     rows: Rows,
     labels: tuple[str, ...],
-    data: Data | None,
+    training: list[Source],
     model: str | os.PathLike[str] | None,
+    model_labels: ModelLabels,
     reading: Mapping[str, Any] | None,
 ) -> tuple[Predictor, tuple[str, ...]]:
     if model is not None:
         from nli_dist.workflows.models import load_model
 
-        classifier = load_model(model)
+        classifier = load_model(model, labels=model_labels)
         align(classifier.labels, rows.label_counts)
         return text_predictor(classifier), classifier.labels
-    if data is not None:
-        return text_predictor(expert_from(data, labels, reading)), labels
+    if training:
+        return text_predictor(expert_from(training[0], labels, reading)), labels
     return out_of_fold_predictor("hypothesis", fit_folds("hypothesis", rows, labels, 0, Cache.at()), 0), labels
 
 
 def _write_hard(rows: Rows, predict: Predictor, labels: tuple[str, ...], output: Output) -> dict[str, Any]:
     alignment, count = align(labels, rows.label_counts), 0
-    with output.lines("hard.jsonl") as write:
+    with output.lines(HARD) as write:
         for table in rows.shards:
             hard = np.flatnonzero(
                 is_hard(predict(table), label_indices(table["label"], alignment), alignment.from_model)

@@ -17,11 +17,12 @@ from nli_dist.evaluation.tally import Scored, Tally
 from nli_dist.inference.classifier import Classifier
 from nli_dist.inference.scoring import Answers, set_scores
 from nli_dist.labels import align
+from nli_dist.models.experts import Expert
 from nli_dist.reports.comparison import comparison_page
 from nli_dist.workflows.models import Model, load_model
 from nli_dist.workflows.output import Output
 from nli_dist.workflows.progress import OnProgress, Progress, ignore
-from nli_dist.workflows.sets import Data, Sets, expert_from, load_sets, named_sources
+from nli_dist.workflows.sets import Data, Sets, expert_from, expert_source, load_sets, named_sources
 
 _EXAMPLES = 5
 
@@ -42,8 +43,9 @@ def compare(
     """
     if isinstance(models, str) or len(models) < 2:
         raise InputError("Give two models or more. The first is the one that the others are compared with.")
-    sources, output = named_sources(on), Output.at(out)
+    sources, training = named_sources(on), expert_source(expert_data)
     named = models if isinstance(models, Mapping) else dict(zip(_names(models), models, strict=True))
+    output = Output.at(out, ["changes.jsonl", "comparison.json"], [*sources.values(), *training], named.values())
     classifiers = {name: copy.copy(load_model(model, labels=model_labels)) for name, model in named.items()}
     first_name, first = next(iter(classifiers.items()))
     loaded = load_sets(sources, first.labels, reading)
@@ -51,11 +53,11 @@ def compare(
         for set_name, rows in loaded.items():
             if set(align(model.labels, rows.label_counts).labels) != set(align(first.labels, rows.label_counts).labels):
                 raise InputError(f"{name} and {first_name} would be scored in different labels on {set_name}.")
-    if expert_data is not None:
-        for model in classifiers.values():
-            model.expert = expert_from(expert_data, model.labels, reading)
+    expert = expert_from(training[0], first.labels, reading) if training else None
+    for model in classifiers.values() if training else ():
+        model.expert = model.expert or expert_from(training[0], model.labels, reading)
     with output.lines("changes.jsonl") as write:
-        sets = {name: _compare_on(name, rows, classifiers, write, on_progress) for name, rows in loaded.items()}
+        sets = {name: _compare_on(name, rows, classifiers, expert, write, on_progress) for name, rows in loaded.items()}
     described = {
         name: {"method": model.method_name, "debias": asdict(model.debias)} for name, model in classifiers.items()
     }
@@ -79,6 +81,7 @@ def _compare_on(
     name: str,
     rows: Rows,
     models: Mapping[str, Classifier],
+    expert: Expert | None,
     write: Callable[[Iterable[Any]], object],
     on_progress: OnProgress,
 ) -> dict[str, Any]:
@@ -89,7 +92,10 @@ def _compare_on(
     done = 0
     for table in rows.shards:
         on_progress(Progress(f"comparing on {name}", done, len(rows)))
-        answers = {key: Answers.of(model, table, tallies[key].alignment) for key, model in models.items()}
+        answers = {
+            key: Answers.of(model, table, tallies[key].alignment, expert if key == first else None)
+            for key, model in models.items()
+        }
         hard = next((each.hard for each in answers.values() if each.hard is not None), None)
         scored = {key: replace(each, hard=hard).scored(models[key].debias) for key, each in answers.items()}
         for key, each in scored.items():

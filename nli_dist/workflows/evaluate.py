@@ -17,7 +17,7 @@ from nli_dist.reports.evaluation import evaluation_page
 from nli_dist.workflows.models import Model, load_model
 from nli_dist.workflows.output import Output
 from nli_dist.workflows.progress import OnProgress, Progress, ignore
-from nli_dist.workflows.sets import Data, Sets, expert_from, load_sets, named_sources
+from nli_dist.workflows.sets import Data, Sets, expert_from, expert_source, load_sets, named_sources
 
 
 def evaluate(
@@ -42,18 +42,19 @@ def evaluate(
     """
     if stress_rows < 0:
         raise InputError("The number of rows for the stress tests cannot be negative.")
-    sources, output = named_sources(data), Output.at(out)
+    sources, training = named_sources(data), expert_source(expert_data)
+    output = Output.at(out, ["predictions.jsonl", "evaluation.json"], [*sources.values(), *training], [model])
     classifier = copy.copy(load_model(model, labels=model_labels))
     loaded = load_sets(sources, classifier.labels, reading, slices)
-    if expert_data is not None:
-        classifier.expert = expert_from(expert_data, classifier.labels, reading)
+    expert = expert_from(training[0], classifier.labels, reading) if training else None
+    classifier.expert = classifier.expert or expert
     debias, sets = classifier.debias_with(rule, strength), {}
     with output.lines("predictions.jsonl") as write:
         for name, rows in loaded.items():
             tally, done = Tally(align(classifier.labels, rows.label_counts)), 0
             for table in rows.shards:
                 on_progress(Progress(f"scoring {name}", done, len(rows)))
-                scored = Answers.of(classifier, table, tally.alignment).scored(debias)
+                scored = Answers.of(classifier, table, tally.alignment, expert).scored(debias)
                 tally.add(scored)
                 write(_row(name, table, scored, classifier.labels, row) for row in range(len(table)))
                 done += len(table)

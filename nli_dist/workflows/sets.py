@@ -15,6 +15,7 @@ from nli_dist.models.fitting import WEIGHTS, fit_expert
 
 Data = str | os.PathLike[str]
 Sets = Data | Iterable[Data] | Mapping[str, Data]
+ModelLabels = Sequence[str] | Mapping[str, str] | None
 
 
 def named_sources(data: Sets) -> dict[str, Source]:
@@ -33,6 +34,10 @@ def named_sources(data: Sets) -> dict[str, Source]:
     return sources
 
 
+def expert_source(data: Data | None) -> list[Source]:
+    return [] if data is None else [resolve(os.fspath(data))]
+
+
 def load_sets(
     sources: Mapping[str, Source], labels: Sequence[str], reading: Mapping[str, Any] | None, slices: Sequence[str] = ()
 ) -> dict[str, Rows]:
@@ -43,9 +48,9 @@ def load_sets(
     }
 
 
-def expert_from(data: Data, labels: Sequence[str], reading: Mapping[str, Any] | None) -> Expert:
+def expert_from(source: Source, labels: Sequence[str], reading: Mapping[str, Any] | None) -> Expert:
     """The `hypothesis` expert of a training set, over a model's labels."""
-    (rows,) = load_sets(named_sources({"train": data}), labels, reading).values()
+    (rows,) = load_sets({"train": source}, labels, reading).values()
     if align(labels, rows.label_counts).labels != tuple(labels):
         raise InputError(f"The expert's training set must have the labels {', '.join(labels)}.")
     return LinearExpert.from_bytes(

@@ -122,6 +122,25 @@ def test_any_hugging_face_classifier_is_matched_by_label_name(cli, trained, reci
     assert "not a sequence classifier" in cli("evaluate", recipe["encoder"], test)[2]
 
 
+def test_expert_data_chooses_the_hard_subset_and_changes_no_prediction(trained, recipe, tmp_path):
+    model, test = nli_dist.load_model(trained()), recipe["data"]["validation"]
+    rows = generate(200, 5)
+    other = write_rows(tmp_path / "o.jsonl", [row | {"label": NLI[NLI.index(row["label"]) - 1]} for row in rows])
+    model.debias = model.debias_with("expert", 1)
+    own, given = (nli_dist.evaluate(model, test, expert_data=data)["sets"]["dev"] for data in (None, other))
+    compared = nli_dist.compare({"a": model, "b": model}, test, expert_data=other)["sets"]["dev"]
+    for scores in (given, *compared.values()):
+        assert scores["hard"] == given["hard"] and scores["hard"]["n"] > own["hard"]["n"]
+        assert (scores["confusion"], scores["calibration"]) == (own["confusion"], own["calibration"])
+        assert [p["accuracy"] for p in scores["frontier"]["expert"]] == [
+            p["accuracy"] for p in own["frontier"]["expert"]
+        ]
+
+    model.expert = None  # as a Hugging Face classifier, which borrows the expert for a rule that is asked for
+    lent = nli_dist.evaluate(model, test, expert_data=recipe["data"]["train"], rule="expert", strength=1)
+    assert lent["sets"]["dev"] == own and model.expert is None
+
+
 def test_compare_counts_the_rows_that_a_model_fixes_and_breaks(cli, trained, recipe, tmp_path):
     models, test = [trained(), trained("method.name=ldcrn")], recipe["data"]["validation"]
     rows = read_lines(Path(test))

@@ -1,21 +1,22 @@
 """Commands that run a model."""
 
-import json as json_module
 import sys
 from contextlib import closing, redirect_stdout
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
 import nli_dist
 from nli_dist.cli import options
 from nli_dist.cli.display import out, print_json, print_page, print_table, progress_bar
-from nli_dist.reports.text import debias_text, set_notes, sets_grid
+from nli_dist.cli.reading import parse_labels, reads_data
+from nli_dist.reports.text import debias_text, json_text, set_notes, sets_grid
 
 app = Typer()
 
 
 @app.command()
+@reads_data()
 def evaluate(
     model: options.Model,
     data: Annotated[list[str], Argument(metavar="DATA...", help="Labelled sets. NAME=DATA names one.")],
@@ -29,15 +30,10 @@ def evaluate(
     expert_data: options.ExpertData = None,
     model_labels: options.ModelLabels = None,
     json: options.Json = False,
-    premise_column: options.PremiseColumn = None,
-    hypothesis_column: options.HypothesisColumn = None,
-    label_column: options.LabelColumn = None,
-    labels: options.Labels = None,
-    encoding: options.Encoding = "utf-8",
-    skip_bad_rows: options.SkipBadRows = False,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Score one model."""
-    reading = options.reading(locals())
     with progress_bar() as show:
         result = nli_dist.evaluate(
             model,
@@ -47,7 +43,7 @@ def evaluate(
             out=out_dir,
             stress_rows=stress_rows,
             expert_data=expert_data,
-            model_labels=options.split(model_labels),
+            model_labels=parse_labels(model_labels, "--model-labels"),
             slices=slices or (),
             reading=reading,
             on_progress=show,
@@ -62,6 +58,7 @@ def evaluate(
 
 
 @app.command()
+@reads_data(labelled=False)
 def predict(
     model: options.Model,
     data: Annotated[str, Argument(metavar="DATA", help="Pairs. They need no labels.")],
@@ -69,26 +66,22 @@ def predict(
     strength: options.Strength = None,
     model_labels: options.ModelLabels = None,
     cluster: options.Cluster = False,
-    premise_column: options.PremiseColumn = None,
-    hypothesis_column: options.HypothesisColumn = None,
-    id_column: options.IdColumn = None,
-    encoding: options.Encoding = "utf-8",
-    skip_bad_rows: options.SkipBadRows = False,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Label pairs: JSON Lines on standard output, in input order."""
-    reading = options.reading(locals())
     lines = nli_dist.predict(
         model,
         data,
         rule=rule,
         strength=strength,
-        model_labels=options.split(model_labels),
+        model_labels=parse_labels(model_labels, "--model-labels"),
         cluster=cluster,
         reading=reading,
     )
     with closing(lines), redirect_stdout(sys.stderr):  # standard output holds the lines alone, whatever Ray prints
         for line in lines:
-            out.file.write(json_module.dumps(line) + "\n")
+            out.file.write(json_text(line) + "\n")
 
 
 @app.command()
