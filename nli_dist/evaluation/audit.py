@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from scipy import stats
 
 from nli_dist.data.artifacts import ARTIFACTS, Artifacts
 from nli_dist.data.corpus import label_indices
 from nli_dist.data.rows import Rows, hash_texts, sample
-from nli_dist.data.words import WordCounts, words
+from nli_dist.data.words import Cue, WordCounts, looks_english, normalise, terms, words
 from nli_dist.evaluation.intervals import wilson
 from nli_dist.labels import Alignment, align
 from nli_dist.models.experts import SAMPLE_ROWS, LinearExpert, features
@@ -20,6 +22,7 @@ TOP_WORDS = 15
 _CHANCE = 0.001  # of reporting a word, or an artifact, where labels are random
 _EXAMPLES = 3
 _HELD_OUT_FOLDS = 8
+_ENOUGH_HELD_OUT = 200
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,7 @@ def audit_rows(
         "n": len(rows),
         "skipped": rows.unlabelled,
         "bad_rows": rows.bad,
+        "english": all(looks_english(drawn[text][:1000].to_pylist()) for text in ("premise", "hypothesis")),
         "labels": {name: {"n": counts.rows[k], "share": prior[k]} for k, name in enumerate(labels)},
         "majority": float(prior.max()),
         **{f"{kind}_only": _one_text_accuracy(kind, drawn, alignment) for kind in ("hypothesis", "premise")},
@@ -86,21 +90,41 @@ def audit_rows(
     }
 
 
+def _text_hashes(texts: pa.ChunkedArray, seed: int = 0) -> np.ndarray:
+    """Equal for texts that differ only in letter case, Unicode form, or spaces at their ends."""
+    if pc.all(pc.string_is_ascii(texts)).as_py():
+        return hash_texts(texts, seed)
+    return hash_texts(pa.array(map(normalise, texts.to_pylist()), texts.type), seed)
+
+
 def _pair_hashes(table: pa.Table) -> np.ndarray:
-    return hash_texts(table["premise"], 1) ^ hash_texts(table["hypothesis"], 2)
+    return _text_hashes(table["premise"], 1) ^ _text_hashes(table["hypothesis"], 2)
 
 
 def _one_text_accuracy(kind: str, table: pa.Table, alignment: Alignment) -> dict[str, Any] | None:
-    """An n-gram model's, on an eighth of the rows. No premise is on both sides."""
-    gold, held = label_indices(table["label"], alignment), hash_texts(table["premise"]) % _HELD_OUT_FOLDS == 0
-    if held.all() or not held.any():
+    """An n-gram model's, on a held-out eighth of the rows. No premise is on both sides.
+
+    An eighth of a small set proves nothing, so further eighths are held out in turn, until enough rows are scored.
+    """
+    gold, folds = label_indices(table["label"], alignment), _text_hashes(table["premise"]) % _HELD_OUT_FOLDS
+    used = np.unique(folds)
+    if len(used) < 2:
         return None
     inputs = features(kind, table["premise"].to_pylist(), table["hypothesis"].to_pylist())
-    expert = LinearExpert.fit(kind, inputs[~held], gold[~held], len(alignment.labels))
-    correct, n = int((expert.predict(inputs[held]).argmax(1) == gold[held]).sum()), int(held.sum())
-    majority = np.bincount(gold[held]).max() / n
-    significant = stats.binom.sf(correct - 1, n, majority) < _CHANCE
-    return {"n": n, "accuracy": correct / n, "interval": list(wilson(correct, n)), "significant": bool(significant)}
+    scored, correct, turns = np.zeros(len(gold), bool), 0, 0
+    while turns < len(used) and scored.sum() < _ENOUGH_HELD_OUT:
+        held = folds == used[turns]
+        expert = LinearExpert.fit(kind, inputs[~held], gold[~held], len(alignment.labels))
+        correct += int((expert.predict(inputs[held]).argmax(1) == gold[held]).sum())
+        scored, turns = scored | held, turns + 1
+    n = int(scored.sum())
+    majority = np.bincount(gold[scored]).max() / n
+    # Folds that trained one another's models are not independent. With all of them, the variance can double.
+    inflation = 1 + (turns - 1) / (len(used) - 1)
+    trials = round(n / inflation)
+    hits = round(correct / n * trials)
+    significant = stats.binom.sf(hits - 1, trials, majority) < _CHANCE
+    return {"n": n, "accuracy": correct / n, "interval": list(wilson(hits, trials)), "significant": bool(significant)}
 
 
 def _cues(counts: WordCounts, labels: Sequence[str]) -> dict[str, list[dict[str, Any]]]:
@@ -109,8 +133,22 @@ def _cues(counts: WordCounts, labels: Sequence[str]) -> dict[str, list[dict[str,
     threshold = _CHANCE / max(1, sum(map(len, ranked)))
     for name, cues, rows in zip(labels, ranked, counts.rows, strict=True):
         chance = stats.binom.sf([cue.count - 1 for cue in cues], [cue.total for cue in cues], rows / sum(counts.rows))
-        found[name] = [asdict(cue) for cue, p in zip(cues, chance, strict=True) if p < threshold][:TOP_WORDS]
+        found[name] = _strongest(cue for cue, p in zip(cues, chance, strict=True) if p < threshold)
     return found
+
+
+def _strongest(cues: Iterable[Cue]) -> list[dict[str, Any]]:
+    """The top cues, less those that only repeat a commoner one above them, as 没吃 and 没跑 repeat 没.
+
+    Of equally strong ones the longest comes first, since a reader knows ไม่ (not) better than its halves.
+    """
+    listed: dict[str, Cue] = {}
+    for cue in sorted(cues, key=lambda cue: (-cue.pmi, -len(words(cue.word)))):
+        parts = words(cue.word)
+        within = [*parts, *map("".join, pairwise(parts))]
+        if len(listed) < TOP_WORDS and not any(part in listed and listed[part].total > cue.total for part in within):
+            listed[cue.word] = cue
+    return [asdict(cue) for cue in listed.values()]
 
 
 def _word_examples(table: pa.Table, cues: dict[str, list[dict[str, Any]]]) -> list[dict[str, str]]:
@@ -118,7 +156,7 @@ def _word_examples(table: pa.Table, cues: dict[str, list[dict[str, Any]]]) -> li
     found: dict[tuple[str, str], dict[str, str]] = {}
     for batch in table.to_batches(1024):
         for row in batch.to_pylist() if len(found) < len(wanted) else ():
-            for key in wanted.intersection((row["label"], word) for word in words(row["hypothesis"])):
+            for key in wanted.intersection((row["label"], word) for word in terms(row["hypothesis"])):
                 found.setdefault(key, row | {"word": key[1]})
     return [found[key] for key in sorted(found)]
 
@@ -134,7 +172,7 @@ def _artifact(counts: np.ndarray, prior: np.ndarray, labels: Sequence[str], rows
 
 
 def _repeats(rows: Rows, hashes: np.ndarray, gold: np.ndarray) -> dict[str, Any]:
-    """Pairs that stand more than once, ignoring letter case; and those among them with more than one label."""
+    """Pairs that stand more than once, ignoring letter case and Unicode form; and those among them with more than one label."""
     order = np.argsort(hashes)
     ordered, labels = hashes[order], gold[order]
     again = ordered[1:] == ordered[:-1]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from nli_dist.data.words import NOT_ENGLISH
 from nli_dist.reports.figures import BLUE, GREY, new_figure
 from nli_dist.reports.page import Block, Heading, Page, Plot
 from nli_dist.reports.text import Grid, percent
@@ -27,18 +28,18 @@ def findings(audit: Audit) -> list[str]:
                 f"The {text} alone gives the label away: a model that sees nothing else scores {own['accuracy']:.1%}, "
                 f"against {audit['majority']:.1%} for the commonest label."
             )
-    if cues := [
-        f"{', '.join(repr(cue['word']) for cue in own[:3])} for {label}" for label, own in audit["words"].items() if own
-    ]:
+    if cues := [f"{_quoted(own[:3])} for {label}" for label, own in audit["words"].items() if own]:
         found.append(f"The strongest give-away words are {'; '.join(cues[:5])}.")
-    for name, own in audit["artifacts"].items():
+    for name, own in _checked_artifacts(audit).items():
         label = own["leans_to"]
         if own["significant"] and own["labels"][label] - audit["labels"][label]["share"] >= _WORTH_A_SENTENCE:
             found.append(
                 f"Rows with {_ARTIFACTS[name]} ({own['share']:.1%} of all) are {own['labels'][label]:.0%} {label}, "
                 f"against {audit['labels'][label]['share']:.0%} overall."
             )
-    found = found or [f"No shortcut stands out from chance in these {audit['n']:,} rows."]
+    found = found or [_nothing_found(audit)]
+    if not audit["english"]:
+        found.append(NOT_ENGLISH)
     if audit["duplicates"]["n"]:
         found.append(
             f"Rows that repeat an earlier pair: {audit['duplicates']['n']:,}. "
@@ -47,6 +48,21 @@ def findings(audit: Audit) -> list[str]:
     for name, own in audit["leakage"].items():
         found.append(f"{own['n']:,} of the {own['of']:,} rows of {name} are in this set too.")
     return found
+
+
+def _quoted(cues: Sequence[Mapping[str, Any]]) -> str:
+    """Not by `repr`, which would write the non-joiner in a Persian word as an escape."""
+    return ", ".join(f'"{cue["word"]}"' if "'" in cue["word"] else f"'{cue['word']}'" for cue in cues)
+
+
+def _checked_artifacts(audit: Audit) -> dict[str, Any]:
+    """Outside English, the negation artifact is an accident of spelling: Portuguese "no" means "in the"."""
+    return {name: own for name, own in audit["artifacts"].items() if audit["english"] or name != "negation"}
+
+
+def _nothing_found(audit: Audit) -> str:
+    checked = ["give-away words", *["each text alone"] * bool(audit["hypothesis_only"]), *_checked_artifacts(audit)]
+    return f"No shortcut stands out from chance in these {audit['n']:,} rows, of those checked: {', '.join(checked)}."
 
 
 def audit_page(title: str, audit: Audit) -> Page:
@@ -85,6 +101,8 @@ def _one_text(audit: Audit) -> Iterator[Block]:
 def _words(audit: Audit) -> Iterator[Block]:
     yield Heading("Give-away words")
     yield "Hypothesis words by PMI with a label, among those whose tie to it is too strong for chance."
+    if not audit["english"]:
+        yield "In Korean and in scripts without spaces, characters and pairs of them count as words."
     for label, cues in audit["words"].items():
         rows = [[c["word"], f"{c['pmi']:.2f}", f"{c['count']:,} of {c['total']:,}", f"{c['z']:.1f}"] for c in cues]
         yield from (Heading(label, 3), Grid(["word", "PMI", "rows with the label", "z"], rows) if rows else "None.")
@@ -94,7 +112,7 @@ def _words(audit: Audit) -> Iterator[Block]:
 
 
 def _artifacts(audit: Audit) -> Iterator[Block]:
-    labels = list(audit["labels"])
+    labels, checked = list(audit["labels"]), _checked_artifacts(audit)
     yield Heading("Artifacts")
     rows = [
         [
@@ -103,16 +121,16 @@ def _artifacts(audit: Audit) -> Iterator[Block]:
             percent(own["share"]),
             *(percent(own["labels"] and own["labels"][label]) for label in labels),
         ]
-        for name, own in audit["artifacts"].items()
+        for name, own in checked.items()
     ]
     yield Grid(["artifact", "rows", "% of all", *(f"% {label}" for label in labels)], rows)
     yield "Rows that have two artifacts at once:"
     together = audit["co_occurrence"]
-    yield Grid(["", *together], [[name, *(f"{count:,}" for count in row.values())] for name, row in together.items()])
+    yield Grid(["", *checked], [[name, *(f"{together[name][other]:,}" for other in checked)] for name in checked])
 
 
 def _repeats(audit: Audit) -> Iterator[Block]:
-    yield from (Heading("Repeats"), "Pairs are compared ignoring letter case, and spaces at their ends.")
+    yield from (Heading("Repeats"), "Pairs are compared ignoring letter case, Unicode form, and spaces at their ends.")
     parts = {
         "Rows that repeat an earlier pair": audit["duplicates"],
         "Pairs with conflicting labels": audit["conflicts"],
