@@ -1,26 +1,26 @@
-"""DeepSpeed ZeRO around a method, with a state that belongs to no one stage or number of workers."""
+"""Updates a method's weights, and gives its state as whole fp32 tensors that any stage or number of workers can load."""
 
-import os
-import sys
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 
 import torch
 from torch import Tensor, nn
 
 from nli_dist.config.schema import Config
-from nli_dist.methods.base import Method, Outputs
+from nli_dist.errors import Diverged, InputError
+from nli_dist.methods.base import Outputs
 from nli_dist.models.batch import Batch
 from nli_dist.training.group import Group
+from nli_dist.training.loss_scale import LossScale
+from nli_dist.training.zero import MOMENTS, Zero, import_deepspeed
 
-MOMENTS = ("exp_avg", "exp_avg_sq")
-_BUCKET_VALUES = 2**24
+_HALVES = (torch.float16, torch.bfloat16)
 
 
 @dataclass(frozen=True)
 class OptimizerState:
     moments: dict[str, Tensor]
-    """AdamW's two moments, whole, as `moment/parameter`."""
+    """AdamW's two moments, whole, as `moment/parameter`. A frozen parameter has none."""
     updates: int
     """Optimizer steps taken. In fp16, a step whose gradient overflows is skipped."""
     loss_scaler: dict[str, float]
@@ -28,178 +28,142 @@ class OptimizerState:
 
 def adamw(method: nn.Module, weight_decay: float) -> torch.optim.AdamW:
     """Biases and normalisation weights do not decay. The loop sets the learning rate at each step."""
+    trained = _trained(method).values()
+    if not trained:
+        raise InputError("Every parameter of the method is frozen, so there is nothing to train.")
     groups = [
-        {"params": [p for p in method.parameters() if (p.ndim > 1) == decays], "weight_decay": weight_decay * decays}
+        {"params": [p for p in trained if (p.ndim > 1) == decays], "weight_decay": weight_decay * decays}
         for decays in (True, False)
     ]
-    return torch.optim.AdamW(groups, lr=0.0, fused=True)
+    return torch.optim.AdamW([group for group in groups if group["params"]], lr=0.0, fused=True)
 
 
-def zero_stage(config: Config, precision: str, group: Group) -> int:
-    """One worker has nothing to partition, so ZeRO would only copy, unless it offloads or keeps fp32 master weights."""
-    return (
-        0 if group.size == 1 and precision == "fp32" and not config.scale.offload_optimizer else config.scale.zero_stage
-    )
-
-
-def _is_plain(config: Config, precision: str, group: Group) -> bool:
-    """Whether DeepSpeed leaves AdamW unwrapped. It then reports no norm, so the engine clips in its place."""
-    return zero_stage(config, precision, group) == 0 and precision == "fp32"
-
-
-def deepspeed_config(config: Config, precision: str, group: Group) -> dict[str, Any]:
-    zero: dict[str, Any] = {
-        "stage": zero_stage(config, precision, group),
-        "reduce_bucket_size": _BUCKET_VALUES,
-        "allgather_bucket_size": _BUCKET_VALUES * 8,
-    }
-    if group.device.type == "cpu" and zero["stage"] < 3 and not config.scale.offload_optimizer:
-        zero |= {"contiguous_gradients": False, "reduce_scatter": False}  # on gloo, these only add copies
-    if config.scale.offload_optimizer:
-        zero["offload_optimizer"] = {"device": "cpu"}
-    return {
-        "train_micro_batch_size_per_gpu": -(-config.train.batch_size // group.size),  # DeepSpeed only reports with it
-        "gradient_accumulation_steps": config.train.accumulate,
-        "gradient_clipping": 0 if _is_plain(config, precision, group) else config.train.clip,
-        "zero_optimization": zero,
-        "zero_force_ds_cpu_optimizer": False,
-        "bf16": {"enabled": precision == "bf16"},
-        "fp16": {"enabled": precision == "fp16"},
-    }
-
-
-def import_deepspeed(device: torch.device) -> Any:
-    os.environ["DS_ACCELERATOR"] = device.type  # else it takes any GPU that it sees
-    # Its autotuner imports MLflow if it can, which would add over a second to each worker's start.
-    hidden = sys.modules.setdefault("mlflow", None) is None  # type: ignore[arg-type]
-    try:
-        import deepspeed
-    finally:
-        if hidden:
-            del sys.modules["mlflow"]
-    deepspeed.ops.__compatible_ops__ = {}  # no op is needed, and probing or building one needs a compiler
-    return deepspeed
+def load_weights(method: nn.Module, weights: Mapping[str, Tensor]) -> None:
+    """Load what `Engine.weights` gave into a new method, with the buffers that training added, resized or retyped."""
+    built, device = method.state_dict(keep_vars=True), next(method.parameters()).device
+    for name, stored in weights.items():
+        own = built.get(name)
+        if own is None or (
+            not isinstance(own, nn.Parameter) and (own.shape, own.dtype) != (stored.shape, stored.dtype)
+        ):
+            path, _, leaf = name.rpartition(".")
+            method.get_submodule(path).register_buffer(leaf, torch.empty_like(stored, device=device))
+    method.load_state_dict(weights)
 
 
 class Engine:
     """Every worker must make the same calls in the same order."""
 
     def __init__(
-        self, method: Method[Any], config: Config, precision: str, group: Group, resumed: OptimizerState | None = None
+        self, method: nn.Module, config: Config, precision: str, group: Group, resumed: OptimizerState | None = None
     ) -> None:
-        deepspeed = import_deepspeed(group.device)
-        self._fragments = deepspeed.utils
-        self._group = group
-        stage = zero_stage(config, precision, group)
-        self._partitioned = stage > 0
-        self._largest_norm = config.train.clip
-        self._parameters = dict(method.named_parameters())
-        exact = {name: tensor.detach().to("cpu", copy=True) for name, tensor in method.state_dict().items()}
-        self._buffers = {name: tensor for name, tensor in exact.items() if name not in self._parameters}
+        self._method, self._group, self._mixed = method, group, precision != "fp32"
+        self._trained = _trained(method)
+        exact = {p: _copy(p) for p in method.parameters()} if self._mixed else {}  # before DeepSpeed rounds them
+        self._frozen_exact = {p: value for p, value in exact.items() if group.leads and not p.requires_grad}
         self._adamw = adamw(method, config.train.weight_decay)
-        given = [p for adam_group in self._adamw.param_groups for p in adam_group["params"]]
-        self._engine, *_ = deepspeed.initialize(
-            model=method, optimizer=self._adamw, config=deepspeed_config(config, precision, group)
-        )
-        self._updated = [p for adam_group in self._adamw.param_groups for p in adam_group["params"]]
-        if stage == 3:  # it lends AdamW its partitions only during a step
-            self._updated = list(self._engine.optimizer.fp32_partitioned_groups_flat)
-        # At stage 0, AdamW updates each parameter or its fp32 copy. At the others, it updates flat partitions.
-        self._masters = {} if self._partitioned else dict(zip(given, self._updated, strict=True))
-        self._plain = _is_plain(config, precision, group)
-        if self._plain and group.size == 1:
-            self._engine.enable_backward_allreduce = False
-        self._restore(exact if precision != "fp32" else None, resumed)
+        self._zero = Zero(import_deepspeed(group.device), method, self._adamw, config, precision, group)
+        self.stage = self._zero.stage
+        """The ZeRO stage in use, which is 0 where one worker would gain nothing by another."""
+
+        updates = resumed.updates if resumed else 0
+        self._zero.start_adamw(updates)
+        for name, parameter in self._trained.items():
+            if exact:
+                self._zero.write(parameter, None, exact[parameter])
+            for moment in MOMENTS:
+                if resumed:
+                    self._zero.write(parameter, moment, resumed.moments[f"{moment}/{name}"])
+        scale = LossScale.stored({"cur_iter": updates} | (resumed.loss_scaler if resumed else {}))
+        self._steps, self._scale = scale.cur_iter, scale if precision == "fp16" else None
+        if self._scale:
+            self._zero.set_loss_scale(self._scale.cur_scale)
 
     def __call__(self, batch: Batch) -> Outputs:
-        return self._engine(batch)
+        return self._zero.forward(batch)
 
     def set_lr(self, lr: float) -> None:
         for adam_group in self._adamw.param_groups:
             adam_group["lr"] = lr
 
     def learn(self, loss: Tensor) -> Tensor | None:
-        """Back-propagate a whole batch's loss. After a step's last batch, update and return the gradient's norm."""
-        updates = self._engine.is_gradient_accumulation_boundary()
-        self._engine.backward(loss * self._group.size)  # DeepSpeed averages the workers' gradients; we need their sum
-        norm = self._clip() if updates and self._plain else None
-        self._engine.step()
-        if updates and not self._plain:
-            norm = torch.as_tensor(self._engine.get_global_grad_norm())
-        return norm
+        """Back-propagate a loss computed from `Group.whole_batch`.
 
-    def _clip(self) -> Tensor:
-        """Fused AdamW divides by `grad_scale` as it goes, which saves a pass."""
-        norm = nn.utils.get_total_norm([p.grad for p in self._parameters.values() if p.grad is not None])
-        if self._largest_norm:
-            self._adamw.grad_scale = ((norm + 1e-6) / self._largest_norm).clamp(min=1)  # type: ignore[attr-defined]
+        After a step's last batch, update and return the gradient's norm, which is infinite if fp16 skipped the step.
+        A trained parameter that the loss does not reach has a gradient of zero.
+        """
+        for parameter in self._zero.split_parameters_in(loss):
+            name = next(name for name, trained in self._trained.items() if trained is parameter)
+            raise InputError(
+                f"The loss reads {name}, which ZeRO stage 3 splits among the workers. Set scale.zero_stage=2."
+            )
+        norm = self._zero.learn(loss)
+        if self._mixed:
+            self._widen_buffers()
+        if norm is not None:
+            self._steps += 1
+            if self._scale:
+                self._scale.update(self._zero.skipped)
+                self._zero.set_loss_scale(self._scale.cur_scale)
+            elif self._zero.skipped:
+                raise self._diverged("the gradient is")
         return norm
 
     def weights(self) -> dict[str, Tensor]:
-        """A whole fp32 copy on the leader; empty elsewhere."""
-        return self._gather(None) | self._buffers if self._group.leads else self._gather(None)
+        """A whole fp32 copy of the method's `state_dict` on the leader; empty elsewhere."""
+        if changed := sorted(_trained(self._method).keys() ^ self._trained.keys()):
+            raise InputError(f"The method added, froze or unfroze {changed[0]} while it trained. Do that in build().")
+        trained = self._gather(None)
+        first_names = {parameter: name for name, parameter in self._trained.items()}
+        whole = {}
+        for name, tensor in self._method.state_dict(keep_vars=True).items():
+            if isinstance(tensor, nn.Parameter) and tensor not in first_names:
+                value = self._frozen(tensor)
+            elif name in trained or not self._group.leads:
+                continue
+            else:  # a buffer, or another name for a tied parameter
+                value = trained[first_names[tensor]] if tensor in first_names else tensor
+            if self._group.leads:
+                whole[name] = _copy(value)
+        return trained | whole
 
     def optimizer_state(self) -> OptimizerState:
         moments = {f"{moment}/{name}": value for moment in MOMENTS for name, value in self._gather(moment).items()}
-        scaler = {name: getattr(self._scaler, name) for name in _SCALER_FIELDS if hasattr(self._scaler, name)}
-        return OptimizerState(moments, int(self._adamw.state[self._updated[0]]["step"]), scaler)
-
-    @property
-    def _scaler(self) -> Any:
-        """fp16's dynamic loss scale, which ZeRO and stage 0 keep under different names."""
-        optimizer = self._engine.optimizer
-        held = getattr(optimizer, "loss_scaler", None) or getattr(optimizer, "loss_scale_config", None)
-        return held if self._engine.fp16_enabled() else None
+        return OptimizerState(moments, self._zero.updates, asdict(self._scale) if self._scale else {})
 
     def _gather(self, moment: str | None) -> dict[str, Tensor]:
-        whole = {}
-        for name, parameter in self._parameters.items():
-            if not self._partitioned:
-                master = self._masters[parameter]
-                value = master if moment is None else self._adamw.state[master][moment]
-            elif moment is None:
-                value = self._fragments.safe_get_full_fp32_param(parameter)
-            else:
-                value = self._fragments.safe_get_full_optimizer_state(parameter, moment)
+        """The trained parameters, or one of their moments, on the leader. None that is not finite may be saved."""
+        whole, sums = {}, []
+        for name, parameter in self._trained.items():
+            value = self._zero.read(parameter, moment).detach()
+            sums.append(value.sum())
             if self._group.leads:
-                whole[name] = value.detach().to("cpu", copy=True)
+                whole[name] = _copy(value)
+        if not torch.stack(sums).isfinite().all():
+            raise self._diverged("the weights are" if moment is None else "the gradient is")
         return whole
 
-    @torch.no_grad()
-    def _restore(self, exact: dict[str, Tensor] | None, resumed: OptimizerState | None) -> None:
-        """Give AdamW its state now, as it would only after a step, and undo the rounding of fp32 master weights."""
-        for tensor in self._updated:
-            step = torch.tensor(float(resumed.updates if resumed else 0), device=tensor.device)
-            self._adamw.state[tensor] = {"step": step, **{moment: torch.zeros_like(tensor) for moment in MOMENTS}}
-        if link := getattr(self._engine.optimizer, "_lazy_init_hp_params_optimizer_state", None):
-            link()
-        for name, parameter in self._parameters.items():
-            if exact is not None:
-                self._set(parameter, None, exact[name])
-            for moment in MOMENTS if resumed else ():
-                assert resumed is not None
-                self._set(parameter, moment, resumed.moments[f"{moment}/{name}"])
-        if resumed and self._scaler is not None:
-            for name, value in resumed.loss_scaler.items():
-                setattr(self._scaler, name, value)
+    def _frozen(self, parameter: nn.Parameter) -> Tensor:
+        """Its value before rounding, unless the method has changed it, as one that keeps a moving average does."""
+        value, exact = self._zero.read_frozen(parameter), self._frozen_exact.get(parameter)
+        return exact if exact is not None and torch.equal(exact.to(value), value) else value
 
-    def _set(self, parameter: nn.Parameter, moment: str | None, value: Tensor) -> None:
-        if not self._partitioned:
-            master = self._masters[parameter]
-            (master if moment is None else self._adamw.state[master][moment]).copy_(value)
-            return
-        if hasattr(parameter, "ds_id"):  # ZeRO-3 pads a parameter to split evenly, and its setter does not
-            share = parameter.ds_tensor.ds_numel  # type: ignore[attr-defined]
-            padded = nn.functional.pad(value.flatten(), (0, share * self._group.size - value.numel()))
-            own = padded.view(self._group.size, share)[self._group.rank]
-            if moment is None:
-                self._fragments.safe_set_local_fp32_param(parameter, own)
-            else:
-                self._fragments.safe_set_local_optimizer_state(parameter, own, moment)
-        elif moment is None:
-            self._fragments.safe_set_full_fp32_param(parameter, value)
-        else:
-            self._fragments.safe_set_full_optimizer_state(parameter, value, moment)
+    def _widen_buffers(self) -> None:
+        """A buffer that the method replaced by a half-precision result goes back to fp32, as it does on a resume."""
+        for name, buffer in list(self._method.named_buffers(remove_duplicate=False)):
+            if buffer.dtype in _HALVES and not name.startswith("encoder."):
+                path, _, leaf = name.rpartition(".")
+                setattr(self._method.get_submodule(path), leaf, buffer.float())
+
+    def _diverged(self, what: str) -> Diverged:
+        return Diverged(f"Training diverged: {what} not finite at step {self._steps}. Try a lower train.lr.")
 
 
-_SCALER_FIELDS = ("cur_scale", "cur_iter", "last_overflow_iter", "cur_hysteresis")
+def _trained(method: nn.Module) -> dict[str, nn.Parameter]:
+    return {name: parameter for name, parameter in method.named_parameters() if parameter.requires_grad}
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    """On the CPU and contiguous, as safetensors needs, and widened if it is in half precision."""
+    dtype = torch.float32 if tensor.dtype in _HALVES else tensor.dtype
+    return tensor.detach().to("cpu", dtype, copy=True, memory_format=torch.contiguous_format)

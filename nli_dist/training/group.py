@@ -35,8 +35,9 @@ class Group:
     def whole_batch(self, own: Mapping[str, Tensor], rows: int) -> dict[str, Tensor]:
         """Every worker's rows of a batch of `rows`, in the batch's order and in fp32, in one exchange.
 
-        Gradients reach this worker's rows only. Each worker can thus compute the loss of the whole batch, and the
-        sum of the workers' gradients is that loss's gradient, whatever the loss does across rows.
+        Each worker can thus compute the loss of the whole batch. Gradients reach this worker's rows only, multiplied
+        by the number of workers. The mean of the workers' gradients is then that loss's gradient, whatever the loss
+        does across rows, and also where it reads a parameter directly.
         """
         widths = [tensor.shape[1:].numel() for tensor in own.values()]
         columns = [
@@ -44,6 +45,8 @@ class Group:
         ]
         matrix = torch.cat(columns, 1)
         if self.size > 1:
+            if matrix.requires_grad:
+                matrix.register_hook(lambda gradient: gradient * self.size)
             matrix = torch.nn.functional.pad(matrix, (0, 0, 0, -(-rows // self.size) - len(matrix)))
             parts = [torch.empty_like(matrix) for _ in range(self.size)]
             dist.all_gather(parts, matrix.detach())
@@ -51,3 +54,8 @@ class Group:
             matrix = torch.stack(parts, 1).flatten(0, 1)[:rows]  # row i of a batch belongs to worker i % size
         parts = list(matrix.split(widths, 1))
         return {name: part.reshape(rows, *own[name].shape[1:]) for name, part in zip(own, parts, strict=True)}
+
+    def whole_column(self, own: list[T], rows: int) -> list[T]:
+        """As `whole_batch`, for values that are not tensors, such as ids and text."""
+        parts = self.gather(own)
+        return [parts[row % self.size][row // self.size] for row in range(rows)]

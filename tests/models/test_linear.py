@@ -4,6 +4,7 @@ import torch
 
 from nli_dist.models import linear
 from tests.support.jobs import Crash, assert_same_weights, crashing, last_weights, local_job, local_stream, run_here
+from tests.support.stages import stages_taken
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
 
@@ -43,11 +44,12 @@ def test_other_precisions_are_left_to_torch(products):
 def test_a_run_resumes_exactly_and_follows_one_without_onednn(products, recipe, tmp_path, monkeypatch, stage):
     settings = [f"scale.zero_stage={stage}", f"scale.offload_optimizer={stage > 0}"]  # so that one worker uses ZeRO
     whole, broken, plain = (local_job(recipe, [f"output_dir={tmp_path / name}", *settings]) for name in "abc")
-    run_here(whole)
-    with pytest.raises(Crash):
-        run_here(broken, crashing(local_stream, 7))
-    run_here(broken)
-    assert products
+    with stages_taken() as taken:
+        run_here(whole)
+        with pytest.raises(Crash):
+            run_here(broken, crashing(local_stream, 7))
+        run_here(broken)
+    assert products and taken == [stage] * 3
     assert_same_weights(last_weights(broken), last_weights(whole))
 
     monkeypatch.setattr(linear, "onednn_is_faster", lambda: False)

@@ -17,6 +17,7 @@ from nli_dist.training.identity import record_run
 from nli_dist.training.journal import Journal
 from nli_dist.workflows.planning import plan_run, resolve_config
 from tests.support.jobs import Crash, assert_same_weights, crashing, last_weights, local_job, local_stream, run_here
+from tests.support.stages import stages_taken
 from tests.support.tiny import read_lines, write_rows
 
 pytestmark = pytest.mark.usefixtures("process_group")
@@ -71,27 +72,30 @@ def test_the_saved_model_scores_as_training_measured(trained, recipe, overrides)
 
 
 @pytest.mark.parametrize(
-    "settings",
-    [
-        ["method.name=ldcrn", "train.accumulate=2", "train.checkpoint_every=2"],
-        ["method.name=multihead", "scale.zero_stage=3"],
-        ["scale.precision=bf16", "scale.zero_stage=0"],
-        ["scale.precision=bf16", "scale.zero_stage=2"],
-        ["scale.precision=bf16", "scale.zero_stage=3"],
-        ["scale.offload_optimizer=true"],
+    ("stage", "settings"),
+    [  # one worker takes a stage above 0 only with offload or in mixed precision
+        (0, "method.name=ldcrn train.accumulate=2 train.checkpoint_every=2"),
+        (2, "scale.offload_optimizer=true"),
+        (3, "method.name=multihead scale.offload_optimizer=true"),
+        (0, "scale.precision=bf16"),
+        (2, "scale.precision=bf16"),
+        (3, "scale.precision=bf16"),
     ],
-    ids=" ".join,
 )
-def test_a_resumed_run_is_the_uninterrupted_run_with_dropout_on(job, settings):
+def test_a_resumed_run_is_the_uninterrupted_run_with_dropout_on(job, stage, settings):
+    settings = [f"scale.zero_stage={stage}", *settings.split()]
     whole, broken = job("whole", *settings), job("broken", *settings)
-    expected = run_here(whole)
-    for batch in (7, 14):
-        with pytest.raises(Crash):
-            run_here(broken, crashing(local_stream, batch))
-    assert without_timing(run_here(broken)) == without_timing(expected)
+    with stages_taken() as taken:
+        expected = run_here(whole)
+        for batch in (7, 14):
+            with pytest.raises(Crash):
+                run_here(broken, crashing(local_stream, batch))
+            assert Checkpoints(broken.folder.checkpoints).steps()
+        assert without_timing(run_here(broken)) == without_timing(expected)
     assert broken.folder.history.read() == whole.folder.history.read()
     assert broken.folder.evaluations.read() == whole.folder.evaluations.read()
     assert_same_weights(last_weights(broken), last_weights(whole))
+    assert taken == [stage] * 4
 
 
 @pytest.mark.parametrize("settings", ["scale.offload_optimizer=true", "scale.precision=bf16"])
@@ -118,7 +122,7 @@ def test_compiled_layers_train_the_same_weights(job):
 
 @pytest.mark.slow
 def test_a_worker_starts_without_importing_mlflow_and_can_still_import_it():
-    code = "import sys, torch, nli_dist.training.engine as e; e.import_deepspeed(torch.device('cpu'))"
+    code = "import sys, torch, nli_dist.training.engine, nli_dist.training.zero as z; z.import_deepspeed(torch.device('cpu'))"
     code += "; assert 'mlflow' not in sys.modules; import mlflow"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
