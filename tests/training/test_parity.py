@@ -21,13 +21,14 @@ from nli_dist.storage import Location
 from nli_dist.training.folder import RunFolder
 from nli_dist.training.worker import fit_method, new_method, work
 from nli_dist.workflows.planning import plan_run, resolve_config, with_keys
-from tests.support import jobs
+from tests.support import jobs, stages
 from tests.support.jobs import assert_same_weights, last_weights
 from tests.support.tiny import write_rows
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(2400)]  # the first test waits for all the runs
 
-WORKERS, STAGES = (1, 2, 3), (0, 1, 2, 3)
+STAGES = {1: [0], 2: [0, 1, 2, 3], 3: [0, 1, 2, 3]}  # by workers: one fp32 worker runs every stage as stage 0
+LAYOUTS = [(workers, stage) for workers in STAGES for stage in STAGES[workers]]
 # 52 rows in batches of 25, 25 and 2: the last leaves one of three workers with no row, and a step spans the epoch's end.
 SETTINGS = {
     "train.dropout": 0,
@@ -38,7 +39,9 @@ SETTINGS = {
     "train.warmup_steps": 1,
     "train.clip": 0.8,
 }
-MOVES = [(1, 3, 2), (2, 1, 4), (3, 2, None)]  # workers, ZeRO stage, and the step that it is cut off after
+CUT_AFTER = {1: 2, 2: 4, 3: None}  # by workers, the step that a moved run is cut off after
+MOVES = {"moved": {1: 0, 2: 1, 3: 2}, "moved-again": {1: 0, 2: 3, 3: 0}, "moved-to-3": {1: 0, 2: 2, 3: 3}}  # its stages
+RESUMED_STAGES = (2, 3)
 
 
 def plain_pytorch(job):
@@ -85,9 +88,10 @@ def run_cases(cases):
     group = join_group(threads=1)
     for job, last_step in cases["cases"]:
         # The stream knows nothing of stages, so each method and number of workers takes Ray Data's at one of them.
-        stream = stream_rows if job.config.scale.zero_stage == 2 else jobs.local_stream
-        with suppress(jobs.Crash):
+        stream = stream_rows if job.config.scale.zero_stage == 2 or group.size == 1 else jobs.local_stream
+        with stages.stages_taken() as taken, suppress(jobs.Crash):
             work(job, group, stream if last_step is None else jobs.crashing(stream, 2 * last_step))
+        assert taken == [job.config.scale.zero_stage]
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +102,7 @@ def runs(recipe, tmp_path_factory):
         "data.train": write_rows(root / "train.jsonl", generate(52, 0)),
         "data.test.two": write_rows(root / "two.jsonl", generate(2, 5)),
     }
-    for module in (sys.modules[__name__], jobs):
+    for module in (sys.modules[__name__], jobs, stages):
         ray.cloudpickle.register_pickle_by_value(module)
 
     def variant(job, name, stage, **train):
@@ -109,7 +113,7 @@ def runs(recipe, tmp_path_factory):
             folder=RunFolder(Location.of(root / name)),
         )
 
-    with connect(Location.of(root / "ray.log"), max(WORKERS)):
+    with connect(Location.of(root / "ray.log"), max(STAGES)):
         from ray.train import RunConfig, ScalingConfig
         from ray.train.torch import TorchTrainer
 
@@ -123,15 +127,21 @@ def runs(recipe, tmp_path_factory):
         }
         prepared = {name: prepare_job(plan, Placement(1, False, 1, 1)) for name, plan in plans.items()}
         found = {}
-        for workers, moved_stage, last_step in MOVES:
+        for workers, last_step in CUT_AFTER.items():
             cases = []
             for name, job in prepared.items():
-                for stage in STAGES:
+                for stage in STAGES[workers]:
                     found[name, workers, stage] = variant(job, f"{name}-{workers}-{stage}", stage)
                     cases.append((found[name, workers, stage], None))
-            for name, stage in (("moved", moved_stage), ("moved-again", (moved_stage + 2) % 4 if workers < 3 else 3)):
-                found[name] = variant(prepared["multihead"], name, stage, checkpoint_every=2)
+            for name, route in MOVES.items():
+                found[name] = variant(prepared["multihead"], name, route[workers], checkpoint_every=2)
                 cases.append((found[name], last_step))
+            for stage in RESUMED_STAGES if workers == 2 else ():
+                whole, broken = found["dropout", stage] = [
+                    variant(prepared["ldcrn"], f"{name}-{stage}", stage, checkpoint_every=2, dropout=0.1)
+                    for name in ("whole", "broken")
+                ]
+                cases += [(whole, None), (broken, 3), (broken, None)]
             scaling, storage = ScalingConfig(num_workers=workers), RunConfig(storage_path=str(root / "ray"))
             TorchTrainer(
                 run_cases,
@@ -154,8 +164,7 @@ def assert_equals_plain(job, plain):
     assert_same_weights(found, weights, atol=1e-4)
 
 
-@pytest.mark.parametrize("stage", STAGES)
-@pytest.mark.parametrize("workers", WORKERS)
+@pytest.mark.parametrize(("workers", "stage"), LAYOUTS)
 @pytest.mark.parametrize("method", METHODS)
 def test_loss_gradient_norm_and_weights_equal_plain_pytorch(runs, method, workers, stage):
     assert_equals_plain(runs[0][method, workers, stage], runs[1][method])
@@ -165,9 +174,17 @@ def test_clipping_takes_part_in_some_steps_and_not_in_others(runs):
     assert {norm > SETTINGS["train.clip"] for history, _ in runs[1].values() for _, norm in history} == {True, False}
 
 
-@pytest.mark.parametrize("name", ["moved", "moved-again"])
+@pytest.mark.parametrize("name", MOVES)
 def test_a_run_resumes_on_other_workers_and_stages(runs, name):
     assert_equals_plain(runs[0][name], runs[1]["multihead"])
+
+
+@pytest.mark.parametrize("stage", RESUMED_STAGES)
+def test_two_workers_resume_exactly_with_dropout_on(runs, stage):
+    whole, broken = runs[0]["dropout", stage]
+    assert broken.folder.history.read() == whole.folder.history.read()
+    assert whole.folder.history.read() != runs[0]["ldcrn", 2, stage].folder.history.read()  # dropout took part
+    assert_same_weights(last_weights(broken), last_weights(whole))
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -178,6 +195,5 @@ def test_each_row_counts_once_on_any_number_of_workers(runs, method):
 
     alone = counts(runs[0][method, 1, 0])
     assert {name: n for name, (n, _) in alone[1].items()} == {"validation": 131, "test": 97, "two": 2}
-    for workers in WORKERS:
-        for stage in STAGES:
-            assert counts(runs[0][method, workers, stage]) == alone
+    for workers, stage in LAYOUTS[1:]:
+        assert counts(runs[0][method, workers, stage]) == alone
