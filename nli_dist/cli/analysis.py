@@ -6,9 +6,9 @@ from typer import Argument, Option, Typer
 
 import nli_dist
 from nli_dist.cli import options
-from nli_dist.cli.display import out, print_json, print_page, print_table, progress_bar
+from nli_dist.cli.display import out, print_comparison, print_json, print_page, print_table, progress_bar
 from nli_dist.cli.reading import parse_labels, reads_data
-from nli_dist.reports.text import audit_grid, comparison_grid
+from nli_dist.reports.text import audit_grid
 
 app = Typer()
 
@@ -80,5 +80,5 @@ def compare(
         )
     if json:
         return print_json(result)
-    print_table(*comparison_grid(result))
+    print_comparison(result)
     print_page(out_dir)

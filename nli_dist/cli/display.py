@@ -16,7 +16,7 @@ from rich.progress import Progress as Bar
 from rich.table import Table
 from rich.text import Text
 
-from nli_dist.reports.text import json_text
+from nli_dist.reports.text import comparison_grid, comparison_notes, debias_text, json_text, set_notes, sets_grid
 
 if TYPE_CHECKING:
     from nli_dist.workflows.progress import OnProgress, Progress
@@ -59,6 +59,24 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], text_colum
         table.add_row(*(Text(_visible(cell)) for cell in row))
     console = out if out.is_terminal else Console(file=out.file, width=200)
     console.print(table)
+
+
+def print_scores(result: dict[str, Any], lead: str = "") -> None:
+    """A table and notes, from what `evaluate` returns or a run's metrics. `lead` begins the sentence under the table."""
+    from nli_dist.evaluation.scores import Evaluation
+
+    evaluation = Evaluation.model_validate(result)
+    print_table(*sets_grid(evaluation))
+    out.print("\n".join(["", f"{lead}Debiasing: {debias_text(evaluation.debias)}.", *set_notes(evaluation)]))
+
+
+def print_comparison(result: dict[str, Any]) -> None:
+    from nli_dist.evaluation.scores import Comparison
+
+    comparison = Comparison.model_validate(result)
+    print_table(*comparison_grid(comparison))
+    for note in comparison_notes(comparison):
+        out.print(note)
 
 
 def print_page(folder: str) -> None:

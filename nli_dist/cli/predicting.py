@@ -8,9 +8,9 @@ from typer import Argument, Option, Typer
 
 import nli_dist
 from nli_dist.cli import options
-from nli_dist.cli.display import out, print_json, print_page, print_table, progress_bar
+from nli_dist.cli.display import out, print_json, print_page, print_scores, progress_bar
 from nli_dist.cli.reading import parse_labels, reads_data
-from nli_dist.reports.text import debias_text, json_text, set_notes, sets_grid
+from nli_dist.reports.text import json_text
 
 app = Typer()
 
@@ -50,10 +50,7 @@ def evaluate(
         )
     if json:
         return print_json(result)
-    print_table(*sets_grid(result["sets"]))
-    out.print(f"\nDebiasing: {debias_text(result['debias'])}.")
-    for note in set_notes(result["sets"]):
-        out.print(note)
+    print_scores(result)
     print_page(out_dir)
 
 

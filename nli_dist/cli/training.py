@@ -7,8 +7,8 @@ from typer import Argument, Option, Typer
 
 import nli_dist
 from nli_dist.cli import options
-from nli_dist.cli.display import out, print_json, print_page, print_table, progress_bar
-from nli_dist.reports.text import debias_text, narrow_study_grid, percent, set_notes, sets_grid, trials_grid
+from nli_dist.cli.display import out, print_json, print_page, print_scores, print_table, progress_bar
+from nli_dist.reports.text import debias_text, narrow_study_grid, percent, trials_grid
 
 if TYPE_CHECKING:
     from nli_dist.config.recipes import Recipe
@@ -32,6 +32,8 @@ def demo(
     json: options.Json = False,
 ) -> None:
     """Train the baseline and both debiasing models with BERT-tiny, and compare them."""
+    from nli_dist.evaluation.debias import Debias
+
     with progress_bar() as show:
         result = nli_dist.demo(data, out_dir, overrides or (), on_progress=show)
     if json:
@@ -40,7 +42,7 @@ def demo(
     rows = [
         [
             method,
-            debias_text(run.metrics["debias"]),
+            debias_text(Debias(**run.metrics["debias"])),
             *(percent(run.metrics["sets"][name]["accuracy"]) for name in names),
         ]
         for method, run in result.runs.items()
@@ -65,13 +67,8 @@ def _train(recipe: "Recipe", overrides: list[str], json: bool) -> None:
     metrics = result.metrics
     if json:
         return print_json(metrics | {key: value for key, value in asdict(result).items() if key != "metrics"})
-    print_table(*sets_grid(metrics["sets"]))
     speed = f", {metrics['pairs_per_second']:,.0f} pairs/s" if metrics["pairs_per_second"] else ""
-    out.print(
-        f"\n{metrics['steps']:,} steps (best at {metrics['best_step']:,}){speed}. Debiasing: {debias_text(metrics['debias'])}."
-    )
-    for note in set_notes({"train": metrics["train"]} | metrics["sets"]):
-        out.print(note)
+    print_scores(metrics, f"{metrics['steps']:,} steps (best at {metrics['best_step']:,}){speed}. ")
     _print_whereabouts(result)
 
 
@@ -87,8 +84,8 @@ def _tune(recipe: "Recipe", overrides: list[str], json: bool) -> None:
     if json:
         return print_json(asdict(result))
     print_table(*trials_grid(result.trials, result.best_trial))
-    out.print(f"\nThe best is trial {result.best_trial}. Debiasing: {debias_text(result.metrics['debias'])}.\n")
-    print_table(*sets_grid(result.metrics["sets"]))
+    out.print(f"\nThe best is trial {result.best_trial}.\n")
+    print_scores(result.metrics)
     out.print(f"\nIts settings are in {result.output_dir}/best.yaml, and the plots in {result.output_dir}/plots.")
     _print_whereabouts(result)
 

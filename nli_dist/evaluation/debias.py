@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 
 from nli_dist.config.schema import DebiasSection
-from nli_dist.errors import InputError
 
 STRENGTHS = tuple(step / 20 for step in range(21))
 NONE = "none"
@@ -30,20 +29,10 @@ class Logits:
     """How many of the rows were too long for the model."""
 
     def at(self, debias: Debias) -> np.ndarray:
-        if not np.isfinite(self.plain).all():
-            raise InputError(
-                "The model's logits are not finite numbers. Its weights are damaged, or its training diverged."
-            )
         if debias.rule == NONE:
             return self.plain
         main, shortcut = self.rules[debias.rule]
-        with np.errstate(over="ignore", invalid="ignore"):
-            logits = main - debias.strength * shortcut
-        if not np.isfinite(logits).all():
-            raise InputError(
-                f"The debiasing strength {debias.strength:g} makes the logits overflow. Usual ones are 0 to 1."
-            )
-        return logits
+        return main - debias.strength * shortcut
 
 
 def robust_accuracy(accuracy: float, hard_accuracy: float | None) -> float:
@@ -83,6 +72,15 @@ class Hits:
         return {"accuracy": self.accuracy, "hard_accuracy": self.hard_accuracy, "robust_accuracy": self.robust_accuracy}
 
 
+@dataclass(frozen=True)
+class CurvePoint:
+    """A set's scores under one rule, at one strength."""
+
+    strength: float
+    accuracy: float
+    hard_accuracy: float | None
+
+
 @dataclass
 class Frontier:
     """Ordinary against hard accuracy for every rule and strength."""
@@ -120,9 +118,8 @@ class Frontier:
             return max(candidates, key=lambda point: self.points[point].correct)
         return max(allowed, key=lambda point: (self.points[point].hard_correct, self.points[point].correct))
 
-    def to_json(self) -> dict[str, list[dict[str, Any]]]:
-        curves: dict[str, list[dict[str, Any]]] = {}
+    def curves(self) -> dict[str, list[CurvePoint]]:
+        curves: dict[str, list[CurvePoint]] = {}
         for point, hits in self.points.items():
-            scores = {"strength": point.strength, "accuracy": hits.accuracy, "hard_accuracy": hits.hard_accuracy}
-            curves.setdefault(point.rule, []).append(scores)
+            curves.setdefault(point.rule, []).append(CurvePoint(point.strength, hits.accuracy, hits.hard_accuracy))
         return curves

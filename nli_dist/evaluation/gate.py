@@ -9,6 +9,7 @@ import numpy as np
 from nli_dist.errors import InputError, suggestion
 from nli_dist.evaluation.debias import Hits
 from nli_dist.evaluation.intervals import Paired
+from nli_dist.evaluation.scores import SetScores
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,9 @@ class Duel:
         ]
 
 
-def score_at(sets: Mapping[str, Any], path: str) -> float | None:
+def score_at(sets: Mapping[Any, SetScores], path: str) -> float | None:
     """`path` is a set's name, or a dotted path into its scores. Where it ends at a slice, that slice's accuracy is meant."""
-    node: Any = sets
+    node: Any = {str(name): scores.model_dump() for name, scores in sets.items()}
     rest = path
     while rest:
         keys = list(node) if isinstance(node, Mapping) else []
@@ -72,7 +73,7 @@ def score_at(sets: Mapping[str, Any], path: str) -> float | None:
     return score
 
 
-def minimum_check(sets: Mapping[str, Any], path: str, minimum: float) -> Check:
+def minimum_check(sets: Mapping[str, SetScores], path: str, minimum: float) -> Check:
     score = score_at(sets, path)
     evidence = "it has no rows" if score is None else f"{score:.2%}"
     return Check(

@@ -1,10 +1,14 @@
 """Scores over several training seeds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 from scipy import stats
+
+from nli_dist.evaluation.debias import CurvePoint
+from nli_dist.evaluation.scores import Evaluation
 
 
 def over_seeds(scores: Sequence[float], baseline: Sequence[float] | None) -> dict[str, Any]:
@@ -26,23 +30,19 @@ def over_seeds(scores: Sequence[float], baseline: Sequence[float] | None) -> dic
     return summary | {"difference": mean, "interval": None if half is None else [mean - half, mean + half]}
 
 
-def frontier_over_seeds(runs: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
-    """For each set of these `metrics.json`, the mean `chosen` point, and the mean `curve` of the rule that each run chose."""
+def frontier_over_seeds(runs: Sequence[Evaluation]) -> dict[Any, dict[str, Any]]:
+    """For each set, as in `study.json`: the mean `chosen` point, and the mean `curve` of the rule that each run chose."""
     found = {}
-    for name in runs[0]["sets"]:
-        rules = [run["debias"]["rule"] for run in runs]
-        curves = [
-            {point["strength"]: point for point in run["sets"][name]["frontier"][rule]}
-            for run, rule in zip(runs, rules, strict=True)
-        ]
+    for name in runs[0].sets:
+        curves = [{point.strength: point for point in run.sets[name].frontier[run.debias.rule]} for run in runs]
         strengths = sorted(set(curves[0]).intersection(*curves))
         found[name] = {
-            "chosen": _mean_point([curve[run["debias"]["strength"]] for run, curve in zip(runs, curves, strict=True)]),
+            "chosen": _mean_point([curve[run.debias.strength] for run, curve in zip(runs, curves, strict=True)]),
             "curve": [_mean_point([curve[strength] for curve in curves]) for strength in strengths],
         }
     return found
 
 
-def _mean_point(points: Sequence[Mapping[str, float | None]]) -> dict[str, float | None]:
-    columns = {key: [value for point in points if (value := point[key]) is not None] for key in points[0]}
-    return {key: float(np.mean(values)) if len(values) == len(points) else None for key, values in columns.items()}
+def _mean_point(points: Sequence[CurvePoint]) -> dict[str, float | None]:
+    columns = {field.name: [getattr(point, field.name) for point in points] for field in fields(CurvePoint)}
+    return {key: None if None in values else float(np.mean(values)) for key, values in columns.items()}

@@ -1,63 +1,134 @@
-"""Run a classifier over a labelled set. Training's final scores and `evaluate` both come from here."""
+"""The one place where a model scores a set.
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
+`score_rows` gives the set's rows with the model's logits, as a stream, and `sum_scores` adds a stream up. A run's final
+scores and every command that runs a model are made from these two.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import torch
 
-from nli_dist.data.artifacts import Artifacts
 from nli_dist.data.corpus import label_indices
-from nli_dist.data.rows import SLICE_PREFIX, Rows
-from nli_dist.evaluation.debias import EXPERT, Debias, Frontier, Logits
-from nli_dist.evaluation.tally import Scored, Tally
+from nli_dist.data.rows import SHARD_ROWS, Rows, sample
+from nli_dist.data.stress import CHANGES
+from nli_dist.evaluation.debias import EXPERT
+from nli_dist.evaluation.scored import Scored
+from nli_dist.evaluation.scores import Accuracy, SetScores
+from nli_dist.evaluation.tally import Tally
 from nli_dist.inference.classifier import Classifier
-from nli_dist.labels import Alignment
-from nli_dist.models.experts import Expert, is_hard
+from nli_dist.inference.saved import load_model
+from nli_dist.labels import align
+from nli_dist.models.experts import is_hard
+from nli_dist.storage import Location
+
+T = TypeVar("T")
+Work = Callable[[Classifier, pa.Table], Scored]
+Pool = Callable[[Work, Iterable[pa.Table]], Iterator[Scored]]
+"""Runs work on copies of a model in other processes, and gives the results in order."""
 
 
-@dataclass(frozen=True)
-class Answers:
-    """A model's logits, under every rule, for one table of labelled rows."""
+class Workers(Protocol):
+    """The processes that score a set together, as one of them sees them."""
 
-    table: pa.Table
-    alignment: Alignment
-    logits: Logits
-    gold: np.ndarray
-    hard: np.ndarray | None
+    @property
+    def rank(self) -> int: ...
 
-    @staticmethod
-    def of(model: Classifier, table: pa.Table, alignment: Alignment, expert: Expert | None = None) -> "Answers":
-        """`expert` decides the hard subset, in place of the model's own."""
-        texts = table["premise"].to_pylist(), table["hypothesis"].to_pylist()
-        logits = model.logits(*texts, model.rules)
-        gold = label_indices(table["label"], alignment)
-        own = logits.rules[EXPERT][1] if EXPERT in logits.rules else None
-        shortcut = own if expert is None else expert.log_probabilities(*texts)
-        hard = None if shortcut is None else is_hard(shortcut, gold, alignment.from_model)
-        return Answers(table, alignment, logits, gold, hard)
+    @property
+    def size(self) -> int: ...
 
-    def frontier(self, strengths: Iterable[float] = ()) -> Frontier:
-        if self.hard is None:
-            return Frontier()
-        return Frontier.of(self.logits, self.gold, self.hard, self.alignment.from_model, strengths)
-
-    def scored(self, debias: Debias) -> Scored:
-        columns = [name for name in self.table.column_names if name.startswith(SLICE_PREFIX)]
-        return Scored(
-            alignment=self.alignment,
-            probabilities=Classifier.probabilities(self.logits, debias),
-            gold=self.gold,
-            artifacts=Artifacts.of(self.table["premise"].to_pylist(), self.table["hypothesis"].to_pylist()),
-            hard=self.hard,
-            slices={name.removeprefix(SLICE_PREFIX): self.table[name].fill_null("").to_numpy() for name in columns},
-            frontier=self.frontier([debias.strength]),
-            truncated=self.logits.truncated,
-        )
+    def gather(self, value: T) -> list[T]: ...
 
 
-def set_scores(tally: Tally, rows: Rows, aligned_labels: Mapping[str, str] | None) -> dict[str, Any]:
-    """A set's entry under `sets`."""
-    scores = tally.scores(aligned_labels)
-    return {"n": scores["n"], "skipped": rows.unlabelled, "bad_rows": rows.bad} | scores
+class _Alone:
+    rank, size = 0, 1
+
+    def gather(self, value: T) -> list[T]:
+        return [value]
+
+
+ALONE: Workers = _Alone()
+
+
+def score_rows(
+    model: Classifier,
+    rows: Rows | Iterable[pa.Table],
+    *,
+    hard_by: Classifier | None = None,
+    workers: Workers = ALONE,
+    pool: Pool | None = None,
+) -> Iterator[Scored]:
+    """This worker's share of a set, in order, with the model's logits and its probabilities under its debiasing.
+
+    A labelled set, `Rows`, gets the logits of every rule, and a hard subset by the expert of `hard_by` or else the model's.
+    Plain tables of pairs need no labels, and get only what the model's own rule needs.
+    """
+    if isinstance(rows, Rows):
+        work, tables = partial(_score_table, labels=tuple(rows.label_counts), hard_by=hard_by), iter(rows.shards)
+    else:
+        work, tables = partial(_score_table, labels=(), hard_by=None), iter(rows)
+    own = _share(tables, workers)
+    return pool(work, own) if pool else (work(model, table) for table in own)
+
+
+def sum_scores(
+    model: Classifier, rows: Rows, stream: Iterable[Scored], *, stress_rows: int = 0, workers: Workers = ALONE
+) -> SetScores:
+    """A set's scores from every worker's stream, with the stress tests on a sample of `stress_rows`."""
+    own, whole = (Tally(align(model.labels, rows.label_counts)) for _ in range(2))
+    for scored in stream:
+        own.add(scored)
+    for tally in workers.gather(own):
+        whole += tally
+    scores = whole.scores(model.aligned_labels, rows.unlabelled, rows.bad)
+    if stress_rows:
+        scores.stress = _stress(model, rows, stress_rows, workers)
+    return scores
+
+
+def score_saved(folder: Location, rows: Rows, stress_rows: int, threads: int) -> SetScores:
+    """Open a saved model and score a set, as a task on a cluster does."""
+    torch.set_num_threads(threads)
+    model = load_model(folder)
+    return sum_scores(model, rows, score_rows(model, rows), stress_rows=stress_rows)
+
+
+def _share(tables: Iterable[pa.Table], workers: Workers) -> Iterator[pa.Table]:
+    """Each table is a copy, since a slice would take the whole of its parent with it to another process."""
+    for table in tables:
+        for start in range(workers.rank, len(table), SHARD_ROWS * workers.size):
+            yield table.take(np.arange(start, min(start + SHARD_ROWS * workers.size, len(table)), workers.size))
+
+
+def _score_table(model: Classifier, table: pa.Table, *, labels: tuple[str, ...], hard_by: Classifier | None) -> Scored:
+    """`labels` are those of the whole set, if it has any."""
+    texts = table["premise"].to_pylist(), table["hypothesis"].to_pylist()
+    logits, hard = model.logits(*texts, model.rules if labels else [model.debias.rule]), None
+    hard_by = hard_by or model
+    if labels and hard_by.expert is not None:
+        shortcut = logits.rules[EXPERT][1] if hard_by is model else hard_by.expert.log_probabilities(*texts)
+        expert = align(hard_by.labels, labels)
+        hard = is_hard(shortcut, label_indices(table["label"], expert), expert.from_model)
+    alignment = align(model.labels, labels)
+    return Scored(table, logits, model.probabilities(logits, model.debias), alignment, model.debias, hard)
+
+
+def _stress(model: Classifier, rows: Rows, count: int, workers: Workers) -> dict[str, Accuracy]:
+    """The accuracy on one seeded sample of the rows under each change."""
+    drawn, hits = sample(rows, count, seed=0, columns=["premise", "hypothesis", "label"]), Counter[str]()
+    alignment = align(model.labels, rows.label_counts)
+    for table in _share([drawn], workers):
+        pairs = table["premise"].to_pylist(), table["hypothesis"].to_pylist()
+        for name, change in CHANGES.items():
+            premises, hypotheses = zip(*map(change, *pairs), strict=True)
+            changed = pa.table({"premise": premises, "hypothesis": hypotheses, "label": table["label"]})
+            hits[name] += sum(
+                int(replace(own, alignment=alignment).correct.sum()) for own in score_rows(model, [changed])
+            )
+    hits = sum(workers.gather(hits), Counter[str]())
+    return {name: Accuracy(n=len(drawn), accuracy=hits[name] / len(drawn)) for name in CHANGES}

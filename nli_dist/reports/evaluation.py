@@ -1,65 +1,61 @@
 """The page of one model's scores."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 
+from nli_dist.evaluation.scores import Accuracy, Calibration, Evaluation, SetScores
 from nli_dist.reports.figures import BLUE, GREY, new_figure
 from nli_dist.reports.frontier import FRONTIER_NOTE, draw_frontier, has_frontier
 from nli_dist.reports.page import Block, Heading, Page, Plot
 from nli_dist.reports.text import Grid, debias_text, percent, points, set_notes, sets_grid
 
-Scores = Mapping[str, Any]
 _MOST_LABELS_DRAWN = 12
 
 
-def evaluation_page(title: str, result: Scores) -> Page:
+def evaluation_page(title: str, result: Evaluation, notes: Sequence[str] = ()) -> Page:
     blocks: list[Block] = [
-        f"Method: {result['method']}. Debiasing: {debias_text(result['debias'])}.",
-        sets_grid(result["sets"]),
+        f"Method: {result.method}. Debiasing: {debias_text(result.debias)}.",
+        sets_grid(result),
     ]
-    blocks += set_notes(result["sets"])
-    for name, scores in result["sets"].items():
-        blocks += [Heading(name), *_errors(scores), *_shortcuts(scores), *_slices(scores)]
+    blocks += [*set_notes(result), *notes]
+    for name, scores in result.sets.items():
+        blocks += [Heading(str(name)), *_errors(scores), *_shortcuts(scores), *_slices(scores)]
     return Page(f"Evaluation of {title}", blocks)
 
 
-def _cell(part: Scores) -> str:
-    return f"{percent(part['accuracy'])} ({part['n']:,})"
+def _cell(part: Accuracy) -> str:
+    return f"{percent(part.accuracy)} ({part.n:,})"
 
 
-def _errors(scores: Scores) -> Iterator[Block]:
-    labels = scores["labels"]
-    rows = [
-        [name, f"{own['n']:,}", *(percent(own[key]) for key in ("precision", "recall", "f1"))]
-        for name, own in labels.items()
-    ]
+def _errors(scores: SetScores) -> Iterator[Block]:
+    labels = scores.labels
+    rows = [[name, f"{own.n:,}", *map(percent, (own.precision, own.recall, own.f1))] for name, own in labels.items()]
     yield Grid(["label", "rows", "precision %", "recall %", "F1 %"], rows)
     with new_figure(10, 3.2) as figure:
         every, overlapping, calibration = figure.subplots(1, 3)
-        _confusion(every, scores["confusion"], list(labels), "all rows")
-        _confusion(overlapping, scores["high_overlap_confusion"], list(labels), "rows with high overlap")
-        _calibration(calibration, scores["calibration"])
+        _confusion(every, scores.confusion, list(labels), "all rows")
+        _confusion(overlapping, scores.high_overlap_confusion, list(labels), "rows with high overlap")
+        _calibration(calibration, scores.calibration)
         yield Plot.of(figure, "Confusion matrices and calibration")
-    if scores["errors"]:
-        rows = [[e["gold"], e["predicted"], f"{e['n']:,}", percent(e["share"])] for e in scores["errors"][:12]]
+    if scores.errors:
+        rows = [[e.gold, e.predicted, f"{e.n:,}", percent(e.share)] for e in scores.errors[:12]]
         yield Grid(["gold", "predicted", "errors", "% of errors"], rows, 2)
 
 
-def _shortcuts(scores: Scores) -> Iterator[Block]:
+def _shortcuts(scores: SetScores) -> Iterator[Block]:
     yield Heading("Artifacts", 3)
-    rest = scores["no_artifact"]
+    rest = scores.no_artifact
     yield (
         "Aligned rows have the label that the artifact usually has. A model that leans on the artifact does worse on the "
         "conflicting ones. "
-        + (f"On rows with no artifact, it scores {_cell(rest)}." if rest["n"] else "Every row has an artifact.")
+        + (f"On rows with no artifact, it scores {_cell(rest)}." if rest.n else "Every row has an artifact.")
     )
     rows = [
-        [name, own["aligned_label"], *map(_cell, (own, own["aligned"], own["conflicting"]))]
-        for name, own in scores["artifacts"].items()
-        if own["n"]
+        [name, own.aligned_label, *map(_cell, (own, own.aligned, own.conflicting))]
+        for name, own in scores.artifacts.items()
+        if own.n
     ]
     yield Grid(["artifact", "usual label", "all % (rows)", "aligned", "conflicting"], rows, 2)
     if has_frontier(scores):
@@ -67,38 +63,38 @@ def _shortcuts(scores: Scores) -> Iterator[Block]:
         with new_figure(7, 3.4) as figure:
             draw_frontier(figure, {"": scores})
             yield Plot.of(figure, "Ordinary against hard accuracy")
-    if stress := scores.get("stress"):
+    if stress := scores.stress:
         yield Heading("Stress tests and probes", 3)
         yield (
-            f"On {stress['unchanged']['n']:,} rows. The first four changes keep the label. With a text hidden, any accuracy "
+            f"On {stress['unchanged'].n:,} rows. The first four changes keep the label. With a text hidden, any accuracy "
             "above the majority label's comes from the other text alone."
         )
-        base = stress["unchanged"]["accuracy"]
+        base = stress["unchanged"].accuracy or 0
         rows = [
-            [name.replace("_", " "), percent(own["accuracy"]), points(own["accuracy"] - base)]
+            [name.replace("_", " "), percent(own.accuracy), points((own.accuracy or 0) - base)]
             for name, own in stress.items()
         ]
         yield Grid(["change", "accuracy %", "points"], rows)
 
 
-def _slices(scores: Scores) -> Iterator[Block]:
-    labels = list(scores["labels"])
+def _slices(scores: SetScores) -> Iterator[Block]:
+    labels = list(scores.labels)
     yield Heading("Length", 3)
     yield Grid(
         ["difference in words", "accuracy % (rows)"],
-        [[name, _cell(own)] for name, own in scores["length_buckets"].items()],
+        [[name, _cell(own)] for name, own in scores.length_buckets.items()],
     )
     rows = [
-        [name, _cell(own), percent(own["confidence"]), *map(percent, own["probabilities"].values())]
-        for name, own in scores["hypothesis_length"].items()
+        [name, _cell(own), percent(own.confidence), *map(percent, own.probabilities.values())]
+        for name, own in scores.hypothesis_length.items()
     ]
     yield Grid(
         ["words in the hypothesis", "accuracy % (rows)", "confidence %", *(f"mean p({name}) %" for name in labels)],
         rows,
     )
-    for column, values in scores["slices"].items():
+    for column, values in scores.slices.items():
         yield Heading(f"By {column}", 3)
-        rows = [[value, _cell(own), *map(_cell, own["labels"].values())] for value, own in values.items()]
+        rows = [[value, _cell(own), *map(_cell, own.labels.values())] for value, own in values.items()]
         yield Grid([column, "accuracy % (rows)", *labels], rows)
 
 
@@ -123,17 +119,17 @@ def _confusion(axes: Axes, counts: Sequence[Sequence[int]], labels: Sequence[str
             )
 
 
-def _calibration(axes: Axes, calibration: Scores) -> None:
-    filled = [each for each in calibration["bins"] if each["n"]]
+def _calibration(axes: Axes, calibration: Calibration) -> None:
+    filled = [each for each in calibration.bins if each.n]
     axes.plot([0, 100], [0, 100], color=GREY, linewidth=1, linestyle="--")
     axes.plot(
-        *([100 * each[key] for each in filled] for key in ("confidence", "accuracy")),
+        *([100 * getattr(each, key) for each in filled] for key in ("confidence", "accuracy")),
         color=BLUE,
         marker="o",
         markersize=4,
     )
     axes.set(
-        title=f"calibration error {percent(calibration['expected_error'])}%",
+        title=f"calibration error {percent(calibration.expected_error)}%",
         xlabel="confidence (%)",
         ylabel="accuracy (%)",
     )

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from nli_dist.config.schema import VALIDATION
+from nli_dist.evaluation.scores import SetScores
 from nli_dist.reports.figures import COLOURS, widened
 
 _DASHES = ("-", "--", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 3)))
@@ -18,21 +19,21 @@ FRONTIER_NOTE = (
 )
 
 
-def has_frontier(scores: Mapping[str, Any]) -> bool:
-    return bool(scores.get("hard", {}).get("n"))
+def has_frontier(scores: SetScores) -> bool:
+    return scores.hard_accuracy is not None
 
 
-def draw_frontier(figure: Figure, models: Mapping[str, Mapping[str, Any]]) -> None:
+def draw_frontier(figure: Figure, models: Mapping[Any, SetScores]) -> None:
     """`models` maps each model's name to its scores on one set."""
     axes = figure.subplots()
     for number, (name, scores) in enumerate(models.items()):
         colour, prefix = COLOURS[number % len(COLOURS)], f"{name}: " if len(models) > 1 else ""
-        rules = {rule: curve for rule, curve in scores["frontier"].items() if rule != "none"}
+        rules = {rule: curve for rule, curve in scores.frontier.items() if rule != "none"}
         for index, (rule, curve) in enumerate(rules.items()):
-            x, y = ([100 * point[key] for point in curve] for key in ("accuracy", "hard_accuracy"))
+            x, y = ([100 * getattr(point, key) for point in curve] for key in ("accuracy", "hard_accuracy"))
             dashes = ":" if rule == "expert" else _DASHES[index % len(_DASHES)]
             axes.plot(x, y, linestyle=dashes, color=colour, linewidth=1.4, label=f"{prefix}{rule}")
-        chosen = 100 * scores["accuracy"], 100 * scores["hard"]["accuracy"]
+        chosen = 100 * scores.accuracy, 100 * (scores.hard_accuracy or 0)
         axes.scatter(*chosen, marker="*", s=170, color=colour, edgecolors="white", zorder=3, label=f"{prefix}as chosen")
     axes.set(xlabel="accuracy (%)", ylabel="accuracy on the hard subset (%)")
     axes.set(xlim=widened(axes.get_xlim()), ylim=widened(axes.get_ylim()))

@@ -9,6 +9,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from nli_dist.evaluation.debias import Debias
 from nli_dist.reports.figures import BLUE, GREY, new_figure, to_png, widened
 from nli_dist.reports.frontier import draw_study_frontier, study_panels
 from nli_dist.reports.page import Heading, Page, Plot
@@ -67,7 +68,9 @@ def study_frontier_png(study: Study) -> bytes:
 def study_page(title: str, study: Study) -> Page:
     with _frontier(study) as figure:
         frontier = Plot.of(figure, "Ordinary accuracy against accuracy on the harder sets")
-    chosen = [[name, *map(debias_text, own["debias"])] for name, own in study["variants"].items()]
+    chosen = [
+        [name, *(debias_text(Debias(**each)) for each in own["debias"])] for name, own in study["variants"].items()
+    ]
     header = ["variant", *(f"seed {seed}" for seed in study["seeds"])]
     return Page(
         f"Study: {title}",

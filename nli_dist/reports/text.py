@@ -1,8 +1,12 @@
 """Numbers and tables as text, for the terminal and the pages alike."""
 
 import json
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:  # `--help` imports this module, and must stay quick
+    from nli_dist.evaluation.debias import Debias
+    from nli_dist.evaluation.scores import Comparison, Evaluation, RowCounts, SetScores
 
 
 class Grid(NamedTuple):
@@ -28,38 +32,58 @@ def points(difference: float | None) -> str:
     return "–" if difference is None else f"{100 * difference:+z.1f}"
 
 
-def debias_text(debias: Mapping[str, Any]) -> str:
-    return "none" if debias["rule"] == "none" else f"{debias['rule']} at {debias['strength']:g}"
+def debias_text(debias: "Debias") -> str:
+    return "none" if debias.rule == "none" else f"{debias.rule} at {debias.strength:g}"
 
 
-def sets_grid(sets: Mapping[str, Any]) -> Grid:
+def _with_f1_and_slices(
+    header: list[str], rows: list[list[str]], scores: Iterable["SetScores"], text_columns: int = 1
+) -> Grid:
+    """A table with a row for each of `scores`, and added columns for macro F1 and, if any has slices, the worst slice."""
+    added = [[percent(own.macro_f1), percent(own.worst_slice)] for own in scores]
+    width = 1 + any(worst != percent(None) for _, worst in added)
+    rows = [row + cells[:width] for row, cells in zip(rows, added, strict=True)]
+    return Grid(header + ["macro F1 %", "worst slice %"][:width], rows, text_columns)
+
+
+def sets_grid(evaluation: "Evaluation") -> Grid:
     rows = [
         [
-            name,
-            f"{scores['n']:,}",
-            f"{scores['skipped']:,}",
-            percent(scores["accuracy"]),
-            " to ".join(map(percent, scores["interval"])),
-            percent(scores.get("hard", {}).get("accuracy")),
+            str(name),
+            f"{scores.n:,}",
+            f"{scores.skipped:,}",
+            percent(scores.accuracy),
+            " to ".join(map(percent, scores.interval)),
+            percent(scores.hard_accuracy),
         ]
-        for name, scores in sets.items()
+        for name, scores in evaluation.sets.items()
     ]
-    return Grid(["set", "rows", "unlabelled", "accuracy %", "95% interval", "hard subset %"], rows)
+    header = ["set", "rows", "unlabelled", "accuracy %", "95% interval", "hard subset %"]
+    return _with_f1_and_slices(header, rows, evaluation.sets.values())
 
 
-def set_notes(sets: Mapping[str, Any]) -> list[str]:
+def set_notes(evaluation: "Evaluation") -> list[str]:
     """What was done to rows that could not be taken as they were, and which hard subsets would mislead."""
-    kinds = {"truncated": "pairs were truncated", "bad_rows": "bad rows were skipped"}
-    return [
-        f"{name}: {scores[key]:,} {what}."
-        for name, scores in sets.items()
-        for key, what in kinds.items()
-        if scores.get(key)
-    ] + [
+    counts: list[tuple[Hashable, RowCounts | None]] = [("train", evaluation.train), *evaluation.sets.items()]
+    return [note for name, own in counts if own for note in count_notes(name, own)] + [
         f"{name}: the hard subset is easier for this model than the whole set, so its score is no sign of robustness."
-        for name, scores in sets.items()
-        if (hard := scores.get("hard", {}).get("accuracy")) and hard > scores["interval"][1]
+        for name, scores in evaluation.sets.items()
+        if (scores.hard_accuracy or 0) > scores.interval[1]
     ]
+
+
+def comparison_notes(comparison: "Comparison") -> list[str]:
+    return [
+        note
+        for name, models in comparison.sets.items()
+        for model, scores in models.items()
+        for note in count_notes(f"{name}, for {model}", scores)
+    ]
+
+
+def count_notes(name: Hashable, counts: "RowCounts") -> list[str]:
+    kinds = {"pairs were truncated": counts.truncated, "bad rows were skipped": counts.bad_rows}
+    return [f"{name}: {count:,} {what}." for what, count in kinds.items() if count]
 
 
 def trials_grid(trials: Sequence[Mapping[str, Any]], best: int) -> Grid:
@@ -80,18 +104,15 @@ def _difference(value: float | None, interval: Sequence[float] | None) -> str:
     return "" if value is None else points(value) + (f" ({' to '.join(map(points, interval))})" if interval else "")
 
 
-def comparison_grid(result: Mapping[str, Any]) -> Grid:
-    rows = []
-    for name, models in result["sets"].items():
+def comparison_grid(comparison: "Comparison") -> Grid:
+    rows, shown = [], []
+    for name, models in comparison.sets.items():
         for model, scores in models.items():
-            every, hard = (scores.get("difference", {}).get(part, {}) for part in ("all", "hard"))
-            ordinary = [percent(scores["accuracy"]), _difference(every.get("accuracy"), every.get("interval"))]
-            on_hard = [
-                percent(scores.get("hard", {}).get("accuracy")),
-                _difference(hard.get("accuracy"), hard.get("interval")),
-            ]
-            rows.append([name, model, *ordinary, *on_hard])
-    return Grid(["set", "model", "accuracy %", "difference", "hard %", "difference"], rows, 2)
+            found = {part: _difference(own.accuracy, own.interval) for part, own in scores.difference.items()}
+            every, hard = (found.get(part, "") for part in ("all", "hard"))
+            rows.append([str(name), str(model), percent(scores.accuracy), every, percent(scores.hard_accuracy), hard])
+            shown.append(scores)
+    return _with_f1_and_slices(["set", "model", "accuracy %", "difference", "hard %", "difference"], rows, shown, 2)
 
 
 def audit_grid(audit: Mapping[str, Any]) -> Grid:

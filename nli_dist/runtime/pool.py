@@ -3,19 +3,18 @@
 import copy
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import pyarrow as pa
 import ray
 import torch
 
 from nli_dist.errors import RunError, first_line
+from nli_dist.evaluation.scored import Scored
 from nli_dist.inference.classifier import Classifier, default_device
+from nli_dist.inference.scoring import Pool, Work
 from nli_dist.runtime.placement import node_resources
-
-Work = Callable[[Classifier, pa.Table], Any]
 
 _MOST_THREADS = 4
 _TABLES_AHEAD = 2
@@ -27,12 +26,12 @@ class _Copy:
         classifier.move_to(default_device())
         self._classifier = classifier
 
-    def run(self, work: Work, table: pa.Table) -> Any:
+    def run(self, work: Work, table: pa.Table) -> Scored:
         return work(self._classifier, table)
 
 
 @contextmanager
-def model_pool(classifier: Classifier) -> Iterator[Callable[[Work, Iterable[pa.Table]], Iterator[Any]]]:
+def model_pool(classifier: Classifier) -> Iterator[Pool]:
     """Gives a function that maps work over tables, in order. There is a copy for each free GPU, or for every few CPUs."""
     on_cpu = copy.deepcopy(classifier)
     on_cpu.move_to(torch.device("cpu"))
@@ -46,7 +45,7 @@ def model_pool(classifier: Classifier) -> Iterator[Callable[[Work, Iterable[pa.T
     shared = ray.put(on_cpu)
     copies = [actor.remote(shared, cpus) for _ in range(count)]
 
-    def in_order(work: Work, tables: Iterable[pa.Table]) -> Iterator[Any]:
+    def in_order(work: Work, tables: Iterable[pa.Table]) -> Iterator[Scored]:
         sent = (each.run.remote(work, table) for each, table in zip(itertools.cycle(copies), tables))
         waiting = deque(itertools.islice(sent, _TABLES_AHEAD * count))
         while waiting:

@@ -1,41 +1,64 @@
 """`nli-dist audit`."""
 
+import copy
+import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import nullcontext
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
+from scipy.special import log_softmax
 
-from nli_dist.config.reading import ReadOptions
 from nli_dist.data.cache import Cache
 from nli_dist.data.corpus import label_indices
-from nli_dist.data.rows import Rows, load_rows
-from nli_dist.data.sources import Source, resolve
+from nli_dist.data.rows import Rows
 from nli_dist.errors import InputError
 from nli_dist.evaluation.audit import Counted, audit_rows, count_shards
-from nli_dist.labels import align, label_set
+from nli_dist.evaluation.debias import Debias
+from nli_dist.labels import Alignment, align, label_set
 from nli_dist.models.experts import is_hard
-from nli_dist.models.fitting import Predictor, fit_folds, out_of_fold_predictor, text_predictor
+from nli_dist.models.fitting import fit_folds, out_of_fold_predictor, text_predictor
 from nli_dist.reports.audit import audit_page, findings
 from nli_dist.runtime.cluster import connect
 from nli_dist.workflows.output import HARD, Output
 from nli_dist.workflows.progress import OnProgress, Progress, ignore
-from nli_dist.workflows.sets import Data, ModelLabels, Sets, expert_from, expert_source, named_sources
+from nli_dist.workflows.sets import (
+    GivenSet,
+    ModelLabels,
+    OneSet,
+    Reading,
+    Sets,
+    documents_reading,
+    expert_from,
+    expert_set,
+    named_sets,
+    sources_of,
+)
+
+if TYPE_CHECKING:
+    from nli_dist.inference.classifier import Classifier
+
+logger = logging.getLogger("nli_dist")
+
+Opinions = Iterator[tuple[pa.Table, np.ndarray]]
+"""A set's tables, each with an expert's log-probabilities."""
 
 
+@documents_reading
 def audit(
-    data: Data,
+    data: OneSet,
     *,
     against: Sets = (),
     out: str | os.PathLike[str] | None = None,
     hard: bool = False,
-    expert_data: Data | None = None,
+    expert_data: OneSet | None = None,
     expert_model: str | os.PathLike[str] | None = None,
-    model_labels: ModelLabels = None,
+    model_labels: ModelLabels | None = None,
     cluster: bool = False,
-    reading: Mapping[str, Any] | None = None,
+    reading: Reading = None,
     on_progress: OnProgress = ignore,
 ) -> dict[str, Any]:
     """Find a corpus's shortcuts, and its leakage into the sets in `against`.
@@ -46,28 +69,26 @@ def audit(
     hard = hard or expert_data is not None or expert_model is not None
     if (hard and out is None) or (expert_data is not None and expert_model is not None):
         raise InputError("The hard subset needs a folder to go to, and one expert: a training set's or a model.")
-    source, others, training = (
-        resolve(os.fspath(data)),
-        named_sources(against) if against else {},
-        expert_source(expert_data),
+    given, training = GivenSet.of(data, reading), expert_set(expert_data, reading)
+    others = named_sets(against, reading, ids=False, required=False)
+    output = Output.at(
+        out, [*[HARD] * hard, "audit.json"], sources_of(given, *others.values(), training), [expert_model]
     )
-    output = Output.at(out, [*[HARD] * hard, "audit.json"], [source, *others.values(), *training], [expert_model])
-    options, cache = ReadOptions.parse(reading or {}), Cache.at()
     on_progress(Progress("reading the data"))
-    rows = load_rows(source, options, cache)
+    rows = given.load()
     labels = label_set(rows.label_counts)
     labels = align(labels, rows.label_counts).labels
-    loaded = {name: load_rows(other, options, cache) for name, other in others.items()}
-    expert = _expert(rows, labels, training, expert_model, model_labels, reading) if hard else None
+    loaded = {name: other.load() for name, other in others.items()}
+    expert = _expert(given.source.name, rows, labels, training, expert_model, model_labels) if hard else None
     with connect(None) if cluster else nullcontext():
-        parts = _count(rows, labels, cache, cluster)
+        parts = _count(rows, labels, Cache.at(), cluster)
         result = audit_rows(
             rows, labels, parts, loaded, lambda done: on_progress(Progress("auditing", done, len(rows)))
         )
     if expert is not None:
-        result["hard"] = _write_hard(rows, *expert, output)
+        result["hard"] = _write_hard(*expert, output)
     result = {"findings": findings(result), **result}
-    output.finish("audit.json", result, lambda: audit_page(source.spec, result))
+    output.finish("audit.json", result, lambda: audit_page(given.source.spec, result))
     return result
 
 
@@ -83,31 +104,42 @@ def _count(rows: Rows, labels: tuple[str, ...], cache: Cache, cluster: bool) -> 
 
 
 def _expert(
+    name: str,
     rows: Rows,
     labels: tuple[str, ...],
-    training: list[Source],
+    training: GivenSet | None,
     model: str | os.PathLike[str] | None,
-    model_labels: ModelLabels,
-    reading: Mapping[str, Any] | None,
-) -> tuple[Predictor, tuple[str, ...]]:
+    model_labels: ModelLabels | None,
+) -> tuple[Opinions, Alignment]:
     if model is not None:
-        from nli_dist.workflows.models import load_model
+        from nli_dist.workflows.models import load_model  # only here does an audit need torch
 
-        classifier = load_model(model, labels=model_labels)
-        align(classifier.labels, rows.label_counts)
-        return text_predictor(classifier), classifier.labels
-    if training:
-        return text_predictor(expert_from(training[0], labels, reading)), labels
-    return out_of_fold_predictor("hypothesis", fit_folds("hypothesis", rows, labels, 0, Cache.at()), 0), labels
+        classifier = copy.copy(load_model(model, labels=model_labels))
+        classifier.debias = Debias()
+        return _opinions_of(classifier, name, rows), align(classifier.labels, rows.label_counts)
+    if training is not None:
+        predict = text_predictor(expert_from(training, labels))
+    else:
+        predict = out_of_fold_predictor("hypothesis", fit_folds("hypothesis", rows, labels, 0, Cache.at()), 0)
+    return ((table, predict(table)) for table in rows.shards), align(labels, rows.label_counts)
 
 
-def _write_hard(rows: Rows, predict: Predictor, labels: tuple[str, ...], output: Output) -> dict[str, Any]:
-    alignment, count = align(labels, rows.label_counts), 0
+def _opinions_of(model: "Classifier", name: str, rows: Rows) -> Opinions:
+    from nli_dist.inference.scoring import score_rows
+
+    truncated = 0
+    for scored in score_rows(model, rows.shards):
+        truncated += scored.logits.truncated
+        yield scored.table, log_softmax(scored.logits.plain, axis=1)
+    if truncated:
+        logger.warning("%s: %s pairs were truncated for the expert model.", name, f"{truncated:,}")
+
+
+def _write_hard(opinions: Opinions, alignment: Alignment, output: Output) -> dict[str, Any]:
+    count = 0
     with output.lines(HARD) as write:
-        for table in rows.shards:
-            hard = np.flatnonzero(
-                is_hard(predict(table), label_indices(table["label"], alignment), alignment.from_model)
-            )
-            write(table.select(["premise", "hypothesis", "label"]).take(hard).to_pylist())
+        for table, opinion in opinions:
+            hard = table.filter(is_hard(opinion, label_indices(table["label"], alignment), alignment.from_model))
+            write(hard.select(["premise", "hypothesis", "label"]).to_pylist())
             count += len(hard)
-    return {"n": count, "file": f"{output.folder}/hard.jsonl"}
+    return {"n": count, "file": f"{output.folder}/{HARD}"}

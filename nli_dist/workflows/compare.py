@@ -3,38 +3,56 @@
 import copy
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from nli_dist.data.rows import Rows
 from nli_dist.errors import InputError
 from nli_dist.evaluation.intervals import Paired
-from nli_dist.evaluation.tally import Scored, Tally
+from nli_dist.evaluation.scored import Scored
+from nli_dist.evaluation.scores import (
+    Change,
+    ComparedScores,
+    Comparison,
+    Difference,
+    ModelSummary,
+)
 from nli_dist.inference.classifier import Classifier
-from nli_dist.inference.scoring import Answers, set_scores
+from nli_dist.inference.scoring import score_rows, sum_scores
 from nli_dist.labels import align
-from nli_dist.models.experts import Expert
 from nli_dist.reports.comparison import comparison_page
 from nli_dist.workflows.models import Model, load_model
 from nli_dist.workflows.output import Output
-from nli_dist.workflows.progress import OnProgress, Progress, ignore
-from nli_dist.workflows.sets import Data, Sets, expert_from, expert_source, load_sets, named_sources
+from nli_dist.workflows.progress import OnProgress, ignore
+from nli_dist.workflows.sets import (
+    ModelLabels,
+    OneSet,
+    Reading,
+    Sets,
+    documents_reading,
+    expert_set,
+    named_sets,
+    share_expert,
+    sources_of,
+    warn_of_language,
+    with_progress,
+)
 
 _EXAMPLES = 5
 
 
+@documents_reading
 def compare(
     models: Sequence[Model] | Mapping[str, Model],
     on: Sets,
     *,
     out: str | os.PathLike[str] | None = None,
-    expert_data: Data | None = None,
-    model_labels: Sequence[str] | None = None,
-    reading: Mapping[str, Any] | None = None,
+    expert_data: OneSet | None = None,
+    model_labels: ModelLabels | None = None,
+    reading: Reading = None,
     on_progress: OnProgress = ignore,
 ) -> dict[str, Any]:
     """Compare each model with the first, on the same rows.
@@ -43,26 +61,29 @@ def compare(
     """
     if isinstance(models, str) or len(models) < 2:
         raise InputError("Give two models or more. The first is the one that the others are compared with.")
-    sources, training = named_sources(on), expert_source(expert_data)
+    given, training = named_sets(on, reading), expert_set(expert_data, reading)
     named = models if isinstance(models, Mapping) else dict(zip(_names(models), models, strict=True))
-    output = Output.at(out, ["changes.jsonl", "comparison.json"], [*sources.values(), *training], named.values())
+    output = Output.at(out, ["changes.jsonl", "comparison.json"], sources_of(*given.values(), training), named.values())
     classifiers = {name: copy.copy(load_model(model, labels=model_labels)) for name, model in named.items()}
     first_name, first = next(iter(classifiers.items()))
-    loaded = load_sets(sources, first.labels, reading)
+    loaded = {name: each.load(first.labels) for name, each in given.items()}
     for name, model in classifiers.items():
         for set_name, rows in loaded.items():
             if set(align(model.labels, rows.label_counts).labels) != set(align(first.labels, rows.label_counts).labels):
                 raise InputError(f"{name} and {first_name} would be scored in different labels on {set_name}.")
-    expert = expert_from(training[0], first.labels, reading) if training else None
-    for model in classifiers.values() if training else ():
-        model.expert = model.expert or expert_from(training[0], model.labels, reading)
+    hard_by = share_expert(list(classifiers.values()), training)
+    for name, rows in loaded.items():
+        warn_of_language(name, rows, classifiers.values())
     with output.lines("changes.jsonl") as write:
-        sets = {name: _compare_on(name, rows, classifiers, expert, write, on_progress) for name, rows in loaded.items()}
-    described = {
-        name: {"method": model.method_name, "debias": asdict(model.debias)} for name, model in classifiers.items()
+        sets = {
+            name: _compare_on(name, rows, classifiers, hard_by, write, on_progress) for name, rows in loaded.items()
+        }
+    summaries = {
+        name: ModelSummary(method=model.method_name, debias=model.debias) for name, model in classifiers.items()
     }
-    result = {"models": described, "sets": sets}
-    output.finish("comparison.json", result, lambda: comparison_page(result))
+    comparison = Comparison(models=summaries, sets=sets)
+    result = comparison.model_dump()
+    output.finish("comparison.json", result, lambda: comparison_page(comparison))
     return result
 
 
@@ -77,63 +98,70 @@ def _names(models: Sequence[Model]) -> list[str]:
     )
 
 
+@dataclass
+class _Changes:
+    """How one model's answers on a set differ from the first model's."""
+
+    paired: dict[str, Paired] = field(default_factory=lambda: {"all": Paired(), "hard": Paired()})
+    examples: dict[str, list[Change]] = field(default_factory=lambda: {"fixed": [], "broken": []})
+
+    def add(self, before: np.ndarray, scored: Scored) -> dict[int, Change]:
+        """`before` is the first model's predictions, in this model's numbering. Gives the changed rows by position."""
+        labels, was, now = scored.alignment.labels, before == scored.gold, scored.correct
+        self.paired["all"] += Paired.of(was, now)
+        if scored.hard is not None:
+            self.paired["hard"] += Paired.of(was[scored.hard], now[scored.hard])
+        changes = {}
+        for row in np.flatnonzero(was != now).tolist():
+            changes[row] = change = Change(
+                change="fixed" if now[row] else "broken",
+                premise=scored.table["premise"][row].as_py(),
+                hypothesis=scored.table["hypothesis"][row].as_py(),
+                gold=labels[scored.gold[row]],
+                before=labels[before[row]],
+                after=labels[scored.predicted[row]],
+            )
+            if len(self.examples[change.change]) < _EXAMPLES:
+                self.examples[change.change].append(change)
+        return changes
+
+    def differences(self) -> dict[str, Difference]:
+        return {
+            part: Difference(accuracy=own.difference, interval=list(own.interval()), fixed=own.fixed, broken=own.broken)
+            for part, own in self.paired.items()
+            if own.rows
+        }
+
+
 def _compare_on(
     name: str,
     rows: Rows,
     models: Mapping[str, Classifier],
-    expert: Expert | None,
+    hard_by: Classifier | None,
     write: Callable[[Iterable[Any]], object],
     on_progress: OnProgress,
-) -> dict[str, Any]:
-    tallies = {key: Tally(align(model.labels, rows.label_counts)) for key, model in models.items()}
+) -> dict[str, ComparedScores]:
     first, *others = models
-    paired = {key: {"all": Paired(), "hard": Paired()} for key in others}
-    examples: dict[str, dict[str, list[Any]]] = {key: {"fixed": [], "broken": []} for key in others}
-    done = 0
-    for table in rows.shards:
-        on_progress(Progress(f"comparing on {name}", done, len(rows)))
-        answers = {
-            key: Answers.of(model, table, tallies[key].alignment, expert if key == first else None)
-            for key, model in models.items()
-        }
-        hard = next((each.hard for each in answers.values() if each.hard is not None), None)
-        scored = {key: replace(each, hard=hard).scored(models[key].debias) for key, each in answers.items()}
-        for key, each in scored.items():
-            tallies[key].add(each)
-        for key in others:
-            before, after = scored[first].correct, scored[key].correct
-            paired[key]["all"] += Paired.of(before, after)
-            if hard is not None:
-                paired[key]["hard"] += Paired.of(before[hard], after[hard])
-            changes = list(_changes(table, scored[first], scored[key]))
-            write({"set": name, "model": key, **change} for change in changes)
-            for kind, kept in examples[key].items():
-                kept += [change for change in changes if change["change"] == kind][: _EXAMPLES - len(kept)]
-        done += len(table)
-    found = {key: set_scores(tallies[key], rows, model.aligned_labels) for key, model in models.items()}
+    first_labels = align(models[first].labels, rows.label_counts).labels
+    first_predicted: list[np.ndarray] = []  # a byte for each row
+
+    def stream(key: str) -> Iterator[Scored]:
+        scored = score_rows(models[key], rows, hard_by=hard_by)
+        return with_progress(scored, f"scoring {key} on {name}", rows, on_progress)
+
+    def remembered() -> Iterator[Scored]:
+        for scored in stream(first):
+            first_predicted.append(scored.predicted.astype(np.min_scalar_type(len(first_labels))))
+            yield scored
+
+    def compared(key: str, changes: _Changes) -> Iterator[Scored]:
+        for scored, before in zip(stream(key), first_predicted, strict=True):
+            changed = changes.add(np.array([scored.alignment.index(label) for label in first_labels])[before], scored)
+            write({"set": name, "model": key, **dict(change)} for change in changed.values())
+            yield scored
+
+    found = {first: ComparedScores(**dict(sum_scores(models[first], rows, remembered())))}
     for key in others:
-        found[key]["difference"] = {part: _difference(counts) for part, counts in paired[key].items() if counts.rows}
-        found[key]["examples"] = examples[key]
+        scores = sum_scores(models[key], rows, compared(key, changes := _Changes()))
+        found[key] = ComparedScores(**dict(scores), difference=changes.differences(), examples=changes.examples)
     return found
-
-
-def _changes(table: pa.Table, before: Scored, after: Scored) -> Iterator[dict[str, Any]]:
-    correct = after.correct
-    for row in np.flatnonzero(before.correct != correct):
-        yield {
-            "change": "fixed" if correct[row] else "broken",
-            "premise": table["premise"][row].as_py(),
-            "hypothesis": table["hypothesis"][row].as_py(),
-            "gold": after.alignment.labels[after.gold[row]],
-            "before": before.alignment.labels[before.predicted[row]],
-            "after": after.alignment.labels[after.predicted[row]],
-        }
-
-
-def _difference(paired: Paired) -> dict[str, Any]:
-    return {
-        "accuracy": paired.difference,
-        "interval": list(paired.interval()),
-        "fixed": paired.fixed,
-        "broken": paired.broken,
-    }

@@ -1,22 +1,34 @@
 """`nli-dist promote` and `nli-dist rollback`."""
 
 import json
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
-from typing import Any
 
 from nli_dist.data.rows import Rows
 from nli_dist.errors import InputError
 from nli_dist.evaluation.gate import Check, Duel, minimum_check
-from nli_dist.evaluation.tally import Tally
+from nli_dist.evaluation.scored import Scored
+from nli_dist.evaluation.scores import (
+    SetScores,
+)
 from nli_dist.inference.classifier import Classifier
-from nli_dist.inference.scoring import Answers, set_scores
-from nli_dist.labels import align
+from nli_dist.inference.scoring import score_rows, sum_scores
+from nli_dist.reports.text import count_notes
 from nli_dist.tracking.registry import CHALLENGER, CHAMPION, RegisteredModel
 from nli_dist.workflows.models import load_model
 from nli_dist.workflows.progress import OnProgress, Progress, ignore
-from nli_dist.workflows.sets import Sets, load_sets, named_sources
+from nli_dist.workflows.sets import (
+    Reading,
+    Sets,
+    documents_reading,
+    named_sets,
+    warn_of_language,
+    with_progress,
+)
+
+logger = logging.getLogger("nli_dist")
 
 
 @dataclass(frozen=True)
@@ -33,6 +45,7 @@ class Promotion:
     """Each set's fingerprint."""
 
 
+@documents_reading
 def promote(
     name: str,
     on: Sets,
@@ -44,7 +57,7 @@ def promote(
     slices: Sequence[str] = (),
     dry_run: bool = False,
     force: bool = False,
-    reading: Mapping[str, Any] | None = None,
+    reading: Reading = None,
     on_progress: OnProgress = ignore,
 ) -> Promotion:
     """Make a version (by default the `challenger`) the `champion`, if it beats the champion on every set in `on`.
@@ -59,7 +72,7 @@ def promote(
     }.items():
         if not 0 <= value <= 1:
             raise InputError(f"{what} is a fraction from 0 to 1, such as 0.02 for 2 points, not {value:g}.")
-    compared, extra = named_sources(on), named_sources(also) if also else {}
+    compared, extra = named_sets(on, reading), named_sets(also, reading, required=False)
     if twice := compared.keys() & extra.keys():
         raise InputError(f"Two sets are named '{twice.pop()}'. Name one yourself, as NAME=DATA.")
     registered = RegisteredModel(name)
@@ -76,7 +89,7 @@ def promote(
             Check("the same labels", False, f"{', '.join(candidate.labels)} against {', '.join(champion.labels)}", {})
         )
         champion = None
-    sets, scores = load_sets(compared | extra, candidate.labels, reading, slices), {}
+    sets, scores = {key: each.load(candidate.labels, slices) for key, each in (compared | extra).items()}, {}
     for set_name, rows in sets.items():
         rival = champion if set_name in compared else None
         scores[set_name], duel = _score(set_name, rows, candidate, rival, on_progress)
@@ -123,18 +136,21 @@ def _candidate(registered: RegisteredModel, version: int | None) -> int:
 
 def _score(
     name: str, rows: Rows, candidate: Classifier, champion: Classifier | None, on_progress: OnProgress
-) -> tuple[dict[str, Any], Duel]:
-    tally, duel, done = Tally(align(candidate.labels, rows.label_counts)), Duel(), 0
-    for table in rows.shards:
-        on_progress(Progress(f"scoring {name}", done, len(rows)))
-        new = Answers.of(candidate, table, tally.alignment).scored(candidate.debias)
-        if champion is not None:
-            old = Answers.of(champion, table, align(champion.labels, rows.label_counts)).scored(champion.debias)
+) -> tuple[SetScores, Duel]:
+    warn_of_language(name, rows, [candidate])
+    duel = Duel()
+
+    def against(rival: Classifier, stream: Iterator[Scored]) -> Iterator[Scored]:
+        for new, old in zip(stream, score_rows(rival, rows), strict=True):
             assert old.hard is not None, "a registered model has its expert"
             duel.add(old.correct, new.correct, old.hard)
-        tally.add(new)
-        done += len(table)
-    return set_scores(tally, rows, candidate.aligned_labels), duel
+            yield new
+
+    stream = with_progress(score_rows(candidate, rows), f"scoring {name}", rows, on_progress)
+    scores = sum_scores(candidate, rows, stream if champion is None else against(champion, stream))
+    for note in count_notes(name, scores):
+        logger.warning("%s", note)
+    return scores, duel
 
 
 def _record(registered: RegisteredModel, result: Promotion) -> None:

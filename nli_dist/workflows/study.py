@@ -5,18 +5,21 @@ import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from nli_dist.config.recipes import Overrides, Recipe
 from nli_dist.config.sections import read_for
-from nli_dist.data.artifacts import Artifacts
 from nli_dist.errors import InputError, NliDistError, RunError
+from nli_dist.evaluation.debias import Logits
 from nli_dist.evaluation.gate import score_at
+from nli_dist.evaluation.scored import Scored
+from nli_dist.evaluation.scores import Evaluation, SetScores
 from nli_dist.evaluation.seeds import frontier_over_seeds, over_seeds
-from nli_dist.evaluation.tally import Scored, Tally
+from nli_dist.evaluation.tally import Tally
 from nli_dist.labels import align
 from nli_dist.reports.study import study_csv, study_frontier_png, study_markdown, study_page
 from nli_dist.runtime.cluster import connect
@@ -173,20 +176,21 @@ def _columns(planned: Study, plans: Mapping[tuple[str, int], Plan]) -> list[str]
     return kept + unused or ["validation"]
 
 
-def _example_scores(plan: Plan, name: str) -> dict[str, Any]:
+def _example_scores(plan: Plan, name: str) -> SetScores:
     """Scores of the right shape for a set, from one made-up row."""
     tally = Tally(align(plan.labels, plan.tests.get(name, plan.validation).label_counts))
-    even = np.full((1, len(plan.labels)), 1 / len(plan.labels))
-    tally.add(Scored(tally.alignment, even, np.array([0]), Artifacts.of(["a"], ["b"]), np.array([True])))
+    row = pa.table({"premise": ["a"], "hypothesis": ["b"], "label": tally.alignment.labels[:1]})
+    logits = Logits(np.zeros((1, len(plan.labels))))
+    tally.add(Scored(row, logits, np.exp(logits.plain) / len(plan.labels), tally.alignment, hard=np.array([True])))
     return tally.scores()
 
 
 def _table(planned: Study, plans: Mapping[tuple[str, int], Plan], columns: list[str]) -> dict[str, Any]:
     settings = planned.settings
-    metrics = {key: plan.folder.metrics.read_json() for key, plan in plans.items()}
+    metrics = {key: plan.folder.metrics.read_stored(Evaluation) for key, plan in plans.items()}
 
     def scores(variant: str, column: str) -> list[float] | None:
-        runs = [metrics[variant, seed]["sets"] for seed in settings.seeds]
+        runs = [metrics[variant, seed].sets for seed in settings.seeds]
         if not any(column == name or column.startswith(f"{name}.") for name in runs[0]):
             return None
         found = [score for sets in runs if (score := score_at(sets, column)) is not None]
@@ -194,7 +198,7 @@ def _table(planned: Study, plans: Mapping[tuple[str, int], Plan], columns: list[
 
     variants = {
         name: {
-            "debias": [metrics[name, seed]["debias"] for seed in settings.seeds],
+            "debias": [asdict(metrics[name, seed].debias) for seed in settings.seeds],
             "scores": {
                 column: over_seeds(own, None if name == settings.reference else scores(settings.reference, column))
                 for column in columns

@@ -8,6 +8,7 @@ from typing import Any
 
 from nli_dist.config.recipes import Overrides, Recipe
 from nli_dist.config.schema import Config
+from nli_dist.evaluation.scores import Evaluation
 from nli_dist.reports.evaluation import evaluation_page
 from nli_dist.runtime.cluster import connect
 from nli_dist.runtime.lock import locked
@@ -55,7 +56,7 @@ def run_plan(plan: Plan, on_progress: OnProgress = ignore, parent: str | None = 
             with mirror.following():
                 _train(plan, on_progress, check_lock, runs)
         if not folder.report.exists():
-            folder.report.write(evaluation_page(folder.root.name, folder.metrics.read_json()).html())
+            folder.report.write(evaluation_page(folder.root.name, folder.metrics.read_stored(Evaluation)).html())
         name, version = plan.config.mlflow.register_as, None
         if name or not mirror.run.complete:
             on_progress(Progress("sending the run to MLflow"))

@@ -4,14 +4,14 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from nli_dist.config.plain_yaml import to_yaml
 from nli_dist.config.recipes import Overrides, Recipe
 from nli_dist.errors import RunError
-from nli_dist.inference.saved import CARD, Card
-from nli_dist.inference.scoring import set_scores
-from nli_dist.labels import align
+from nli_dist.inference.saved import CARD
+from nli_dist.inference.scoring import score_saved
 from nli_dist.reports.search import parameter_plot, tradeoff_plot
 from nli_dist.runtime.cluster import connect
 from nli_dist.runtime.lock import locked
@@ -136,17 +136,19 @@ def _best(trials: list[Trial]) -> Trial:
 
 def _conclude(search: Search, trials: list[Trial]) -> None:
     """Only now, with the choice made, does a model see the test sets."""
+    from nli_dist.runtime.passes import map_shards
     from nli_dist.runtime.placement import fit_or_explain
-    from nli_dist.runtime.scoring import tally_on_cluster
 
     best, folder = _best(trials), search.folder
     own, plan = search.trial_folder(best.number), search.plan_with_tests(best.params)
     folder.model.delete()
     own.model.copy_to(folder.model, last=CARD)
-    card, metrics = Card.read(folder.model), own.metrics.read_json()
+    metrics = own.metrics.read_json()
     for name, rows in plan.tests.items():
-        tally = tally_on_cluster(folder.model, rows, align(card.labels, rows.label_counts), fit_or_explain(plan.config))
-        metrics["sets"][name] = set_scores(tally, rows, card.aligned_labels)
+        placement = fit_or_explain(plan.config)  # on the cluster, since the driver may have no GPU
+        work = partial(score_saved, folder.model, rows, plan.config.data.stress_rows, placement.threads)
+        (scores,) = map_shards(lambda _, work=work: work(), 1, gpus=int(placement.use_gpu))  # type: ignore[misc]
+        metrics["sets"][name] = scores.model_dump()
     entries = [trial.model_dump() for trial in trials]
     (folder.root / "plots" / "parameters.png").write(parameter_plot(entries, best.number, search.settings))
     (folder.root / "plots" / "tradeoff.png").write(tradeoff_plot(entries, best.number))

@@ -3,12 +3,7 @@ import logging
 import math
 import xml.dom.minidom
 
-import numpy as np
-import pytest
-
-from nli_dist import InputError
 from nli_dist.cli import display
-from nli_dist.evaluation.debias import Debias, Logits
 from nli_dist.reports.figures import new_figure
 from nli_dist.reports.page import Plot
 from nli_dist.workflows.progress import Progress
@@ -37,11 +32,3 @@ def test_json_has_null_for_what_is_not_a_number(cli, capsys):
     cli("--version")
     display.print_json({"a": [math.nan, -math.inf, 0.1], "b": "NaN"})
     assert json.loads(capsys.readouterr().out) == {"a": [None, None, 0.1], "b": "NaN"}
-
-
-def test_logits_that_are_not_finite_are_refused():
-    ones = np.ones((1, 2), np.float32)
-    with pytest.raises(InputError, match="1e\\+308 makes the logits overflow"):
-        Logits(ones, {"r": (ones, ones)}).at(Debias("r", 1e308))
-    with pytest.raises(InputError, match="weights are damaged"):
-        Logits(ones * np.nan).at(Debias())

@@ -3,6 +3,7 @@ import pytest
 
 from nli_dist import InputError
 from nli_dist.evaluation.gate import Duel, minimum_check
+from tests.support.scores import set_scores
 
 
 def duel(rows, broken, fixed):
@@ -30,13 +31,11 @@ def test_a_candidate_must_be_more_robust_and_provably_about_as_accurate(rows, br
 
 
 def test_minimums_name_sets_and_slices():
-    sets = {
-        "snli_1.0": {
-            "accuracy": 0.8,
-            "n": 9,
-            "artifacts": {"negation": {"conflicting": {"accuracy": 0.4}, "aligned": {"accuracy": None}}},
-        }
-    }
+    parts = {"conflicting": {"n": 5, "accuracy": 0.4}, "aligned": {"n": 0, "accuracy": None}}
+    negation = {"n": 5, "accuracy": 0.4, "aligned_label": "contradiction", **parts}
+    slices = {"genre": {"fiction": {"n": 4, "accuracy": 0.25, "labels": {}}}}
+    sets = {"snli_1.0": set_scores(accuracy=0.8, artifacts={"negation": negation}, slices=slices)}
+    assert minimum_check(sets, "snli_1.0.worst_slice", 0.3).values["score"] == 0.25
     assert minimum_check(sets, "snli_1.0", 0.8).passed
     assert not minimum_check(sets, "snli_1.0.artifacts.negation.conflicting", 0.5).passed
     assert not minimum_check(sets, "snli_1.0.artifacts.negation.aligned", 0).passed

@@ -6,6 +6,7 @@ import pytest
 
 import nli_dist
 from nli_dist.data.generated import generate
+from nli_dist.evaluation.scores import Evaluation
 from nli_dist.evaluation.seeds import frontier_over_seeds, over_seeds
 from nli_dist.reports.study import study_page
 from tests.support.tiny import write_rows
@@ -34,7 +35,7 @@ def test_pages_render_offline_and_markup_stays_text(trained, tmp_path):
     variant = {
         "debias": [scores["debias"]] * 2,
         "scores": {MARKUP: over_seeds([0.5, 0.6], None)},
-        "frontier": frontier_over_seeds([scores] * 2),
+        "frontier": frontier_over_seeds([Evaluation(**scores)] * 2),
     }
     table = {"baseline": "a", "seeds": [0, 1], "columns": [MARKUP], "variants": {"a": variant}}
     (tmp_path / "study").mkdir()

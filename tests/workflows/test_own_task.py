@@ -8,6 +8,7 @@ import pytest
 
 import nli_dist
 from nli_dist.data.generated import generate
+from nli_dist.evaluation.scores import Evaluation
 from nli_dist.methods import METHODS
 from nli_dist.reports.evaluation import evaluation_page
 from tests.support.commands import run
@@ -47,7 +48,7 @@ def test_every_method_trains_and_reports_on_other_labels(trained, claims, method
     assert list(metrics["sets"]["validation"]["labels"]) == ["refutes", "supports"]
     assert set(nli_dist.load_model(folder).predict(["red"], ["a"])[0]["probabilities"]) == {"refutes", "supports"}
     if method == "ldcrn":
-        page = evaluation_page("claims", metrics).html()
+        page = evaluation_page("claims", Evaluation(**metrics)).html()
         assert b"supports" in page and b"entailment" not in page
 
 

@@ -8,10 +8,12 @@ from scipy import stats
 
 import nli_dist
 from nli_dist.config.sections import read_for
+from nli_dist.evaluation.scores import Evaluation
 from nli_dist.evaluation.seeds import frontier_over_seeds, over_seeds
 from nli_dist.reports.study import study_frontier_png
 from nli_dist.workflows.study_plan import Study
 from tests.support.commands import run, write_recipe
+from tests.support.scores import set_scores
 
 JOBS = Path(__file__).parents[2] / "jobs"
 
@@ -33,7 +35,9 @@ def test_a_difference_is_paired_by_seed():
 def metrics(rule, strength, **curves):
     keys = ("strength", "accuracy", "hard_accuracy")
     frontier = {name: [dict(zip(keys, point, strict=True)) for point in curve] for name, curve in curves.items()}
-    return {"debias": {"rule": rule, "strength": strength}, "sets": {"test": {"frontier": frontier}}}
+    return Evaluation(
+        method="", debias={"rule": rule, "strength": strength}, sets={"test": set_scores(frontier=frontier)}
+    )
 
 
 def test_the_frontier_follows_the_rule_that_each_seed_chose():
@@ -51,7 +55,7 @@ def test_the_frontier_follows_the_rule_that_each_seed_chose():
 
 def test_a_study_with_no_test_set_and_no_hard_row_still_has_its_plot():
     run = metrics("none", 0, none=[(0, 1.0, None)])
-    frontier = frontier_over_seeds([run | {"sets": {"validation": run["sets"]["test"]}}])
+    frontier = frontier_over_seeds([run.model_copy(update={"sets": {"validation": run.sets["test"]}})])
     assert frontier["validation"]["chosen"] == {"strength": 0, "accuracy": 1, "hard_accuracy": None}
     assert study_frontier_png({"variants": {"_a": {"frontier": frontier}}}).startswith(b"\x89PNG")
 

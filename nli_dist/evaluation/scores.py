@@ -1,0 +1,176 @@
+"""The types of a model's scores. `docs/formats.md` gives their JSON, which has the same names.
+
+Scores are fractions. One is None where there is no row to score.
+"""
+
+from collections.abc import Hashable, Iterable, Mapping
+from statistics import fmean
+from typing import Any
+
+from pydantic import BaseModel, SerializerFunctionWrapHandler, computed_field, model_serializer
+
+from nli_dist.evaluation.debias import CurvePoint, Debias
+
+
+class Record(BaseModel):
+    """`model_dump()` gives its JSON as plain dicts and lists. An optional field that holds nothing is left out."""
+
+    @model_serializer(mode="wrap")
+    def _without_absent(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        absent = [name for name, field in type(self).model_fields.items() if getattr(self, name) == field.default]
+        return {name: value for name, value in dump(self).items() if name not in absent}
+
+
+class Accuracy(Record):
+    n: int
+    accuracy: float | None
+
+
+class SliceScores(Accuracy):
+    labels: dict[str, Accuracy]
+
+
+class ArtifactScores(Accuracy):
+    aligned_label: str
+    aligned: Accuracy
+    conflicting: Accuracy
+
+
+class ConfidenceBin(Accuracy):
+    confidence: float | None
+
+
+class LengthScores(ConfidenceBin):
+    probabilities: dict[str, float | None]
+    """Each label's mean probability."""
+
+
+class LabelScores(Record):
+    n: int
+    precision: float | None
+    recall: float | None
+    f1: float | None
+
+
+class Mistake(Record):
+    gold: str
+    predicted: str
+    n: int
+    share: float
+    """Of all the errors."""
+
+
+class Calibration(Record):
+    expected_error: float | None
+    bins: list[ConfidenceBin]
+
+
+def macro_f1(labels: Iterable[LabelScores]) -> float:
+    """The mean F1 of the labels that occur among the gold labels or the predictions."""
+    return fmean(label.f1 for label in labels if label.f1 is not None)
+
+
+def worst_slice(slices: Mapping[str, Mapping[str, SliceScores]]) -> float | None:
+    """The lowest accuracy on any value of any slice column."""
+    found = (own.accuracy for values in slices.values() for own in values.values())
+    return min((accuracy for accuracy in found if accuracy is not None), default=None)
+
+
+class Headline(Record):
+    """The scores by which a checkpoint or a trial can be chosen."""
+
+    accuracy: float
+    hard_accuracy: float | None
+    robust_accuracy: float
+    macro_f1: float
+    worst_slice: float | None
+
+
+class RowCounts(Record):
+    n: int
+    skipped: int
+    """Rows with no label."""
+    bad_rows: int
+    truncated: int
+
+
+class SetScores(RowCounts):
+    """One model on one labelled set. It has `hard` and `robust_accuracy` only if an expert chose a hard subset."""
+
+    accuracy: float
+    interval: list[float]
+    hard: Accuracy | None = None
+    robust_accuracy: float | None = None
+    labels: dict[str, LabelScores]
+    confusion: list[list[int]]
+    high_overlap_confusion: list[list[int]]
+    errors: list[Mistake]
+    calibration: Calibration
+    artifacts: dict[str, ArtifactScores]
+    no_artifact: Accuracy
+    length_buckets: dict[str, Accuracy]
+    hypothesis_length: dict[str, LengthScores]
+    slices: dict[str, dict[str, SliceScores]]
+    frontier: dict[str, list[CurvePoint]]
+    stress: dict[str, Accuracy] | None = None
+
+    @property
+    def hard_accuracy(self) -> float | None:
+        return None if self.hard is None else self.hard.accuracy
+
+    # These two are derived, so that a stored file without them has them too.
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def macro_f1(self) -> float:
+        return macro_f1(self.labels.values())
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def worst_slice(self) -> float | None:
+        return worst_slice(self.slices)
+
+
+class ModelSummary(Record):
+    method: str
+    debias: Debias
+
+
+class Evaluation(ModelSummary):
+    """One model on several sets: `evaluation.json`, or that part of a run's `metrics.json`."""
+
+    sets: dict[Hashable, SetScores]
+    train: RowCounts | None = None
+
+
+class Difference(Record):
+    """A model's accuracy minus that of the first model, on the same rows."""
+
+    accuracy: float
+    interval: list[float]
+    fixed: int
+    broken: int
+
+
+class Change(Record):
+    """A row that a model has `fixed` or `broken`."""
+
+    change: str
+    premise: str
+    hypothesis: str
+    gold: str
+    before: str
+    after: str
+
+
+class ComparedScores(SetScores):
+    """The first model has no `difference` (on `all` rows and the `hard` ones) and no `examples` (`fixed` and `broken`)."""
+
+    difference: dict[str, Difference] = {}
+    examples: dict[str, list[Change]] = {}
+
+
+class Comparison(Record):
+    """`comparison.json`."""
+
+    models: dict[Hashable, ModelSummary]
+    sets: dict[Hashable, dict[Hashable, ComparedScores]]
