@@ -2,7 +2,9 @@
 
 import hashlib
 import itertools
-from collections.abc import Sequence
+import json
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -12,6 +14,29 @@ from tokenizers import Tokenizer
 
 if TYPE_CHECKING:  # the encoder, and so this file, must load with torch and Transformers alone
     import pyarrow as pa
+
+logger = logging.getLogger("nli_dist")
+
+Tokens = tuple[list[int], list[int]]
+"""A sequence's token ids, and each token's segment."""
+
+CHARACTERS_AT_ONCE = 500_000
+"""A tokenizer holds some hundreds of bytes for each token while it works, so it gets this much text at a time."""
+_CHARACTERS_PER_TOKEN = 16  # generous: the first guess at how much of a text fills a model
+_UNSETTLED_CHARACTERS = 256  # near a cut, what follows could still change the tokens
+_MUCH_UNKNOWN = 0.1
+_SAMPLE_TEXTS, _SAMPLE_CHARACTERS = 256, 500
+
+
+def runs(sizes: Iterable[int], most: int) -> Iterator[slice]:
+    """Consecutive rows whose sizes add up to `most` or less. A larger row is alone."""
+    start = end = total = 0
+    for size in sizes:
+        if total + size > most and end > start:
+            yield slice(start, end)
+            start, total = end, 0
+        end, total = end + 1, total + size
+    yield slice(start, end)
 
 
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
@@ -69,6 +94,31 @@ class Pairs:
         return Pairs(self.premise.take(rows), self.hypothesis.take(rows))
 
 
+def warn_of_unknown(
+    name: str,
+    premises: Sequence[str],
+    hypotheses: Sequence[str],
+    encode: Callable[[Sequence[str]], Ragged],
+    unknown_id: int | None,
+) -> bool:
+    """Log a warning, and return true, if much of a sample of either side encodes to the unknown token."""
+    if unknown_id is None or not len(premises):
+        return False
+    shares = {}
+    for side, texts in (("premises", premises), ("hypotheses", hypotheses)):
+        sample = texts[:: -(-len(texts) // _SAMPLE_TEXTS)]
+        ids = encode([text[:_SAMPLE_CHARACTERS] for text in sample]).values
+        shares[side] = np.count_nonzero(ids == unknown_id) / max(len(ids), 1)
+    much = [f"{share:.0%} of the {side}' tokens" for side, share in shares.items() if share > _MUCH_UNKNOWN]
+    if much:
+        logger.warning(
+            "In %s, %s are unknown to the tokenizer, so the model cannot read them. Use one made for this language.",
+            name,
+            " and ".join(much),
+        )
+    return bool(much)
+
+
 @dataclass(frozen=True)
 class Template:
     """The special tokens before, between and after the texts of a sequence, and each part's segment."""
@@ -80,6 +130,14 @@ class Template:
     @property
     def overhead(self) -> int:
         return sum(map(len, self.specials))
+
+    def around(self, *texts: list[int]) -> Tokens:
+        """One sequence of these texts' ids."""
+        ids, types = list(self.specials[0]), list(self.special_types[0])
+        for number, text in enumerate(texts):
+            ids += [*text, *self.specials[number + 1]]
+            types += [*[self.text_types[number]] * len(text), *self.special_types[number + 1]]
+        return ids, types
 
 
 @dataclass(frozen=True)
@@ -117,8 +175,12 @@ class PairTokenizer:
         return self._template("a", "b")
 
     def encode(self, texts: Sequence[str]) -> Ragged:
-        encodings = self._backend.encode_batch_fast(list(texts), add_special_tokens=False)
-        return Ragged.of([encoding.ids for encoding in encodings])
+        texts = list(texts)
+        parts = [
+            Ragged.of([each.ids for each in self._backend.encode_batch_fast(texts[rows], add_special_tokens=False)])
+            for rows in runs(map(len, texts), CHARACTERS_AT_ONCE)
+        ]
+        return Ragged(np.concatenate([part.values for part in parts]), np.concatenate([part.lengths for part in parts]))
 
     def pairs(self, premises: Sequence[str], hypotheses: Sequence[str]) -> Pairs:
         return Pairs(self.encode(premises), self.encode(hypotheses))
@@ -126,6 +188,45 @@ class PairTokenizer:
     def truncated(self, pairs: Pairs, max_length: int) -> int:
         """How many of the pairs do not fit."""
         return int((pairs.premise.lengths + pairs.hypothesis.lengths + self.pair.overhead > max_length).sum())
+
+    def warn_of_unknown(self, name: str, premises: Sequence[str], hypotheses: Sequence[str]) -> bool:
+        """Log a warning, and return true, if the tokenizer does not know much of the set called `name`."""
+        return warn_of_unknown(name, premises, hypotheses, self.encode, self._unknown_id)
+
+    @cached_property
+    def _unknown_id(self) -> int | None:
+        model = json.loads(self.definition)["model"]  # Unigram keeps the id, and the other kinds the token
+        return self._backend.token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
+
+    def shortened(
+        self, premises: Sequence[str], hypotheses: Sequence[str], max_length: int
+    ) -> tuple[list[str], list[str]]:
+        """The pairs without the far ends of long texts. Truncated to `max_length`, they give the same tokens."""
+        pairs = [self._shortened(pair, max_length) for pair in zip(premises, hypotheses, strict=True)]
+        return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+
+    def _shortened(self, texts: tuple[str, str], max_length: int) -> Sequence[str]:
+        kept = [self._beginning(text, max_length) for text in texts]
+        cut = [side for side in (0, 1) if len(kept[side]) < len(texts[side])]
+        if not cut:
+            return texts
+        # Truncation gives an odd token to the longer text, so that one must stay the longer.
+        longer = cut[0] if len(cut) == 1 else int(np.diff(self.encode(texts).lengths)[0] >= 0)
+        if (other := int(self.encode([kept[1 - longer]]).lengths[0])) > max_length:
+            kept[longer] = self._beginning(texts[longer], other)
+        return kept
+
+    def _beginning(self, text: str, tokens: int) -> str:
+        """The text up to the end of a word that comes after that many tokens, or all of it."""
+        size = tokens * _CHARACTERS_PER_TOKEN + _UNSETTLED_CHARACTERS
+        while 2 * size < len(text):
+            start = self._backend.encode(text[:size], add_special_tokens=False)
+            words, offsets = start.word_ids, start.offsets
+            for at in range(tokens + 1, len(words)):
+                if words[at] != words[at - 1] and offsets[at][1] < size - _UNSETTLED_CHARACTERS:
+                    return text[: offsets[at - 1][1]]
+            size *= 4
+        return text
 
     def _template(self, *texts: str) -> Template:
         """Read the layout off an encoded example, so that it is the tokenizer's own."""

@@ -3,19 +3,11 @@
 import copy
 from pathlib import Path
 
-from nli_dist.errors import InputError
+from nli_dist.errors import InputError, RunError, first_line
 from nli_dist.evaluation.debias import NONE, Debias
 from nli_dist.inference.classifier import TrainedClassifier
-from nli_dist.models.pretrained import loading
-
-# Each stock classifier's two linear layers, and the activation between them.
-_STOCK_HEADS = {
-    "bert": ("bert.pooler.dense", "tanh", "classifier"),
-    "roberta": ("classifier.dense", "tanh", "classifier.out_proj"),
-    "xlm-roberta": ("classifier.dense", "tanh", "classifier.out_proj"),
-    "electra": ("classifier.dense", "gelu", "classifier.out_proj"),
-    "distilbert": ("pre_classifier", "relu", "classifier"),
-}
+from nli_dist.models.pretrained import loading, quietly
+from nli_dist.models.stock_heads import STOCK_HEADS
 
 
 def export_model(model: TrainedClassifier, debias: Debias, folder: Path) -> None:
@@ -31,20 +23,33 @@ def export_model(model: TrainedClassifier, debias: Debias, folder: Path) -> None
             f"This model subtracts a second prediction (the rule '{debias.rule}'), which a stock classifier cannot do. "
             "--rule none exports it without that."
         )
-    if kind not in _STOCK_HEADS or _STOCK_HEADS[kind][1] != head.activation:
+    if model.merged is not None:
+        raise InputError("Two of this model's labels have one name, which a stock classifier cannot add up.")
+    place = STOCK_HEADS.get(kind)
+    if place is None or place.fixed_activation not in (None, head.activation):
         raise InputError(
             f"The stock {kind} classifier has another kind of head than this model's, so its logits would differ."
         )
-    dense, _, out = _STOCK_HEADS[kind]
     config = copy.deepcopy(encoder.model.config)
+    config.problem_type = None  # the encoder may have come from a regression
+    if place.fixed_activation is None:
+        config.pooler_hidden_act, config.pooler_hidden_size = head.activation, encoder.width
     config.id2label, config.label2id = dict(enumerate(model.labels)), {name: i for i, name in enumerate(model.labels)}
     with loading("classifier", kind) as transformers:
         stock = transformers.AutoModelForSequenceClassification.from_config(config)
-    parts = {stock.base_model_prefix: encoder.model, dense: head.dense, out: head.out}
+    parts = {stock.base_model_prefix: encoder.model, place.dense: head.dense, place.out: head.out}
     stock.load_state_dict(
         {f"{prefix}.{name}": value for prefix, part in parts.items() for name, value in part.state_dict().items()}
     )
     tokenizer = copy.deepcopy(model.architecture.stock_tokenizer)
     tokenizer.model_max_length = encoder.max_length  # so that truncation=True cuts where training did
-    stock.save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
+    inputs = ["input_ids", *["token_type_ids"] * encoder.segments, "attention_mask"]
+    settings = {"model_input_names": inputs, "padding_side": "right", "truncation_side": "right"}
+    tokenizer.init_kwargs |= settings  # only what is named there is saved
+    vars(tokenizer).update(settings)
+    try:
+        with quietly():
+            stock.save_pretrained(folder)
+            tokenizer.save_pretrained(folder)
+    except Exception as error:  # on a full disk, safetensors raises its own error, and `tokenizers` a bare Exception
+        raise RunError(f"Cannot write the exported model in {folder}: {first_line(error)}") from None

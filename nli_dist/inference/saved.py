@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 from pydantic import BaseModel
@@ -20,16 +21,18 @@ from nli_dist.errors import InputError, check_version, first_line
 from nli_dist.evaluation.debias import Debias
 from nli_dist.inference.classifier import TrainedClassifier, default_device
 from nli_dist.methods import build_method, method_options
-from nli_dist.models.experts import Expert, LinearExpert
+from nli_dist.models.experts import LINEAR_EXPERTS, Expert, LinearExpert
 from nli_dist.models.fitting import WEIGHTS as LINEAR_WEIGHTS
 from nli_dist.models.fitting import Predictions, Predictor, predictor, text_predictor
-from nli_dist.models.pretrained import Architecture, loading
+from nli_dist.models.pretrained import Architecture, loading, read_tokenizer
+from nli_dist.models.weights import load_state
 from nli_dist.storage import Location
 
 FORMAT_VERSION = 1
 CARD = "nli_dist.json"
 WEIGHTS = "model.safetensors"
 MODEL_EXPERT = "model"
+_TOKENIZER = ("tokenizer.json", "tokenizer_config.json")  # without the second, Transformers guesses at the settings
 
 
 class Card(BaseModel):
@@ -53,7 +56,7 @@ class Card(BaseModel):
             stored = (folder / CARD).read_json()
             check_version(stored.get("format_version"), FORMAT_VERSION, f"The model in {folder}")
             return Card.model_validate(stored)
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, AttributeError) as error:
             raise InputError(f"{folder / CARD} is missing or damaged: {first_line(error)}") from None
 
 
@@ -90,6 +93,15 @@ def find_model(where: Location) -> Location | None:
     return next((folder for folder in (where, where / "model") if (folder / CARD).exists()), None)
 
 
+def missing_files(folder: Location) -> list[str]:
+    """The files that a saved model needs and the folder lacks. None are missing from a whole one."""
+    missing = [name for name in (CARD, WEIGHTS, *_TOKENIZER) if not (folder / name).exists()]
+    expert = folder / "expert"
+    if (expert / CARD).exists() or (expert / WEIGHTS).exists():
+        return missing + [f"expert/{name}" for name in missing_files(expert)]
+    return missing if (expert / LINEAR_WEIGHTS).exists() else [*missing, f"expert/{LINEAR_WEIGHTS}"]
+
+
 def save_model(
     folder: Location, card: Card, weights: Mapping[str, Tensor], architecture: Architecture, expert: SavedExpert
 ) -> None:
@@ -108,7 +120,7 @@ def encoder_config(architecture: Architecture) -> dict[str, Any]:
 def read_architecture(card: Card, folder: Path) -> Architecture:
     with loading("model", str(folder)) as transformers:
         config = transformers.CONFIG_MAPPING[card.encoder_config["model_type"]].from_dict(card.encoder_config)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, config=config, trust_remote_code=False)
+        tokenizer = read_tokenizer(str(folder), config)
     return Architecture(config, tokenizer)
 
 
@@ -118,17 +130,37 @@ def assemble(
     with torch.random.fork_rng(devices=[]):  # opening a model leaves the caller's random numbers alone
         options = method_options(MethodSection.parse(card.method))
         method = build_method(options, architecture.blank(card.max_length), len(card.labels))
-    method.load_state_dict(weights)
+    load_state(method, weights)
     return TrainedClassifier(method.to(device), architecture, card.labels, expert, card.aligned_labels, card.debias)
 
 
 def load_model(folder: Location, device: torch.device | None = None) -> TrainedClassifier:
     device = device or default_device()
     card = Card.read(folder)
+    if missing := missing_files(folder):
+        raise InputError(f"The model in {folder} is damaged or incomplete: it lacks {', '.join(missing)}.")
     with folder.on_disk() as local:
         try:
             weights = safetensors.torch.load_file(local / WEIGHTS)
-            expert = SavedExpert(card.expert, Location(str(local / "expert"))).load(device)
-        except (OSError, SafetensorError) as error:
+            expert = _checked_expert(card, local / "expert", device)
+            return assemble(card, read_architecture(card, local), weights, expert, device)
+        except (OSError, SafetensorError, ValueError) as error:
             raise InputError(f"The model in {folder} is damaged or incomplete: {first_line(error)}") from None
-        return assemble(card, read_architecture(card, local), weights, expert, device)
+
+
+def _checked_expert(card: Card, folder: Path, device: torch.device) -> Expert:
+    if card.expert not in (MODEL_EXPERT, *LINEAR_EXPERTS):
+        raise ValueError(f"its expert is of the unknown kind '{card.expert}'.")
+    try:
+        expert = SavedExpert(card.expert, Location(str(folder))).load(device)
+    except (SafetensorError, LookupError, ValueError) as error:
+        raise ValueError(f"its expert cannot be read: {first_line(error)}") from None
+    if isinstance(expert, LinearExpert):
+        if not (np.isfinite(expert.weight).all() and np.isfinite(expert.bias).all()):
+            raise ValueError("there are NaN or infinite values in its expert's weights.")
+        fits = len(expert.bias) == len(card.labels)
+    else:
+        fits = isinstance(expert, TrainedClassifier) and expert.labels == card.labels
+    if not fits:
+        raise ValueError("its expert has other labels than the model.")
+    return expert

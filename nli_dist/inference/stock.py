@@ -1,66 +1,143 @@
 """Any Hugging Face sequence classifier, with its labels matched by name."""
 
-import re
-from collections.abc import Sequence
+import inspect
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 
+from nli_dist.data.packing import truncate
+from nli_dist.data.tokens import PairTokenizer, Ragged, Tokens, warn_of_unknown
 from nli_dist.errors import InputError
 from nli_dist.evaluation.debias import Logits
 from nli_dist.inference.classifier import Classifier, by_length, default_device
-from nli_dist.labels import LETTERS, canonical
-from nli_dist.models.pretrained import Architecture, loading
+from nli_dist.inference.model_labels import ModelLabels, stock_names
+from nli_dist.models.pretrained import Architecture, loading, read_tokenizer
+from nli_dist.models.weights import load_pretrained
 
 _MOST_TOKENS = 512
-_BATCH_ROWS = 32
+# The families whose logits do not change when a pair is padded on the right. Others get batches of one length.
+_TAKE_PADDING = {
+    *("albert", "bert", "camembert", "deberta", "deberta-v2", "distilbert", "electra", "modernbert", "mpnet"),
+    *("roberta", "xlm-roberta", "bart", "t5", "gpt2", "llama", "qwen2"),
+}
+_NO_TOKEN = -1
 
 
 class StockClassifier(Classifier):
     method_name = "transformers"
 
-    def __init__(self, name: str, labels: Sequence[str] | None = None) -> None:
-        """`labels` names the logits, in order, for a model whose config does not."""
+    def __init__(self, name: str, labels: ModelLabels | None = None) -> None:
+        """`labels` names the logits in order, or maps the config's names to new ones."""
         with loading("model", name) as transformers:
             config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-            if not any(kind.endswith("ForSequenceClassification") for kind in config.architectures or ()):
-                raise InputError(f"'{name}' is not a sequence classifier: it has no trained head.")
-            self.labels = _labels(name, [config.id2label[index] for index in range(config.num_labels)], labels)
-            self._tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-            model = transformers.AutoModelForSequenceClassification.from_pretrained(
-                name, dtype=torch.float32, weights_only=True, trust_remote_code=False
-            )
-        self._model = model.to(default_device()).eval()
-        self._longest = min(
-            Architecture(config, self._tokenizer).longest, self._tokenizer.model_max_length, _MOST_TOKENS
-        )
+            _check_task(name, config)
+            own = [str(config.id2label[index]) for index in range(config.num_labels)]
+            self._name_logits(stock_names(name, own, labels))
+            tokenizer = read_tokenizer(name, config)
+            model = load_pretrained(transformers.AutoModelForSequenceClassification, name, config)
+            self.architecture = Architecture(config, tokenizer)
+            self.model = model.to(default_device()).eval()
+            self.max_length: int = min(self.architecture.longest, tokenizer.model_max_length, _MOST_TOKENS)
+            self._pair_tokenizer = _pair_tokenizer(self.architecture)
+            self._segments = _reads_segments(model, tokenizer)
+            text_config = model.config.get_text_config()
+            if getattr(text_config, "pad_token_id", None) is None:
+                text_config.pad_token_id = _NO_TOKEN  # without one, a decoder refuses even a batch with no padding
+            self._pad_id: int = text_config.pad_token_id
+            self._network_logits(["a"], ["a"], ())  # a config and a tokenizer that do not suit each other fail here
 
-    def _truncated(self, premises: Sequence[str], hypotheses: Sequence[str]) -> int:
-        encoded = self._tokenizer(list(premises), list(hypotheses), truncation=True, max_length=self._longest + 1)
-        return sum(len(ids) > self._longest for ids in encoded["input_ids"])
+    def warn_of_unknown(self, name: str, premises: Sequence[str], hypotheses: Sequence[str]) -> bool:
+        tokenizer = self.architecture.stock_tokenizer
+        # A byte-level tokenizer knows everything, and may give its end token as the unknown one.
+        unknown = None if tokenizer.unk_token_id == tokenizer.eos_token_id else tokenizer.unk_token_id
+        return warn_of_unknown(name, premises, hypotheses, lambda texts: Ragged.of(self._ids(texts)), unknown)
+
+    def _ids(self, texts: Sequence[str]) -> list[list[int]]:
+        return self.architecture.stock_tokenizer(list(texts), add_special_tokens=False, verbose=False)["input_ids"]
+
+    def _encode(self, premises: Sequence[str], hypotheses: Sequence[str]) -> tuple[list[Tokens], int]:
+        """Each pair as Transformers would encode it, and how many were truncated.
+
+        The `tokenizers` library is not asked to truncate: it pairs every piece that it cuts off one text with every
+        piece that it cuts off the other, which takes gigabytes for two long texts.
+        """
+        tokenizer, ours = self.architecture.stock_tokenizer, self._pair_tokenizer
+        keeps_start = tokenizer.truncation_side == "right"
+        if ours is not None and keeps_start:
+            premises, hypotheses = ours.shortened(premises, hypotheses, self.max_length)
+        sides = self._ids(premises), self._ids(hypotheses)
+        first, second = (np.array([len(ids) for ids in side]) for side in sides)
+        room = self.max_length - tokenizer.num_special_tokens_to_add(pair=True)
+        truncated = int((first + second > room).sum())
+        if ours is None:
+            options = {"truncation": True, "max_length": self.max_length, "return_token_type_ids": True}
+            whole = tokenizer(list(premises), list(hypotheses), **options)
+            return list(zip(whole["input_ids"], whole["token_type_ids"], strict=True)), truncated
+        kept = (
+            [ids[:n] if keeps_start else ids[len(ids) - n :] for ids, n in zip(side, lengths, strict=True)]
+            for side, lengths in zip(sides, truncate(first, second, room), strict=True)
+        )
+        return [ours.pair.around(*pair) for pair in zip(*kept, strict=True)], truncated
 
     @torch.inference_mode()
     def _network_logits(self, premises: Sequence[str], hypotheses: Sequence[str], rules: Sequence[str]) -> Logits:
-        batches, restore = by_length(
-            np.array([len(p) + len(h) for p, h in zip(premises, hypotheses, strict=True)]), _BATCH_ROWS
-        )
-        parts = []
-        for rows in batches:
-            texts = [premises[row] for row in rows], [hypotheses[row] for row in rows]
-            inputs = self._tokenizer(
-                *texts, padding=True, truncation=True, max_length=self._longest, return_tensors="pt"
-            )
-            parts.append(self._model(**inputs.to(self._model.device)).logits.cpu())
-        return Logits(torch.cat(parts).numpy()[restore], truncated=self._truncated(premises, hypotheses))
+        encoded, truncated = self._encode(premises, hypotheses)
+        lengths = np.array([len(ids) for ids, _ in encoded])
+        batches, restore = by_length(lengths, self._kinds([ids for ids, _ in encoded], lengths))
+        parts = [self.model(**self._inputs([encoded[row] for row in rows])).logits.cpu() for rows in batches]
+        return Logits(torch.cat(parts).numpy()[restore], truncated=truncated)
+
+    def _kinds(self, ids: list[list[int]], lengths: np.ndarray) -> np.ndarray:
+        """A number for each row, equal for rows that may share a batch."""
+        config = self.model.config
+        kinds = np.zeros_like(lengths) if config.model_type in _TAKE_PADDING and self._pad_id >= 0 else lengths
+        if config.is_encoder_decoder:  # it reads the last end token, and needs as many in every row
+            kinds = kinds * (self.max_length + 1) + [row.count(config.eos_token_id) for row in ids]
+        return kinds
+
+    def _inputs(self, batch: list[Tokens]) -> dict[str, torch.Tensor]:
+        width = max(len(ids) for ids, _ in batch)
+
+        def padded(rows: Iterable[list[int]], filler: int = 0) -> torch.Tensor:
+            return torch.tensor([row + [filler] * (width - len(row)) for row in rows], device=self.model.device)
+
+        ids, segments = zip(*batch, strict=True)
+        inputs = {"input_ids": padded(ids, self._pad_id), "attention_mask": padded([1] * len(row) for row in ids)}
+        return inputs | {"token_type_ids": padded(segments)} if self._segments else inputs
 
 
-def _labels(name: str, own: Sequence[str], given: Sequence[str] | None) -> tuple[str, ...]:
-    if given is None and all(re.fullmatch(r"(LABEL_)?\d+", label) for label in own):
+def _check_task(name: str, config: Any) -> None:
+    if not any(kind.endswith("ForSequenceClassification") for kind in config.architectures or ()):
+        raise InputError(f"'{name}' is not a sequence classifier: it has no trained head.")
+    if config.num_labels < 2:
         raise InputError(
-            f"'{name}' does not name its labels, and models order them differently. "
-            "Give the names in the order of its logits, as in --model-labels entailment,neutral,contradiction."
+            f"'{name}' gives one score for a pair, as a ranker or a regression does, and no probabilities of labels. "
+            "Use a classifier with two logits or more."
         )
-    names = [canonical(label) for label in given or own]
-    if len(set(names)) != len(own) or len(names) != len(own):
-        raise InputError(f"'{name}' has {len(own)} logits, so it needs {len(own)} different labels.")
-    return tuple(LETTERS[label] for label in names) if set(names) <= set(LETTERS) else tuple(names)
+    if config.problem_type not in (None, "single_label_classification"):
+        raise InputError(f"'{name}' was trained for {config.problem_type}, so it does not choose one label for a pair.")
+
+
+def _pair_tokenizer(architecture: Architecture) -> PairTokenizer | None:
+    """Our own form of the tokenizer, unless it is written in Python or lays a pair out in a way of its own."""
+    tokenizer = architecture.stock_tokenizer
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        return None
+    ours, texts = architecture.tokenizer, ["A man is here. 他在。", "He is. 在。"]
+    theirs = tokenizer(*texts, return_token_type_ids=True)
+    laid_out = ours.pair.around(*tokenizer(texts, add_special_tokens=False)["input_ids"])
+    return ours if laid_out == (theirs["input_ids"], theirs["token_type_ids"]) else None
+
+
+def _reads_segments(model: Any, tokenizer: Any) -> bool:
+    """Whether to tell the model which text each token is from.
+
+    ALBERT and XLNet were pretrained with segment ids, though their tokenizers in Transformers 5 leave them out.
+    """
+    config = model.config
+    if "token_type_ids" not in inspect.signature(model.forward).parameters or getattr(config, "type_vocab_size", 2) < 2:
+        return False
+    left_out = config.model_type == "albert" or type(tokenizer).__name__ == "XLNetTokenizer"
+    return left_out or "token_type_ids" in tokenizer.model_input_names

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from nli_dist.models.dropout import Dropout
 
-_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "tanh": torch.tanh,
     "gelu": nn.functional.gelu,
     "relu": torch.relu,
@@ -26,7 +26,7 @@ class Head(nn.Module):
         self.out = nn.Linear(width, labels)
 
     def forward(self, states: Tensor) -> Tensor:
-        return self.out(self.dropout(_ACTIVATIONS[self.activation](self.dense(states))))
+        return self.out(self.dropout(ACTIVATIONS[self.activation](self.dense(states))))
 
 
 class _Reverse(torch.autograd.Function):

@@ -1,5 +1,7 @@
 """Pretrained encoders, from the Hub or a folder. No remote code runs, and nothing is unpickled."""
 
+import copy
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,13 +11,19 @@ from typing import Any
 import torch
 
 from nli_dist.data.tokens import PairTokenizer
-from nli_dist.errors import InputError, first_line
+from nli_dist.errors import InputError, NliDistError, first_line
 from nli_dist.models.encoder import Encoder
+from nli_dist.models.weights import load_pretrained
+
+logger = logging.getLogger("nli_dist")
+
+# Besides RoBERTa's, the families that number their positions from just after the padding id.
+_POSITIONS_AFTER_PADDING = ("camembert", "data2vec-text", "ibert", "longformer", "luke", "mpnet", "xmod")
 
 
 @contextmanager
-def loading(what: str, name: str) -> Iterator[Any]:
-    """Transformers, without its progress bars and reports, and with a failure to load told in one line."""
+def quietly() -> Iterator[Any]:
+    """Transformers, without its progress bars and reports."""
     import transformers
 
     verbosity, bars = transformers.logging.get_verbosity(), transformers.logging.is_progress_bar_enabled()
@@ -23,17 +31,52 @@ def loading(what: str, name: str) -> Iterator[Any]:
     transformers.logging.disable_progress_bar()
     try:
         yield transformers
-    except (OSError, ValueError) as error:
-        cause = (
-            first_line(error)
-            if Path(name).is_dir()
-            else f"it is neither a folder nor a Hub model in reach. {first_line(error)}"
-        )
-        raise InputError(f"Cannot load the {what} '{name}': {cause}") from None
     finally:
         transformers.logging.set_verbosity(verbosity)
         if bars:
             transformers.logging.enable_progress_bar()
+
+
+@contextmanager
+def loading(what: str, name: str) -> Iterator[Any]:
+    """Transformers, quietly, and with a failure to load told in one line."""
+    try:
+        with quietly() as transformers:
+            yield transformers
+    except (NliDistError, MemoryError):
+        raise
+    except Exception as error:  # a damaged file raises errors of many kinds, and in `tokenizers` a bare Exception
+        cause = first_line(error)
+        if isinstance(error, OSError) and not Path(name).is_dir():
+            cause = f"it is neither a folder nor a Hub model in reach. {cause}"
+        raise InputError(f"Cannot load the {what} '{name}': {cause}") from None
+
+
+def read_tokenizer(name: str, config: Any) -> Any:
+    """The tokenizer kept with a model, if it suits the model. Call it within `loading`."""
+    import transformers
+
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, config=config, trust_remote_code=False)
+    except Exception as error:
+        raise ValueError(f"it has no tokenizer files, or they cannot be read. {first_line(error)}") from None
+    vocabulary = tokenizer.get_vocab()
+    added = tokenizer.added_tokens_decoder.values()
+    words = vocabulary.keys() - {token.content for token in added} - set(tokenizer.all_special_tokens)
+    if len(words) < 2:  # given no files, Transformers makes a tokenizer of special tokens and at most a space
+        raise ValueError("it has no tokenizer files, or they hold no words. Save the tokenizer beside the weights.")
+    spare = {token.content for token in added if token.special} - set(map(str, tokenizer.special_tokens_map.values()))
+    needed = 1 + max(number for token, number in vocabulary.items() if token not in spare)
+    rows = getattr(config.get_text_config(), "vocab_size", needed)
+    if needed > rows:
+        raise ValueError(f"its tokenizer has {needed:,} ids, but the model has embeddings for only {rows:,}.")
+    if getattr(tokenizer, "do_lower_case", False) and sum(word[:1].isupper() for word in words) > len(words) / 10:
+        logger.warning(
+            "The tokenizer of '%s' puts text in lower case, though its vocabulary has capitals. "
+            "Check do_lower_case in its tokenizer_config.json.",
+            name,
+        )
+    return tokenizer
 
 
 @dataclass(frozen=True)
@@ -47,18 +90,25 @@ class Architecture:
     def named(name: str, dropout: float | None = None) -> "Architecture":
         with loading("encoder", name) as transformers:
             config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-            tokenizer = transformers.AutoTokenizer.from_pretrained(name, config=config, trust_remote_code=False)
+            tokenizer = read_tokenizer(name, config)
         if Path(name).is_dir() and not any(any(Path(name).glob(weights)) for weights in ("*.safetensors", "*.bin")):
             raise InputError(f"The encoder folder '{name}' holds no weights.")
-        if not hasattr(tokenizer, "backend_tokenizer") or len(tokenizer) <= len(tokenizer.all_special_ids):
+        if not hasattr(tokenizer, "backend_tokenizer"):
             raise InputError(f"The encoder '{name}' has no tokenizer that the `tokenizers` library can run.")
-        if getattr(config, "is_encoder_decoder", False) or tokenizer.cls_token_id is None:
-            raise InputError(f"'{name}' is not a BERT-like encoder, with a [CLS] token that sees the whole pair.")
+        architecture = Architecture(config, tokenizer)
+        leads = tokenizer.cls_token_id is not None and architecture.tokenizer.pair.specials[0]
+        if getattr(config, "is_encoder_decoder", False) or not leads:
+            raise InputError(f"'{name}' is not a BERT-like encoder, whose first token, [CLS], sees the whole pair.")
+        return architecture.with_dropout(dropout)
+
+    def with_dropout(self, dropout: float | None) -> "Architecture":
+        """A copy with every dropout rate of the config set to this one. None keeps them."""
+        config = copy.deepcopy(self.config)
         if dropout is not None:
             for key, value in config.to_dict().items():
                 if "dropout" in key and isinstance(value, int | float) and not isinstance(value, bool):
                     setattr(config, key, dropout)
-        return Architecture(config, tokenizer)
+        return Architecture(config, self.stock_tokenizer)
 
     @property
     def tokenizer(self) -> PairTokenizer:
@@ -67,15 +117,23 @@ class Architecture:
     @property
     def longest(self) -> int:
         """The most tokens that a sequence may have."""
-        positions = getattr(self.config, "max_position_embeddings", None) or self.stock_tokenizer.model_max_length
-        return positions - (self.config.pad_token_id + 1 if "roberta" in self.config.model_type else 0)
+        kind, positions = self.config.model_type, getattr(self.config, "max_position_embeddings", None) or 0
+        if positions <= 0:  # relative positions, as in T5 and XLNet
+            return self.stock_tokenizer.model_max_length
+        skips = "roberta" in kind or kind in _POSITIONS_AFTER_PADDING
+        return positions - (self.config.pad_token_id + 1 if skips else 0)
+
+    def check_weights(self, name: str) -> None:
+        """Refuse an encoder that `pretrained` would refuse. It reads the weights once, and keeps none."""
+        with torch.random.fork_rng(devices=[]):
+            self._load(name)
 
     def pretrained(self, name: str, max_length: int) -> Encoder:
+        return Encoder.wrap(self._load(name), self.tokenizer, max_length)
+
+    def _load(self, name: str) -> Any:
         with loading("encoder", name) as transformers:
-            model = transformers.AutoModel.from_pretrained(
-                name, config=self.config, dtype=torch.float32, weights_only=True, trust_remote_code=False
-            )
-        return Encoder.wrap(model, self.tokenizer, max_length)
+            return load_pretrained(transformers.AutoModel, name, self.config)
 
     def blank(self, max_length: int) -> Encoder:
         """The encoder with random weights, for saved ones to be loaded into."""

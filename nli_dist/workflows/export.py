@@ -2,9 +2,10 @@
 
 import os
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
-from nli_dist.errors import InputError
+from nli_dist.errors import InputError, RunError, first_line
 from nli_dist.inference.classifier import TrainedClassifier
 from nli_dist.inference.export import export_model
 from nli_dist.storage import Location
@@ -21,4 +22,18 @@ def export(model: Model, folder: str | os.PathLike[str], *, rule: str | None = N
         raise InputError("This is a stock Transformers classifier already.")
     with tempfile.TemporaryDirectory() as scratch:
         export_model(classifier, classifier.debias_with(rule, None), Path(scratch))
-        Location.of(scratch).copy_to(target, last="config.json")
+        _copy_whole(Location.of(scratch), target)
+
+
+def _copy_whole(source: Location, target: Location) -> None:
+    """Copy all the files, or leave the target as it was. Transformers takes no folder for a model without its config."""
+    written = [target / file.name for file in source.children()] if target.exists() else [target]
+    try:
+        source.copy_to(target, last="config.json")
+    except BaseException as error:
+        for each in written:
+            with suppress(OSError):
+                each.delete()
+        if isinstance(error, OSError) and not isinstance(error, PermissionError | NotADirectoryError | FileExistsError):
+            raise RunError(f"Cannot write the exported model in {target}: {first_line(error)}") from None
+        raise

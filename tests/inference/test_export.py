@@ -1,9 +1,13 @@
+import errno
+
 import numpy as np
 import pytest
 import torch
 
 import nli_dist
 from nli_dist.data.generated import generate
+from nli_dist.inference.export import export_model
+from nli_dist.storage import Location
 from tests.support.tiny import texts
 
 
@@ -42,3 +46,29 @@ def test_what_cannot_be_exported_says_why(cli, trained, tmp_path):
         assert code == 2 and reason in err and not (tmp_path / "stock").exists()
     assert cli("export", subtracting, "stock", "--rule", "none")[0] == 0
     assert "is not empty" in cli("export", trained(), "stock")[2]
+
+
+@pytest.mark.parametrize("full", ["model.safetensors", "tokenizer.json", "target", "empty target"])
+def test_a_full_disk_gives_one_line_and_leaves_nothing_in_the_way(cli, trained, tmp_path, monkeypatch, full):
+    run, target, real = trained(), tmp_path / "stock", Location.write
+
+    def write(file, content, **options):
+        if file.name == "tokenizer.json":
+            raise OSError(errno.ENOSPC, "No space left on device")
+        real(file, content, **options)
+
+    def export_to_a_blocked_file(model, debias, folder):
+        (folder / full).mkdir()  # the library's own error for a file that it cannot write
+        export_model(model, debias, folder)
+
+    if full == "empty target":
+        target.mkdir()
+    with monkeypatch.context() as patch:
+        if "target" in full:
+            patch.setattr(Location, "write", write)
+        else:
+            patch.setattr("nli_dist.workflows.export.export_model", export_to_a_blocked_file)
+        code, _, err = cli("export", run, target)
+    assert code == 1 and err.startswith("Error: Cannot write the exported model") and err.count("\n") == 1
+    assert target.exists() == (full == "empty target") and not list(target.glob("*"))
+    assert cli("export", run, target)[0] == 0

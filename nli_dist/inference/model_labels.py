@@ -1,0 +1,93 @@
+"""`--model-labels`: the name that each of a model's logits takes.
+
+`compare` gives every model the same value, so one that is not meant for a model gives a notice, not an error.
+"""
+
+import logging
+import re
+from collections.abc import Mapping, Sequence
+
+from nli_dist.errors import InputError
+from nli_dist.labels import LETTERS, canonical
+
+logger = logging.getLogger("nli_dist")
+
+ModelLabels = Sequence[str] | Mapping[str, str]
+"""Names in the order of a Hugging Face model's logits, or any model's own names with a new name for each."""
+
+_NUMBERED = re.compile(r"(?:label_)?(\d+)", re.IGNORECASE)
+
+
+def stock_names(model: str, own: Sequence[str], given: ModelLabels | None) -> tuple[str, ...]:
+    """For a Hugging Face model whose config calls its logits `own`."""
+    numbered = all(_NUMBERED.fullmatch(label) for label in own)
+    names = _spelt(own)
+    if given is None or isinstance(given, Mapping):
+        new = _matched(model, names, given or {})
+        if numbered and len(new) < len(own):
+            raise InputError(
+                f"'{model}' does not name its labels, and models order them differently. Give the names of all "
+                f"{len(own)} in the order of its logits, as in --model-labels entailment,neutral,contradiction."
+            )
+        if not new and len(set(names)) < len(names):
+            raise InputError(f"'{model}' has {len(own)} logits, so it needs {len(own)} different labels.")
+        return _spelt([new.get(index, name) for index, name in enumerate(names)])
+    if isinstance(given, str) or len(given) != len(own):
+        raise InputError(f"'{model}' has {len(own)} logits, so it needs a list of {len(own)} labels.")
+    listed = _spelt(given)
+    if not numbered and listed != names:
+        logger.warning(
+            "'%s' calls its logits %s, but the list in --model-labels makes them %s.",
+            model,
+            ", ".join(names),
+            ", ".join(listed),
+        )
+    return listed
+
+
+def renamed(model: str, labels: Sequence[str], given: ModelLabels) -> tuple[str, ...]:
+    """For a model that has its `labels` already. Only a mapping changes them."""
+    if isinstance(given, Mapping):
+        new = _matched(model, labels, given)
+        return _spelt([new.get(index, name) for index, name in enumerate(labels)]) if new else tuple(labels)
+    if _spelt(given) != tuple(labels):
+        logger.warning(
+            "The list in --model-labels is not used for '%s', whose labels are %s. To rename them, give OLD=NEW.",
+            model,
+            ", ".join(labels),
+        )
+    return tuple(labels)
+
+
+def _spelt(labels: Sequence[str]) -> tuple[str, ...]:
+    names = [canonical(str(label)) for label in labels]
+    if not all(names):
+        raise InputError("A label in --model-labels is empty.")
+    return tuple(LETTERS[name] for name in names) if set(names) <= set(LETTERS) else tuple(names)
+
+
+def _matched(model: str, labels: Sequence[str], given: Mapping[str, str]) -> dict[int, str]:
+    """The new names by position. A key is a label's name, or else its number."""
+    new: dict[int, str] = {}
+    unused, by_number = [], []
+    for key, value in given.items():
+        name = canonical(str(key))
+        index = next((labels.index(each) for each in (name, LETTERS.get(name)) if each in labels), None)
+        if index is None and (number := _NUMBERED.fullmatch(name)) and int(number[1]) < len(labels):
+            index = int(number[1])
+            if not _NUMBERED.fullmatch(labels[index]) and labels[index] != canonical(str(value)):
+                by_number.append(f"{labels[index]} to {value}")
+        if index is None:
+            unused.append(str(key))
+        elif canonical(new.setdefault(index, str(value))) != canonical(str(value)):
+            raise InputError(f"--model-labels gives the label '{labels[index]}' of '{model}' two names.")
+    if unused:
+        logger.warning(
+            "'%s' has no label %s, so that part of --model-labels is not used for it. Its labels are %s.",
+            model,
+            " or ".join(f"'{key}'" for key in unused),
+            ", ".join(labels),
+        )
+    if by_number:
+        logger.warning("'%s' names its labels, and --model-labels renames by number: %s.", model, ", ".join(by_number))
+    return new

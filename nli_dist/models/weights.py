@@ -1,0 +1,97 @@
+"""Loading weights whole: one that is missing, wrongly shaped, left over or not a number is an error that names it.
+
+The errors are `ValueError`s, for the caller to say which model they are about.
+"""
+
+import logging
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+logger = logging.getLogger("nli_dist")
+
+# What DistributedDataParallel and torch.compile add to the names of the weights that they wrap.
+_WRAPPERS = {r"^(?:(?:module|_orig_mod)\.)+": "", r"_orig_mod\.": ""}
+# What sound checkpoints hold besides the model: pretraining heads, and buffers of older versions of Transformers.
+_HARMLESS = re.compile(
+    r"(^|\.)(pooler|cls|lm_head|lm_loss|\w*predictions)\.|(position_ids|attn\.(masked_)?bias|\._weight)$"
+    r"|deberta\.embeddings\.position_embeddings"
+)
+_NAMES_SHOWN = 3
+
+
+def load_pretrained(auto_class: Any, name: str, config: Any) -> Any:
+    """A Transformers model in fp32. A bare encoder may lack its pooler, and may come from a model with a head."""
+    model, report = auto_class.from_pretrained(
+        name,
+        config=config,
+        dtype=torch.float32,
+        weights_only=True,
+        trust_remote_code=False,
+        key_mapping=_WRAPPERS,
+        ignore_mismatched_sizes=True,  # so that they are in the report, by name
+        output_loading_info=True,
+    )
+    bare, prefix = model.base_model is model, f"{model.base_model_prefix}."
+    unused = {key for key in report["unexpected_keys"] if not _HARMLESS.search(key)}
+    in_layers = {_in_any_layer(key.removeprefix(prefix)) for key, _ in model.named_parameters()}
+    _refuse(
+        missing=[key for key in report["missing_keys"] if not (bare and key.startswith("pooler."))],
+        misshapen={key: (found, wanted) for key, found, wanted in report["mismatched_keys"]},
+        surplus=[key for key in unused if _in_any_layer(key.removeprefix(prefix)) in in_layers],
+    )
+    _check_finite(model)
+    if bare:
+        unused = {key for key in unused if key.removeprefix(prefix).split(".")[0] in dict(model.named_children())}
+    if unused:
+        logger.warning("'%s' holds weights that a %s does not use: %s.", name, type(model).__name__, _some(unused))
+    return model
+
+
+def load_state(module: nn.Module, weights: Mapping[str, Tensor]) -> None:
+    """`module.load_state_dict`, with errors of one line."""
+    wanted = module.state_dict()
+    given = {key if key in wanted else _unwrapped(key): value for key, value in weights.items()}
+    shapes = {key: (given[key].shape, wanted[key].shape) for key in wanted.keys() & given.keys()}
+    _refuse(
+        missing=wanted.keys() - given.keys(),
+        misshapen={key: pair for key, pair in shapes.items() if pair[0] != pair[1]},
+        surplus=given.keys() - wanted.keys(),
+    )
+    module.load_state_dict(given)
+    _check_finite(module)
+
+
+def _unwrapped(key: str) -> str:
+    return re.sub("|".join(_WRAPPERS), "", key)
+
+
+def _in_any_layer(key: str) -> str:
+    return re.sub(r"\.\d+\.", ".N.", key)
+
+
+def _refuse(missing: Collection[str], misshapen: Mapping[str, tuple[Any, Any]], surplus: Collection[str]) -> None:
+    if missing:
+        raise ValueError(f"its weights lack {_some(missing)}.")
+    if misshapen:
+        key = min(misshapen)
+        found, wanted = map(list, misshapen[key])
+        others = f", and {len(misshapen) - 1} more weights do not fit" if len(misshapen) > 1 else ""
+        raise ValueError(f"the weight {key} has the shape {found} where its config needs {wanted}{others}.")
+    if surplus:
+        raise ValueError(f"its config has no place for the weights {_some(surplus)}.")
+
+
+def _check_finite(module: nn.Module) -> None:
+    broken = [key for key, value in module.named_parameters() if not value.isfinite().all()]
+    broken += [key for key, value in module.named_buffers() if value.isnan().any()]  # a mask may be infinite
+    if broken:
+        raise ValueError(f"there are NaN or infinite values in the weights {_some(broken)}.")
+
+
+def _some(keys: Collection[str]) -> str:
+    more = len(keys) - _NAMES_SHOWN
+    return ", ".join(sorted(keys)[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
