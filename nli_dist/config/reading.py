@@ -1,32 +1,49 @@
 """How to read a user's file. Training takes these under `data.`, and other commands as flags."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from pydantic import field_validator
 
 from nli_dist.config.base import Settings
-from nli_dist.labels import LETTERS, MAX_LABELS, canonical
+from nli_dist.labels import LETTERS, MAX_LABELS, canonical, label_mapping
 
 
 class Columns(Settings):
-    """Column names, for files that do not use the usual ones."""
+    """Column names, for files that do not use the usual ones. `a.b` names a nested field."""
 
     premise: str | None = None
     hypothesis: str | None = None
     label: str | None = None
     id: str | None = None
+    weight: str | None = None
+    """How much each row counts in training. This column has no usual name."""
 
 
 class ReadOptions(Settings):
     columns: Columns = Columns()
-    labels: tuple[str, ...] | None = None
-    """The label set. A bare integer i means `labels[i]`, unless the file's own `ClassLabel` metadata says."""
+    labels: tuple[str, ...] | dict[str, str] | None = None
+    """The label set, or a mapping from the file's spellings to labels, in which "-" drops the rows.
+
+    With a list, a bare integer i means `labels[i]`, unless the file's own `ClassLabel` metadata says.
+    """
+    header: bool = True
+    """Whether a CSV, TSV or xlsx file has a header. Without one, its columns are named 1, 2, 3..."""
     encoding: str = "utf-8"
     skip_bad_rows: bool = False
 
+    @field_validator("labels", mode="before")
+    @classmethod
+    def _mapping(cls, labels: Any) -> Any:
+        if isinstance(labels, str | int | float):
+            raise ValueError("give a list such as [a, b], or a mapping such as {A: a, B: b}.")
+        return (label_mapping(labels) or None) if isinstance(labels, Mapping) else labels
+
     @field_validator("labels")
     @classmethod
-    def _distinct(cls, labels: tuple[str, ...] | None) -> tuple[str, ...] | None:
-        if labels is None:
-            return None
+    def _distinct(cls, labels: tuple[str, ...] | dict[str, str] | None) -> tuple[str, ...] | dict[str, str] | None:
+        if not isinstance(labels, tuple):
+            return labels
         names = tuple(canonical(name) for name in labels)
         if set(names) <= set(LETTERS):
             names = tuple(LETTERS[name] for name in names)

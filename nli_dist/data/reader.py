@@ -1,27 +1,52 @@
 """The one reader: any source, as a stream of checked sentence pairs."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+import logging
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from nli_dist.config.reading import ReadOptions
-from nli_dist.data import formats
-from nli_dist.data.columns import SLICE, TEXTS, Wanted
-from nli_dist.data.formats.base import MAX_TEXT, Chunk, File
+from nli_dist.data import cell_rules, formats
+from nli_dist.data.columns import HEURISTIC, KEEP, SLICE, TEXTS, Wanted, shown
+from nli_dist.data.formats.base import Chunk, File, OnBadRow, ignore_bad_row, sample_of
 from nli_dist.data.label_rules import UNLABELLED, LabelRules
+from nli_dist.data.rivals import Rivals
 from nli_dist.data.sources import Source
 from nli_dist.errors import InputError
+from nli_dist.labels import MAX_LABELS
+
+MAX_SLICE_VALUES = 200
+
+logger = logging.getLogger("nli_dist")
 
 _DEFAULTS = ReadOptions()
+
+
+def tell(source: Source, notices: Iterable[str]) -> None:
+    """Show the user a reader's notices."""
+    for notice in notices:
+        logger.warning("%s: %s", source.spec, notice)
 
 
 class PairReader:
     """Streams a source's rows in order, as tables of 1 to 8192 rows.
 
-    The columns are `premise`, `hypothesis`, `label` (or, if not `labelled`, `id` where the source has one), and
-    `slice:NAME` for each of `slices` and for HANS's `heuristic`. All are text, but for ids stored as integers.
-    `allowed` is a model's labels: any other makes a bad row.
+    The columns are:
+
+    - `premise`, `hypothesis` and, if `labelled`, `label`;
+    - `id`: the user's, or else the row's position among the set's data rows, from 1;
+    - `weight`, as float32, if `labelled` and `options` names its column;
+    - `slice:NAME` for each of `slices`, and for HANS's `heuristic`;
+    - `keep:NAME` for each of `keep`.
+
+    An id or a kept value is JSON text, which `columns.own_values` decodes. `allowed` is a model's labels: any other
+    makes a bad row. The first whole pass logs the `notices`, unless the reader is `quiet`.
     """
 
     def __init__(
@@ -31,7 +56,9 @@ class PairReader:
         *,
         labelled: bool = True,
         slices: Sequence[str] = (),
+        keep: Sequence[str] = (),
         allowed: Collection[str] | None = None,
+        quiet: bool = False,
     ) -> None:
         self.source = source
         self.options = options
@@ -39,88 +66,150 @@ class PairReader:
         """Rows dropped for having no label; final once a pass has ended."""
         self.bad = 0
         """Rows skipped under `skip_bad_rows`; final once a pass has ended."""
-        self._wanted = Wanted(options.columns, labelled, tuple(slices))
+        self.notices: list[str] = []
+        """What the user should know about how the set was read; final once a pass has ended."""
+        self._wanted = Wanted(options.columns, labelled, tuple(slices), tuple(keep))
         self._allowed = allowed
-        self._first_problem = ""
+        self._quiet = quiet
 
     def __iter__(self) -> Iterator[pa.Table]:
         self.unlabelled = self.bad = 0
-        rules = LabelRules(
-            self.options,
-            self._allowed,
-            reread=lambda: self._chunks(on_bad_row=lambda _: None),
-            is_scitail="scitail" in self.source.name.lower(),
-        )
-        schema = None
+        self._rules = LabelRules(self.options, self._allowed, self._chunks, is_scitail=self.source.is_scitail)
+        self._kept: Counter[str] = Counter()
+        self._skipped: Counter[str] = Counter()
+        self._first_problem: tuple[str, bool] = "", False
+        rivals, columns, has_weight = Rivals(), None, False
         for chunk in self._chunks(self._on_bad_row):
-            if table := self._checked(chunk, rules):
-                schema = schema or table.schema
-                yield _conform(table, schema)
-        if schema is None:
+            rivals.add(chunk)
+            if table := self._checked(chunk):
+                columns = columns or self._columns(table)
+                has_weight = has_weight or "weight" not in columns or pc.max(table["weight"]).as_py() > 0
+                yield pa.table({name: _column(table, name) for name in columns})
+        if columns is None:
             raise InputError(f"{self.source.spec} {self._why_empty()}")
+        if not has_weight:
+            raise InputError(
+                f"{self.source.spec}: every weight in {self.options.columns.weight!r} is 0, so no row would count."
+            )
+        self.notices = [*rivals.notices(), *self._label_notices()]
+        tell(self.source, () if self._quiet else self.notices)
+        self._quiet = True
 
-    def _chunks(self, on_bad_row: Callable[[str], None]) -> Iterator[Chunk]:
+    def _chunks(self, on_bad_row: OnBadRow = ignore_bad_row) -> Iterator[Chunk]:
+        """The set's unchecked rows, each with an id."""
+        before = 0
         for location in self.source.files:
-            name = self.source.describe(location)
-            yield from formats.read(File(location, name, self._wanted, self.options.encoding, on_bad_row))
+            file = File(location, self.source.describe(location), self._wanted, self.options, on_bad_row)
+            for chunk in formats.read(file):
+                # Rows that the format rejected are in no chunk, but each has a position.
+                positions = before + np.arange(1, len(chunk.rows) + 1)
+                if file.rejected:
+                    positions += np.searchsorted(file.rejected, chunk.rows)
+                    del file.rejected[: np.searchsorted(file.rejected, chunk.rows[-1])]
+                before = int(positions[-1])
+                if "id" not in chunk.names:
+                    chunk = replace(chunk, table=chunk.table.append_column("id", pa.array(positions).cast(pa.string())))
+                yield chunk
+            before += len(file.rejected)
 
-    def _on_bad_row(self, problem: str) -> None:
-        if not self.options.skip_bad_rows:
-            raise InputError(f"{problem} To skip such rows, set data.skip_bad_rows=true (--skip-bad-rows).")
-        if not self.bad:
-            self._first_problem = problem
-        self.bad += 1
+    def _columns(self, first: pa.Table) -> list[str]:
+        """The columns of every table, though a source's files may differ in the optional ones."""
+        required = self._wanted.required
+        names = [*TEXTS, *(["label"] if self._wanted.labelled else []), "id"]
+        names += [name for name in required if not name.startswith(KEEP)]
+        if HEURISTIC in first.column_names and (not self._wanted.labelled or self._has_few_heuristics):
+            names.append(HEURISTIC)
+        return list(dict.fromkeys([*names, *required]))
 
-    def _checked(self, chunk: Chunk, rules: LabelRules) -> pa.Table:
+    @cached_property
+    def _has_few_heuristics(self) -> bool:
+        """Whether a column named `heuristic` can be a slice, as HANS's is."""
+        seen: set[int] = set()
+        with suppress(InputError):  # the pass itself reports this, after any fault that comes before it
+            for chunk in self._chunks():
+                seen.update(map(hash, _column(chunk.table, HEURISTIC).unique().to_pylist()))
+                if len(seen) > MAX_SLICE_VALUES:
+                    return False
+        return True
+
+    def _checked(self, chunk: Chunk) -> pa.Table:
         table = chunk.table
-        keep = pc.and_(*(_is_usable(table[role].combine_chunks()) for role in TEXTS))
+        keep = cell_rules.usable(table)
         bad = pc.invert(keep)
+        if "weight" in table.column_names:
+            table = table.set_column(table.column_names.index("weight"), "weight", cell_rules.weights(table))
         if self._wanted.labelled:
-            labels, label_problem = rules.apply(chunk)
+            labels, label_problem = self._rules.apply(chunk)
             table = table.set_column(table.column_names.index("label"), "label", labels)
             unlabelled = pc.equal(labels, UNLABELLED).fill_null(False)
             self.unlabelled += unlabelled.true_count
             bad = pc.and_not(pc.or_(bad, labels.is_null()), unlabelled)
             keep = pc.invert(pc.or_(bad, unlabelled))
+            self._kept.update({row["values"]: row["counts"] for row in labels.filter(keep).value_counts().to_pylist()})
         for i in pc.indices_nonzero(bad).to_pylist():
-            chunk.file.reject(chunk.rows[i], _text_problem(table, i) or label_problem(i))
+            label = (
+                self._rules.label(chunk.table["label"][i].as_py(), chunk.class_names) if self._wanted.labelled else None
+            )
+            is_label = self._wanted.labelled and not labels[i].is_valid
+            reason = label_problem(i) if is_label else cell_rules.problem(chunk.table, i)
+            self._reject(f"{chunk.file.at(chunk.rows[i])}: {reason}", label, is_label=is_label)
         return table if keep.false_count == 0 else table.filter(keep)
+
+    def _on_bad_row(self, problem: str, label_cell: str | None) -> None:
+        self._reject(problem, None if label_cell is None else self._rules.label(label_cell))
+
+    def _reject(self, problem: str, label: str | None, *, is_label: bool = False) -> None:
+        """Stop at a bad row, or count it. `is_label` says that the fault is its label."""
+        if not self.options.skip_bad_rows:
+            raise InputError(
+                f"{problem} {self._rules.advice() if is_label else self._advice_on_skipping(label)}".strip()
+            )
+        if not self.bad:
+            self._first_problem = problem, is_label
+        self.bad += 1
+        if label and (label[:100] in self._skipped or len(self._skipped) < 10 * MAX_LABELS):
+            self._skipped[label[:100]] += 1
+
+    def _advice_on_skipping(self, label: str | None) -> str:
+        """Offer to skip bad rows only where that leaves rows with the bad one's label."""
+        with suppress(InputError):
+            for chunk in sample_of(self._chunks()):
+                good = chunk.table.filter(cell_rules.usable(chunk.table))
+                cells = good["label"].unique().to_pylist() if label else ()
+                if any(self._rules.label(cell, chunk.class_names) == label for cell in cells) or (good and not label):
+                    return "To skip such rows, set data.skip_bad_rows=true (--skip-bad-rows)."
+        return f"No usable row was found with the label {label[:60]!r}." if label else ""
+
+    def _label_notices(self) -> Iterator[str]:
+        if not self._wanted.labelled:
+            return
+        yield from self._rules.notices(self._kept)
+        kept = {label[:100] for label in self._kept}
+        if lost := [(label, count) for label, count in self._skipped.most_common() if label not in kept]:
+            counts = ", ".join(f"{label[:40]!r} ({count:,} row{'s' * (count > 1)})" for label, count in lost[:8])
+            more = f" and {len(lost) - 8:,} more" if len(lost) > 8 else ""
+            yield f"skipping bad rows dropped every row with the label {counts}{more}."
+        first = next(iter(self._kept))
+        if not self.options.header and self._kept[first] == 1 and self._kept.total() > 10 * len(self._kept):
+            yield (
+                f"only the first row has the label {shown([first])}. If that row is a header, leave out "
+                "data.header=false (--no-header)."
+            )
 
     def _why_empty(self) -> str:
         if self.bad:
+            problem, is_label = self._first_problem
             counts = f"{self.bad:,} bad, {self.unlabelled:,} unlabelled"
-            return f"has no usable rows ({counts}). The first bad one is {self._first_problem}"
+            return f"has no usable rows ({counts}). The first bad one is {problem}" + (
+                f" {self._rules.advice()}" if is_label else ""
+            )
         if self.unlabelled:
-            return f"has no labelled rows: the label is '-', -1 or empty in all {self.unlabelled:,}."
+            dropped = ", or is dropped by data.labels (--labels)," if isinstance(self.options.labels, dict) else ""
+            return f"has no labelled rows: the label is '-', -1 or empty{dropped} in all {self.unlabelled:,}."
         return "has no rows."
 
 
-def _is_usable(texts: pa.Array) -> pa.Array:
-    length = pc.utf8_length(texts)
-    return pc.and_not(pc.and_(pc.greater(length, 0), pc.less_equal(length, MAX_TEXT)), pc.utf8_is_space(texts))
-
-
-def _text_problem(table: pa.Table, row: int) -> str | None:
-    for role in TEXTS:
-        text = table[role][row].as_py()
-        if len(text) > MAX_TEXT:
-            return f"the {role} has {len(text):,} characters, and the limit is {MAX_TEXT:,}."
-        if not text.strip():
-            return f"the {role} is empty."
-    return None
-
-
-def _conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    """Give every table the first one's columns, though a source's files may differ in the optional ones."""
-    columns = {}
-    for field in schema:
-        if field.name not in table.column_names:
-            column = pa.repeat(pa.scalar(None if field.name == "id" else "", field.type), len(table))
-        elif field.name.startswith(SLICE):
-            column = pc.utf8_trim_whitespace(table[field.name])
-        elif field.type == pa.string() or table[field.name].null_count == len(table):
-            column = table[field.name].cast(field.type)
-        else:
-            column = table[field.name]
-        columns[field.name] = column
-    return pa.table(columns)
+def _column(table: pa.Table, name: str) -> pa.Array | pa.ChunkedArray:
+    if name not in table.column_names:
+        return pa.repeat("", len(table))
+    return pc.utf8_trim_whitespace(table[name]) if name.startswith(SLICE) else table[name]

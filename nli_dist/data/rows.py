@@ -15,15 +15,19 @@ import pyarrow.compute as pc
 
 from nli_dist.config.reading import ReadOptions
 from nli_dist.data.cache import Cache, Shards, digest, write_shard
-from nli_dist.data.reader import PairReader
+from nli_dist.data.reader import MAX_SLICE_VALUES, PairReader, tell
+from nli_dist.data.sizes import cut
 from nli_dist.data.sources import Source
 from nli_dist.errors import InputError
 from nli_dist.storage import Location
 
 SHARD_ROWS = 2048
+SHARD_BYTES = 64_000_000
+"""A shard of very long rows ends early, at this size."""
 DEFAULT_HOLD_OUT = 10_000
 SLICE_PREFIX = "slice:"
-MAX_SLICE_VALUES = 200
+_CONTENT_VERSION = 2
+"""Changes whenever the same file and settings give other shards."""
 
 
 @dataclass(frozen=True)
@@ -51,17 +55,33 @@ def load_rows(
     cache: Cache,
     *,
     slices: Sequence[str] = (),
+    keep: Sequence[str] = (),
     allowed: Collection[str] | None = None,
 ) -> Rows:
+    """A labelled set's rows, read into the cache unless they are there. Either way, the reader's notices are shown."""
     fingerprint = source.fingerprint()
 
     def build(folder: Location) -> dict[str, Any]:
-        reader = PairReader(source, options, slices=slices, allowed=allowed)
+        reader = PairReader(source, options, slices=slices, keep=keep, allowed=allowed, quiet=True)
         written = _write(folder, _few_slices(reader, source))
-        return {"source": source.name, **written, "unlabelled": reader.unlabelled, "bad": reader.bad}
+        return {
+            "source": source.name,
+            **written,
+            "unlabelled": reader.unlabelled,
+            "bad": reader.bad,
+            "notices": reader.notices,
+        }
 
-    key = (fingerprint, options.model_dump(mode="json"), list(slices), allowed and sorted(allowed))
-    return _rows(*cache.entry("rows", key, build), fingerprint)
+    settings = (
+        options.model_dump(mode="json"),
+        list(slices),
+        list(keep),
+        allowed and sorted(allowed),
+        source.is_scitail,
+    )
+    folder, manifest = cache.entry("rows", (_CONTENT_VERSION, fingerprint, *settings), build)
+    tell(source, manifest["notices"])
+    return _rows(folder, manifest, fingerprint)
 
 
 def hold_out(rows: Rows, count: int | None, seed: int, cache: Cache) -> tuple[Rows, Rows]:
@@ -101,18 +121,6 @@ def hash_texts(texts: pa.ChunkedArray | pa.Array, seed: int = 0) -> np.ndarray:
     return pd.util.hash_array(plain, hash_key=f"{seed:016d}", categorize=False)
 
 
-def rechunk(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
-    """The same rows in tables of `size`; the last may be short."""
-    held: pa.Table | None = None
-    for table in tables:
-        held = table if held is None else pa.concat_tables([held, table], promote_options="default")
-        while len(held) >= size:
-            yield held.slice(0, size)
-            held = held.slice(size)
-    if held is not None and len(held):
-        yield held
-
-
 def _few_slices(tables: Iterable[pa.Table], source: Source) -> Iterator[pa.Table]:
     seen: defaultdict[str, set[str]] = defaultdict(set)
     for table in tables:
@@ -122,7 +130,7 @@ def _few_slices(tables: Iterable[pa.Table], source: Source) -> Iterator[pa.Table
                 if len(seen[name]) > MAX_SLICE_VALUES:
                     column = name.removeprefix(SLICE_PREFIX)
                     raise InputError(
-                        f"{source.spec}: '{column}' has over {MAX_SLICE_VALUES} values, too many for a slice."
+                        f"{source.spec}: {column!r} has over {MAX_SLICE_VALUES} values, too many for a slice."
                     )
         yield table
 
@@ -148,7 +156,7 @@ def _choose_premises(rows: Rows, wanted: int, seed: int) -> np.ndarray:
 def _write(folder: Location, tables: Iterable[pa.Table]) -> dict[str, Any]:
     sizes: list[int] = []
     labels: Counter[str] = Counter()
-    for index, table in enumerate(rechunk(tables, SHARD_ROWS)):
+    for index, table in enumerate(cut(tables, SHARD_ROWS, SHARD_BYTES)):
         write_shard(folder, index, table)
         sizes.append(len(table))
         labels.update({row["values"]: row["counts"] for row in table["label"].value_counts().to_pylist()})

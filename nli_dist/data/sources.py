@@ -4,16 +4,28 @@ import glob
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 from nli_dist.data import hub
 from nli_dist.data.formats import SUFFIXES, split_name
 from nli_dist.errors import InputError, first_line
 from nli_dist.storage import Location
+
+if TYPE_CHECKING:
+    import datasets
+    import pandas as pd
+    import pyarrow as pa
+
+Data: TypeAlias = Union[
+    str, os.PathLike[str], "pd.DataFrame", "datasets.Dataset", "pa.Table", Sequence[Mapping[str, Any]]
+]
+"""A set of pairs: where it is, or a table in memory."""
 
 _SPLITS = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -33,6 +45,10 @@ class Source:
     name: str
     """A short name for reports."""
     files: tuple[Location, ...]
+
+    @property
+    def is_scitail(self) -> bool:
+        return "scitail" in self.name.lower()
 
     def fingerprint(self) -> str:
         """A digest of the content, whatever its path or age."""
@@ -57,8 +73,17 @@ def is_hub(spec: str) -> bool:
     return spec.startswith(hub.PREFIXES) and not os.path.lexists(spec)
 
 
-def resolve(spec: str) -> Source:
+def is_table(data: object) -> bool:
+    """Whether `data` is a table in memory: a DataFrame, a `datasets.Dataset`, an Arrow table or a list of dicts."""
+    if isinstance(data, list | tuple):
+        return bool(data) and isinstance(data[0], Mapping)
+    kinds = {"pandas": "DataFrame", "datasets": "Dataset", "pyarrow": "Table"}
+    return any(isinstance(data, getattr(sys.modules.get(module), name, ())) for module, name in kinds.items())
+
+
+def resolve(data: Data) -> Source:
     """Find the files of a file, glob, folder, `s3://` URI or Hub split."""
+    spec = os.fspath(data)
     if not spec.strip():
         raise InputError("The data's path is empty. Give a file, a folder, a glob or a Hub split such as snli:test.")
     if is_hub(spec):

@@ -111,12 +111,8 @@ def test_scitails_neutral_is_not_entailment(reader):
     assert column(reader(labelled("neutral", *["entails"] * CHUNK_ROWS, "contradicts")))[0] == "neutral"
 
 
-def test_without_labels_every_row_stays_and_ids_keep_their_type(reader):
-    assert column(reader("pairID,premise,hypothesis,label\n007,a,b,-\n8,c,d,5\n", labelled=False), "id") == ["007", "8"]
-    assert column(reader('[{"idx": 7, "premise": "a", "hypothesis": "b"}]', "a.json", labelled=False), "id") == [7]
-    keyed = table([0]).append_column("key", pa.array([3], pa.int32()))
-    (part,) = reader(keyed, options={"columns": {"id": "key"}}, labelled=False)
-    assert part.schema == pa.schema({"premise": pa.string(), "hypothesis": pa.string(), "id": pa.int64()})
+def test_without_labels_every_row_stays(reader):
+    assert column(reader("premise,hypothesis,label\na,b,-\nc,d,5\n", labelled=False), "premise") == ["a", "c"]
 
 
 def test_named_columns_and_slices(reader):
@@ -124,7 +120,7 @@ def test_named_columns_and_slices(reader):
     pairs = reader(
         "Q,A,label,y,Genre,heuristic\na,b,7,e, news,overlap\n", options={"columns": columns}, slices=["genre"]
     )
-    assert pa.concat_tables(pairs).to_pylist() == [
+    assert pa.concat_tables(pairs).drop_columns("id").to_pylist() == [
         {"premise": "a", "hypothesis": "b", "label": "entailment", "slice:genre": "news", "slice:heuristic": "overlap"}
     ]
     refuses(reader(labelled("e"), slices=["genre"]), "no column 'genre' to slice by", "'premise'")
@@ -137,7 +133,7 @@ def test_files_that_differ_in_optional_columns_give_one_schema(tmp_path):
     (tmp_path / "a.csv").write_text("id,premise,hypothesis,heuristic\nx,a,b,overlap\n")
     (tmp_path / "b.csv").write_text("hypothesis,premise\nd,c\n")
     rows = pa.concat_tables(PairReader(resolve(str(tmp_path)), labelled=False)).to_pylist()
-    assert rows[1] == {"premise": "c", "hypothesis": "d", "id": None, "slice:heuristic": ""}
+    assert rows[1] == {"premise": "c", "hypothesis": "d", "id": "2", "slice:heuristic": ""}
 
 
 def test_a_stray_comma_cannot_hide_in_an_empty_last_column(reader):

@@ -108,7 +108,7 @@ UNTIDY = {
 
 def read(path, content):
     path.write_bytes(content)
-    return [list(row.values()) for table in PairReader(resolve(str(path))) for row in table.to_pylist()]
+    return [[row[name] for name in HEADER] for table in PairReader(resolve(str(path))) for row in table.to_pylist()]
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -170,7 +170,7 @@ def test_long_files_come_in_order_in_bounded_tables(tmp_path, name):
     (tmp_path / name).write_bytes(FORMATS[name](rows))
     tables = list(PairReader(resolve(str(tmp_path / name))))
     assert [len(table) for table in tables] == [8192, 8]
-    assert pa.concat_tables(tables).to_pylist() == objects(rows)
+    assert pa.concat_tables(tables).select(HEADER).to_pylist() == objects(rows)
 
 
 def test_importing_the_reader_loads_no_heavy_library():

@@ -2,14 +2,16 @@
 
 import gzip
 import io
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from bisect import insort
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 
+from nli_dist.config.reading import ReadOptions
 from nli_dist.data.columns import Wanted
 from nli_dist.errors import InputError
 from nli_dist.storage import Location
@@ -18,13 +20,20 @@ MAX_TEXT = 1_000_000
 """Characters in a premise or a hypothesis."""
 MAX_ROW = 16_000_000
 """Characters in a row as it is stored, with its other columns and its escapes."""
+MAX_COLUMNS = 100_000
 CHUNK_ROWS = 8192
 CHUNK_CHARACTERS = 32_000_000
 HEADER_ROWS = 100
 """How far down a file its header may stand."""
 
-Record = tuple[int, Sequence[Any]]
-"""A row's number, and its cells in the order of the output columns: the premise and the hypothesis come first."""
+Record = tuple[int, Sequence[str]]
+"""A row's number and cells."""
+OnBadRow = Callable[[str, str | None], None]
+"""Takes what is wrong with a row, and its label cell if that could be read."""
+
+
+def ignore_bad_row(problem: str, label: str | None) -> None:
+    """The `OnBadRow` of a pass that only looks ahead."""
 
 
 @dataclass(frozen=True)
@@ -34,15 +43,25 @@ class File:
     location: Location
     name: str
     wanted: Wanted
-    encoding: str
-    on_bad_row: Callable[[str], None]
+    options: ReadOptions
+    on_bad_row: OnBadRow
+    rejected: list[int] = field(default_factory=list)
+    """The numbers of the rejected rows that the reader has yet to count, in order."""
 
     def at(self, row: int) -> str:
         return f"{self.name}, row {row}"
 
-    def reject(self, row: int, reason: str) -> None:
-        """Report a bad row. This returns only where bad rows are skipped."""
-        self.on_bad_row(f"{self.at(row)}: {reason}")
+    def reject(self, row: int, reason: str, label: str | None = None) -> None:
+        """Report a bad row, which then goes in no chunk. This returns only where bad rows are skipped."""
+        self.on_bad_row(f"{self.at(row)}: {reason}", label)
+        insort(self.rejected, row)
+
+    def silent(self) -> "File":
+        """The same file, for a pass that only looks ahead."""
+        return replace(self, on_bad_row=ignore_bad_row, rejected=[])
+
+    def too_wide(self) -> InputError:
+        return InputError(f"{self.name} has more columns than the limit of {MAX_COLUMNS:,}.")
 
     def too_long(self, row: int) -> InputError:
         return InputError(f"{self.at(row)}: the row is longer than the limit of {MAX_ROW:,} characters.")
@@ -58,10 +77,10 @@ class File:
 
     @contextmanager
     def text(self) -> Iterator[io.TextIOWrapper]:
-        is_utf8 = self.encoding.lower().replace("_", "-") in ("utf-8", "utf8")
+        is_utf8 = self.options.encoding.lower().replace("_", "-") in ("utf-8", "utf8")
         with self.binary() as stream:
             buffered = io.BufferedReader(stream, 1 << 20)
-            yield io.TextIOWrapper(buffered, "utf-8-sig" if is_utf8 else self.encoding, newline="")
+            yield io.TextIOWrapper(buffered, "utf-8-sig" if is_utf8 else self.options.encoding, newline="")
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """Each line's number and text, with its ending."""
@@ -87,7 +106,7 @@ class File:
 
     def undecodable(self, row: int | None = None) -> InputError:
         return InputError(
-            f"{self.at(row) if row else self.name}: the file is not {self.encoding} text. Save it as UTF-8, or name "
+            f"{self.at(row) if row else self.name}: the file is not {self.options.encoding} text. Save it as UTF-8, or name "
             "its encoding with data.encoding=NAME (--encoding NAME), such as cp1252 or utf-16."
         )
 
@@ -100,30 +119,34 @@ class Chunk:
     table: pa.Table
     rows: Sequence[int]
     """Each row's number in the file."""
+    names: Mapping[str, str]
+    """The file's own name for each column."""
     class_names: tuple[str, ...] | None = None
     """What the file's own metadata says that its integer labels mean."""
 
 
-def chunked(file: File, roles: Sequence[str], records: Iterable[Record]) -> Iterator[Chunk]:
-    """Gather rows whose cells are text. An id may also be an integer or None."""
+def chunked(file: File, names: Mapping[str, str], records: Iterable[Record]) -> Iterator[Chunk]:
+    """Gather rows that have a cell for each of `names`."""
     records = iter(records)
     while True:
         batch, size = [], 0
         for record in islice(records, CHUNK_ROWS):
             batch.append(record)
-            size += len(record[1][0]) + len(record[1][1])
+            size += sum(map(len, record[1]))
             if size > CHUNK_CHARACTERS:
                 break
         if not batch:
             return
         rows, cells = zip(*batch, strict=True)
-        columns = zip(roles, zip(*cells, strict=True), strict=True)
-        table = pa.table({role: _ids(v) if role == "id" else pa.array(v, pa.string()) for role, v in columns})
-        yield Chunk(file, table, rows)
+        columns = zip(names, zip(*cells, strict=True), strict=True)
+        yield Chunk(file, pa.table({role: pa.array(values, pa.string()) for role, values in columns}), rows, names)
 
 
-def _ids(values: Sequence[Any]) -> pa.Array:
-    present = [value for value in values if value is not None]
-    if present and all(type(value) is int and abs(value) < 2**63 for value in present):
-        return pa.array(values, pa.int64())
-    return pa.array([None if value is None else str(value) for value in values], pa.string())
+def sample_of(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """As much of a set as is worth reading to word a message: its first 256 MB."""
+    size = 0
+    for chunk in chunks:
+        yield chunk
+        size += chunk.table.nbytes
+        if size > 256_000_000:
+            return

@@ -1,4 +1,4 @@
-"""Parquet and Arrow files."""
+"""Parquet files, Arrow files, and Arrow tables."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -8,7 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from nli_dist.data.formats.base import CHUNK_ROWS, Chunk, File
+from nli_dist.data.columns import Field, holds_objects, is_own
+from nli_dist.data.formats.base import CHUNK_CHARACTERS, CHUNK_ROWS, Chunk, File
+from nli_dist.data.sizes import cut
+from nli_dist.data.values import to_json
 from nli_dist.errors import InputError, first_line
 
 
@@ -16,9 +19,10 @@ def read_parquet(file: File) -> Iterator[Chunk]:
     with file.binary() as stream:
         # With a buffer, pages are read as they are needed; without one, a whole row group is read at once.
         parquet = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
-        names = _names(file, parquet.schema_arrow)
-        batches = parquet.iter_batches(CHUNK_ROWS, columns=sorted(set(names.values())), use_threads=False)
-        yield from _chunks(file, parquet.schema_arrow, names, batches)
+        fields = locate(file, parquet.schema_arrow)
+        columns = sorted({".".join(field) for field in fields.values()})
+        batches = parquet.iter_batches(CHUNK_ROWS, columns=columns, use_threads=False)
+        yield from chunks(file, parquet.schema_arrow, fields, batches)
 
 
 def read_arrow(file: File) -> Iterator[Chunk]:
@@ -28,42 +32,78 @@ def read_arrow(file: File) -> Iterator[Chunk]:
         stream.seek(0)
         reader = pa.ipc.open_stream(stream) if is_stream else pa.ipc.open_file(stream)
         batches = reader if is_stream else map(reader.get_batch, range(reader.num_record_batches))
-        yield from _chunks(file, reader.schema, _names(file, reader.schema), batches)
+        yield from chunks(file, reader.schema, locate(file, reader.schema), batches)
 
 
-def _names(file: File, schema: pa.Schema) -> dict[str, str]:
-    return {role: schema.names[i] for role, i in file.wanted.locate(schema.names, file.name).items()}
+def locate(file: File, schema: pa.Schema) -> dict[str, Field]:
+    """Each role's field. One that is not required is left out if it cannot serve."""
+    kinds = list(_fields(schema, file.wanted.depth))
+    fields = file.wanted.locate_nested([field for field, _ in kinds], file.name)
+    for role, field in list(fields.items()):
+        kind = dict(kinds)[field]
+        if is_own(role) or not pa.types.is_nested(kind):
+            continue
+        if role not in file.wanted.required:
+            del fields[role]
+        elif pa.types.is_struct(kind):
+            raise holds_objects(file.name, role, field, [inner.name for inner in kind])
+    return fields
 
 
-def _chunks(file: File, schema: pa.Schema, names: dict[str, str], batches: Iterable[pa.RecordBatch]) -> Iterator[Chunk]:
-    class_names = _class_names(schema, names["label"]) if "label" in names else None
+def chunks(
+    file: File, schema: pa.Schema, fields: dict[str, Field], batches: Iterable[pa.RecordBatch]
+) -> Iterator[Chunk]:
+    class_names = {role: _class_names(schema, field) for role, field in fields.items()}
+    names = {role: ".".join(field) for role, field in fields.items()}
+    picked = (pa.table({role: _pick(batch, field) for role, field in fields.items()}) for batch in batches)
     row = 1
-    for batch in batches:
-        for start in range(0, len(batch), CHUNK_ROWS):
-            part = batch.slice(start, CHUNK_ROWS)
-            table = pa.table({role: _column(file, role, name, part[name]) for role, name in names.items()})
-            yield Chunk(file, table, range(row, row + len(part)), class_names)
-            row += len(part)
+    for part in cut(picked, CHUNK_ROWS, CHUNK_CHARACTERS):
+        table = pa.table({role: _column(file, role, name, part[role]) for role, name in names.items()})
+        yield Chunk(file, table, range(row, row + len(part)), names, class_names.get("label"))
+        row += len(part)
 
 
-def _column(file: File, role: str, name: str, values: pa.Array) -> pa.Array:
-    if role == "id" and pa.types.is_integer(values.type) and values.type != pa.uint64():
-        return values.cast(pa.int64())
+def _fields(group: Iterable[pa.Field], depth: int, above: Field = ()) -> Iterator[tuple[Field, pa.DataType]]:
+    for inner in group:
+        yield (*above, inner.name), inner.type
+        if depth > 1 and pa.types.is_struct(inner.type):
+            yield from _fields(inner.type, depth - 1, (*above, inner.name))
+
+
+def _pick(batch: pa.RecordBatch, field: Field) -> pa.Array:
+    values = batch[field[0]]
+    return pc.struct_field(values, list(field[1:])) if len(field) > 1 else values
+
+
+def _column(file: File, role: str, name: str, values: pa.ChunkedArray) -> pa.Array:
+    try:
+        return _json(values) if is_own(role) else _text(values)
+    except (pa.ArrowException, ValueError, OverflowError) as error:
+        if role not in file.wanted.required:
+            return pa.repeat("null" if is_own(role) else "", len(values))
+        what = "which cannot be written as JSON" if is_own(role) else "not text"
+        raise InputError(f"{file.name}: the column {name!r} holds {values.type}, {what}: {first_line(error)}") from None
+
+
+def _text(values: pa.ChunkedArray) -> pa.Array:
     if pa.types.is_floating(values.type):
         values = pc.if_else(pc.is_nan(values), None, values)
-    try:
-        text = values.cast(pa.string())
-        text.validate(full=True)
-    except pa.ArrowException as error:
-        raise InputError(
-            f"{file.name}: the column {name!r} holds {values.type}, not text: {first_line(error)}"
-        ) from None
-    return text if role == "id" else text.fill_null("")
+    text = values.cast(pa.string()).combine_chunks()
+    text.validate(full=True)
+    return text.fill_null("")
 
 
-def _class_names(schema: pa.Schema, column: str) -> tuple[str, ...] | None:
+def _json(values: pa.ChunkedArray) -> pa.Array:
+    if pa.types.is_integer(values.type):
+        return values.cast(pa.string()).fill_null("null").combine_chunks()
+    return pa.array(map(to_json, values.to_pylist(maps_as_pydicts="lossy")), pa.string())
+
+
+def _class_names(schema: pa.Schema, field: Field) -> tuple[str, ...] | None:
     """The names of a `ClassLabel` column, from the metadata that `datasets` writes."""
     with suppress(KeyError, TypeError, ValueError):
-        names = json.loads(schema.metadata[b"huggingface"])["info"]["features"][column]["names"]
-        return tuple(str(name) for name in names)
+        feature = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        for key in field:
+            feature = feature[key]
+        return tuple(str(name) for name in feature["names"])
     return None

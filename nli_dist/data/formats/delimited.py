@@ -3,16 +3,15 @@
 import csv
 import re
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, islice
-from operator import itemgetter
+from itertools import islice
 
 from nli_dist.data.columns import plain
-from nli_dist.data.formats.base import HEADER_ROWS, MAX_ROW, Chunk, File, Record, chunked
-from nli_dist.data.formats.header import is_blank, refuse, repeats
-from nli_dist.labels import NLI, NOT_ENTAILMENT, canonical
+from nli_dist.data.formats.base import HEADER_ROWS, MAX_COLUMNS, MAX_ROW, Chunk, File, Record
+from nli_dist.data.formats.header import is_blank, numbered, refuse, repeats, text_chunks, top
+from nli_dist.labels import NLI_NAMES, canonical
 
 SEPARATORS = "\t,;|"
 _CLEAR_LEAD = 50  # rows that settle whether a TSV file uses quoting
@@ -21,7 +20,9 @@ _CLEAR_LEAD = 50  # rows that settle whether a TSV file uses quoting
 @dataclass(frozen=True)
 class Header:
     number: int
+    """0 if the file has none."""
     line: str
+    """Its text, or else the first row's."""
     separator: str
     names: list[str]
 
@@ -37,28 +38,83 @@ class Header:
 
 def read(file: File) -> Iterator[Chunk]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW))  # the module has no limit for one reader alone
-    header = _find_header(file)
+    file, header = (file, _find_header(file)) if file.options.header else _without_header(file)
     positions = file.wanted.locate(header.names, file.name)
-    rows: Iterator[tuple[int, list[str]]]
-    if header.separator == "\t" and not _uses_quoting(file, header):
-        rows = ((number, header.split(line)) for number, line in _body(file, header))
-    else:
-        rows = _checked_quotes(file, header)
-    yield from chunked(file, list(positions), _records(file, header, list(positions.values()), rows))
+    is_quoted = header.separator != "\t" or _uses_quoting(file, header)
+
+    def rows(file: File) -> Iterator[tuple[int, list[str]]]:
+        return (
+            _checked_quotes(file, header) if is_quoted else ((n, header.split(line)) for n, line in _body(file, header))
+        )
+
+    usual_width = _usual_width(cells for _, cells in islice(rows(file.silent()), HEADER_ROWS))
+    yield from text_chunks(file, header.names, positions, _records(file, header, positions, usual_width, rows(file)))
 
 
 def _find_header(file: File) -> Header:
-    seen = []
-    for number, line in islice(file.lines(), HEADER_ROWS):
-        readings = []
-        for separator in SEPARATORS:
-            with suppress(csv.Error):
-                names = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-                if file.wanted.texts_in(names) == 2:
-                    return Header(number, line, separator, names)
-                readings.append(names)
-        seen.append(max(readings, key=lambda names: (file.wanted.texts_in(names), len(names)), default=[line]))
-    refuse(file, seen)
+    lines, seen = [], []
+    for number, line in top(file.lines()):
+        readings = {
+            separator: _cells(line, separator) for separator in SEPARATORS if line.count(separator) < MAX_COLUMNS
+        }
+        texts = {separator: file.wanted.texts_in(names) for separator, names in readings.items()}
+        best = max(texts, key=texts.__getitem__, default="")
+        if texts.get(best) == 2:
+            return Header(number, line, best, readings[best])
+        if len(readings) < len(SEPARATORS):
+            raise file.too_wide()
+        lines.append(line)
+        seen.append(readings[best] if texts[best] else None)
+    separator = _separator(lines)
+    refuse(file, [names or _cells(line, separator) for names, line in zip(seen, lines, strict=True)])
+
+
+def _without_header(file: File) -> tuple[File, Header]:
+    lines = [line for _, line in top(file.lines()) if line.strip(f"{SEPARATORS} \r\n")]
+    if not lines:
+        refuse(file, [])
+    if "\0" in lines[0]:
+        raise file.undecodable(1)
+    if any(line.count(separator) >= MAX_COLUMNS for line in lines for separator in SEPARATORS):
+        raise file.too_wide()
+    separator = _separator(lines)
+    rows = _first_rows(lines, separator)
+    file, names = numbered(file, rows, _usual_width(rows))
+    return file, Header(0, lines[0], separator, names)
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    with suppress(csv.Error):
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    return [line]
+
+
+def _first_rows(lines: list[str], separator: str) -> list[list[str]]:
+    with suppress(csv.Error):
+        quoting = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
+        return list(csv.reader(lines, delimiter=separator, skipinitialspace=True, quoting=quoting))
+    return [line.split(separator) for line in lines]
+
+
+def _separator(lines: list[str]) -> str:
+    """The separator of lines that have no header to show it: a tab, or else the one that gives the most even rows."""
+    lines = [line for line in lines if line.strip()]
+    if 2 * sum("\t" in line for line in lines) >= len(lines):
+        return "\t"
+
+    def score(separator: str) -> tuple[float, int]:
+        rows, text = _first_rows(lines, separator), "".join(lines)
+        width = _usual_width(rows)
+        even = sum(len(row) == width for row in rows) / len(rows) if width > 1 else -1
+        is_prose = text.count(f"{separator} ") == text.count(separator)  # a comma in a sentence has a space after it
+        return even - 0.5 * is_prose, width
+
+    return max(SEPARATORS, key=score)
+
+
+def _usual_width(rows: Iterable[Sequence[str]]) -> int:
+    widths = Counter(len(cells) for cells in rows if not is_blank(cells))
+    return max(widths, key=lambda width: (widths[width], -width), default=0)
 
 
 def _body(file: File, header: Header) -> Iterator[tuple[int, str]]:
@@ -106,13 +162,12 @@ def _are_rows(lines: list[str], header: Header) -> bool:
     if header.separator == "\t" and all(len(cells) >= len(header.names) for cells in rows):
         return True
     # Text is full of commas, so there a count of cells proves nothing.
-    labels = {*NLI, NOT_ENTAILMENT}
-    return all(len(cells) > 2 and any(len(c) > 1 and canonical(c) in labels for c in cells) for cells in rows)
+    return all(len(cells) > 2 and any(len(c) > 1 and canonical(c) in NLI_NAMES for c in cells) for cells in rows)
 
 
 def _uses_quoting(file: File, header: Header) -> bool:
     """Whether more rows look written with CSV quoting than without."""
-    if header.line.lstrip().startswith('"'):
+    if header.number and header.line.lstrip().startswith('"'):
         return True
     lead = 0
     for _, stored, cells in _quoted_rows(file, header):
@@ -146,22 +201,20 @@ def _checked_quotes(file: File, header: Header) -> Iterator[tuple[int, list[str]
 
 
 def _records(
-    file: File, header: Header, positions: list[int], rows: Iterator[tuple[int, list[str]]]
+    file: File, header: Header, positions: dict[str, int], usual_width: int, rows: Iterator[tuple[int, list[str]]]
 ) -> Iterator[Record]:
-    names, pick = header.names, itemgetter(*positions)
-    first = list(islice(rows, HEADER_ROWS))
-    widths = Counter(len(cells) for _, cells in first if not is_blank(cells))
-    usual_width = max(widths, key=lambda width: (widths[width], -width), default=0)
-    for number, cells in chain(first, rows):
-        if is_blank(cells) or repeats(cells, names, positions[1]):
+    names, last_needed = header.names, max(positions[role] for role in file.wanted.required)
+    for number, cells in rows:
+        if is_blank(cells) or (header.number and repeats(cells, names, positions["hypothesis"])):
             continue
         if len(cells) == len(names):
-            yield number, pick(cells)
-        elif fitted := _fit(cells, names, max(positions), usual_width):
-            yield number, pick(fitted)
+            yield number, cells
+        elif fitted := _fit(cells, names, last_needed, usual_width):
+            yield number, fitted + [""] * (len(names) - len(fitted))
         else:
             cause = f" (is there a {header.separator!r} in a text without quotes?)" if len(cells) > len(names) else ""
-            file.reject(number, f"the header has {len(names)} cells and this row has {len(cells)}{cause}.")
+            usual = "the header has" if header.number else "most rows have"
+            file.reject(number, f"{usual} {len(names)} cells and this row has {len(cells)}{cause}.")
 
 
 def _fit(cells: list[str], names: list[str], last_needed: int, usual_width: int) -> list[str] | None:

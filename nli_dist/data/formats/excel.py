@@ -7,9 +7,13 @@ from datetime import datetime, time
 from itertools import islice
 from typing import Any
 
-from nli_dist.data.formats.base import HEADER_ROWS, Chunk, File, Record, chunked
-from nli_dist.data.formats.header import is_blank, refuse, repeats
+from nli_dist.data.columns import TEXTS
+from nli_dist.data.formats.base import MAX_ROW, Chunk, File, Record
+from nli_dist.data.formats.header import is_blank, numbered, refuse, repeats, text_chunks, top
 from nli_dist.errors import InputError, first_line
+
+MAX_SHEET_ROWS = 1_048_576
+"""As in Excel."""
 
 _ERRORS = frozenset(["#NULL!", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#N/A"])
 _CONTROL = re.compile("_x(00[01][0-9A-F])_")  # how a workbook stores a carriage return and its like
@@ -23,8 +27,11 @@ def read(file: File) -> Iterator[Chunk]:
             with warnings.catch_warnings(action="ignore"):  # about styles and extensions
                 book = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)
             sheet, number, header = _find_table(file, book)
+            if not file.options.header:
+                rows = [cells for _, cells in top(_rows(file, sheet)) if not is_blank(cells)]
+                file, header = numbered(file, rows, max(map(len, rows)))
             positions = file.wanted.locate(header, file.name)
-            yield from chunked(file, list(positions), _records(file, sheet, number, header, list(positions.values())))
+            yield from text_chunks(file, header, positions, _records(file, sheet, number, header, positions))
         except InputError:
             raise
         except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise
@@ -32,17 +39,22 @@ def read(file: File) -> Iterator[Chunk]:
 
 
 def _find_table(file: File, book: Any) -> tuple[Any, int, list[str]]:
-    """The one visible sheet that holds pairs, its header's row number, and that header."""
+    """The one visible sheet that holds pairs, its header's row number, and that header (0 and nothing if it has none)."""
     tables, seen = [], []
     for sheet in book.worksheets:
         if sheet.sheet_state != "visible":
             continue
         sheet.reset_dimensions()  # some programs record too small a range
-        for number, cells in islice(_rows(sheet), HEADER_ROWS):
-            if file.wanted.texts_in(cells) == 2:
+        for number, cells in top(_rows(file, sheet)):
+            if file.options.header and file.wanted.texts_in(cells) == 2:
                 tables.append((sheet, number, cells))
                 break
+            if not file.options.header and sum(map(bool, cells)) > 1:
+                tables.append((sheet, 0, []))
+                break
             seen.append(cells)
+    if not tables and not file.options.header:
+        raise InputError(f"{file.name} has no sheet with two columns.")
     if not tables:
         refuse(file, seen)
     if len(tables) > 1:
@@ -51,19 +63,26 @@ def _find_table(file: File, book: Any) -> tuple[Any, int, list[str]]:
     return tables[0]
 
 
-def _records(file: File, sheet: Any, after: int, header: list[str], positions: list[int]) -> Iterator[Record]:
-    for number, cells in islice(_rows(sheet), after, None):
-        if is_blank(cells) or repeats(cells, header, positions[1]):
+def _records(file: File, sheet: Any, after: int, header: list[str], positions: dict[str, int]) -> Iterator[Record]:
+    width = max(positions.values()) + 1
+    for number, cells in islice(_rows(file, sheet), after, None):
+        if is_blank(cells) or (after and repeats(cells, header, positions["hypothesis"])):
             continue
-        picked = [cells[i] if i < len(cells) else "" for i in positions]
-        if errors := _ERRORS.intersection(picked[:2]):
-            file.reject(number, f"a cell holds the spreadsheet error {min(errors)} in place of its text.")
+        cells += [""] * (width - len(cells))
+        if errors := _ERRORS.intersection(cells[positions[role]] for role in TEXTS):
+            label = cells[positions["label"]] if "label" in positions else None
+            file.reject(number, f"a cell holds the spreadsheet error {min(errors)} in place of its text.", label)
         else:
-            yield number, picked
+            yield number, cells
 
 
-def _rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
-    return enumerate(([_text(value) for value in row] for row in sheet.iter_rows(values_only=True)), 1)
+def _rows(file: File, sheet: Any) -> Iterator[tuple[int, list[str]]]:
+    for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
+        if number > MAX_SHEET_ROWS:
+            raise InputError(f"{file.name} has a sheet of more rows than the limit of {MAX_SHEET_ROWS:,}.")
+        if sum(len(value) for value in row if isinstance(value, str)) > MAX_ROW:  # cells may share one long string
+            raise file.too_long(number)
+        yield number, [_text(value) for value in row]
 
 
 def _text(value: object) -> str:

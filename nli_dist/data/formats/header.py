@@ -1,15 +1,25 @@
-"""Finding a table's header, under any title, in a text file or a sheet."""
+"""Finding a table's header, under any title, in a text file or a sheet; and numbering the columns of one without."""
 
-from collections.abc import Sequence
-from typing import NoReturn
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import NoReturn, TypeVar
 
-from nli_dist.data.columns import plain, shown
-from nli_dist.data.formats.base import File
+from nli_dist.data.columns import USUAL, is_own, plain, shown
+from nli_dist.data.formats.base import HEADER_ROWS, Chunk, File, Record, chunked
+from nli_dist.data.values import to_json
 from nli_dist.errors import InputError
+
+HEADER_CHARACTERS = 500_000
+"""How much text may stand above a header."""
+
+Row = TypeVar("Row", bound=Sequence[str])
+
+_USUAL = frozenset(plain(name) for names in USUAL.values() for name in names)
 
 
 def is_blank(cells: Sequence[str]) -> bool:
-    return not "".join(cells).strip()
+    return not any(map(str.strip, cells))
 
 
 def repeats(cells: Sequence[str], header: Sequence[str], at: int) -> bool:
@@ -17,21 +27,51 @@ def repeats(cells: Sequence[str], header: Sequence[str], at: int) -> bool:
     return len(cells) > at and cells[at] == header[at] and [*map(plain, cells)] == [*map(plain, header)]
 
 
+def top(rows: Iterable[tuple[int, Row]]) -> Iterator[tuple[int, Row]]:
+    """The numbered lines, or rows of cells, among which a header may stand."""
+    size = 0
+    for number, row in islice(rows, HEADER_ROWS):
+        yield number, row
+        size += len(row) + (0 if isinstance(row, str) else sum(map(len, row)))
+        if size > HEADER_CHARACTERS:
+            return
+
+
+def numbered(file: File, rows: Sequence[Sequence[str]], width: int) -> tuple[File, list[str]]:
+    """How to read a file that has no header and starts with `rows`, and its columns' names."""
+    for row in rows[:5]:
+        names = {plain(cell) for cell in row if len(cell) < 40}
+        if len(names & _USUAL) > 1 or (row is rows[0] and names & {"label", "goldlabel"}):
+            raise InputError(
+                f"{file.name} seems to have a header: {shown(row)}. Leave out data.header=false (--no-header)."
+            )
+    return replace(file, wanted=file.wanted.numbered()), [str(number) for number in range(1, width + 1)]
+
+
+def text_chunks(
+    file: File, header: Sequence[str], positions: dict[str, int], rows: Iterable[Record]
+) -> Iterator[Chunk]:
+    """Gather rows of text cells, each of which has a cell at every one of `positions`."""
+    cells = [(i, is_own(role)) for role, i in positions.items()]
+    records = ((number, [to_json(row[i]) if own else row[i] for i, own in cells]) for number, row in rows)
+    return chunked(file, {role: header[i] for role, i in positions.items()}, records)
+
+
 def refuse(file: File, rows: Sequence[Sequence[str]]) -> NoReturn:
     """Explain why none of the file's first rows is a header."""
     rows = [row for row in rows if not is_blank(row)]
     if not rows:
         raise InputError(f"{file.name} is empty.")
-    if "\0" in "".join(rows[0]):
+    if any("\0" in cell for cell in rows[0]):
         raise file.undecodable(1)
     nearest = max(rows, key=file.wanted.texts_in)
     if not file.wanted.texts_in(nearest):
         nearest = next((row for row in rows if sum(map(bool, row)) > 1), rows[0])
-    columns = file.wanted.columns
-    if file.wanted.texts_in(nearest) or columns.premise or columns.hypothesis:
+    named = file.wanted.columns.premise or file.wanted.columns.hypothesis
+    if file.wanted.texts_in(nearest) or (named and not named.isdigit()):
         file.wanted.locate(nearest, file.name)
     raise InputError(
         f"{file.name} has no header with a premise and a hypothesis column; it starts with {shown(nearest)}. "
-        "Add a header row, or name the columns with data.columns.premise=NAME and data.columns.hypothesis=NAME "
-        "(--premise-column NAME, --hypothesis-column NAME)."
+        "If that is data, set data.header=false (--no-header). If it is a header, name the columns with "
+        "data.columns.premise=NAME and data.columns.hypothesis=NAME (--premise-column NAME, --hypothesis-column NAME)."
     )

@@ -3,27 +3,27 @@
 import json
 import re
 from collections.abc import Iterator
-from itertools import chain, islice
-from typing import Any
+from itertools import count
+from typing import Any, TextIO
 
-import ijson
-
-from nli_dist.data.formats.base import HEADER_ROWS, MAX_ROW, Chunk, File, Record, chunked
+from nli_dist.data.formats import objects
+from nli_dist.data.formats.base import MAX_ROW, Chunk, File
+from nli_dist.data.formats.objects import Objects
+from nli_dist.data.values import Number
 from nli_dist.errors import InputError, first_line
 
-Objects = Iterator[tuple[int, Any]]
-
 # A number keeps its spelling, and the NaN that Python writes for a missing value is one.
-_decode = json.JSONDecoder(parse_float=str, parse_constant=lambda _: None).decode
-_SURROGATE = re.compile("[\ud800-\udfff]")
+_DECODER = json.JSONDecoder(parse_float=Number, parse_constant=lambda _: None)
+_NOT_SPACE = re.compile(r"\S")
+_TOO_DEEP = "the JSON cannot be read (its brackets are nested too deeply)."
 
 
 def read_lines(file: File) -> Iterator[Chunk]:
-    return _chunks(file, _lines(file))
+    return objects.read(file, _lines)
 
 
 def read_array(file: File) -> Iterator[Chunk]:
-    return _chunks(file, _items(file))
+    return objects.read(file, _items)
 
 
 def _lines(file: File) -> Objects:
@@ -36,73 +36,81 @@ def _lines(file: File) -> Objects:
         if not line:
             continue
         try:
-            value = _decode(line)
+            value = _DECODER.decode(line)
         except json.JSONDecodeError as error:
             file.reject(number, f"not valid JSON (column {error.colno}: {error.msg.removesuffix(' at')}).")
-        except (ValueError, RecursionError) as error:
+        except RecursionError:
+            file.reject(number, _TOO_DEEP)
+        except ValueError as error:
             file.reject(number, f"the JSON cannot be read ({first_line(error)}).")
         else:
             yield number, value
 
 
 def _items(file: File) -> Objects:
-    items = ijson.sendable_list()
-    parser = ijson.items_coro(items, "item")
-    number = pending = 0
     with file.text() as text:
+        window, number = _Window(text), 1
         try:
-            while block := text.read(1 << 16):
-                parser.send(block.encode())
-                pending = 0 if items else pending + len(block)
-                if pending > MAX_ROW:
-                    raise file.too_long(number + 1)
-                yield from enumerate(items, number + 1)
-                number += len(items)
-                items.clear()
-            parser.close()
-        except ijson.JSONError as error:
-            raise InputError(f"{file.at(number + len(items) + 1)}: not valid JSON ({first_line(error)}).") from None
-
-
-def _chunks(file: File, values: Objects) -> Iterator[Chunk]:
-    objects = _objects(file, values)
-    first = list(islice(objects, HEADER_ROWS))
-    if not first:
-        return
-    header = list(dict.fromkeys(key for _, found in first for key in found))
-    keys = {role: header[i] for role, i in file.wanted.locate(header, file.name).items()}
-    yield from chunked(file, list(keys), _records(file, keys, chain(first, objects)))
-
-
-def _objects(file: File, values: Objects) -> Objects:
-    for number, value in values:
-        if isinstance(value, dict):
-            yield number, value
-        else:
-            file.reject(number, 'expected an object, such as {"premise": ..., "hypothesis": ...}.')
-
-
-def _records(file: File, keys: dict[str, str], objects: Objects) -> Iterator[Record]:
-    for number, found in objects:
-        try:
-            cells = [
-                value if type(value := found.get(key)) is str and value.isascii() else _cell(role, key, value)
-                for role, key in keys.items()
-            ]
+            window.take("[")
+            if window.peek() == "]":
+                window.take("]")
+            else:
+                for number in count(1):
+                    yield number, window.value()
+                    if window.take(",]") == "]":
+                        break
+            if window.peek():
+                raise InputError(f"{file.name}: not valid JSON (text follows the end of the array).")
+        except OverflowError:
+            raise file.too_long(number) from None
+        except RecursionError:
+            raise InputError(f"{file.at(number)}: {_TOO_DEEP}") from None
+        except UnicodeError:
+            raise
         except ValueError as error:
-            file.reject(number, str(error))
-        else:
-            yield number, cells
+            reason = error.msg.removesuffix(" at") if isinstance(error, json.JSONDecodeError) else first_line(error)
+            raise InputError(f"{file.at(number)}: not valid JSON ({reason}).") from None
 
 
-def _cell(role: str, key: str, value: Any) -> str | int | None:
-    if isinstance(value, list | dict):
-        raise ValueError(f"{key!r} holds {'a list' if isinstance(value, list) else 'an object'}, not text.")
-    if role == "id" and (value is None or type(value) is int):
-        return value
-    if isinstance(value, bool):
-        return str(value).lower()
-    text = "" if value is None else str(value)
-    if _SURROGATE.search(text):
-        raise ValueError(f"{key!r} holds half of a Unicode surrogate pair, which is not text.")
-    return text
+class _Window:
+    """The part of a text that is being decoded. Raises OverflowError where that would pass the limit on a row."""
+
+    def __init__(self, text: TextIO) -> None:
+        self._text, self._held, self._at = text, "", 0
+
+    def peek(self) -> str:
+        """The next character after any white space, or nothing at the end."""
+        while not (found := _NOT_SPACE.search(self._held, self._at)):
+            if not self._grow():
+                return ""
+        self._at = found.start()
+        return found[0]
+
+    def take(self, expected: str) -> str:
+        found = self.peek()
+        if not found or found not in expected:
+            raise ValueError(f"expected {' or '.join(map(repr, expected))}")
+        self._at += 1
+        return found
+
+    def value(self) -> Any:
+        self.peek()
+        while True:
+            try:
+                value, end = _DECODER.raw_decode(self._held, self._at)
+            except json.JSONDecodeError as error:
+                may_be_cut = error.msg.startswith("Unterminated") or error.pos > len(self._held) - 20
+                if not (may_be_cut and self._grow()):
+                    raise
+            else:
+                if end < len(self._held) or not self._grow():  # a number may go on
+                    self._at = end
+                    return value
+
+    def _grow(self) -> bool:
+        unread = len(self._held) - self._at
+        if unread > MAX_ROW:
+            raise OverflowError
+        if more := self._text.read(min(max(unread, 1 << 20), MAX_ROW + 1 - unread)):
+            self._held, self._at = self._held[self._at :] + more, 0
+        return bool(more)

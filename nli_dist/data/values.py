@@ -1,0 +1,68 @@
+"""A cell of any type, from JSON, Arrow, NumPy or pandas, as plain JSON."""
+
+import json
+import math
+import re
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import date, time
+from decimal import Decimal
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+MAX_DEPTH = 100
+"""Levels of lists and objects in an id or a kept value."""
+SURROGATE = re.compile("[\ud800-\udfff]")
+
+_encode = json.JSONEncoder(ensure_ascii=False).encode
+
+
+@dataclass(slots=True)
+class Number:
+    """A JSON number with a fraction, which keeps its spelling in case it is a text."""
+
+    spelling: str
+
+
+def to_json(value: Any) -> str:
+    text = _encode(value if type(value) is str else plain_value(value))
+    return text if text.isascii() else SURROGATE.sub("\ufffd", text)
+
+
+def plain_value(value: Any, depth: int = 0) -> Any:
+    """`value` in JSON's own types. NaN and its like become None, dates ISO text, and other objects their text."""
+    if value is None or type(value) in (str, int, bool):
+        return value
+    if isinstance(value, np.datetime64):
+        value = value.astype("datetime64[us]")
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, Mapping | list | tuple | set | frozenset):
+        if depth == MAX_DEPTH:
+            raise ValueError(f"is nested deeper than the limit of {MAX_DEPTH} levels")
+        if isinstance(value, Mapping):
+            return {str(key): plain_value(item, depth + 1) for key, item in value.items()}
+        items = value if isinstance(value, list | tuple) else sorted(value, key=str)
+        return [plain_value(item, depth + 1) for item in items]
+    return _scalar(value.value if isinstance(value, Enum) else value)
+
+
+def _scalar(value: Any) -> Any:
+    pandas = sys.modules.get("pandas")
+    if value is None or (pandas and (value is pandas.NA or value is pandas.NaT)):
+        return None
+    if isinstance(value, int | str):
+        return value
+    if isinstance(value, Decimal) and value.as_tuple().exponent == 0:
+        return int(value)
+    if isinstance(value, float | Decimal | Number):
+        number = float(value.spelling if isinstance(value, Number) else value)
+        return number if math.isfinite(number) else None
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return re.sub(r" at 0x[0-9a-f]+", "", str(value))  # an address would differ from one run to the next
