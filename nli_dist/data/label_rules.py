@@ -84,7 +84,12 @@ class LabelRules:
 
     def advice(self) -> str:
         """For a set with labels that cannot be used: the values that it has, and how to say what they mean."""
-        unknown = [value for value, name in self._values.items() if not self._accepts(name)]
+        # A mapping would take the place of a list, so it must also name the numbers that the list does.
+        unknown = [
+            value
+            for value, name in self._values.items()
+            if not self._accepts(name) or (self._declared and _INTEGER.fullmatch(value))
+        ]
         advice = f"The set has {shown(list(self._values))}. Rename labels with {_mapping_form(unknown)}"
         if self._has_model:
             return f"{advice}, or the model's with --model-labels A=B. The name - drops a label's rows."

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from nli_dist.config.reading import ReadOptions
 from nli_dist.data import cell_rules, formats
 from nli_dist.data.columns import HEURISTIC, KEEP, SLICE, TEXTS, Wanted, shown
-from nli_dist.data.formats.base import Chunk, File, OnBadRow, ignore_bad_row, sample_of
+from nli_dist.data.formats.base import NOWHERE, Chunk, File, OnBadRow, ignore_bad_row, sample_of
 from nli_dist.data.label_rules import UNLABELLED, LabelRules
 from nli_dist.data.rivals import Rivals
 from nli_dist.data.sources import Source
@@ -97,10 +97,11 @@ class PairReader:
 
     def _chunks(self, on_bad_row: OnBadRow = ignore_bad_row) -> Iterator[Chunk]:
         """The set's unchecked rows, each with an id."""
-        before = 0
-        for location in self.source.files:
-            file = File(location, self.source.describe(location), self._wanted, self.options, on_bad_row)
-            for chunk in formats.read(file):
+        source, before = self.source, 0
+        files = [(NOWHERE, source.spec)] if source.table else [(file, source.describe(file)) for file in source.files]
+        for location, name in files:
+            file = File(location, name, self._wanted, self.options, on_bad_row)
+            for chunk in source.table.read(file) if source.table else formats.read(file):
                 # Rows that the format rejected are in no chunk, but each has a position.
                 positions = before + np.arange(1, len(chunk.rows) + 1)
                 if file.rejected:

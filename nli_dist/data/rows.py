@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from nli_dist.config.reading import ReadOptions
 from nli_dist.data.cache import Cache, Shards, digest, write_shard
+from nli_dist.data.formats.packed import FREE_BYTES
 from nli_dist.data.reader import MAX_SLICE_VALUES, PairReader, tell
 from nli_dist.data.sizes import cut
 from nli_dist.data.sources import Source
@@ -26,6 +27,8 @@ SHARD_BYTES = 64_000_000
 """A shard of very long rows ends early, at this size."""
 DEFAULT_HOLD_OUT = 10_000
 SLICE_PREFIX = "slice:"
+MAX_GROWTH = 1000
+"""How many times their files' size a set's rows may take, once they take more than FREE_BYTES."""
 _CONTENT_VERSION = 2
 """Changes whenever the same file and settings give other shards."""
 
@@ -63,7 +66,7 @@ def load_rows(
 
     def build(folder: Location) -> dict[str, Any]:
         reader = PairReader(source, options, slices=slices, keep=keep, allowed=allowed, quiet=True)
-        written = _write(folder, _few_slices(reader, source))
+        written = _write(folder, _few_slices(_bounded(reader, source), source))
         return {
             "source": source.name,
             **written,
@@ -119,6 +122,19 @@ def hash_texts(texts: pa.ChunkedArray | pa.Array, seed: int = 0) -> np.ndarray:
     """A seeded 64-bit hash of each text, ignoring letter case and spaces at its ends."""
     plain = pc.utf8_lower(pc.utf8_trim_whitespace(texts)).to_numpy(zero_copy_only=False)
     return pd.util.hash_array(plain, hash_key=f"{seed:016d}", categorize=False)
+
+
+def _bounded(tables: Iterable[pa.Table], source: Source) -> Iterator[pa.Table]:
+    """Refuse a tiny file that stands for gigabytes of repeated text, since commands hold samples of the rows whole."""
+    limit, size = max(FREE_BYTES, MAX_GROWTH * sum(file.info().size for file in source.files)), 0
+    for table in tables:
+        size += table.nbytes
+        if source.files and size > limit:
+            raise InputError(
+                f"{source.spec}: its rows take more than {FREE_BYTES // 10**6} MB and more than {MAX_GROWTH:,} times "
+                "its stored size, which is the limit. Is a very long text repeated in them?"
+            )
+        yield table
 
 
 def _few_slices(tables: Iterable[pa.Table], source: Source) -> Iterator[pa.Table]:

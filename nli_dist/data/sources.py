@@ -1,10 +1,9 @@
-"""From what a user types for DATA to the files that hold it."""
+"""From what a user gives as DATA to the files, or the table in memory, that hold it."""
 
 import glob
 import hashlib
 import os
 import re
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,7 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 from nli_dist.data import hub
+from nli_dist.data.cache import Cache
 from nli_dist.data.formats import SUFFIXES, split_name
+from nli_dist.data.memory import MemoryTable
 from nli_dist.errors import InputError, first_line
 from nli_dist.storage import Location
 
@@ -41,10 +42,12 @@ class Source:
     """One set of pairs."""
 
     spec: str
-    """As the user typed it."""
+    """As the user typed it, or words such as "the DataFrame"."""
     name: str
     """A short name for reports."""
     files: tuple[Location, ...]
+    table: MemoryTable | None = None
+    """In place of files."""
 
     @property
     def is_scitail(self) -> bool:
@@ -52,6 +55,8 @@ class Source:
 
     def fingerprint(self) -> str:
         """A digest of the content, whatever its path or age."""
+        if self.table:
+            return self.table.fingerprint()
         whole = hashlib.sha256()
         for file in self.files:
             part = hashlib.sha256()
@@ -75,15 +80,28 @@ def is_hub(spec: str) -> bool:
 
 def is_table(data: object) -> bool:
     """Whether `data` is a table in memory: a DataFrame, a `datasets.Dataset`, an Arrow table or a list of dicts."""
-    if isinstance(data, list | tuple):
-        return bool(data) and isinstance(data[0], Mapping)
-    kinds = {"pandas": "DataFrame", "datasets": "Dataset", "pyarrow": "Table"}
-    return any(isinstance(data, getattr(sys.modules.get(module), name, ())) for module, name in kinds.items())
+    return MemoryTable.of(data) is not None
+
+
+def as_path(data: Data, cache: Cache) -> str:
+    """DATA as text that a recipe can hold. A table in memory is written to the cache, once for each content."""
+    if (table := MemoryTable.of(data)) is None:
+        return _spec(data)
+    name = table.kind.lower() + table.suffix
+
+    def build(folder: Location) -> dict[str, Any]:
+        with (folder / name).writer() as stream:
+            table.write(stream)
+        return {"source": f"the {table.kind}"}
+
+    return str(cache.entry("rows", ("in memory", name, table.fingerprint()), build)[0] / name)
 
 
 def resolve(data: Data) -> Source:
-    """Find the files of a file, glob, folder, `s3://` URI or Hub split."""
-    spec = os.fspath(data)
+    """Find the files of a file, glob, folder, `s3://` URI or Hub split, or take a table in memory."""
+    if table := MemoryTable.of(data):
+        return Source(f"the {table.kind}", table.kind.lower(), (), table)
+    spec = _spec(data)
     if not spec.strip():
         raise InputError("The data's path is empty. Give a file, a folder, a glob or a Hub split such as snli:test.")
     if is_hub(spec):
@@ -127,6 +145,26 @@ def find_splits(folder: str) -> tuple[str, str, dict[str, str]]:
         names = stems
     (train,), (dev,) = found["train"].values(), found["dev"].values()
     return train, dev, {name: found["test"][stem] for name, stem in zip(names, stems, strict=True)}
+
+
+def _spec(data: object) -> str:
+    if isinstance(data, str | os.PathLike):
+        return os.fspath(data)
+    kind = type(data).__name__
+    if kind == "DatasetDict" and isinstance(data, Mapping):
+        raise InputError(
+            f"The DatasetDict holds several splits. Choose one: {_listed([f'data[{n!r}]' for n in data])}."
+        )
+    if isinstance(data, list | tuple):
+        if not data:
+            raise InputError("The list has no rows.")
+        kind = f"{kind} of {type(data[0]).__name__}"
+    else:
+        kind = f"{type(data).__module__.partition('.')[0]}.{kind}".removeprefix("builtins.")
+    raise InputError(
+        f"The data cannot be of the type {kind}. Give a path, a pandas DataFrame, a datasets.Dataset, an Arrow table "
+        "or a list with a dict for each row."
+    )
 
 
 @contextmanager

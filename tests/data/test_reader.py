@@ -1,55 +1,18 @@
 """Columns, labels and bad input."""
 
 import gzip
-import json
-import re
 
 import openpyxl
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
-from nli_dist.config.reading import ReadOptions
 from nli_dist.data.formats.base import CHUNK_ROWS, MAX_ROW, MAX_TEXT
 from nli_dist.data.reader import PairReader
 from nli_dist.data.sources import resolve
-from nli_dist.errors import InputError
 from nli_dist.labels import BINARY, NLI
+from tests.support.reading import HEAD, column, labelled, refuses, table
 
-HEAD = "premise,hypothesis,label\n"
 PAIR = '{"premise": "a", "hypothesis": "b", "label": "neutral"}'
-
-
-@pytest.fixture
-def reader(tmp_path):
-    def make(content, name="a.csv", options=None, **arguments):
-        path = tmp_path / name
-        if isinstance(content, pa.Table):
-            pq.write_table(content, path := path.with_suffix(".parquet"))
-        else:
-            path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return PairReader(resolve(str(path)), ReadOptions.parse(options or {}), **arguments)
-
-    return make
-
-
-def labelled(*labels):
-    return HEAD + "".join(f"p,h,{label}\n" for label in labels)
-
-
-def table(labels, class_names=None):
-    features = {"info": {"features": {"label": {"names": class_names, "_type": "ClassLabel"}}}}
-    columns = {"premise": ["p"] * len(labels), "hypothesis": ["h"] * len(labels), "label": labels}
-    return pa.table(columns, metadata={"huggingface": json.dumps(features)} if class_names else None)
-
-
-def column(reader, name="label"):
-    return pa.concat_tables(reader)[name].to_pylist()
-
-
-def refuses(reader, *parts):
-    with pytest.raises(InputError, match=".*".join(map(re.escape, parts))):
-        list(reader)
 
 
 def test_unlabelled_rows_are_dropped_and_counted_on_each_pass(reader):

@@ -174,7 +174,7 @@ def test_long_files_come_in_order_in_bounded_tables(tmp_path, name):
 
 
 def test_importing_the_reader_loads_no_heavy_library():
-    heavy = {"torch", "transformers", "ray", "mlflow", "datasets", "openpyxl"}
+    heavy = {"torch", "transformers", "ray", "mlflow", "datasets", "openpyxl", "pandas"}
     code = f"import sys, nli_dist.data.reader; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 
@@ -206,6 +206,6 @@ def test_public_sets_load_whole(name, expected, unlabelled):
     table = pa.concat_tables(reader)
     counts = Counter(table["label"].to_pylist())
     assert (len(table) if isinstance(expected, int) else tuple(counts[label] for label in NLI)) == expected
-    assert reader.unlabelled == unlabelled
+    assert (reader.unlabelled, reader.notices) == (unlabelled, [])
     if name.startswith("counterfactual"):
         assert not any('""' in premise for premise in table["premise"].to_pylist())

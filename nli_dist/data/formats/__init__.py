@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 import pyarrow as pa
 
-from nli_dist.data.formats import columnar, delimited, excel, json_rows
+from nli_dist.data.formats import arrow, delimited, excel, json_rows, parquet
 from nli_dist.data.formats.base import Chunk, File
 from nli_dist.errors import InputError, first_line
 
@@ -36,9 +36,9 @@ def read(file: File) -> Iterator[Chunk]:
 def _format(file: File) -> Callable[[File], Iterator[Chunk]]:
     stem, suffix = split_name(file.location.name)
     if suffix in (".parquet", ".pq"):
-        return columnar.read_parquet
+        return parquet.read
     if suffix in (".arrow", ".feather"):
-        return columnar.read_arrow
+        return arrow.read
     if suffix == ".xlsx":
         return excel.read
     if not suffix and stem.lower().endswith(_UNSUPPORTED):

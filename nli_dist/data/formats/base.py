@@ -26,6 +26,8 @@ CHUNK_CHARACTERS = 32_000_000
 HEADER_ROWS = 100
 """How far down a file its header may stand."""
 
+NOWHERE = Location("")
+
 Record = tuple[int, Sequence[str]]
 """A row's number and cells."""
 OnBadRow = Callable[[str, str | None], None]
@@ -41,12 +43,17 @@ class File:
     """One file, and how to read it."""
 
     location: Location
+    """NOWHERE for a table in memory."""
     name: str
     wanted: Wanted
     options: ReadOptions
     on_bad_row: OnBadRow
     rejected: list[int] = field(default_factory=list)
     """The numbers of the rejected rows that the reader has yet to count, in order."""
+
+    @property
+    def is_gzipped(self) -> bool:
+        return self.location.name.lower().endswith(".gz")
 
     def at(self, row: int) -> str:
         return f"{self.name}, row {row}"
@@ -69,7 +76,7 @@ class File:
     @contextmanager
     def binary(self) -> Iterator[Any]:
         with self.location.open() as stored:
-            if self.location.name.lower().endswith(".gz"):
+            if self.is_gzipped:
                 with gzip.GzipFile(fileobj=io.BufferedReader(stored, 1 << 20)) as unpacked:
                     yield unpacked
             else:

@@ -1,4 +1,4 @@
-"""Parquet files, Arrow files, and Arrow tables."""
+"""Rows that come as Arrow batches: from Parquet, from Arrow files, or from a table in memory."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -6,33 +6,12 @@ from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from nli_dist.data.columns import Field, holds_objects, is_own
-from nli_dist.data.formats.base import CHUNK_CHARACTERS, CHUNK_ROWS, Chunk, File
-from nli_dist.data.sizes import cut
+from nli_dist.data.formats.base import CHUNK_CHARACTERS, CHUNK_ROWS, MAX_ROW, Chunk, File
+from nli_dist.data.sizes import cut, row_bytes
 from nli_dist.data.values import to_json
 from nli_dist.errors import InputError, first_line
-
-
-def read_parquet(file: File) -> Iterator[Chunk]:
-    with file.binary() as stream:
-        # With a buffer, pages are read as they are needed; without one, a whole row group is read at once.
-        parquet = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
-        fields = locate(file, parquet.schema_arrow)
-        columns = sorted({".".join(field) for field in fields.values()})
-        batches = parquet.iter_batches(CHUNK_ROWS, columns=columns, use_threads=False)
-        yield from chunks(file, parquet.schema_arrow, fields, batches)
-
-
-def read_arrow(file: File) -> Iterator[Chunk]:
-    """Arrow's stream format, which `datasets` writes, or its file format, also known as Feather."""
-    with file.binary() as stream:
-        is_stream = stream.read(6) != b"ARROW1"
-        stream.seek(0)
-        reader = pa.ipc.open_stream(stream) if is_stream else pa.ipc.open_file(stream)
-        batches = reader if is_stream else map(reader.get_batch, range(reader.num_record_batches))
-        yield from chunks(file, reader.schema, locate(file, reader.schema), batches)
 
 
 def locate(file: File, schema: pa.Schema) -> dict[str, Field]:
@@ -51,13 +30,17 @@ def locate(file: File, schema: pa.Schema) -> dict[str, Field]:
 
 
 def chunks(
-    file: File, schema: pa.Schema, fields: dict[str, Field], batches: Iterable[pa.RecordBatch]
+    file: File, schema: pa.Schema, fields: dict[str, Field], batches: Iterable[pa.RecordBatch | pa.Table]
 ) -> Iterator[Chunk]:
     class_names = {role: _class_names(schema, field) for role, field in fields.items()}
     names = {role: ".".join(field) for role, field in fields.items()}
     picked = (pa.table({role: _pick(batch, field) for role, field in fields.items()}) for batch in batches)
     row = 1
     for part in cut(picked, CHUNK_ROWS, CHUNK_CHARACTERS):
+        if (
+            row_bytes(part.slice(len(part) - 1))[0] > 4 * MAX_ROW
+        ):  # such a row ends its part; a character is 1 to 4 bytes
+            raise file.too_long(row + len(part) - 1)
         table = pa.table({role: _column(file, role, name, part[role]) for role, name in names.items()})
         yield Chunk(file, table, range(row, row + len(part)), names, class_names.get("label"))
         row += len(part)
@@ -70,7 +53,7 @@ def _fields(group: Iterable[pa.Field], depth: int, above: Field = ()) -> Iterato
             yield from _fields(inner.type, depth - 1, (*above, inner.name))
 
 
-def _pick(batch: pa.RecordBatch, field: Field) -> pa.Array:
+def _pick(batch: pa.RecordBatch | pa.Table, field: Field) -> pa.Array:
     values = batch[field[0]]
     return pc.struct_field(values, list(field[1:])) if len(field) > 1 else values
 

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any
 
 from nli_dist.data.columns import TEXTS
+from nli_dist.data.formats import packed
 from nli_dist.data.formats.base import MAX_ROW, Chunk, File, Record
 from nli_dist.data.formats.header import is_blank, numbered, refuse, repeats, text_chunks, top
 from nli_dist.errors import InputError, first_line
@@ -22,8 +23,10 @@ _CONTROL = re.compile("_x(00[01][0-9A-F])_")  # how a workbook stores a carriage
 def read(file: File) -> Iterator[Chunk]:
     import openpyxl
 
+    packed.check_gzip(file)
     with file.binary() as stream:
         try:
+            packed.check_workbook(file, stream)
             with warnings.catch_warnings(action="ignore"):  # about styles and extensions
                 book = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)
             sheet, number, header = _find_table(file, book)
