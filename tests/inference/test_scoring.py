@@ -1,0 +1,76 @@
+"""Scoring a set alone, in shares, and in a task gives the same scores as the run did."""
+
+import json
+import pickle
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from types import SimpleNamespace
+
+import pytest
+
+import nli_dist
+from nli_dist.config.schema import DebiasSection
+from nli_dist.evaluation.debias import Debias
+from nli_dist.inference.debiasing import choose_and_score
+from nli_dist.inference.scoring import score_rows, score_saved
+from nli_dist.storage import Location
+from nli_dist.workflows.sets import GivenSet
+
+
+@pytest.fixture
+def sets(recipe):
+    return [GivenSet.of(data, None).load() for data in (recipe["data"]["validation"], recipe["data"]["test"]["test"])]
+
+
+def test_a_saved_model_is_scored_under_any_rule_without_workers(trained, sets):
+    folder, (validation, test) = trained("method.name=ldcrn"), sets
+    model, stored = nli_dist.load_model(folder), json.loads((folder / "metrics.json").read_text())
+    debias, scores = choose_and_score(model, DebiasSection(), validation, {"test": test})
+    assert (asdict(debias), {name: own.model_dump() for name, own in scores.items()}) == (
+        stored["debias"],
+        stored["sets"],
+    )
+
+    other, scores = choose_and_score(model, DebiasSection(rule="expert", strength=0.77), validation, {})
+    assert (other, model.debias) == (Debias("expert", 0.77), debias)
+    (point,) = (point for point in scores["validation"].frontier["expert"] if point.strength == 0.77)
+    assert scores["validation"].accuracy == point.accuracy != stored["sets"]["validation"]["accuracy"]
+
+    in_task = pickle.loads(pickle.dumps(score_saved(Location.of(folder / "model"), test, 7, 1))).model_dump()
+    assert in_task.pop("stress")["negation"]["n"] == 7 and in_task == stored["sets"]["test"]
+
+
+def test_workers_count_every_row_once_even_if_one_has_no_row(trained, sets):
+    model, (validation, test) = nli_dist.load_model(trained()), sets
+    barrier, values = threading.Barrier(3, timeout=60), [None] * 3
+
+    def score(rank):
+        def gather(value):
+            values[rank] = value
+            barrier.wait()
+            gathered = list(values)
+            barrier.wait()
+            return gathered
+
+        workers = SimpleNamespace(rank=rank, size=3, gather=gather)
+        return choose_and_score(model, DebiasSection(rule="expert"), validation, {"test": test}, 2, workers)
+
+    debias, alone = choose_and_score(model, DebiasSection(rule="expert"), validation, {"test": test}, 2)
+    counted = {"n", "confusion", "hard", "frontier", "stress", "artifacts"}
+    with ThreadPoolExecutor(3) as pool:
+        for chosen, scores in pool.map(score, range(3)):
+            assert chosen == debias
+            assert all(
+                scores[name].model_dump(include=counted) == alone[name].model_dump(include=counted) for name in alone
+            )
+
+
+def test_the_work_and_its_results_can_be_sent_to_other_processes(trained, sets):
+    model, tables = nli_dist.load_model(trained()), list(sets[1].shards)
+
+    def pool(work, tables):
+        return (pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(work))(model, table))) for table in tables)
+
+    (there,), (here,) = score_rows(model, tables, pool=pool), score_rows(model, tables)
+    assert there.table == here.table and (there.probabilities == here.probabilities).all()
