@@ -26,6 +26,7 @@ def audit(
     expert_model: Annotated[
         str | None, Option(metavar="MODEL", help="Write the hard subset by a hypothesis-only model.")
     ] = None,
+    keep: options.Keep = None,
     model_labels: options.ModelLabels = None,
     cluster: options.Cluster = False,
     json: options.Json = False,
@@ -43,6 +44,7 @@ def audit(
             expert_model=expert_model,
             model_labels=parse_labels(model_labels, "--model-labels"),
             cluster=cluster,
+            keep=keep or (),
             reading=reading,
             on_progress=show,
         )
@@ -62,6 +64,7 @@ def compare(
     on: Annotated[list[str], Option(metavar="DATA", help="A labelled set. NAME=DATA names it.")],
     out_dir: options.Out = "reports/compare",
     expert_data: options.ExpertData = None,
+    keep: options.Keep = None,
     model_labels: options.ModelLabels = None,
     json: options.Json = False,
     *,
@@ -75,6 +78,7 @@ def compare(
             out=out_dir,
             expert_data=expert_data,
             model_labels=parse_labels(model_labels, "--model-labels"),
+            keep=keep or (),
             reading=reading,
             on_progress=show,
         )

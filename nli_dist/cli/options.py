@@ -16,6 +16,7 @@ Json = Annotated[bool, Option("--json", help="Print JSON alone on standard outpu
 Rule = Annotated[str | None, Option(help="A debiasing rule, in place of the model's own.")]
 Strength = Annotated[float | None, Option(help="A debiasing strength, in place of the model's own.")]
 Slices = Annotated[list[str] | None, Option("--slice", metavar="COLUMN", help="Also score each value of this column.")]
+Keep = Annotated[list[str] | None, Option(metavar="COLUMN", help="Also write this column in each row's line.")]
 Out = Annotated[str, Option("--out", metavar="DIR", help="Where the page and its files go.")]
 ExpertData = Annotated[
     str | None, Option(metavar="DATA", help="A training set, whose n-gram expert decides what is hard.")

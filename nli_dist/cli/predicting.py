@@ -28,6 +28,7 @@ def evaluate(
         int, Option(help="Rows of each set for the stress tests and probes. 0 leaves them out.")
     ] = 1000,
     expert_data: options.ExpertData = None,
+    keep: options.Keep = None,
     model_labels: options.ModelLabels = None,
     json: options.Json = False,
     *,
@@ -45,6 +46,7 @@ def evaluate(
             expert_data=expert_data,
             model_labels=parse_labels(model_labels, "--model-labels"),
             slices=slices or (),
+            keep=keep or (),
             reading=reading,
             on_progress=show,
         )
@@ -61,6 +63,7 @@ def predict(
     data: Annotated[str, Argument(metavar="DATA", help="Pairs. They need no labels.")],
     rule: options.Rule = None,
     strength: options.Strength = None,
+    keep: options.Keep = None,
     model_labels: options.ModelLabels = None,
     cluster: options.Cluster = False,
     *,
@@ -74,6 +77,7 @@ def predict(
         strength=strength,
         model_labels=parse_labels(model_labels, "--model-labels"),
         cluster=cluster,
+        keep=keep or (),
         reading=reading,
     )
     with closing(lines), redirect_stdout(sys.stderr):  # standard output holds the lines alone, whatever Ray prints

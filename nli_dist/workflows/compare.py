@@ -21,14 +21,15 @@ from nli_dist.evaluation.scores import (
     ModelSummary,
 )
 from nli_dist.inference.classifier import Classifier
+from nli_dist.inference.model_labels import ModelLabels
 from nli_dist.inference.scoring import score_rows, sum_scores
 from nli_dist.labels import align
 from nli_dist.reports.comparison import comparison_page
 from nli_dist.workflows.models import Model, load_model
 from nli_dist.workflows.output import Output
+from nli_dist.workflows.own_columns import OwnColumns
 from nli_dist.workflows.progress import OnProgress, ignore
 from nli_dist.workflows.sets import (
-    ModelLabels,
     OneSet,
     Reading,
     Sets,
@@ -52,31 +53,35 @@ def compare(
     out: str | os.PathLike[str] | None = None,
     expert_data: OneSet | None = None,
     model_labels: ModelLabels | None = None,
+    keep: Sequence[str] = (),
     reading: Reading = None,
     on_progress: OnProgress = ignore,
 ) -> dict[str, Any]:
     """Compare each model with the first, on the same rows.
 
     All share one hard subset: by the expert of `expert_data`, or else that of the first model that has one.
+    `out` gets a page, the scores, and each row that a model fixes or breaks, with its `id` and the columns in `keep`.
     """
     if isinstance(models, str) or len(models) < 2:
         raise InputError("Give two models or more. The first is the one that the others are compared with.")
     given, training = named_sets(on, reading), expert_set(expert_data, reading)
     named = models if isinstance(models, Mapping) else dict(zip(_names(models), models, strict=True))
     output = Output.at(out, ["changes.jsonl", "comparison.json"], sources_of(*given.values(), training), named.values())
+    own = OwnColumns.of(keep, ["set", "model", *Change.model_fields])
     classifiers = {name: copy.copy(load_model(model, labels=model_labels)) for name, model in named.items()}
     first_name, first = next(iter(classifiers.items()))
-    loaded = {name: each.load(first.labels) for name, each in given.items()}
+    loaded = {name: each.load(first.labels, keep=own.names) for name, each in given.items()}
     for name, model in classifiers.items():
         for set_name, rows in loaded.items():
             if set(align(model.labels, rows.label_counts).labels) != set(align(first.labels, rows.label_counts).labels):
                 raise InputError(f"{name} and {first_name} would be scored in different labels on {set_name}.")
     hard_by = share_expert(list(classifiers.values()), training)
     for name, rows in loaded.items():
-        warn_of_language(name, rows, classifiers.values())
+        warn_of_language(name, rows, classifiers)
     with output.lines("changes.jsonl") as write:
         sets = {
-            name: _compare_on(name, rows, classifiers, hard_by, write, on_progress) for name, rows in loaded.items()
+            name: _compare_on(name, rows, classifiers, hard_by, own, write, on_progress)
+            for name, rows in loaded.items()
         }
     summaries = {
         name: ModelSummary(method=model.method_name, debias=model.debias) for name, model in classifiers.items()
@@ -138,6 +143,7 @@ def _compare_on(
     rows: Rows,
     models: Mapping[str, Classifier],
     hard_by: Classifier | None,
+    own: OwnColumns,
     write: Callable[[Iterable[Any]], object],
     on_progress: OnProgress,
 ) -> dict[str, ComparedScores]:
@@ -157,7 +163,8 @@ def _compare_on(
     def compared(key: str, changes: _Changes) -> Iterator[Scored]:
         for scored, before in zip(stream(key), first_predicted, strict=True):
             changed = changes.add(np.array([scored.alignment.index(label) for label in first_labels])[before], scored)
-            write({"set": name, "model": key, **dict(change)} for change in changed.values())
+            starts = own.values(scored.table)
+            write(starts[row] | {"set": name, "model": key} | dict(change) for row, change in changed.items())
             yield scored
 
     found = {first: ComparedScores(**dict(sum_scores(models[first], rows, remembered())))}

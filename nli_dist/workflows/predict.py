@@ -2,19 +2,20 @@
 
 import copy
 import logging
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import ExitStack
 from itertools import chain
 from typing import Any
 
 from nli_dist.data.reader import PairReader
 from nli_dist.inference.classifier import Classifier
+from nli_dist.inference.model_labels import ModelLabels
 from nli_dist.inference.scoring import score_rows
 from nli_dist.runtime.cluster import connect
 from nli_dist.workflows.models import Model, load_model
+from nli_dist.workflows.own_columns import OwnColumns
 from nli_dist.workflows.sets import (
     GivenSet,
-    ModelLabels,
     OneSet,
     Reading,
     documents_reading,
@@ -32,22 +33,27 @@ def predict(
     strength: float | None = None,
     model_labels: ModelLabels | None = None,
     cluster: bool = False,
+    keep: Sequence[str] = (),
     reading: Reading = None,
 ) -> Generator[dict[str, Any], None, None]:
-    """Label each pair, in input order: `premise`, `hypothesis`, `label`, `probabilities`, and `id` if the data has one.
+    """Label each pair, in input order: `id`, the columns in `keep`, `premise`, `hypothesis`, `label` and `probabilities`.
 
     `cluster` sends the model and the rows to every GPU of a Ray cluster, or to its CPUs if it has none.
     """
     given = GivenSet.of(data, reading)
-    reader = PairReader(given.source, given.options, labelled=False)
+    own = OwnColumns.of(keep, ["premise", "hypothesis", "label", "probabilities"])
+    reader = PairReader(given.source, given.options, labelled=False, keep=own.names)
     classifier = copy.copy(load_model(model, labels=model_labels))
     classifier.debias = classifier.debias_with(rule, strength)
-    return _predictions(classifier, reader, cluster)
+    return _predictions(classifier, reader, own, cluster)
 
 
-def _predictions(classifier: Classifier, reader: PairReader, cluster: bool) -> Generator[dict[str, Any], None, None]:
+def _predictions(
+    classifier: Classifier, reader: PairReader, own: OwnColumns, cluster: bool
+) -> Generator[dict[str, Any], None, None]:
     tables, pool, truncated = iter(reader), None, 0
     first = next(tables)  # a wrong column shows before a cluster starts
+    classifier.warn_of_unknown(reader.source.spec, first["premise"].to_pylist(), first["hypothesis"].to_pylist())
     with ExitStack() as stack:
         if cluster:
             stack.enter_context(connect(None))
@@ -56,12 +62,9 @@ def _predictions(classifier: Classifier, reader: PairReader, cluster: bool) -> G
             pool = stack.enter_context(model_pool(classifier))
         for scored in score_rows(classifier, chain([first], tables), pool=pool):
             truncated += scored.logits.truncated
-            table = scored.table
-            given = table.select(
-                [name for name in ("id", "premise", "hypothesis") if name in table.column_names]
-            ).to_pylist()
-            verdicts = classifier.verdicts(scored.logits, scored.debias)
-            yield from (row | verdict for row, verdict in zip(given, verdicts, strict=True))
+            pairs = scored.table.select(["premise", "hypothesis"]).to_pylist()
+            parts = own.values(scored.table), pairs, classifier.verdicts(scored.logits, scored.debias)
+            yield from (start | pair | verdict for start, pair, verdict in zip(*parts, strict=True))
     if truncated:
         logger.warning("%s pairs were longer than the model takes, and were truncated.", f"{truncated:,}")
     if reader.bad:

@@ -137,7 +137,7 @@ def _candidate(registered: RegisteredModel, version: int | None) -> int:
 def _score(
     name: str, rows: Rows, candidate: Classifier, champion: Classifier | None, on_progress: OnProgress
 ) -> tuple[SetScores, Duel]:
-    warn_of_language(name, rows, [candidate])
+    warn_of_language(name, rows, {"": candidate})
     duel = Duel()
 
     def against(rival: Classifier, stream: Iterator[Scored]) -> Iterator[Scored]:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from nli_dist.config.reading import ReadOptions
 from nli_dist.data.cache import Cache
 from nli_dist.data.rows import Rows, load_rows, sample
-from nli_dist.data.sources import Source, resolve
+from nli_dist.data.sources import Data, Source, is_table, resolve
 from nli_dist.data.words import NOT_ENGLISH, looks_english
 from nli_dist.errors import InputError
 from nli_dist.evaluation.scored import Scored
@@ -26,14 +26,13 @@ if TYPE_CHECKING:  # an audit needs no torch
 
 logger = logging.getLogger("nli_dist")
 
-Data = str | os.PathLike[str]
 Reading = Mapping[str, Any] | None
 OneSet = Data | Mapping[str, Any]
 """Data, or a mapping with the data as `path` and its own reading settings."""
 Sets = OneSet | Iterable[OneSet] | Mapping[str, OneSet]
-ModelLabels = Sequence[str] | Mapping[str, str]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_TABLE = "data"
 _JUDGED_ROWS = 1000
 _READING_HELP = """
 A set is a file, a folder, a glob, an `s3://` URI or a Hub split; or a pandas DataFrame, a `datasets.Dataset`, an Arrow
@@ -69,17 +68,19 @@ class GivenSet:
         own = dict(data) if isinstance(data, Mapping) else {"path": data}
         if "path" not in own:
             raise InputError("A set that is a mapping needs the key `path`. For a dict of columns, give a DataFrame.")
-        source = resolve(os.fspath(own.pop("path")))
+        source = resolve(own.pop("path"))
         shared = ReadOptions.parse(reading or {}).columns.model_dump(exclude=set() if ids else {"id"})
         columns = shared | ReadOptions.parse(own).columns.model_dump(exclude_none=True)
         return GivenSet(source, ReadOptions.parse({**(reading or {}), **own, "columns": columns}))
 
-    def load(self, allowed: Collection[str] | None = None, slices: Sequence[str] = ()) -> Rows:
-        return load_rows(self.source, self.options, Cache.at(), slices=slices, allowed=allowed)
+    def load(
+        self, allowed: Collection[str] | None = None, slices: Sequence[str] = (), keep: Sequence[str] = ()
+    ) -> Rows:
+        return load_rows(self.source, self.options, Cache.at(), slices=slices, allowed=allowed, keep=keep)
 
 
 def named_sets(data: Sets, reading: Reading, *, ids: bool = True, required: bool = True) -> dict[str, GivenSet]:
-    """A set is named by its key, by `NAME=DATA`, or else after its file."""
+    """A set is named by its key, by `NAME=DATA`, or else after its file. A table is named `data`."""
     sets: dict[str, GivenSet] = {}
     if isinstance(data, Mapping) and not _has_own_settings(data):
         sets = {name: GivenSet.of(each, reading, ids=ids) for name, each in data.items()}
@@ -87,8 +88,8 @@ def named_sets(data: Sets, reading: Reading, *, ids: bool = True, required: bool
         for each in _listed(data):
             name, rest = _split_name(each)
             given = GivenSet.of(rest, reading, ids=ids)
-            whole = each if isinstance(each, str) else given.source.spec
-            names = chain([name or given.source.name, whole], (f"{whole}-{number}" for number in count(2)))
+            short, whole = (given.source.name, given.source.spec) if given.source.files else (_TABLE, _TABLE)
+            names = chain([name or short, each if name else whole], (f"{name or whole}-{n}" for n in count(2)))
             sets[next(name for name in names if name not in sets)] = given
     if required and not sets:
         raise InputError("Name at least one set to score.")
@@ -106,7 +107,11 @@ def _has_own_settings(data: Mapping[str, Any]) -> bool:
 
 
 def _listed(data: Any) -> list[Any]:
-    return [data] if isinstance(data, str | os.PathLike | Mapping) else list(data)
+    """A list of dicts is one set of rows."""
+    if is_table(data) or isinstance(data, str | os.PathLike | Mapping) or not isinstance(data, Iterable):
+        return [data]
+    items = list(data)
+    return [items] if is_table(items) else items
 
 
 def _split_name(data: Any) -> tuple[str | None, Any]:
@@ -149,9 +154,11 @@ def share_expert(models: Sequence["Classifier"], training: GivenSet | None) -> "
     return deciding
 
 
-def warn_of_language(name: str, rows: Rows, models: Iterable["Classifier"]) -> list[str]:
+def warn_of_language(name: str, rows: Rows, models: Mapping[str, "Classifier"]) -> list[str]:
     """Warn if a model's tokenizer does not know much of a set, or the set is not English. Gives the second as a note."""
     texts = sample(rows, _JUDGED_ROWS, 0, ["premise", "hypothesis"]).to_pydict()
+    for key, model in models.items():
+        model.warn_of_unknown(name if len(models) == 1 else f"{name}, for {key}", texts["premise"], texts["hypothesis"])
     notes = [] if looks_english(texts["premise"] + texts["hypothesis"]) else [f"{name}: {NOT_ENGLISH}"]
     for note in notes:
         logger.warning("%s", note)

@@ -23,6 +23,7 @@ def sets(recipe):
     return [GivenSet.of(data, None).load() for data in (recipe["data"]["validation"], recipe["data"]["test"]["test"])]
 
 
+@pytest.mark.slow
 def test_a_saved_model_is_scored_under_any_rule_without_workers(trained, sets):
     folder, (validation, test) = trained("method.name=ldcrn"), sets
     model, stored = nli_dist.load_model(folder), json.loads((folder / "metrics.json").read_text())
@@ -41,6 +42,7 @@ def test_a_saved_model_is_scored_under_any_rule_without_workers(trained, sets):
     assert in_task.pop("stress")["negation"]["n"] == 7 and in_task == stored["sets"]["test"]
 
 
+@pytest.mark.slow
 def test_workers_count_every_row_once_even_if_one_has_no_row(trained, sets):
     model, (validation, test) = nli_dist.load_model(trained()), sets
     barrier, values = threading.Barrier(3, timeout=60), [None] * 3

@@ -64,7 +64,9 @@ def test_audit_writes_the_hard_subset(trained, recipe, tmp_path):
     rows = read_lines(Path(test))[:-2]
     answers = nli_dist.load_model(model).predict(*texts(rows))
     assert read_lines(tmp_path / "model/hard.jsonl") == [
-        row for row, a in zip(rows, answers, strict=True) if a["probabilities"][row["label"]] < 0.35
+        {"id": n, **row}
+        for n, (row, a) in enumerate(zip(rows, answers, strict=True), 1)
+        if a["probabilities"][row["label"]] < 0.35
     ]
     assert nli_dist.audit(write_rows(tmp_path / "a.jsonl", generate(1000, 0)), out=tmp_path, hard=True)["hard"][
         "n"
