@@ -146,7 +146,7 @@ class Engine:
     def _frozen(self, parameter: nn.Parameter) -> Tensor:
         """Its value before rounding, unless the method has changed it, as one that keeps a moving average does."""
         value, exact = self._zero.read_frozen(parameter), self._frozen_exact.get(parameter)
-        return exact if exact is not None and torch.equal(exact.to(value), value) else value
+        return exact if exact is not None and torch.equal(exact.to(value), value) else value.float()
 
     def _widen_buffers(self) -> None:
         """A buffer that the method replaced by a half-precision result goes back to fp32, as it does on a resume."""
@@ -164,6 +164,5 @@ def _trained(method: nn.Module) -> dict[str, nn.Parameter]:
 
 
 def _copy(tensor: Tensor) -> Tensor:
-    """On the CPU and contiguous, as safetensors needs, and widened if it is in half precision."""
-    dtype = torch.float32 if tensor.dtype in _HALVES else tensor.dtype
-    return tensor.detach().to("cpu", dtype, copy=True, memory_format=torch.contiguous_format)
+    """On the CPU and contiguous, as safetensors needs."""
+    return tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)

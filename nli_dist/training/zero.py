@@ -78,7 +78,8 @@ class Zero:
         self._deepspeed, self._adamw, self._group = deepspeed, adamw, group
         self._largest_norm = config.train.clip
         self._plain = _is_plain(config, precision, group)
-        self._trained = self._adamw_tensors()
+        self._trained = [p for p in module.parameters() if p.requires_grad]
+        given = self._adamw_tensors()
         self._engine, *_ = deepspeed.initialize(
             model=module, optimizer=adamw, config=deepspeed_config(config, precision, group)
         )
@@ -87,7 +88,7 @@ class Zero:
         # At stage 0, AdamW updates each parameter or its fp32 copy. At the others, it updates flat partitions, which
         # stage 3 lends it only during a step.
         self._updated = list(self._optimizer.fp32_partitioned_groups_flat) if self.stage == 3 else self._adamw_tensors()
-        self._masters = {} if self.stage else dict(zip(self._trained, self._updated, strict=True))
+        self._masters = {} if self.stage else dict(zip(given, self._updated, strict=True))
         self._loss_scale = 1.0
         if self._plain and group.size == 1:
             self._engine.enable_backward_allreduce = False

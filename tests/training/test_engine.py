@@ -331,7 +331,7 @@ class TestUnusualMethods:
         net = Net()
         engine = start(net, Case("bf16", 0), ALONE)
         net.frozen.bias.fill_(0.5)
-        assert engine.weights()["frozen.bias"].tolist() == [0.5] * 5
+        assert_close(engine.weights()["frozen.bias"], torch.full((5,), 0.5), rtol=0, atol=0)
 
     def test_changing_a_frozen_parameter_is_refused_at_stage_3(self):
         net = Net()
