@@ -360,3 +360,5 @@ class TestUnusualMethods:
 
 if __name__ == "__main__":
     run_every_check(int(sys.argv[1]), Path(sys.argv[2]))
+    dist.barrier()
+    os._exit(0)  # an ordinary exit sometimes fails, with a hundred engines and their process groups to take down
