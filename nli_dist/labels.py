@@ -1,6 +1,7 @@
 """Label names, and how a set's labels line up with a model's."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -49,7 +50,7 @@ def synonym(name: str) -> str | None:
 
 def label_key(value: object) -> str:
     """What a label is matched by in a mapping: its canonical name, with one spelling for 1, 1.0 and "1"."""
-    name = canonical("" if value is None else str(value))
+    name = canonical(unicodedata.normalize("NFC", "" if value is None else str(value)))
     return f"{Decimal(name).normalize():f}" if _NUMBER.fullmatch(name) else name
 
 

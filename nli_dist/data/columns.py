@@ -118,7 +118,7 @@ class Wanted:
             elif role in self.required:
                 raise self._missing(role, header, file)
             if role != "id":
-                rivals |= {f"{RIVAL}{role}:{header[i]}": i for i, *_ in others}
+                rivals |= {f"{RIVAL}{role}:{header[i]}": i for i, *again in others if not again}
         if found["premise"] == found["hypothesis"]:
             raise InputError(
                 f"{file}: the column {header[found['premise']]!r} would be both premise and hypothesis. "

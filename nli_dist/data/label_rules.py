@@ -176,7 +176,7 @@ class LabelRules:
             )
         written = _written(cell, chunk.class_names)
         unknown = f"unknown label {written[:60]!r}" + (
-            "" if label_key(written) == name else f" (read as {name[:60]!r})"
+            "" if canonical(written) == name else f" (read as {name[:60]!r})"
         )
         if self._known is not None:
             owner = "the model's labels" if self._has_model else "the labels in data.labels (--labels)"

@@ -141,6 +141,13 @@ def test_numbered_columns_can_be_named(reader, tmp_path):
     assert column(reader(jsonl([PAIR]), "a.jsonl", {"header": False})) == ["entailment"]
 
 
+def test_an_id_or_a_label_is_not_taken_for_the_premise(reader):
+    content, options = "c1,A cat sat.,It sat.\nc2,A dog ran.,It slept.\n", {"header": False}
+    refuses(reader(content, options=options, labelled=False), "column 1", "'c1', 'c2'", "--premise-column NUMBER")
+    pairs = reader(content, options=options | {"columns": {"premise": 2, "hypothesis": 3}}, labelled=False)
+    assert column(pairs, "premise") == ["A cat sat.", "A dog ran."]
+
+
 def test_a_header_is_not_taken_for_data(reader):
     refuses(reader(labelled("e"), options={"header": False}), "seems to have a header", "--no-header")
     list(pairs := reader("q,a,verdict\n" + "p,h,yes\np,h,no\n" * 20, options={"header": False}))

@@ -24,6 +24,7 @@ FEVER = {"SUPPORTS": E, "REFUTES": C, "NOT ENOUGH INFO": N}
         (["e", "n", "contradictory"], {N: NOT, C: NOT}, [E, NOT, NOT]),
         ([E, N, C], {E: C, C: E}, [C, N, E]),
         ([E, "other", "hidden", C], {"other": "-", "hidden": None}, [E, C]),
+        (["implique\u0301", C], {"impliqu\u00e9": E}, [E, C]),
         ([-1, 1, ""], {-1: C, 1: E}, [C, E]),
         (["entails", N], {N: N}, [E, N]),
         (["entails", N], {"absent": C}, [E, NOT]),

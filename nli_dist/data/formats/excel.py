@@ -32,7 +32,8 @@ def read(file: File) -> Iterator[Chunk]:
             sheet, number, header = _find_table(file, book)
             if not file.options.header:
                 rows = [cells for _, cells in top(_rows(file, sheet)) if not is_blank(cells)]
-                file, header = numbered(file, rows, max(map(len, rows)))
+                width = max(map(len, rows))
+                file, header = numbered(file, [row + [""] * (width - len(row)) for row in rows], width)
             positions = file.wanted.locate(header, file.name)
             yield from text_chunks(file, header, positions, _records(file, sheet, number, header, positions))
         except InputError:

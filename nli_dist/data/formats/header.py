@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import NoReturn, TypeVar
 
-from nli_dist.data.columns import USUAL, is_own, plain, shown
+from nli_dist.data.columns import TEXTS, USUAL, is_own, plain, setting, shown
 from nli_dist.data.formats.base import HEADER_ROWS, Chunk, File, Record, chunked
 from nli_dist.data.values import to_json
 from nli_dist.errors import InputError
@@ -44,6 +44,15 @@ def numbered(file: File, rows: Sequence[Sequence[str]], width: int) -> tuple[Fil
         if len(names & _USUAL) > 1 or (row is rows[0] and names & {"label", "goldlabel"}):
             raise InputError(
                 f"{file.name} seems to have a header: {shown(row)}. Leave out data.header=false (--no-header)."
+            )
+    columns = list(zip(*(row for row in rows if len(row) == width), strict=True))
+    has_later_text = any(all(" " in cell.strip() for cell in column) for column in columns[2:])
+    for number, (role, column) in enumerate(zip(TEXTS, columns, strict=False), 1):
+        is_code = all(cell.isascii() and " " not in cell.strip() for cell in column)
+        if is_code and has_later_text and not file.wanted.given(role):
+            raise InputError(
+                f"{file.name}: column {number} does not look like a {role}; it starts with {shown(column[:3])}. "
+                f"Give each column's number, as in {setting(role, 'NUMBER')}."
             )
     return replace(file, wanted=file.wanted.numbered()), [str(number) for number in range(1, width + 1)]
 
