@@ -76,11 +76,14 @@ def listed(labels: Iterable[str]) -> str:
 
 
 def label_set(seen: Collection[str]) -> tuple[str, ...]:
-    """The labels of a training set, in the order that a model gives its logits."""
+    """The labels of a training set, in the order that a model gives its logits.
+
+    Beside neutral or contradiction, `non-entailment` is no label of its own: it stands for either.
+    """
     for known in (NLI, BINARY):
         if set(seen) <= set(known):
             return tuple(name for name in known if name in seen)
-    return tuple(sorted(seen))
+    return NLI if set(seen) <= NLI_NAMES else tuple(sorted(seen))
 
 
 @dataclass(frozen=True)

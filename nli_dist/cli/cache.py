@@ -15,7 +15,7 @@ Folder = Annotated[str | None, Option("--dir", metavar="DIR", help="A run's data
 @app.command("list")
 def list_entries(folder: Folder = None, json: options.Json = False) -> None:
     """Show what the cache holds, and its size."""
-    from nli_dist.workflows.cache import describe_cache
+    from nli_dist.commands.cache import describe_cache
 
     found = describe_cache(folder)
     if json:
@@ -28,7 +28,7 @@ def list_entries(folder: Folder = None, json: options.Json = False) -> None:
 @app.command()
 def clear(folder: Folder = None) -> None:
     """Delete the cache's entries. Later commands make them again, but a run that is going fails."""
-    from nli_dist.workflows.cache import clear_cache
+    from nli_dist.commands.cache import clear_cache
 
     found = clear_cache(folder)
     out.print(f"Freed {_megabytes(found['bytes'])} in {found['folder']}.")

@@ -19,7 +19,7 @@ from rich.text import Text
 from nli_dist.reports.text import comparison_grid, comparison_notes, debias_text, json_text, set_notes, sets_grid
 
 if TYPE_CHECKING:
-    from nli_dist.workflows.progress import OnProgress, Progress
+    from nli_dist.progress import OnProgress, Progress
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 

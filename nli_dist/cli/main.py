@@ -43,8 +43,16 @@ def _show_version(wanted: bool) -> None:
 @app.callback()
 def _options(
     version: Annotated[bool, Option("--version", callback=_show_version, help="Print the version.")] = False,
+    modules: Annotated[
+        list[str] | None,
+        Option("--import", metavar="MODULE", help="Import your own method first, to open a model with its network."),
+    ] = None,
 ) -> None:
     """Train natural-language-inference models that do not lean on shortcuts."""
+    for module in modules or ():
+        from nli_dist.methods.lookup import import_own
+
+        import_own(module)
 
 
 def _stop(number: int, frame: FrameType | None) -> NoReturn:

@@ -10,7 +10,7 @@ from nli_dist.cli import options, training
 from nli_dist.cli.display import err, out, print_json, print_table
 
 if TYPE_CHECKING:
-    from nli_dist.submit.jobs import JobStatus, Target
+    from nli_dist.commands.submit.jobs import JobStatus, Target
 
 app = Typer()
 jobs = Typer(no_args_is_help=True, help="Follow submitted jobs.")
@@ -40,8 +40,8 @@ def submit(
     json: options.Json = False,
 ) -> None:
     """Run a command on a Ray cluster or on Kubernetes."""
+    from nli_dist.commands.submit.command import submit as send
     from nli_dist.config.plain_yaml import to_yaml
-    from nli_dist.workflows.submit import submit as send
 
     sent = send(
         to,
@@ -69,10 +69,12 @@ def submit(
 @app.command(hidden=True)
 def run_submitted(word: str) -> None:
     """What a submitted job runs on the cluster."""
-    from nli_dist.submit.payload import Payload
+    from nli_dist.commands.submit.code import importable
+    from nli_dist.commands.submit.payload import Payload
 
     payload = Payload.decode(word)
-    training.RUNNERS[payload.command](payload.recipe, [], False)
+    with importable(payload.files):
+        training.RUNNERS[payload.command](payload.recipe, [], False)
 
 
 @jobs.command("list")
@@ -128,14 +130,14 @@ def stop(name: Name, to: To = None, namespace: Namespace = None, context: Contex
 
 
 def _target(to: str | None, namespace: str | None, context: str | None) -> "Target":
-    from nli_dist.workflows.submit import K8S, open_target
+    from nli_dist.commands.submit.command import K8S, open_target
 
     address = os.environ.get("RAY_ADDRESS", "")
     return open_target(to or (address if address.startswith("http") else K8S), namespace, context)
 
 
 def _wait(target: "Target", name: str, follow: bool, json: bool) -> "JobStatus":
-    from nli_dist.workflows.submit import wait
+    from nli_dist.commands.submit.command import wait
 
     def write(text: str) -> None:
         print(text, end="", file=(err if json else out).file, flush=True)

@@ -11,9 +11,9 @@ from nli_dist.cli.display import out, print_json, print_page, print_scores, prin
 from nli_dist.reports.text import debias_text, narrow_study_grid, percent, trials_grid
 
 if TYPE_CHECKING:
+    from nli_dist.commands.train import TrainResult
+    from nli_dist.commands.tune.command import TuneResult
     from nli_dist.config.recipes import Recipe
-    from nli_dist.workflows.train import TrainResult
-    from nli_dist.workflows.tune import TuneResult
 
 app = Typer()
 

@@ -1,6 +1,7 @@
 """What every group of settings shares: unknown keys are refused, and errors name the key."""
 
-from typing import Any, Self, get_args
+import re
+from typing import Any, Self, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -27,9 +28,8 @@ class Settings(BaseModel):
         for name, field in cls.model_fields.items():
             key = prefix + (field.alias or name)
             found[key] = field.annotation
-            for kind in (field.annotation, *get_args(field.annotation)):
-                if isinstance(kind, type) and issubclass(kind, Settings):
-                    found |= kind.fields(f"{key}.")
+            for kind in _sections(field.annotation):
+                found |= kind.fields(f"{key}.")
         return found
 
     @classmethod
@@ -41,8 +41,12 @@ class Settings(BaseModel):
             known = cls.fields(prefix)
             section, _, leaf = key.rpartition(".")
             misplaced = [other for other in known if other.endswith(f".{leaf}")]
-            siblings = [other for other in known if other.rpartition(".")[0] == section]
-            hint = f"Did you mean '{misplaced[0]}'?" if misplaced else suggestion(key, siblings or known)
+            like = re.sub(
+                r"^data\.test\.[^.]+", "data.validation", re.sub(r"\.\d+\b", "", section)
+            )  # has the same keys
+            siblings = [section + other.removeprefix(like) for other in known if other.rpartition(".")[0] == like]
+            elsewhere = misplaced and like == section
+            hint = f"Did you mean '{misplaced[0]}'?" if elsewhere else suggestion(key, siblings or known)
             return f"Unknown key '{key}'. {hint}"
         if first["type"] == "missing":
             return f"{key} is required."
@@ -54,13 +58,23 @@ class Settings(BaseModel):
         return f"{key}={first['input']!r} is not valid: expected {', or '.join(reasons)}."
 
 
+def _sections(annotation: Any) -> list[type[Settings]]:
+    """The groups of settings that a field may hold directly, and not as the items of a list or a mapping."""
+    if isinstance(annotation, type):
+        return [annotation] if issubclass(annotation, Settings) else []
+    inner = () if get_origin(annotation) in (dict, tuple, list) else get_args(annotation)
+    return [kind for each in inner for kind in _sections(each)]
+
+
 def _key(location: tuple[int | str, ...], values: Any, *, missing: bool = False) -> str:
     """The user's dotted key, without the names of union members that pydantic puts in a location."""
     if missing:
-        return ".".join(map(str, location))
+        return ".".join(str(part) for part in location if not str(part).startswith("<"))
     parts = []
     for part in location:
-        if (isinstance(values, dict) and part in values) or (isinstance(values, list) and isinstance(part, int)):
+        if (isinstance(values, dict) and part in values) or (
+            isinstance(values, list | tuple) and isinstance(part, int)
+        ):
             parts.append(str(part))
             values = values[part]  # type: ignore[index]
     return ".".join(parts)

@@ -32,6 +32,16 @@ class ReadOptions(Settings):
     encoding: str = "utf-8"
     skip_bad_rows: bool = False
 
+    def over(self, shared: "ReadOptions") -> "ReadOptions":
+        """`shared`, with the settings that were given here in place of its. Columns are replaced one by one."""
+        own = {name: getattr(self, name) for name in self.model_fields_set & ReadOptions.model_fields.keys()}
+        columns = shared.columns.model_copy(update=self.columns.model_dump(exclude_unset=True))
+        return shared.model_copy(update=own | {"columns": columns})
+
+    def without(self, *roles: str) -> "ReadOptions":
+        """The same settings, with no column named for these roles."""
+        return self.model_copy(update={"columns": self.columns.model_copy(update=dict.fromkeys(roles))})
+
     @field_validator("labels", mode="before")
     @classmethod
     def _mapping(cls, labels: Any) -> Any:

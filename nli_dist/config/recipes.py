@@ -1,7 +1,7 @@
 """Recipes and `key=value` overrides, read as plain data: nothing in a value is expanded or run."""
 
-import copy
 import os
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, get_args
 
@@ -14,11 +14,12 @@ Recipe = str | os.PathLike[str] | Mapping[str, Any] | None
 Overrides = Iterable[str] | Mapping[str, Any]
 
 MAX_RECIPE_BYTES = 1_000_000
+_SET = re.compile(r"data\.(train(\.\d+)?|validation|test\..+)")
 
 
 def read_recipe(recipe: Recipe, overrides: Overrides, schema: type[Settings]) -> dict[str, Any]:
     """The recipe's values with the overrides applied, not yet checked."""
-    values = dict(recipe or {}) if recipe is None or isinstance(recipe, Mapping) else _read_file(Location.of(recipe))
+    values = _copy(recipe or {}) if recipe is None or isinstance(recipe, Mapping) else _read_file(Location.of(recipe))
     if not isinstance(overrides, Mapping):
         types = schema.fields()
         for override in overrides:
@@ -28,21 +29,48 @@ def read_recipe(recipe: Recipe, overrides: Overrides, schema: type[Settings]) ->
 
 
 def override_keys(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy of `values` in which each dotted key's whole value is replaced."""
-    result = copy.deepcopy(dict(values))
+    """A copy of `values` in which each dotted key's whole value is replaced. `data.train.0` is a list's first item."""
+    result = _copy(values)
     for key, value in overrides.items():
-        section = result
+        section: Any = result
         *parents, leaf = _path(key)
-        for depth, name in enumerate(parents):
-            if section.get(name) is None:
-                section[name] = {}
-            elif parents == ["method"] and isinstance(section[name], str):
-                section[name] = {"name": section[name]}
-            elif not isinstance(section[name], dict):
-                raise InputError(f"Cannot set '{key}': {'.'.join(parents[: depth + 1])} is a value, not a section.")
-            section = section[name]
-        section[leaf] = os.fspath(value) if isinstance(value, os.PathLike) else copy.deepcopy(value)
+        for depth, name in enumerate(parents, 1):
+            inner, where = (
+                section[place] if (place := _place(section, name, key)) is not None else None,
+                parents[:depth],
+            )
+            if isinstance(inner, str | type) and (shorthand := _shorthand(where)):
+                inner = {shorthand: inner}
+            elif not isinstance(inner, dict | list | None):
+                raise InputError(f"Cannot set '{key}': {'.'.join(where)} is a value, not a section.")
+            section[name if place is None else place] = section = {} if inner is None else inner
+        section[leaf if (place := _place(section, leaf, key)) is None else place] = _copy(value)
     return result
+
+
+def _place(section: dict[str, Any] | list[Any], name: str, key: str) -> Any:
+    """Where `name` is in a section, or None if it is not there yet."""
+    if isinstance(section, dict):
+        return name if name in section else None
+    if not name.isdecimal() or int(name) >= len(section):
+        raise InputError(f"Cannot set '{key}': '{name}' is not a position in a list of {len(section)}, counted from 0.")
+    return int(name)
+
+
+def _shorthand(path: list[str]) -> str | None:
+    """The key that a bare text stands for, in a section that may be written as one."""
+    if path == ["method"]:
+        return "name"
+    return "path" if _SET.fullmatch(".".join(path)) else None
+
+
+def _copy(value: Any) -> Any:
+    """A copy of the mappings and lists, with paths as text. Anything else, such as a DataFrame, is shared."""
+    if type(value) in (list, tuple):
+        return [_copy(item) for item in value]
+    if isinstance(value, Mapping):
+        return {key: _copy(item) for key, item in value.items()}
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def is_within(key: str, section: str) -> bool:
@@ -84,8 +112,16 @@ def _parse_override(override: str, types: Mapping[str, Any]) -> tuple[str, Any]:
     key = key.strip()
     if not equals or not key:
         raise InputError(f"'{override}' is not a setting. Write key=value, such as train.epochs=2.")
-    kinds = _kinds(types.get(key))
-    is_text = kinds - {type(None)} == {str} or key.startswith("data.test.") or "node_selector." in key
+    if _SET.fullmatch(key):  # a path stays as it was typed, even a glob such as [ab]*.csv
+        is_yaml = (
+            text == "null" or (text[:1] + text.rstrip()[-1:] in ("[]", "{}")) or (text[:1] == "{" and ": " in text)
+        )
+        is_rows = key == "data.validation" and _is_plain(text) and text[:1] != "["
+        return key, from_yaml(text, f"The value of {key}") if is_rows or (
+            is_yaml and not os.path.lexists(text)
+        ) else text
+    kinds = _kinds(types.get(re.sub(r"\.\d+\.", ".", key)))
+    is_text = kinds - {type(None)} == {str} or "node_selector." in key
     if (is_text and text != "null") or (str in kinds and dict not in kinds and not _is_plain(text)):
         return key, text
     return key, from_yaml(text, f"The value of {key}")

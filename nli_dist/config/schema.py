@@ -3,27 +3,12 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from nli_dist.config.base import Settings
 from nli_dist.config.reading import ReadOptions
-
-
-def _no_booleans(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("expected a number, not true or false.")
-    return value
-
-
-Number = Annotated[float, Field(ge=0), BeforeValidator(_no_booleans)]
-Positive = Annotated[float, Field(gt=0), BeforeValidator(_no_booleans)]
-Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_no_booleans)]
-Count = Annotated[int, Field(ge=0), BeforeValidator(_no_booleans)]
-AtLeastOne = Annotated[int, Field(ge=1), BeforeValidator(_no_booleans)]
-Seed = Annotated[int, Field(ge=0, lt=2**32), BeforeValidator(_no_booleans)]
-Text = Annotated[str, Field(min_length=1)]
-Auto = Literal["auto"]
-Score = Literal["accuracy", "robust_accuracy"]
+from nli_dist.config.sets import OneSet, SetOrRows, TrainingSet, TrainingSets
+from nli_dist.config.values import AtLeastOne, Auto, Count, Fraction, Number, Objective, Positive, Seed, Text
 
 VALIDATION = "validation"
 
@@ -35,6 +20,16 @@ class MethodSection(Settings):
 
     name: str = "baseline"
 
+    @field_validator("name", mode="before")
+    @classmethod
+    def _class_by_name(cls, name: Any) -> Any:
+        return f"{name.__module__}:{name.__qualname__}" if isinstance(name, type) else name
+
+    @property
+    def short_name(self) -> str:
+        """For the names of folders and jobs: `my_module:MyMethod` gives `mymethod`."""
+        return re.sub(r"[^a-z0-9_]", "", self.name.lower().rpartition(":")[2]) or "method"
+
 
 class DebiasSection(Settings):
     rule: str = "auto"
@@ -44,9 +39,9 @@ class DebiasSection(Settings):
 
 
 class DataSection(ReadOptions):
-    train: Text
-    validation: Annotated[AtLeastOne | Text | None, Field(union_mode="left_to_right")] = None
-    test: dict[str, Text] = Field(default_factory=dict)
+    train: TrainingSets
+    validation: SetOrRows | None = None
+    test: dict[str, OneSet] = Field(default_factory=dict)
     max_length: Annotated[int, Field(ge=8)] = 128
     slices: tuple[str, ...] = ()
     stress_rows: Count = 0
@@ -62,7 +57,7 @@ class DataSection(ReadOptions):
 
     @field_validator("test")
     @classmethod
-    def _names(cls, sets: dict[str, str]) -> dict[str, str]:
+    def _names(cls, sets: dict[str, Any]) -> dict[str, Any]:
         for name in sets:
             if name == VALIDATION or not re.fullmatch(r"\w[\w.&+-]{0,79}", name):
                 raise ValueError(
@@ -74,23 +69,32 @@ class DataSection(ReadOptions):
     def reading(self) -> ReadOptions:
         return ReadOptions(**{name: getattr(self, name) for name in ReadOptions.model_fields})
 
+    @property
+    def training_sets(self) -> list[TrainingSet]:
+        given = self.train if isinstance(self.train, tuple) else (self.train,)
+        return [TrainingSet(path=each) if isinstance(each, str) else each for each in given]
+
 
 class TrainSection(Settings):
     epochs: AtLeastOne = 3
-    max_steps: AtLeastOne | None = None
+    max_steps: Count | None = None
     batch_size: AtLeastOne = 64
     accumulate: AtLeastOne = 1
     lr: Positive = 3e-5
     warmup_steps: Count = 1000
     weight_decay: Number = 0.05
     clip: Number = 1.0
-    select_by: Score = "accuracy"
+    select_by: Objective = "accuracy"
     dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
     log_every: AtLeastOne = 50
     eval_every: AtLeastOne = 1000
     checkpoint_every: AtLeastOne = 1000
     keep_checkpoints: AtLeastOne = 2
     patience: AtLeastOne | None = None
+    class_weights: Literal["balanced"] | dict[str, Number] | None = None
+    init_from: Text | None = None
+    init_labels: tuple[str, ...] | dict[str, str] | None = None
+    """What `--model-labels` is to other commands, for the model in `init_from`."""
 
 
 class ScaleSection(Settings):
@@ -143,7 +147,7 @@ class Config(Settings):
     def _shorthands(cls, values: Any) -> Any:
         if isinstance(values, dict):
             values = {"data": {}} | values  # so that the message asks for data.train
-            if isinstance(values.get("method"), str):
+            if isinstance(values.get("method"), str | type):
                 values["method"] = {"name": values["method"]}
         return values
 
@@ -154,6 +158,12 @@ class Config(Settings):
                 f"train.batch_size={self.train.batch_size} is smaller than scale.workers={self.scale.workers}. "
                 "The batch is shared among the workers, and each needs a row."
             )
+        return self
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.train.init_labels is not None and self.train.init_from is None:
+            raise ValueError("train.init_labels names the labels of the model in train.init_from, which is not set.")
         return self
 
     def flat(self) -> dict[str, Any]:

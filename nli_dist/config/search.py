@@ -8,7 +8,8 @@ from pydantic import Field, field_validator, model_validator
 
 from nli_dist.config.base import Settings
 from nli_dist.config.recipes import is_within
-from nli_dist.config.schema import AtLeastOne, Auto, Score, Seed
+from nli_dist.config.values import AtLeastOne, Auto, Objective, Seed
+from nli_dist.errors import suggestion
 
 _NEVER_SEARCHED = ("output_dir", "mlflow", "tune", "k8s", "data.test", "data.cache_dir")
 
@@ -30,6 +31,8 @@ class Dimension(Settings):
                 "give one of {uniform: [a, b]}, {loguniform: [a, b]}, {integer: [a, b]}, {choice: [...]}, {grid: [...]}."
             )
         for kind, values in given.items():
+            if kind not in cls.model_fields:
+                raise ValueError(f"'{kind}' is not a kind of range. {suggestion(str(kind), cls.model_fields)}")
             if kind in ("uniform", "loguniform", "integer") and isinstance(values, list) and len(values) != 2:
                 raise ValueError(f"{kind} takes two numbers, [low, high].")
         return given
@@ -56,7 +59,7 @@ class TuneSection(Settings):
     space: dict[str, Dimension] = Field(min_length=1)
     trials: AtLeastOne = 16
     search: Literal["optuna", "random"] = "optuna"
-    objective: Score = "robust_accuracy"
+    objective: Objective = "robust_accuracy"
     scheduler: Literal["asha", "none"] = "asha"
     grace_evaluations: AtLeastOne = 1
     reduction_factor: int = Field(3, ge=2)

@@ -27,7 +27,7 @@ logger = logging.getLogger("nli_dist")
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-KINDS = ("rows", "tokens", "experts", "predictions")
+KINDS = ("rows", "tokens", "columns", "experts", "predictions", "models")
 
 
 def digest(*parts: object) -> str:

@@ -35,6 +35,17 @@ Field = tuple[str, ...]
 """The keys that lead to a column: one, or several for a nested field."""
 
 
+class MissingColumn(InputError):
+    """A file lacks a column that was to be kept. `has` says which it has."""
+
+    def __init__(self, file: str, kept: str, has: str) -> None:
+        super().__init__(file, kept, has)
+        self.file, self.kept, self.has = file, kept, has
+
+    def __str__(self) -> str:
+        return f"{self.file} has no column {self.kept!r} to keep; {self.has}."
+
+
 def plain(name: str) -> str:
     """A column's name without case, spaces, hyphens and underscores."""
     return _FILLER.sub("", name).casefold()
@@ -146,8 +157,10 @@ class Wanted:
 
     def _missing(self, role: str, header: Sequence[str], file: str) -> InputError:
         has, given = f"its columns are {shown(header)}", self.given(role)
-        if role.startswith((SLICE, KEEP)):
-            return InputError(f"{file} has no column {given!r} to {'keep' if is_own(role) else 'slice by'}; {has}.")
+        if role.startswith(KEEP):
+            return MissingColumn(file, role.removeprefix(KEEP), has)
+        if role.startswith(SLICE):
+            return InputError(f"{file} has no column {given!r} to slice by; {has}.")
         what = f"column {given!r} for the {role}" if given else f"{role} column"
         return InputError(f"{file} has no {what}; {has}. Name it with {setting(role)}.")
 

@@ -1,30 +1,59 @@
-"""A tokenised set, and the statistics that one pass over it gathers."""
+"""A set as training reads it: a table of tokens, labels and named columns, and statistics of the whole."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nli_dist.data.artifacts import ARTIFACTS, Artifacts
+from nli_dist.data.artifacts import ARTIFACTS
 from nli_dist.data.cache import Shards
-from nli_dist.data.rows import Rows
-from nli_dist.data.tokens import Pairs, PairTokenizer
+from nli_dist.data.rows import Rows, hash_texts
+from nli_dist.data.tokens import Pairs, Ragged
 from nli_dist.data.words import WordCounts
 from nli_dist.labels import Alignment
-from nli_dist.storage import Location
 
 STATISTICS = "statistics.json"
 REGRESSION_TARGETS = ("length_difference", "overlap")
+ARTIFACT_COLUMNS = (*REGRESSION_TARGETS, "hypothesis_length", "negation", "contiguous")
+TOKENS = ("premise_tokens", "hypothesis_tokens")
+ID = "id"
+ROW_WEIGHT = "row_weight"
+POSSIBLE_LABELS = "possible_labels"
+NO_SINGLE_LABEL = -100
+"""The label of a row that has several possible ones. It is the one that torch's losses ignore."""
 
 
 def label_indices(column: pa.ChunkedArray, labels: Alignment) -> np.ndarray:
     names = pc.unique(column)
     indices = np.array([labels.index(name) for name in names.to_pylist()], np.int64)
     return indices[pc.index_in(column, names).to_numpy()]
+
+
+def possible_labels(column: pa.ChunkedArray, labels: Sequence[str]) -> np.ndarray:
+    """`[rows, labels]`, true where a row may have that label. `non-entailment` is any label but entailment."""
+    names = pc.unique(column)
+    table = [
+        [label == name if name in labels else label != "entailment" for label in labels] for name in names.to_pylist()
+    ]
+    return np.array(table, bool)[pc.index_in(column, names).to_numpy()]
+
+
+def one_label_each(table: pa.Table, labels: Sequence[str]) -> np.ndarray:
+    """A label number for each row, for counts and linear experts. Rows with several are dealt evenly among those."""
+    possible = possible_labels(table["label"], labels)
+    counts = possible.sum(1)
+    choice = (
+        (hash_texts(table["premise"], 3) % counts.astype(np.uint64)).astype(int) if counts.max() > 1 else counts - 1
+    )
+    return (possible.cumsum(1) > choice[:, None]).argmax(1)
+
+
+def token_pairs(table: pa.Table) -> Pairs:
+    return Pairs(*(Ragged.from_arrow(table[name]) for name in TOKENS))
 
 
 @dataclass
@@ -83,32 +112,6 @@ class Statistics:
         )
 
 
-def tokenise(text: pa.Table, tokenizer: PairTokenizer, labels: Alignment) -> tuple[pa.Table, Statistics]:
-    """One shard of `Rows` as the shard that training reads, with its statistics."""
-    premises, hypotheses = text["premise"].to_pylist(), text["hypothesis"].to_pylist()
-    gold = label_indices(text["label"], labels)
-    pairs = tokenizer.pairs(premises, hypotheses)
-    artifacts = Artifacts.of(premises, hypotheses)
-    targets = np.stack([getattr(artifacts, name) for name in REGRESSION_TARGETS])
-    n_labels = len(labels.labels)
-    statistics = Statistics(
-        WordCounts.of(hypotheses, gold.tolist(), n_labels),
-        np.stack([np.bincount(gold[flag], minlength=n_labels) for flag in artifacts.flags().values()]),
-        np.stack([targets.sum(1), (targets**2).sum(1)]),
-        _token_rows(pairs, tokenizer.vocabulary_size),
-        Counter((pairs.premise.lengths + pairs.hypothesis.lengths).tolist()),
-    )
-    columns = {"premise": pairs.premise.to_arrow(), "hypothesis": pairs.hypothesis.to_arrow(), "label": gold}
-    return pa.table(columns | dict(zip(REGRESSION_TARGETS, targets.astype(np.float32), strict=True))), statistics
-
-
-def _token_rows(pairs: Pairs, vocabulary: int) -> np.ndarray:
-    cells = [
-        np.repeat(np.arange(len(pairs)), t.lengths) * vocabulary + t.values for t in (pairs.premise, pairs.hypothesis)
-    ]
-    return np.bincount(np.unique(np.concatenate(cells)) % vocabulary, minlength=vocabulary)
-
-
 def matrix_column(values: np.ndarray) -> pa.Array:
     return pa.FixedSizeListArray.from_arrays(values.astype(np.float32).ravel(), values.shape[1])
 
@@ -119,26 +122,21 @@ def column_matrix(column: pa.ChunkedArray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Corpus:
-    """A prepared set: its text, its tokens, and shortcut experts' log-probabilities, all sharded alike."""
+    """A prepared set: its text, its tokens and labels, and further columns by name, all sharded alike."""
 
     rows: Rows
     tokens: Shards
-    experts: tuple[Shards, ...] = ()
+    columns: Mapping[str, Shards] = field(default_factory=dict)
+    """Where each column is kept. A string column holds JSON."""
 
     def __len__(self) -> int:
         return len(self.tokens)
 
     def read(self, index: int) -> pa.Table:
-        """A shard of tokens and targets. With experts, `expert` holds the log of their normalised product."""
-        table = self.tokens.read(index)
-        if not self.experts:
-            return table
-        product = np.sum([column_matrix(expert.read(index)["expert"]) for expert in self.experts], axis=0)
-        return table.append_column("expert", matrix_column(product - np.logaddexp.reduce(product, 1, keepdims=True)))
-
-    @property
-    def statistics_file(self) -> Location:
-        return self.tokens.folder / STATISTICS
+        """One shard's `TOKENS`, `label` and `columns`."""
+        places = {**self.columns, **dict.fromkeys([*TOKENS, "label"], self.tokens)}
+        tables = {shards: shards.read(index) for shards in set(places.values())}
+        return pa.table({name: tables[shards][name] for name, shards in places.items()})
 
     def statistics(self) -> Statistics:
-        return Statistics.from_json(self.statistics_file.read_json())
+        return Statistics.from_json((self.tokens.folder / STATISTICS).read_json())

@@ -8,6 +8,7 @@ In the `misleading` set, the phrase always points to a wrong label.
 import json
 import random
 
+from nli_dist.errors import InputError
 from nli_dist.labels import NLI
 from nli_dist.storage import Location
 
@@ -50,5 +51,10 @@ def write_corpus(folder: Location) -> dict[str, Location]:
     files = {name: folder / f"{name}.jsonl" for name in SIZES}
     for seed, (name, count) in enumerate(SIZES.items()):
         rows = generate(count, seed, 0.0 if name == "misleading" else _CORPUS_GIVEAWAY_SHARE)
-        files[name].write("".join(json.dumps(row) + "\n" for row in rows).encode())
+        content = "".join(json.dumps(row) + "\n" for row in rows).encode()
+        if files[name].exists() and files[name].read() != content:
+            raise InputError(
+                f"{files[name]} is not the generated corpus, and would be written over. Choose another --out."
+            )
+        files[name].write(content)
     return files

@@ -46,6 +46,7 @@ class LabelRules:
         reread: Callable[[], Iterator[Chunk]],
         *,
         is_scitail: bool,
+        synonyms: bool = True,
     ) -> None:
         self._options = options
         self._declared = options.labels if isinstance(options.labels, tuple) else None
@@ -53,7 +54,7 @@ class LabelRules:
         self._has_model = allowed is not None
         self._known = tuple(allowed) if allowed is not None else self._declared
         self._merges = self._known is None or set(self._known) in (set(NLI), set(BINARY))
-        self._reread = reread
+        self._reread, self._synonyms = reread, synonyms
         self._two_way_spellings = {"entails", "entailment"} if is_scitail else {"entails"}
         self._seen: set[str] = set()
         self._first_other: str | None = None
@@ -147,7 +148,7 @@ class LabelRules:
         name = canonical(spelling)
         if name in LETTERS and self._abbreviates:
             return LETTERS[name]
-        if (nli_name := synonym(name)) is None or name in (self._known or ()):
+        if (nli_name := synonym(name)) is None or name in (self._known or ()) or not self._synonyms:
             return name
         return nli_name if is_nli or self._known is not None or self._will_have_nli_labels else name
 

@@ -59,6 +59,7 @@ class PairReader:
         keep: Sequence[str] = (),
         allowed: Collection[str] | None = None,
         quiet: bool = False,
+        synonyms: bool = True,
     ) -> None:
         self.source = source
         self.options = options
@@ -70,11 +71,13 @@ class PairReader:
         """What the user should know about how the set was read; final once a pass has ended."""
         self._wanted = Wanted(options.columns, labelled, tuple(slices), tuple(keep))
         self._allowed = allowed
-        self._quiet = quiet
+        self._quiet, self._synonyms = quiet, synonyms
 
     def __iter__(self) -> Iterator[pa.Table]:
         self.unlabelled = self.bad = 0
-        self._rules = LabelRules(self.options, self._allowed, self._chunks, is_scitail=self.source.is_scitail)
+        self._rules = LabelRules(
+            self.options, self._allowed, self._chunks, is_scitail=self.source.is_scitail, synonyms=self._synonyms
+        )
         self._kept: Counter[str] = Counter()
         self._skipped: Counter[str] = Counter()
         self._first_problem: tuple[str, bool] = "", False

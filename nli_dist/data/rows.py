@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nli_dist.config.reading import ReadOptions
-from nli_dist.data.cache import Cache, Shards, digest, write_shard
+from nli_dist.data.cache import Cache, Shards, write_shard
 from nli_dist.data.formats.packed import FREE_BYTES
 from nli_dist.data.reader import MAX_SLICE_VALUES, PairReader, tell
 from nli_dist.data.sizes import cut
@@ -25,7 +25,6 @@ from nli_dist.storage import Location
 SHARD_ROWS = 2048
 SHARD_BYTES = 64_000_000
 """A shard of very long rows ends early, at this size."""
-DEFAULT_HOLD_OUT = 10_000
 SLICE_PREFIX = "slice:"
 MAX_GROWTH = 1000
 """How many times their files' size a set's rows may take, once they take more than FREE_BYTES."""
@@ -44,6 +43,12 @@ class Rows:
     unlabelled: int = 0
     bad: int = 0
 
+    @staticmethod
+    def of(folder: Location, manifest: dict[str, Any], fingerprint: str) -> "Rows":
+        """From a cache entry whose manifest has what `write_rows` returns."""
+        counts = manifest["label_counts"], manifest.get("unlabelled", 0), manifest.get("bad", 0)
+        return Rows(Shards(folder, tuple(manifest["sizes"])), fingerprint, *counts)
+
     def __len__(self) -> int:
         return len(self.shards)
 
@@ -60,13 +65,17 @@ def load_rows(
     slices: Sequence[str] = (),
     keep: Sequence[str] = (),
     allowed: Collection[str] | None = None,
+    synonyms: bool = True,
 ) -> Rows:
-    """A labelled set's rows, read into the cache unless they are there. Either way, the reader's notices are shown."""
+    """A labelled set's rows, read into the cache unless they are there. Either way, the reader's notices are shown.
+
+    Without `synonyms`, labels such as `entailed` are names of their own, as in runs of format 1.
+    """
     fingerprint = source.fingerprint()
 
     def build(folder: Location) -> dict[str, Any]:
-        reader = PairReader(source, options, slices=slices, keep=keep, allowed=allowed, quiet=True)
-        written = _write(folder, _few_slices(_bounded(reader, source), source))
+        reader = PairReader(source, options, slices=slices, keep=keep, allowed=allowed, quiet=True, synonyms=synonyms)
+        written = write_rows(folder, _few_slices(_bounded(reader, source), source))
         return {
             "source": source.name,
             **written,
@@ -81,31 +90,11 @@ def load_rows(
         list(keep),
         allowed and sorted(allowed),
         source.is_scitail,
+        synonyms,
     )
     folder, manifest = cache.entry("rows", (_CONTENT_VERSION, fingerprint, *settings), build)
     tell(source, manifest["notices"])
-    return _rows(folder, manifest, fingerprint)
-
-
-def hold_out(rows: Rows, count: int | None, seed: int, cache: Cache) -> tuple[Rows, Rows]:
-    """Split off at most `count` rows, so that no premise is on both sides. Returns (the rest, the hold-out)."""
-    wanted = count or max(1, min(DEFAULT_HOLD_OUT, len(rows) // 10))
-    if wanted >= len(rows):
-        raise InputError(f"Cannot hold out {wanted:,} of {len(rows):,} training rows. Lower data.validation.")
-    premises: list[np.ndarray] = []
-
-    def side(held: bool) -> Rows:
-        def build(folder: Location) -> dict[str, Any]:
-            if not premises:
-                premises.append(_choose_premises(rows, wanted, seed))
-            kept = (t.filter(np.isin(hash_texts(t["premise"], seed), premises[0]) == held) for t in rows.shards)
-            dropped = {} if held else {"unlabelled": rows.unlabelled, "bad": rows.bad}
-            return {"source": "hold-out" if held else "without its hold-out", **_write(folder, kept), **dropped}
-
-        split = (wanted, seed, held)
-        return _rows(*cache.entry("rows", (rows.key, *split), build), digest(rows.fingerprint, *split))
-
-    return side(held=False), side(held=True)
+    return Rows.of(folder, manifest, fingerprint)
 
 
 def sample(rows: Rows, count: int, seed: int, columns: list[str] | None = None) -> pa.Table:
@@ -151,25 +140,8 @@ def _few_slices(tables: Iterable[pa.Table], source: Source) -> Iterator[pa.Table
         yield table
 
 
-def _choose_premises(rows: Rows, wanted: int, seed: int) -> np.ndarray:
-    """The hashes of the premises to hold out: the lowest whose rows still fit."""
-    counts = pd.Series([], index=np.array([], np.uint64), dtype=np.int64)
-    for index in range(len(rows.shards.sizes)):
-        hashes = hash_texts(rows.shards.read(index, ["premise"])["premise"], seed)
-        if len(counts) > wanted:
-            hashes = hashes[hashes <= counts.index[-1]]
-        counts = counts.add(pd.Series(hashes).value_counts(), fill_value=0).sort_index().iloc[: wanted + 1]
-    if len(counts) < 2:
-        raise InputError("Every training row has the same premise, so none can be held out. Set data.validation=FILE.")
-    chosen, room = [], wanted
-    for premise, size in counts.items():
-        if size <= room:
-            chosen.append(premise)
-            room -= size
-    return np.array(chosen or [counts.idxmin()], dtype=np.uint64)
-
-
-def _write(folder: Location, tables: Iterable[pa.Table]) -> dict[str, Any]:
+def write_rows(folder: Location, tables: Iterable[pa.Table]) -> dict[str, Any]:
+    """Write the tables as shards, and give their sizes and the count of each label."""
     sizes: list[int] = []
     labels: Counter[str] = Counter()
     for index, table in enumerate(cut(tables, SHARD_ROWS, SHARD_BYTES)):
@@ -177,8 +149,3 @@ def _write(folder: Location, tables: Iterable[pa.Table]) -> dict[str, Any]:
         sizes.append(len(table))
         labels.update({row["values"]: row["counts"] for row in table["label"].value_counts().to_pylist()})
     return {"sizes": sizes, "label_counts": dict(labels)}
-
-
-def _rows(folder: Location, manifest: dict[str, Any], fingerprint: str) -> Rows:
-    shards = Shards(folder, tuple(manifest["sizes"]))
-    return Rows(shards, fingerprint, manifest["label_counts"], manifest.get("unlabelled", 0), manifest.get("bad", 0))

@@ -83,10 +83,6 @@ class Pairs:
     premise: Ragged
     hypothesis: Ragged
 
-    @staticmethod
-    def from_table(table: "pa.Table") -> "Pairs":
-        return Pairs(Ragged.from_arrow(table["premise"]), Ragged.from_arrow(table["hypothesis"]))
-
     def __len__(self) -> int:
         return len(self.premise.lengths)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, SerializerFunctionWrapHandler, computed_field, model_serializer
 
+from nli_dist.errors import InputError, suggestion
 from nli_dist.evaluation.debias import CurvePoint, Debias
 
 
@@ -174,3 +175,23 @@ class Comparison(Record):
 
     models: dict[Hashable, ModelSummary]
     sets: dict[Hashable, dict[Hashable, ComparedScores]]
+
+
+def score_at(sets: Mapping[Any, SetScores], path: str) -> float | None:
+    """`path` is a set's name, or a dotted path into its scores. Where it ends at a slice, that slice's accuracy is meant."""
+    node: Any = {str(name): scores.model_dump() for name, scores in sets.items()}
+    rest = path
+    while rest:
+        keys = list(node) if isinstance(node, Mapping) else []
+        key = max((key for key in keys if rest == key or rest.startswith(f"{key}.")), key=len, default=None)
+        if key is None:
+            raise InputError(
+                f"There is no score '{path}'. {suggestion(rest.split('.')[0], keys) if keys else ''}".strip()
+            )
+        node, rest = node[key], rest[len(key) + 1 :]
+    score = node.get("accuracy", node) if isinstance(node, Mapping) else node
+    if not isinstance(score, float | None):
+        raise InputError(
+            f"'{path}' is not one score. {suggestion('', node) if isinstance(node, Mapping) else ''}".strip()
+        )
+    return score

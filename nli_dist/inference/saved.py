@@ -1,6 +1,7 @@
 """The `model/` folder: safetensors, the tokenizer and JSON. It needs nothing outside itself. See `docs/formats.md`."""
 
 import hashlib
+import io
 import json
 import tempfile
 from collections.abc import Mapping
@@ -17,18 +18,20 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from nli_dist.config.schema import MethodSection
-from nli_dist.errors import InputError, check_version, first_line
+from nli_dist.errors import DamagedFile, InputError, check_version, first_line
 from nli_dist.evaluation.debias import Debias
 from nli_dist.inference.classifier import TrainedClassifier, default_device
-from nli_dist.methods import build_method, method_options
+from nli_dist.methods import METHODS
+from nli_dist.methods.building import build_method, method_options
 from nli_dist.models.experts import LINEAR_EXPERTS, Expert, LinearExpert
 from nli_dist.models.fitting import WEIGHTS as LINEAR_WEIGHTS
 from nli_dist.models.fitting import Predictions, Predictor, predictor, text_predictor
+from nli_dist.models.heads import set_activations
 from nli_dist.models.pretrained import Architecture, loading, read_tokenizer
-from nli_dist.models.weights import load_state
+from nli_dist.models.weights import fit_buffers, load_state
 from nli_dist.storage import Location
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CARD = "nli_dist.json"
 WEIGHTS = "model.safetensors"
 MODEL_EXPERT = "model"
@@ -42,6 +45,11 @@ class Card(BaseModel):
     encoder: str
     encoder_config: dict[str, Any]
     method: dict[str, Any]
+    """The method whose network this is."""
+    trained_with: str | None = None
+    """The recipe's `method.name`. It is only shown, and never looked up. Format 1 has neither this nor `activations`."""
+    activations: dict[str, str] = {}
+    """Of each head, by its name in the network."""
     labels: tuple[str, ...]
     max_length: int
     debias: Debias
@@ -57,7 +65,7 @@ class Card(BaseModel):
             check_version(stored.get("format_version"), FORMAT_VERSION, f"The model in {folder}")
             return Card.model_validate(stored)
         except (OSError, ValueError, AttributeError) as error:
-            raise InputError(f"{folder / CARD} is missing or damaged: {first_line(error)}") from None
+            raise DamagedFile(f"{folder / CARD} is missing or damaged: {first_line(error)}") from None
 
 
 @dataclass(frozen=True)
@@ -69,14 +77,14 @@ class SavedExpert:
 
     def load(self, device: torch.device | None = None) -> Expert:
         if self.kind == MODEL_EXPERT:
-            return load_model(self.folder, device)
+            return load_saved(self.folder, device)
         return LinearExpert.from_bytes(self.kind, (self.folder / LINEAR_WEIGHTS).read())
 
-    def predictions(self, gpus: int = 0) -> Predictions:
+    def predictions(self) -> Predictions:
         """For rows that the expert was not fitted on."""
         if self.kind != MODEL_EXPERT:
             return Predictions((self.folder.name,), partial(predictor, self.kind, self.folder))
-        return Predictions((hashlib.sha256((self.folder / WEIGHTS).read()).hexdigest(),), self._model_predictor, gpus)
+        return Predictions((weights_digest(self.folder),), self._model_predictor, runs_a_model=True)
 
     def _model_predictor(self) -> Predictor:
         return text_predictor(self.load())
@@ -86,6 +94,11 @@ class SavedExpert:
             self.folder.copy_to(folder)
         else:
             (folder / LINEAR_WEIGHTS).write((self.folder / LINEAR_WEIGHTS).read(), durable=True)
+
+
+def weights_digest(folder: Location) -> str:
+    with (folder / WEIGHTS).open() as file:
+        return hashlib.file_digest(io.BufferedReader(file, 1 << 22), "sha256").hexdigest()
 
 
 def find_model(where: Location) -> Location | None:
@@ -128,13 +141,18 @@ def assemble(
     card: Card, architecture: Architecture, weights: Mapping[str, Tensor], expert: Expert, device: torch.device
 ) -> TrainedClassifier:
     with torch.random.fork_rng(devices=[]):  # opening a model leaves the caller's random numbers alone
-        options = method_options(MethodSection.parse(card.method))
+        options = method_options(MethodSection.parse(card.method), may_import=False)
         method = build_method(options, architecture.blank(card.max_length), len(card.labels))
+    if options.name not in METHODS:
+        fit_buffers(method, weights)
     load_state(method, weights)
-    return TrainedClassifier(method.to(device), architecture, card.labels, expert, card.aligned_labels, card.debias)
+    set_activations(method, card.activations)
+    model = TrainedClassifier(method.to(device), architecture, card.labels, expert, card.aligned_labels, card.debias)
+    model.method_name = card.trained_with or options.name
+    return model
 
 
-def load_model(folder: Location, device: torch.device | None = None) -> TrainedClassifier:
+def load_saved(folder: Location, device: torch.device | None = None) -> TrainedClassifier:
     device = device or default_device()
     card = Card.read(folder)
     if missing := missing_files(folder):
@@ -146,6 +164,10 @@ def load_model(folder: Location, device: torch.device | None = None) -> TrainedC
             return assemble(card, read_architecture(card, local), weights, expert, device)
         except (OSError, SafetensorError, ValueError) as error:
             raise InputError(f"The model in {folder} is damaged or incomplete: {first_line(error)}") from None
+
+
+load_model = load_saved
+"""The name that models registered by the first release import, where MLflow finds this package before their copy."""
 
 
 def _checked_expert(card: Card, folder: Path, device: torch.device) -> Expert:

@@ -5,14 +5,13 @@ scores and every command that runs a model are made from these two.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import torch
 
 from nli_dist.data.corpus import label_indices
 from nli_dist.data.rows import SHARD_ROWS, Rows, sample
@@ -22,10 +21,8 @@ from nli_dist.evaluation.scored import Scored
 from nli_dist.evaluation.scores import Accuracy, SetScores
 from nli_dist.evaluation.tally import Tally
 from nli_dist.inference.classifier import Classifier
-from nli_dist.inference.saved import load_model
 from nli_dist.labels import align
 from nli_dist.models.experts import is_hard
-from nli_dist.storage import Location
 
 T = TypeVar("T")
 Work = Callable[[Classifier, pa.Table], Scored]
@@ -91,11 +88,16 @@ def sum_scores(
     return scores
 
 
-def score_saved(folder: Location, rows: Rows, stress_rows: int, threads: int) -> SetScores:
-    """Open a saved model and score a set, as a task on a cluster does."""
-    torch.set_num_threads(threads)
-    model = load_model(folder)
-    return sum_scores(model, rows, score_rows(model, rows), stress_rows=stress_rows)
+def score_sets(
+    model: Classifier, sets: Mapping[str, Rows], *, stress_rows: int = 0, workers: Workers = ALONE
+) -> dict[str, SetScores]:
+    """Each set's scores, for a caller that wants none of its rows."""
+    return {
+        name: sum_scores(
+            model, rows, score_rows(model, rows, workers=workers), stress_rows=stress_rows, workers=workers
+        )
+        for name, rows in sets.items()
+    }
 
 
 def _share(tables: Iterable[pa.Table], workers: Workers) -> Iterator[pa.Table]:

@@ -1,8 +1,8 @@
-"""What a method says: the statistics it needs, the sequences a row becomes, its loss, and the logits it offers."""
+"""What a method says: the columns it needs, the sequences a row becomes, its loss, and the logits it offers."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 from pydantic import BeforeValidator, Field
 from torch import Tensor, nn
@@ -11,6 +11,7 @@ from nli_dist.config.base import Settings
 from nli_dist.data.corpus import Statistics
 from nli_dist.data.packing import View
 from nli_dist.data.tokens import Pairs
+from nli_dist.methods.targets import Targets
 from nli_dist.models.batch import Batch
 from nli_dist.models.encoder import Encoder
 from nli_dist.models.heads import Head
@@ -22,8 +23,8 @@ Outputs = dict[str, Tensor]
 _STOCK_ACTIVATION = {"electra": "gelu", "distilbert": "relu"}
 
 
-class Options(Settings):
-    """A method's settings, the keys under `method`."""
+class MethodOptions(Settings):
+    """A method's settings, the keys under `method` in a recipe. A subclass declares them as pydantic fields."""
 
     name: str
 
@@ -33,9 +34,14 @@ class Options(Settings):
         return ()
 
     @property
-    def experts(self) -> tuple[str, ...]:
-        """The shortcut experts whose predictions its loss reads."""
+    def columns(self) -> tuple[str, ...]:
+        """Columns that the loss reads with these settings, beside those in `Method.columns`."""
         return ()
+
+    @property
+    def experts(self) -> tuple[str, ...]:
+        """The shortcut experts behind the column `expert`, for a method that reads it."""
+        return ("hypothesis",)
 
     @property
     def earlier_run(self) -> str | None:
@@ -43,39 +49,27 @@ class Options(Settings):
         return None
 
 
-class ExpertOptions(Options):
+class ExpertOptions(MethodOptions):
     """For a method that trains against shortcut experts. Several are combined as their normalised product."""
 
     expert: Annotated[
-        tuple[Literal["hypothesis", "premise", "overlap", "shallow"], ...],
+        tuple[str, ...],
         Field(min_length=1),
         BeforeValidator(lambda names: [names] if isinstance(names, str) else names),
     ] = ("hypothesis",)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return ("expert",)
 
     @property
     def experts(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(self.expert))
 
 
-@dataclass(frozen=True)
-class Targets:
-    """What the training data says of each row."""
-
-    label: Tensor
-    artifacts: Tensor
-    """`[rows, 2]`: the length difference and the overlap."""
-    expert: Tensor | None = None
-    """The shortcut experts' out-of-fold log-probabilities."""
-
-    @property
-    def log_expert(self) -> Tensor:
-        assert self.expert is not None, "the method's options must name an expert"
-        return self.expert
-
-    @property
-    def expert_doubt(self) -> Tensor:
-        """1 − the probability that the experts give the gold label."""
-        return -self.log_expert.gather(1, self.label[:, None])[:, 0].expm1().clamp(max=0)
+def expert_doubt(targets: Targets) -> Tensor:
+    """For each row, 1 − the probability that the shortcut experts give its label."""
+    return -targets.log_probability(targets["expert"]).expm1().clamp(max=0)
 
 
 @dataclass(frozen=True)
@@ -88,16 +82,21 @@ class TrainingData:
     earlier_encoder: Encoder | None = None
 
 
-OptionsT = TypeVar("OptionsT", bound=Options)
+OptionsT = TypeVar("OptionsT", bound=MethodOptions)
 
 
 class Method(nn.Module, Generic[OptionsT]):
-    """A network and its objective. Whatever `fit` finds goes in buffers, and so into checkpoints and the saved model.
+    """A way to train a classifier. A subclass needs only `losses`; the network is then an encoder with one head.
 
-    A method knows nothing of workers. The loop gathers every worker's outputs, so `losses` sees the whole batch.
+    A method knows nothing of workers: `losses` sees the whole batch on each of them. Its buffers and its plain
+    attributes are kept in checkpoints, so it may update them as it trains. One that overrides none of `views`, `forward`
+    and `rule_logits` is saved as a plain model, which loads without it.
     """
 
-    schema: ClassVar[type[Options]]
+    schema: ClassVar[type[MethodOptions]] = MethodOptions
+    """The type of `self.options`."""
+    columns: ClassVar[tuple[str, ...]] = ()
+    """What `losses` reads as `targets[NAME]`: columns of the training data, or those that nli-dist can add to it."""
 
     def __init__(self, options: OptionsT, encoder: Encoder, n_labels: int, dropout: float) -> None:
         super().__init__()
@@ -108,11 +107,12 @@ class Method(nn.Module, Generic[OptionsT]):
         self.build()
 
     def build(self) -> None:
-        """Add the heads and buffers. Every parameter must take part in the loss."""
+        """Add the heads, and any state. An override calls this first. Every parameter must take part in the loss."""
         activation = _STOCK_ACTIVATION.get(self.encoder.model.config.model_type, "tanh")
         self.head = self.new_head(activation=activation)
 
     def new_head(self, inputs: int | None = None, activation: str = "tanh") -> Head:
+        """A classifier with a logit for each label, for states `inputs` wide. The default is the encoder's width."""
         width = self.encoder.width
         return Head(inputs or width, width, self.n_labels, self.head_dropout, activation)
 
@@ -121,17 +121,19 @@ class Method(nn.Module, Generic[OptionsT]):
         return {}
 
     def views(self, pairs: Pairs, rules: Collection[str] = ()) -> list[View]:
-        """The sequences of one pass that gives `logits`, and what `rules` read."""
+        """The token sequences that each pair becomes, for one pass that gives `logits` and what `rules` read."""
         return [View(pairs.premise, pairs.hypothesis)]
 
     def training_views(self, pairs: Pairs) -> list[View]:
+        """As `views`, for a method whose loss reads more than its prediction does."""
         return self.views(pairs)
 
     def forward(self, batch: Batch) -> Outputs:
+        """`self.encoder(batch)` has a `[rows, width]` state for each view, in their order."""
         return {"logits": self.head(self.encoder(batch)[0])}
 
-    def losses(self, outputs: Mapping[str, Tensor], targets: Targets) -> dict[str, Tensor]:
-        """`loss` and its unweighted terms, from fp32 outputs for the whole batch."""
+    def losses(self, outputs: Mapping[str, Tensor], targets: Targets) -> dict[str, Tensor] | Tensor:
+        """The loss of a whole batch, from fp32 outputs. A dict holds it as `loss`, beside terms that are only logged."""
         raise NotImplementedError
 
     def rule_logits(self, outputs: Mapping[str, Tensor], rule: str) -> tuple[Tensor, Tensor]:
@@ -140,4 +142,14 @@ class Method(nn.Module, Generic[OptionsT]):
 
     def plain_head(self) -> Head | None:
         """The head that gives `logits` from the pair's [CLS] state alone, if one does."""
-        return self.head
+        return self.head if type(self).forward is Method.forward and type(self).views is Method.views else None
+
+    def pair_classifier(self) -> Head | None:
+        """The head that another method takes over when it starts from this one."""
+        return getattr(self, "head", None)
+
+    def start_with(self, head: Head) -> None:
+        """Take over another model's `pair_classifier`, for `train.init_from`."""
+        if (own := self.pair_classifier()) is not None:
+            own.activation = head.activation
+            own.load_state_dict(head.state_dict())

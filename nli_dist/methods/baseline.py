@@ -4,16 +4,16 @@ from collections.abc import Collection, Mapping
 from typing import Literal
 
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from nli_dist.data.packing import Readout, View
 from nli_dist.data.tokens import Pairs
-from nli_dist.methods.base import Method, Options, Outputs, Targets
+from nli_dist.methods.base import Method, MethodOptions, Outputs
+from nli_dist.methods.targets import Targets
 from nli_dist.models.batch import Batch
 from nli_dist.models.heads import Head
 
 
-class BaselineOptions(Options):
+class BaselineOptions(MethodOptions):
     pooling: Literal["cls", "first_last_avg"] = "cls"
     input: Literal["pair", "hypothesis", "premise"] = "pair"
 
@@ -33,7 +33,7 @@ class Baseline(Method[BaselineOptions]):
         return {"logits": self.head(self.encoder(batch, with_first=self.options.pooling != "cls")[0])}
 
     def losses(self, outputs: Mapping[str, Tensor], targets: Targets) -> dict[str, Tensor]:
-        return {"loss": cross_entropy(outputs["logits"], targets.label)}
+        return {"loss": targets.cross_entropy(outputs["logits"])}
 
     def plain_head(self) -> Head | None:
         return self.head if (self.options.pooling, self.options.input) == ("cls", "pair") else None

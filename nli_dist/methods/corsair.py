@@ -6,19 +6,20 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 
-from nli_dist.config.schema import Fraction
+from nli_dist.config.values import Fraction
 from nli_dist.data.packing import View
 from nli_dist.data.tokens import Pairs, Ragged
 from nli_dist.errors import InputError
-from nli_dist.methods.base import Method, Options, Outputs, Targets, TrainingData
+from nli_dist.methods.base import Method, MethodOptions, Outputs, TrainingData
+from nli_dist.methods.targets import Targets
 from nli_dist.models.batch import Batch
+from nli_dist.models.heads import Head
 
 _MIXES = {f"mask_{percent}": percent / 100 for percent in (0, 25, 50, 75, 100)}
 
 
-class CorsairOptions(Options):
+class CorsairOptions(MethodOptions):
     keyword_share: Fraction = 0.5
 
     @property
@@ -68,8 +69,11 @@ class Corsair(Method[CorsairOptions]):
         names = ("logits", "blank_logits", "context_logits")
         return dict(zip(names, self.head(self.encoder(batch)).unbind(), strict=False))
 
+    def plain_head(self) -> Head | None:
+        return self.head
+
     def losses(self, outputs: Mapping[str, Tensor], targets: Targets) -> dict[str, Tensor]:
-        return {"loss": cross_entropy(outputs["logits"], targets.label)}
+        return {"loss": targets.cross_entropy(outputs["logits"])}
 
     def rule_logits(self, outputs: Mapping[str, Tensor], rule: str) -> tuple[Tensor, Tensor]:
         return outputs["logits"], torch.lerp(outputs["context_logits"], outputs["blank_logits"], _MIXES[rule])

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
-from nli_dist.config.schema import Number
-from nli_dist.methods.base import ExpertOptions, Method, Targets
+from nli_dist.config.values import Number
+from nli_dist.methods.base import ExpertOptions, Method, expert_doubt
+from nli_dist.methods.targets import Targets
 
 
 class FocalOptions(ExpertOptions):
@@ -19,5 +19,5 @@ class Focal(Method[FocalOptions]):
     schema = FocalOptions
 
     def losses(self, outputs: Mapping[str, Tensor], targets: Targets) -> dict[str, Tensor]:
-        each = cross_entropy(outputs["logits"], targets.label, reduction="none")
-        return {"loss": (targets.expert_doubt**self.options.gamma * each).mean()}
+        each = -targets.log_probability(outputs["logits"].log_softmax(1))
+        return {"loss": targets.mean(expert_doubt(targets) ** self.options.gamma * each)}

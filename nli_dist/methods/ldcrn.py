@@ -6,20 +6,20 @@ from typing import Any, Literal, Self
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 
-from nli_dist.config.schema import AtLeastOne, Fraction, Number, Text
+from nli_dist.config.values import AtLeastOne, Fraction, Number, Text
 from nli_dist.data.packing import View, soft_tokens
 from nli_dist.data.tokens import Pairs, Ragged
 from nli_dist.data.words import COUNT_FLOOR, SMOOTHING
 from nli_dist.errors import InputError
-from nli_dist.methods.base import Method, Options, Outputs, Targets, TrainingData
+from nli_dist.methods.base import Method, MethodOptions, Outputs, TrainingData
+from nli_dist.methods.targets import Targets
 from nli_dist.models.batch import Batch
 from nli_dist.models.encoder import Encoder
 from nli_dist.models.heads import Head
 
 
-class LdcrnOptions(Options):
+class LdcrnOptions(MethodOptions):
     pair_weight: Fraction = Field(0.5, alias="lambda")
     top_k: AtLeastOne = 50
     fusion: Literal["con", "sum", "none"] = "con"
@@ -138,7 +138,7 @@ class Ldcrn(Method[LdcrnOptions]):
             ("pair_loss", "pair_logits", options.pair_weight, options.trains_pair),
             ("hypothesis_loss", "hypothesis_logits", 1 - options.pair_weight, options.trains_hypothesis),
         ]
-        terms = {name: cross_entropy(outputs[logits], targets.label) for name, logits, _, on in parts if on}
+        terms = {name: targets.cross_entropy(outputs[logits]) for name, logits, _, on in parts if on}
         return {"loss": torch.stack([weight * terms[name] for name, _, weight, on in parts if on]).sum(), **terms}
 
     def rule_logits(self, outputs: Mapping[str, Tensor], rule: str) -> tuple[Tensor, Tensor]:
@@ -147,6 +147,19 @@ class Ldcrn(Method[LdcrnOptions]):
 
     def plain_head(self) -> Head | None:
         return None if self.options.fuses else self.pair_head
+
+    def pair_classifier(self) -> Head | None:
+        return self.pair_head
+
+    def start_with(self, head: Head) -> None:
+        """With `con`, G starts by ignoring v, and so gives that head's own logits."""
+        super().start_with(head)
+        if self.fused_head is not None:
+            ignored = self.fused_head.dense.in_features - head.dense.in_features
+            self.fused_head.activation = head.activation
+            self.fused_head.load_state_dict(
+                head.state_dict() | {"dense.weight": nn.functional.pad(head.dense.weight, (0, ignored))}
+            )
 
 
 @torch.no_grad()

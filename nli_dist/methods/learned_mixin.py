@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, softplus
+from torch.nn.functional import softplus
 
-from nli_dist.config.schema import Number
-from nli_dist.methods.base import ExpertOptions, Method, Outputs, Targets
+from nli_dist.config.values import Number
+from nli_dist.methods.base import ExpertOptions, Method, Outputs
+from nli_dist.methods.targets import Targets
 from nli_dist.models.batch import Batch
+from nli_dist.models.heads import Head
 
 
 class LearnedMixinOptions(ExpertOptions):
@@ -27,8 +29,11 @@ class LearnedMixin(Method[LearnedMixinOptions]):
         pair = self.encoder(batch)[0]
         return {"logits": self.head(pair), "gate": self.gate(pair)}
 
+    def plain_head(self) -> Head | None:
+        return self.head
+
     def losses(self, outputs: Mapping[str, Tensor], targets: Targets) -> dict[str, Tensor]:
-        trusted = (softplus(outputs["gate"]) * targets.log_expert).log_softmax(1)
-        task = cross_entropy(outputs["logits"].log_softmax(1) + trusted, targets.label)
+        trusted = (softplus(outputs["gate"]) * targets["expert"]).log_softmax(1)
+        task = targets.cross_entropy(outputs["logits"].log_softmax(1) + trusted)
         entropy = -(trusted.exp() * trusted).sum(1).mean()
         return {"loss": task + self.options.entropy_weight * entropy, "task_loss": task, "entropy_loss": entropy}

@@ -5,19 +5,21 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, mse_loss, normalize
+from torch.nn.functional import mse_loss, normalize
 
-from nli_dist.config.schema import Number, Positive
+from nli_dist.config.values import Number, Positive
+from nli_dist.data.corpus import NO_SINGLE_LABEL, REGRESSION_TARGETS
 from nli_dist.data.packing import View
 from nli_dist.data.tokens import Pairs
-from nli_dist.methods.base import Method, Options, Outputs, Targets, TrainingData
+from nli_dist.methods.base import Method, MethodOptions, Outputs, TrainingData
+from nli_dist.methods.targets import Targets
 from nli_dist.models.batch import Batch
-from nli_dist.models.heads import reverse_gradient
+from nli_dist.models.heads import Head, reverse_gradient
 
 PROJECTION_WIDTH = 128
 
 
-class MultiheadOptions(Options):
+class MultiheadOptions(MethodOptions):
     length_weight: Number = 0.05
     overlap_weight: Number = 0.05
     contrastive_weight: Number = 0.05
@@ -32,6 +34,7 @@ class Multihead(Method[MultiheadOptions]):
     """
 
     schema = MultiheadOptions
+    columns = REGRESSION_TARGETS
 
     def build(self) -> None:
         super().build()
@@ -69,8 +72,12 @@ class Multihead(Method[MultiheadOptions]):
             outputs["projection"] = self.projection(hypothesis[0])
         return outputs
 
+    def plain_head(self) -> Head | None:
+        return self.head
+
     def losses(self, outputs: Mapping[str, Tensor], targets: Targets) -> dict[str, Tensor]:
-        length, overlap = ((targets.artifacts - self.target_mean) / self.target_deviation).unbind(1)
+        artifacts = torch.stack([targets[name] for name in REGRESSION_TARGETS], 1)
+        length, overlap = ((artifacts - self.target_mean) / self.target_deviation).unbind(1)
         terms = {
             name: mse_loss(outputs[name], gold)
             for name, gold in (("length", length), ("overlap", overlap))
@@ -78,15 +85,15 @@ class Multihead(Method[MultiheadOptions]):
         }
         if "projection" in outputs:
             terms["contrastive"] = contrastive_loss(outputs["projection"], targets.label, self.options.temperature)
-        task = cross_entropy(outputs["logits"], targets.label)
+        task = targets.cross_entropy(outputs["logits"])
         loss = sum((self._weight(name) * term for name, term in terms.items()), task)
         return {"loss": loss, "task_loss": task, **{f"{name}_loss": term for name, term in terms.items()}}
 
 
 def contrastive_loss(projections: Tensor, labels: Tensor, temperature: float) -> Tensor:
-    """The supervised contrastive loss (Khosla et al. 2020). A row that shares its label with no other adds 0."""
+    """The supervised contrastive loss (Khosla et al. 2020). A row that shares no single label with another adds 0."""
     unit = normalize(projections, dim=1)
     itself = torch.eye(len(labels), dtype=torch.bool, device=labels.device)
     log_share = (unit @ unit.T / temperature).masked_fill(itself, torch.finfo(unit.dtype).min).log_softmax(1)
-    positives = (labels[:, None] == labels) & ~itself
+    positives = (labels[:, None] == labels) & ~itself & (labels != NO_SINGLE_LABEL)
     return -(log_share.masked_fill(~positives, 0).sum(1) / positives.sum(1).clamp(min=1)).mean()

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
-from nli_dist.methods.base import ExpertOptions, Method, Targets
+from nli_dist.methods.base import ExpertOptions, Method
+from nli_dist.methods.targets import Targets
 
 
 class Product(Method[ExpertOptions]):
@@ -14,4 +14,4 @@ class Product(Method[ExpertOptions]):
     schema = ExpertOptions
 
     def losses(self, outputs: Mapping[str, Tensor], targets: Targets) -> dict[str, Tensor]:
-        return {"loss": cross_entropy(outputs["logits"].log_softmax(1) + targets.log_expert, targets.label)}
+        return {"loss": targets.cross_entropy(outputs["logits"].log_softmax(1) + targets["expert"])}

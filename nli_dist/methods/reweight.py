@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
-from nli_dist.methods.base import ExpertOptions, Method, Targets
+from nli_dist.methods.base import ExpertOptions, Method, expert_doubt
+from nli_dist.methods.targets import Targets
 
 
 class Reweight(Method[ExpertOptions]):
@@ -14,6 +14,5 @@ class Reweight(Method[ExpertOptions]):
     schema = ExpertOptions
 
     def losses(self, outputs: Mapping[str, Tensor], targets: Targets) -> dict[str, Tensor]:
-        weights = targets.expert_doubt
-        each = cross_entropy(outputs["logits"], targets.label, reduction="none")
-        return {"loss": (weights * each).sum() / weights.sum().clamp(min=1e-12)}
+        each = -targets.log_probability(outputs["logits"].log_softmax(1))
+        return {"loss": targets.mean(each, expert_doubt(targets))}

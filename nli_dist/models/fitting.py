@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from nli_dist.data.cache import Cache
-from nli_dist.data.corpus import label_indices
+from nli_dist.data.corpus import one_label_each
 from nli_dist.data.rows import Rows, hash_texts, sample
-from nli_dist.labels import align
+from nli_dist.data.words import WORDS_VERSION
 from nli_dist.models.experts import FOLDS, SAMPLE_ROWS, Expert, LinearExpert, features
 from nli_dist.storage import Location
 
@@ -25,34 +25,39 @@ class Predictions:
 
     key: tuple[object, ...]
     load: Callable[[], Predictor]
-    gpus: int = 0
+    runs_a_model: bool = False
+    """Whether a task gains by a GPU."""
 
 
-def fit_expert(kind: str, rows: Rows, labels: Sequence[str], seed: int, cache: Cache) -> Location:
+def fit_expert(
+    kind: str, rows: Rows, labels: Sequence[str], seed: int, cache: Cache, version: int = WORDS_VERSION
+) -> Location:
     """The folder of an expert for rows outside the training set."""
 
     def build(folder: Location) -> dict[str, Any]:
-        _, inputs, gold = _sample(kind, rows, labels, seed)
-        (folder / WEIGHTS).write(LinearExpert.fit(kind, inputs, gold, len(labels)).to_bytes())
+        _, inputs, gold = _sample(kind, rows, labels, seed, version)
+        (folder / WEIGHTS).write(LinearExpert.fit(kind, inputs, gold, len(labels), version=version).to_bytes())
         return {"rows": rows.key, "expert": kind}
 
-    return cache.entry("experts", (kind, rows.key, labels, seed), build)[0]
+    return cache.entry("experts", (kind, rows.key, labels, seed, version), build)[0]
 
 
-def fit_folds(kind: str, rows: Rows, labels: Sequence[str], seed: int, cache: Cache) -> Location:
+def fit_folds(
+    kind: str, rows: Rows, labels: Sequence[str], seed: int, cache: Cache, version: int = WORDS_VERSION
+) -> Location:
     """The folder of one expert for each fold, fitted on the other folds."""
 
     def build(folder: Location) -> dict[str, Any]:
-        table, inputs, gold = _sample(kind, rows, labels, seed)
+        table, inputs, gold = _sample(kind, rows, labels, seed, version)
         folds = _folds(kind, table, seed)
         for fold in range(FOLDS):
             others = np.flatnonzero(folds != fold)
             (folder / f"{fold}-{WEIGHTS}").write(
-                LinearExpert.fit(kind, inputs[others], gold[others], len(labels)).to_bytes()
+                LinearExpert.fit(kind, inputs[others], gold[others], len(labels), version=version).to_bytes()
             )
         return {"rows": rows.key, "expert": kind}
 
-    return cache.entry("experts", (kind, rows.key, labels, seed, FOLDS), build)[0]
+    return cache.entry("experts", (kind, rows.key, labels, seed, version, FOLDS), build)[0]
 
 
 def predictor(kind: str, folder: Location) -> Predictor:
@@ -68,7 +73,7 @@ def out_of_fold_predictor(kind: str, folder: Location, seed: int) -> Predictor:
     experts = [LinearExpert.from_bytes(kind, (folder / f"{fold}-{WEIGHTS}").read()) for fold in range(FOLDS)]
 
     def predict(table: pa.Table) -> np.ndarray:
-        inputs = _features(kind, table)
+        inputs = _features(kind, table, experts[0].version)
         return np.stack([expert.predict(inputs) for expert in experts])[
             _folds(kind, table, seed), np.arange(len(table))
         ]
@@ -80,10 +85,10 @@ def _folds(kind: str, table: pa.Table, seed: int) -> np.ndarray:
     return (hash_texts(table["premise" if kind == "premise" else "hypothesis"], seed) % FOLDS).astype(np.int64)
 
 
-def _features(kind: str, table: pa.Table) -> Any:
-    return features(kind, table["premise"].to_pylist(), table["hypothesis"].to_pylist())
+def _features(kind: str, table: pa.Table, version: int) -> Any:
+    return features(kind, table["premise"].to_pylist(), table["hypothesis"].to_pylist(), version=version)
 
 
-def _sample(kind: str, rows: Rows, labels: Sequence[str], seed: int) -> tuple[pa.Table, Any, np.ndarray]:
+def _sample(kind: str, rows: Rows, labels: Sequence[str], seed: int, version: int) -> tuple[pa.Table, Any, np.ndarray]:
     table = sample(rows, SAMPLE_ROWS, seed, ["premise", "hypothesis", "label"])
-    return table, _features(kind, table), label_indices(table["label"], align(labels, rows.label_counts))
+    return table, _features(kind, table, version), one_label_each(table, labels)

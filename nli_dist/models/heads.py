@@ -1,6 +1,6 @@
 """Small layers that read the encoder's states."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -27,6 +27,17 @@ class Head(nn.Module):
 
     def forward(self, states: Tensor) -> Tensor:
         return self.out(self.dropout(ACTIVATIONS[self.activation](self.dense(states))))
+
+
+def activations(network: nn.Module) -> dict[str, str]:
+    """Each head's activation, by the head's name."""
+    return {name: module.activation for name, module in network.named_modules() if isinstance(module, Head)}
+
+
+def set_activations(network: nn.Module, chosen: Mapping[str, str]) -> None:
+    for name, module in network.named_modules():
+        if isinstance(module, Head) and chosen.get(name) in ACTIVATIONS:
+            module.activation = chosen[name]
 
 
 class _Reverse(torch.autograd.Function):

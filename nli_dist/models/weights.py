@@ -65,6 +65,18 @@ def load_state(module: nn.Module, weights: Mapping[str, Tensor]) -> None:
     _check_finite(module)
 
 
+def fit_buffers(module: nn.Module, weights: Mapping[str, Tensor]) -> None:
+    """Before `weights` are loaded into a new network, give it the buffers that training added, resized or retyped."""
+    built, device = module.state_dict(keep_vars=True), next(module.parameters()).device
+    for name, stored in weights.items():
+        own = built.get(name)
+        if not isinstance(own, nn.Parameter) and (
+            own is None or (own.shape, own.dtype) != (stored.shape, stored.dtype)
+        ):
+            path, _, leaf = name.rpartition(".")
+            module.get_submodule(path).register_buffer(leaf, torch.empty_like(stored, device=device))
+
+
 def _unwrapped(key: str) -> str:
     return re.sub("|".join(_WRAPPERS), "", key)
 

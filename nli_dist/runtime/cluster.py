@@ -61,6 +61,13 @@ def is_connected() -> bool:
     return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 
+def is_private() -> bool:
+    """Whether work stays on this machine: the cluster that is open, or that `connect` would open, is a private one."""
+    if is_connected():
+        return EMBEDDED_RESOURCE in sys.modules["ray"].cluster_resources()
+    return (os.environ.get("RAY_ADDRESS") or "local") == "local"
+
+
 @contextmanager
 def connect(log: Location | None, workers: int = 1) -> Iterator[None]:
     """Be connected to Ray for the length of the block, with its output in `log`.

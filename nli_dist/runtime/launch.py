@@ -1,4 +1,4 @@
-"""Run a job's workers under Ray Train, and replace them when they are lost.
+"""Run a run's workers under Ray Train, and replace them when they are lost.
 
 Ray Train's own retries would repeat every failure, a NaN loss included, with the same number of workers. Here a
 failure of ours ends the run at once, and a new group is fitted to the cluster as it then is.
@@ -21,7 +21,7 @@ from nli_dist.runtime.passes import warm_up
 from nli_dist.runtime.placement import Placement, describe, fit_or_explain, node_resources
 from nli_dist.runtime.rendezvous import torch_config
 from nli_dist.training.folder import read_if_there
-from nli_dist.training.job import Job
+from nli_dist.training.prepared import PreparedRun
 
 _POLL_SECONDS = 0.25
 _START_SECONDS = 180  # for the workers' imports, on top of the wait for resources
@@ -40,12 +40,12 @@ _CPU_WORKER_ENV = {
 logger = logging.getLogger("nli_dist")
 
 
-def launch(job: Job, placement: Placement, watch: Callable[[Placement], None], runs: int = 1) -> None:
-    """Train until the job's folder holds its result. `watch` is called several times a second meanwhile."""
-    allowed = job.config.scale.max_failures
+def launch(run: PreparedRun, placement: Placement, watch: Callable[[Placement], None], runs: int = 1) -> None:
+    """Train until the run's folder holds its result. `watch` is called several times a second meanwhile."""
+    allowed = run.config.scale.max_failures
     for failures in range(allowed + 1):
         try:
-            _attempt(replace(job, attempt=uuid.uuid4().hex), placement, watch)
+            _attempt(replace(run, attempt=uuid.uuid4().hex), placement, watch)
             return
         except ray.train.TrainingFailedError as error:
             logging.getLogger("ray.train").error("The worker group failed.", exc_info=error)
@@ -63,25 +63,25 @@ def launch(job: Job, placement: Placement, watch: Callable[[Placement], None], r
                 failures + 1,
                 allowed,
             )
-            placement = _refit(job, runs)
+            placement = _refit(run, runs)
 
 
-def _refit(job: Job, runs: int) -> Placement:
+def _refit(run: PreparedRun, runs: int) -> Placement:
     """Ray takes some seconds to notice a dead node. Asking each node for a sign of life settles it."""
     here = [node["NodeID"] for node in ray.nodes() if node["Alive"]]
     ping = ray.remote(num_cpus=0, max_retries=0)(lambda: None)
     answers = [ping.options(label_selector={"ray.io/node-id": node}).remote() for node in here]
     ray.wait(answers, num_returns=len(answers), timeout=60)
-    return fit_or_explain(job.config, runs, patience=max(job.config.scale.wait_seconds, 1))
+    return fit_or_explain(run.config, runs, patience=max(run.config.scale.wait_seconds, 1))
 
 
-def _attempt(job: Job, placement: Placement, watch: Callable[[Placement], None]) -> None:
-    folder = job.folder
+def _attempt(run: PreparedRun, placement: Placement, watch: Callable[[Placement], None]) -> None:
+    folder = run.folder
     folder.live.delete()
-    folder.attempt.write_json(job.attempt)
+    folder.attempt.write_json(run.attempt)
     trainer = TorchTrainer(
         _work,
-        train_loop_config={"job": job, "threads": placement.threads},
+        train_loop_config={"run": run, "threads": placement.threads},
         torch_config=torch_config(),
         scaling_config=ray.train.ScalingConfig(
             num_workers=placement.workers,
@@ -89,7 +89,7 @@ def _attempt(job: Job, placement: Placement, watch: Callable[[Placement], None])
             resources_per_worker={"CPU": placement.cpus} | ({"GPU": 1} if placement.use_gpu else {}),
         ),
         run_config=ray.train.RunConfig(
-            name=f"train-{job.attempt[:8]}",
+            name=f"train-{run.attempt[:8]}",
             storage_path=folder.live.path,
             storage_filesystem=folder.live.filesystem,
             failure_config=ray.train.FailureConfig(max_failures=0),
@@ -106,7 +106,7 @@ def _attempt(job: Job, placement: Placement, watch: Callable[[Placement], None])
 
     thread = threading.Thread(target=fit, daemon=True)  # off the main thread, Ray Train leaves Ctrl-C to us
     thread.start()
-    deadline = time.monotonic() + job.config.scale.wait_seconds + _START_SECONDS
+    deadline = time.monotonic() + run.config.scale.wait_seconds + _START_SECONDS
     started = False
     try:
         while not outcome.done():
@@ -115,7 +115,7 @@ def _attempt(job: Job, placement: Placement, watch: Callable[[Placement], None])
             started = started or read_if_there(folder.status(0)) is not None
             if not started and time.monotonic() > deadline:
                 raise RunError(
-                    f"Waited scale.wait_seconds={job.config.scale.wait_seconds:g} for {placement}. The cluster has "
+                    f"Waited scale.wait_seconds={run.config.scale.wait_seconds:g} for {placement}. The cluster has "
                     f"{describe(node_resources())}, but other work holds them."
                 )
         outcome.result()
@@ -126,6 +126,6 @@ def _attempt(job: Job, placement: Placement, watch: Callable[[Placement], None])
 
 def _work(settings: dict[str, object]) -> None:
     warm_up()
-    from nli_dist.runtime.worker import run_worker
+    from nli_dist.runtime.ray_worker import run_worker
 
     run_worker(**settings)  # type: ignore[arg-type]

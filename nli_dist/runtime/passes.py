@@ -8,14 +8,17 @@ import pyarrow as pa
 import ray.cloudpickle
 import ray.data
 
+from nli_dist import plugins
 from nli_dist.data.order import WINDOW_SHARDS, Order, Window
 from nli_dist.data.rows import SHARD_ROWS
-from nli_dist.errors import NliDistError
+from nli_dist.errors import DamagedFile, NliDistError
+from nli_dist.runtime.shipping import shipped_methods
 
 T = TypeVar("T")
 
 _SHARDS_PER_TASK = 16
 _TASKS_PER_STREAM = 4
+_DAMAGE = "damage"
 
 
 def _numbers(count: int) -> ray.data.Dataset:
@@ -26,20 +29,22 @@ def _numbers(count: int) -> ray.data.Dataset:
     return dataset
 
 
-def map_shards(work: Callable[[range], T], shards: int, *, gpus: int = 0) -> Iterator[T]:
+def map_shards(
+    work: Callable[[range], T], shards: int, *, gpus: int = 0, per_task: int = _SHARDS_PER_TASK
+) -> Iterator[T]:
     """Run `work` over runs of shard numbers across the cluster, and give its small results in order."""
+    shipped = shipped_methods()
 
     def run(batch: dict[str, Any]) -> dict[str, list[bytes]]:
-        first = int(batch["number"][0]) * _SHARDS_PER_TASK
+        first = int(batch["number"][0]) * per_task
+        plugins.SHIPPED.update(shipped)
         try:
-            result: object = work(range(first, min(first + _SHARDS_PER_TASK, shards)))
+            result: object = work(range(first, min(first + per_task, shards)))
         except NliDistError as error:
             result = error
         return {"result": [ray.cloudpickle.dumps(result)]}
 
-    results = _numbers(-(-shards // _SHARDS_PER_TASK)).map_batches(
-        run, batch_size=None if not gpus else 1, num_gpus=gpus
-    )
+    results = _numbers(-(-shards // per_task)).map_batches(run, batch_size=None if not gpus else 1, num_gpus=gpus)
     for batch in results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
         for value in map(ray.cloudpickle.loads, batch["result"].to_pylist()):  # what `run` has just made
             if isinstance(value, NliDistError):
@@ -62,12 +67,18 @@ def stream_rows(order: Order, batches: range) -> Iterator[pa.Table]:
     while ahead := list(itertools.islice(tasks, _TASKS_PER_STREAM)):
 
         def read(batch: pa.Table, ahead: Sequence[list[Window]] = ahead) -> pa.Table:
-            return order.read(ahead[batch["number"][0].as_py()])
+            try:
+                return order.read(ahead[batch["number"][0].as_py()])
+            except DamagedFile as error:  # Ray Data would wrap it in its own error, which reads as a lost worker
+                return pa.table({_DAMAGE: [str(error)]})
 
         rows = _numbers(len(ahead)).map_batches(
             read, batch_size=None, batch_format="pyarrow", num_cpus=0, compute=ray.data.TaskPoolStrategy(size=1)
         )
-        yield from rows.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)
+        for table in rows.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+            if table.column_names == [_DAMAGE]:
+                raise DamagedFile(table[_DAMAGE][0].as_py())
+            yield table
 
 
 def _window_groups(windows: Iterator[Window]) -> Iterator[list[Window]]:

@@ -15,6 +15,7 @@ from nli_dist.evaluation.scored import Scored
 from nli_dist.inference.classifier import Classifier, default_device
 from nli_dist.inference.scoring import Pool, Work
 from nli_dist.runtime.placement import node_resources
+from nli_dist.runtime.shipping import shipped_methods
 
 _MOST_THREADS = 4
 _TABLES_AHEAD = 2
@@ -42,6 +43,7 @@ def model_pool(classifier: Classifier) -> Iterator[Pool]:
     if not count:
         raise RunError("The Ray cluster has no free GPU, and too few free CPUs. Wait, or leave out --cluster.")
     actor = ray.remote(num_cpus=cpus, num_gpus=int(gpus > 0), max_restarts=3, max_task_retries=3)(_Copy)
+    shipped_methods()  # has a user's own class travel with its code
     shared = ray.put(on_cpu)
     copies = [actor.remote(shared, cpus) for _ in range(count)]
 

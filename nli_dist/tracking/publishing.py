@@ -1,6 +1,7 @@
 """Put a finished run's model in MLflow's registry, once."""
 
 import hashlib
+import logging
 import shutil
 import tempfile
 from collections.abc import Mapping
@@ -11,14 +12,20 @@ from typing import Any
 
 import nli_dist
 from nli_dist.config.schema import Config
-from nli_dist.errors import RunError
+from nli_dist.errors import InputError, RunError
 from nli_dist.inference.saved import CARD, WEIGHTS, Card
+from nli_dist.methods import METHODS
+from nli_dist.methods.lookup import find_method
+from nli_dist.plugins import own_files
+from nli_dist.storage import Location
 from nli_dist.tracking.client import import_mlflow, reaching_mlflow
 from nli_dist.tracking.names import with_mlflow_keys
 from nli_dist.tracking.registry import CHALLENGER, MODEL_IN_ARTIFACTS
 from nli_dist.tracking.runs import TrackedRun, final_scores, mlflow_text
 from nli_dist.training.folder import RunFolder
 from nli_dist.training.identity import may_change
+
+logger = logging.getLogger("nli_dist")
 
 FORMAT_VERSION = 1
 # All that serving imports. Ray and DeepSpeed are not among them.
@@ -34,7 +41,6 @@ REQUIREMENTS = (
     "pandas",
     "pyarrow",
     "pydantic",
-    "ijson",
     "regex",
 )
 _DIGEST, _ANNOUNCED = "nli_dist.digest", "nli_dist.was_challenger"
@@ -81,6 +87,21 @@ def _lineage(folder: RunFolder, config: Config, fingerprints: Mapping[str, str])
     }
 
 
+def _own_code(method: str, folder: Path) -> tuple[str, list[Path]]:
+    """For a user's own network: the module that a server must import, and a copy in `folder` of the user's files."""
+    if method in METHODS:
+        return "", []
+    kind = find_method(method)
+    if kind.__module__ == "__main__":
+        raise InputError(f"The model is saved, but a server could not import {method}. Define it in a file of its own.")
+    files = own_files(kind)
+    if not files:
+        logger.warning("To serve this model, install the package that provides `%s` beside it.", kind.__module__)
+    for name, source in files.items():
+        Location.of(folder / name).write(source.encode())
+    return kind.__module__, sorted({folder / Path(name).parts[0] for name in files})
+
+
 def _upload(folder: RunFolder, run: TrackedRun, path: str) -> str:
     mlflow = import_mlflow()
     import pandas as pd
@@ -103,11 +124,13 @@ def _upload(folder: RunFolder, run: TrackedRun, path: str) -> str:
     package = Path(nli_dist.__file__).parent
     with tempfile.TemporaryDirectory() as scratch, folder.model.on_disk() as model:
         target = Path(scratch) / "mlflow"
+        module, own_code = _own_code(Card.read(folder.model).method["name"], Path(scratch) / "code")
         mlflow.pyfunc.save_model(
             str(target),
             python_model=str(package / "tracking" / "served_model.py"),
             artifacts={"model": str(shutil.copytree(model, Path(scratch) / Path(MODEL_IN_ARTIFACTS).name))},
-            code_paths=[str(package)],
+            code_paths=[str(package), *map(str, own_code)],
+            model_config={"import": module},
             signature=signature,
             input_example=pd.DataFrame(_EXAMPLE),
             pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in REQUIREMENTS],

@@ -272,7 +272,7 @@ def final_scores(metrics: Mapping[str, Any]) -> dict[str, float]:
     """The headline numbers of a `metrics.json`, by MLflow's names."""
     scores = {"pairs_per_second": metrics["pairs_per_second"], "debias/strength": metrics["debias"]["strength"]}
     for name, found in metrics["sets"].items():
-        picked = {key: found.get(key) for key in ("n", "accuracy", "robust_accuracy")}
+        picked = {key: found.get(key) for key in ("n", "accuracy", "robust_accuracy", "macro_f1", "worst_slice")}
         picked |= {
             "hard_accuracy": found.get("hard", {}).get("accuracy"),
             "calibration_error": found["calibration"]["expected_error"],

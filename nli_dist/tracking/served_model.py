@@ -1,12 +1,13 @@
 """The registered model's code. MLflow runs this file, beside its own copy of the package, when it loads the model."""
 
+from importlib import import_module
 from typing import Any
 
 import mlflow
 import pandas as pd
 
 from nli_dist.errors import InputError
-from nli_dist.inference.saved import load_model
+from nli_dist.inference.saved import load_saved
 from nli_dist.storage import Location
 
 # A parameter in a signature must have a default of its own type. These stand for "as the model was saved".
@@ -17,7 +18,9 @@ class ServedModel(mlflow.pyfunc.PythonModel):
     _skip_type_hint_validation = True  # the signature says what it takes; else MLflow warns at every load
 
     def load_context(self, context: Any) -> None:
-        self.classifier = load_model(Location.of(context.artifacts["model"]))
+        if module := (context.model_config or {}).get("import"):  # a user's own network, stored beside this file
+            import_module(module)
+        self.classifier = load_saved(Location.of(context.artifacts["model"]))
 
     def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]  # MLflow reads hints as a schema
         given = {name: value for name, value in (params or {}).items() if value != DEFAULT_PARAMS[name]}

@@ -1,6 +1,5 @@
 """Updates a method's weights, and gives its state as whole fp32 tensors that any stage or number of workers can load."""
 
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
 import torch
@@ -36,19 +35,6 @@ def adamw(method: nn.Module, weight_decay: float) -> torch.optim.AdamW:
         for decays in (True, False)
     ]
     return torch.optim.AdamW([group for group in groups if group["params"]], lr=0.0, fused=True)
-
-
-def load_weights(method: nn.Module, weights: Mapping[str, Tensor]) -> None:
-    """Load what `Engine.weights` gave into a new method, with the buffers that training added, resized or retyped."""
-    built, device = method.state_dict(keep_vars=True), next(method.parameters()).device
-    for name, stored in weights.items():
-        own = built.get(name)
-        if own is None or (
-            not isinstance(own, nn.Parameter) and (own.shape, own.dtype) != (stored.shape, stored.dtype)
-        ):
-            path, _, leaf = name.rpartition(".")
-            method.get_submodule(path).register_buffer(leaf, torch.empty_like(stored, device=device))
-    method.load_state_dict(weights)
 
 
 class Engine:

@@ -3,41 +3,77 @@
 The scores come from the model exactly as it is saved, in fp32 and outside DeepSpeed.
 """
 
+import copy
 from dataclasses import asdict
+from typing import Any
 
+import torch
+
+from nli_dist.errors import RunError
 from nli_dist.evaluation.debias import Debias
 from nli_dist.inference.debiasing import choose_and_score
 from nli_dist.inference.saved import Card, assemble, encoder_config, save_model
+from nli_dist.methods import METHODS
+from nli_dist.methods.base import Method
+from nli_dist.methods.baseline import Baseline, BaselineOptions
+from nli_dist.methods.lookup import blaming
+from nli_dist.models.heads import activations
 from nli_dist.models.pretrained import Architecture
 from nli_dist.training.checkpoints import Checkpoints
 from nli_dist.training.group import Group
-from nli_dist.training.job import Job
 from nli_dist.training.journal import Journal
+from nli_dist.training.prepared import PreparedRun
 from nli_dist.training.state import State
 
 FORMAT_VERSION = 1
 
 
-def finish(job: Job, architecture: Architecture, state: State, group: Group, journal: Journal) -> None:
-    config, statistics = job.config, job.train.statistics()
-    journal.status = journal.status | {"phase": "scoring"}
-    assert state.best_step is not None, "a run always evaluates at its last step"
-    weights = Checkpoints(job.folder.checkpoints).load_best(group.from_leader(state.best_step))
-    card = Card(
-        encoder=config.encoder,
+def describe(run: PreparedRun, method: Method[Any], architecture: Architecture, state: State) -> Card:
+    """The card of the model to save, but for its debiasing."""
+    config = run.config
+    plain = config.method.name not in METHODS and _only_trains_differently(method, architecture)
+    return Card(
+        encoder=Card.read(run.origin.saved).encoder if run.origin.saved else run.origin.name,
         encoder_config=encoder_config(architecture),
-        method=config.method.model_dump(mode="json"),
-        labels=job.labels,
+        method={"name": "baseline"} if plain else config.method.model_dump(mode="json"),
+        trained_with=config.method.name,
+        activations=activations(method),
+        labels=run.labels,
         max_length=config.data.max_length,
         debias=Debias(),
-        expert=job.expert.kind,
-        aligned_labels=statistics.aligned_labels(job.labels),
+        expert=run.expert.kind,
+        aligned_labels=run.train.statistics().aligned_labels(run.labels),
         fitted=state.fitted,
     )
-    model = assemble(card, architecture, weights, job.expert.load(group.device), group.device)
 
+
+def _only_trains_differently(method: Method[Any], architecture: Architecture) -> bool:
+    """Whether a method predicts as the baseline does: by the same code, from an encoder and a head of the same form."""
+    if any(getattr(type(method), name) is not getattr(Method, name) for name in ("views", "forward", "rule_logits")):
+        return False
+    with torch.device("meta"):
+        encoder = architecture.blank(method.encoder.max_length)
+        plain = Baseline(BaselineOptions(name="baseline"), encoder, method.n_labels, method.head_dropout)
+    return all(repr(part) == repr(getattr(method, name, None)) for name, part in plain.named_children())
+
+
+def finish(
+    run: PreparedRun, card: Card, architecture: Architecture, state: State, group: Group, journal: Journal
+) -> None:
+    config = run.config
+    journal.status = journal.status | {"phase": "scoring"}
+    assert state.best_step is not None, "a run always evaluates at its last step"
+    weights = Checkpoints(run.folder.checkpoints).load_best(group.from_leader(state.best_step))
+    if card.method["name"] != config.method.name:
+        weights = {name: tensor for name, tensor in weights.items() if name.startswith(("encoder.", "head."))}
+    with blaming(config.method.name, RunError):
+        model = assemble(card, architecture, weights, run.expert.load(group.device), group.device)
+    hard_by = None
+    if run.hard_by is not None:
+        hard_by = copy.copy(model)
+        hard_by.expert = run.hard_by.load(group.device)
     card.debias, sets = choose_and_score(
-        model, config.debias, job.validation.rows, job.tests, config.data.stress_rows, group
+        model, config.debias, run.validation.rows, run.tests, config.data.stress_rows, group, hard_by
     )
 
     room = config.data.max_length - architecture.tokenizer.pair.overhead
@@ -52,14 +88,15 @@ def finish(job: Job, architecture: Architecture, state: State, group: Group, jou
         "packed": model.method.encoder.packed,
         "workers": group.size,
         "train": {
-            "n": len(job.train),
-            "skipped": job.train.rows.unlabelled,
-            "bad_rows": job.train.rows.bad,
-            "truncated": statistics.longer_than(room),
+            "n": len(run.train),
+            "skipped": run.train.rows.unlabelled,
+            "bad_rows": run.train.rows.bad,
+            "truncated": run.train.statistics().longer_than(room),
         },
+        "notices": state.notices,
         "debias": asdict(card.debias),
         "sets": {name: scores.model_dump() for name, scores in sets.items()},
     }
-    journal.write(save_model, job.folder.model, card, weights, architecture, job.expert)
-    journal.write(job.folder.metrics.write_json, metrics)
+    journal.write(save_model, run.folder.model, card, weights, architecture, run.expert)
+    journal.write(run.folder.metrics.write_json, metrics)
     journal.check(wait=True)

@@ -11,19 +11,21 @@ from pydantic import BaseModel
 from nli_dist.config.plain_yaml import from_yaml, to_yaml
 from nli_dist.config.recipes import is_within
 from nli_dist.config.schema import Config
+from nli_dist.data.words import WORDS_VERSION
 from nli_dist.errors import DamagedFile, InputError
-from nli_dist.methods import method_options
+from nli_dist.methods.building import method_options
 from nli_dist.training.folder import RunFolder, refuse_strangers
 
 logger = logging.getLogger("nli_dist")
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # Data is compared by its fingerprint instead, so that it may move.
 _FREE = (
     *("output_dir", "scale", "mlflow", "train.log_every", "train.checkpoint_every", "train.keep_checkpoints"),
     *("data.train", "data.validation", "data.test", "data.cache_dir", "data.slices", "data.stress_rows"),
 )
+_FINGERPRINTED = {"origin": "the model that it starts from", "method": "the code of its method"}
 
 
 class RunRecord(BaseModel):
@@ -33,6 +35,8 @@ class RunRecord(BaseModel):
     config: dict[str, Any]
     fingerprints: dict[str, str] | None
     """None where `run.json` is damaged, and the settings come from `config.yaml`."""
+    words_version: int = 1
+    """How the run cuts text into words. Format 1 did not say."""
 
     @staticmethod
     def read(folder: RunFolder) -> "RunRecord | None":
@@ -46,7 +50,14 @@ class RunRecord(BaseModel):
                     f"{folder.identity} is damaged, or is not nli-dist's. Remove it, or choose another output_dir."
                 ) from None
             config = Config.parse(from_yaml(folder.config.read(), str(folder.config)))
-            return RunRecord(config=config.model_dump(mode="json"), fingerprints=None)
+            version = WORDS_VERSION if "header" in config.data.model_fields_set else 1  # a key that came with it
+            return RunRecord(config=config.model_dump(mode="json"), fingerprints=None, words_version=version)
+
+
+def words_version_of(folder: RunFolder | None) -> int:
+    """That of the run in the folder if it has begun, and otherwise the newest."""
+    stored = RunRecord.read(folder) if folder and folder.has_steps else None
+    return stored.words_version if stored else WORDS_VERSION
 
 
 def may_change(key: str) -> bool:
@@ -66,6 +77,13 @@ def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     return [f"{key} was {json.dumps(before.get(key))}, now {json.dumps(now.get(key))}" for key in changed]
 
 
+def changed_inputs(before: Mapping[str, str], now: Mapping[str, str], *, with_tests: bool) -> list[str]:
+    """A phrase for each fingerprint that differs."""
+    names = [name for name in {**before, **now} if with_tests or not name.startswith("test.")]
+    changed = [name for name in names if before.get(name) != now.get(name)]
+    return [f"{_FINGERPRINTED.get(name, f'data.{name}')} has changed" for name in changed]
+
+
 def check_same_run(folder: RunFolder, config: Config, fingerprints: Mapping[str, str] | None = None) -> list[str]:
     """Refuse a folder that holds another run, or someone's files. Without `fingerprints`, only settings are compared.
 
@@ -76,12 +94,12 @@ def check_same_run(folder: RunFolder, config: Config, fingerprints: Mapping[str,
         refuse_strangers(folder.root, folder.files, "a run")
         return []
     finished = folder.metrics.exists()
-    changed = differences(complete(Config.parse(stored.config)).flat(), config.flat())
+    before = Config.parse(stored.config)
+    if before.method.name == config.method.name:  # else it is not looked up, since that may import a module
+        before = complete(before)
+    changed = differences(before.flat(), config.flat())
     if fingerprints is not None and stored.fingerprints is not None:
-        names = [name for name in stored.fingerprints | dict(fingerprints) if finished or not name.startswith("test.")]
-        changed += [
-            f"data.{name} has changed" for name in names if stored.fingerprints.get(name) != fingerprints.get(name)
-        ]
+        changed += changed_inputs(stored.fingerprints, fingerprints, with_tests=finished)
     if changed and (finished or (folder.has_steps and not folder.divergence.exists())):
         only_tests = all(change.startswith("data.test.") for change in changed)
         advice = (
@@ -93,7 +111,7 @@ def check_same_run(folder: RunFolder, config: Config, fingerprints: Mapping[str,
     return changed
 
 
-def claim(folder: RunFolder, config: Config, fingerprints: Mapping[str, str]) -> None:
+def claim(folder: RunFolder, config: Config, fingerprints: Mapping[str, str], words_version: int) -> None:
     """Make the folder this run's, or refuse. The caller holds the folder's lock."""
     changed, stored = check_same_run(folder, config, fingerprints), RunRecord.read(folder)
     damaged = stored is not None and stored.fingerprints is None
@@ -110,11 +128,14 @@ def claim(folder: RunFolder, config: Config, fingerprints: Mapping[str, str]) ->
     elif changed:
         folder.mlflow_link.delete()  # MLflow cannot change a run's parameters
     if damaged or not folder.metrics.exists():
-        record_run(folder, config, fingerprints)
+        record_run(folder, config, fingerprints, words_version)
 
 
-def record_run(folder: RunFolder, config: Config, fingerprints: Mapping[str, str]) -> None:
+def record_run(
+    folder: RunFolder, config: Config, fingerprints: Mapping[str, str], words_version: int = WORDS_VERSION
+) -> None:
     values = config.model_dump(mode="json")
-    folder.identity.write_json(RunRecord(config=values, fingerprints=dict(fingerprints)).model_dump(), durable=True)
+    record = RunRecord(config=values, fingerprints=dict(fingerprints), words_version=words_version)
+    folder.identity.write_json(record.model_dump(), durable=True)
     folder.config.write(to_yaml(values).encode())
     folder.divergence.delete()

@@ -11,17 +11,17 @@ from typing import Any, Self
 from nli_dist.errors import RunError
 from nli_dist.training.folder import read_if_there
 from nli_dist.training.group import Group
-from nli_dist.training.job import Job
+from nli_dist.training.prepared import PreparedRun
 from nli_dist.training.system import SystemSampler
 
 _STATUS_SECONDS = 1.0
 
 
 class Journal:
-    def __init__(self, job: Job, group: Group) -> None:
+    def __init__(self, run: PreparedRun, group: Group) -> None:
         self.status: dict[str, Any] = {"phase": "starting"}
         """Shown to the driver every second."""
-        self._job, self._group = job, group
+        self._run, self._group = run, group
         self._writer = ThreadPoolExecutor(1)
         self._writes: deque[Future[None]] = deque()
         self._failed = False
@@ -54,7 +54,7 @@ class Journal:
         """Wait for the search's answer to this step's evaluation."""
         while self._group.leads:
             self.check(wait=True)
-            verdict = read_if_there(self._job.folder.verdict)
+            verdict = read_if_there(self._run.folder.verdict)
             if verdict and verdict["step"] >= step:
                 return self._group.from_leader(verdict["stop"] and verdict["step"] == step)
             time.sleep(0.1)
@@ -67,10 +67,10 @@ class Journal:
             self._failed = False
 
     def _report(self) -> None:
-        folder, sampler = self._job.folder, SystemSampler(self._group.device)
+        folder, sampler = self._run.folder, SystemSampler(self._group.device)
         while not self._closed.wait(_STATUS_SECONDS):
             with suppress(OSError):  # a lost status line is harmless; the writes that matter report their own errors
-                if self._job.attempt and read_if_there(folder.attempt) != self._job.attempt:
+                if self._run.attempt and read_if_there(folder.attempt) != self._run.attempt:
                     self._replaced = True
                     return
                 folder.status(self._group.rank).write_json(self.status | {"system": sampler.sample()})

@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from typing import Any
 
@@ -12,40 +13,43 @@ import torch
 from torch import Tensor
 
 from nli_dist.data.order import Order
-from nli_dist.errors import Diverged
-from nli_dist.evaluation.debias import Hits
-from nli_dist.methods.base import Method, Targets
-from nli_dist.models.experts import is_hard
+from nli_dist.errors import Diverged, RunError
+from nli_dist.methods.base import Method
+from nli_dist.methods.lookup import blaming
+from nli_dist.methods.targets import Targets
+from nli_dist.training.attributes import Attributes
 from nli_dist.training.checkpoints import Checkpoint, Checkpoints
 from nli_dist.training.engine import Engine
 from nli_dist.training.feed import Share, prefetch
 from nli_dist.training.group import Group
-from nli_dist.training.job import Job
 from nli_dist.training.journal import Journal
+from nli_dist.training.prepared import PreparedRun
 from nli_dist.training.state import State
+from nli_dist.training.validation import validate
 
 Stream = Callable[[Order, range], Iterable[pa.Table]]
 """Gives a worker's rows of those batches, in order, in tables of any size."""
 
 _UNTIMED_STEPS = 2
-_VALIDATION_ROWS = 128
 
 
 class Loop:
     def __init__(
-        self, job: Job, method: Method[Any], engine: Engine, state: State, group: Group, journal: Journal
+        self,
+        run: PreparedRun,
+        method: Method[Any],
+        engine: Engine,
+        state: State,
+        group: Group,
+        journal: Journal,
+        attributes: Attributes,
+        precision: str,
     ) -> None:
-        self.job, self.method, self.engine, self.state, self.group, self.journal = (
-            job,
-            method,
-            engine,
-            state,
-            group,
-            journal,
-        )
-        self.settings, self.schedule = job.config.train, job.schedule
-        self.order = Order(job.train, self.settings.batch_size, job.config.seed, group.rank, group.size)
-        self.checkpoints = Checkpoints(job.folder.checkpoints)
+        self.prepared, self.method, self.engine, self.state = run, method, engine, state
+        self.group, self.journal, self.attributes, self.precision = group, journal, attributes, precision
+        self.settings, self.schedule = run.config.train, run.schedule
+        self.order = Order(run.train, self.settings.batch_size, run.config.seed, group.rank, group.size)
+        self.checkpoints = Checkpoints(run.folder.checkpoints)
         self._first_step = state.step + 1
         self._unchecked: list[Tensor] = []
         self._mark = 0.0
@@ -54,8 +58,11 @@ class Loop:
         settings, state = self.settings, self.state
         batches = self.schedule.batches_after(state.step)
         tables = self.order.cut(prefetch(stream(self.order, batches), 1), batches)
+        if not self.schedule.steps and state.best_step is None:
+            self._evaluate()
+            self._save()
         self.method.train()
-        with closing(prefetch((Share.of(table, self.method, training=True) for table in tables), 4)) as shares:
+        with closing(prefetch((Share.of(table, self.method) for table in tables), 4)) as shares:
             while state.step < self.schedule.steps and not state.stopped:
                 record = self._step(shares)
                 last = state.step == self.schedule.steps
@@ -81,28 +88,35 @@ class Loop:
         first = self.state.step * self.settings.accumulate
         self.state.step += 1
         self.engine.set_lr(self.schedule.lr(self.state.step))
-        losses, norm = [], None
+        losses: defaultdict[str, list[Tensor]] = defaultdict(list)
+        norm = None
         for number in range(first, first + self.settings.accumulate):
             asked = time.perf_counter()
             share = next(shares)
             if self._timed:
                 self.state.waited_seconds += time.perf_counter() - asked
                 self.state.timed_pairs += self.order.rows_in(number)
-            _seed_dropout(self.job.config.seed, number, self.group)
-            outputs = {name: values[: share.rows] for name, values in self.engine(share.batch).items()}
-            whole = self.group.whole_batch(outputs | share.targets, self.order.rows_in(number))
-            targets = Targets(
-                whole["label"].long(),
-                whole["artifacts"].detach(),
-                whole["expert"].detach() if "expert" in whole else None,
-            )
-            terms = self.method.losses(whole, targets)
+            _seed_dropout(self.prepared.config.seed, number, self.group)
+            terms = self._losses(share, self.order.rows_in(number))
             norm = self.engine.learn(terms["loss"])
-            losses.append(torch.stack(list(terms.values())).detach())
+            for name, term in terms.items():
+                losses[name].append(term.detach())
         assert norm is not None
-        record = dict(zip(terms, torch.stack(losses).mean(0).unbind(), strict=True))
+        record = {name: torch.stack(values).mean() for name, values in losses.items()}
         self._unchecked.append(record["loss"])
         return record | {"grad_norm": norm}
+
+    def _losses(self, share: Share, rows: int) -> dict[str, Tensor]:
+        """The loss of a whole batch of `rows`, and its terms."""
+        name = self.prepared.config.method.name
+        with blaming(name, RunError):
+            own = self.engine(share.batch)
+        outputs, labels, columns = share.gathered(own, self.group, rows)
+        targets = Targets(labels, columns, self.state.step, self.schedule.steps)
+        with blaming(name, RunError), self.attributes.watching():
+            terms = _checked_terms(self.method.losses(outputs, targets), name)
+        self.state.tell(*targets.ignored())
+        return terms
 
     @property
     def _timed(self) -> bool:
@@ -127,46 +141,52 @@ class Loop:
             "step": self.state.step,
             "loss": loss,
             "pairs_per_second": self.state.pairs_per_second,
+            "notices": list(self.state.notices),
         }
 
     def _log(self, record: dict[str, Tensor]) -> None:
         values = {name: value if math.isfinite(value := float(tensor)) else None for name, tensor in record.items()}
         line = {"step": self.state.step, **values, "lr": self.schedule.lr(self.state.step)}
-        self.journal.write(self.job.folder.history.append, [line])
+        self.journal.write(self.prepared.folder.history.append, [line])
 
     def _evaluate(self) -> None:
         state = self.state
         self.journal.status = self.journal.status | {"phase": "validating"}
-        scores = self._validate().scores()
+        scores = validate(self.prepared, self.method, self.engine, self.group).model_dump()
         if state.observe(scores[self.settings.select_by], self.settings.patience):
             self.journal.check(wait=True)  # so that copies of the weights do not pile up behind a slow disk
             self.journal.write(self.checkpoints.save_best, state.step, self.engine.weights())
-        self.journal.write(self.job.folder.evaluations.append, [{"step": state.step, **scores}])
+        self.journal.write(self.prepared.folder.evaluations.append, [{"step": state.step, **scores}])
         if state.step == self.schedule.steps:
             state.stopped = None
-        elif self.job.searched and not state.stopped and self.journal.search_says_stop(state.step):
+        elif self.prepared.searched and not state.stopped and self.journal.search_says_stop(state.step):
             state.stopped = "search"
-
-    @torch.no_grad()
-    def _validate(self) -> Hits:
-        """Each row counts once. All workers make equally many passes, as ZeRO-3 needs."""
-        group, corpus = self.group, self.job.validation
-        size, hits = _VALIDATION_ROWS * group.size, Hits()
-        self.method.eval()
-        for table in map(corpus.read, range(len(corpus.tokens.sizes))):
-            for start in range(0, len(table), size):
-                own = np.arange(start + group.rank, min(start + size, len(table)), group.size)
-                share = Share.of(table.take(own), self.method, training=False)
-                predicted = self.engine(share.batch)["logits"][: share.rows].argmax(1).cpu().numpy()
-                gold, expert = (share.targets[name].cpu().numpy() for name in ("label", "expert"))
-                hits += Hits.of(predicted == gold, is_hard(expert, gold))
-        self.method.train()
-        return sum(group.gather(hits), Hits())
 
     def _save(self) -> None:
         self.journal.check(wait=True)
-        checkpoint = Checkpoint(self.state.model_copy(), self.engine.weights(), self.engine.optimizer_state())
+        attributes, lost = self.attributes.save()
+        if lost:
+            self.state.tell(
+                f"A checkpoint cannot hold the method's {', '.join(f'self.{name}' for name in lost)}, so a resumed run "
+                "would differ. Keep state in tensors, arrays, numbers, text, lists, sets and dicts."
+            )
+        weights, optimizer = self.engine.weights(), self.engine.optimizer_state()
+        checkpoint = Checkpoint(self.state.model_copy(deep=True), weights, optimizer, attributes, self.precision)
         self.journal.write(self.checkpoints.save, checkpoint, self.settings.keep_checkpoints)
+
+
+def _checked_terms(returned: Any, method: str) -> dict[str, Tensor]:
+    """What a method's `losses` returned, as named single numbers."""
+    terms = dict(returned) if isinstance(returned, Mapping) else {"loss": returned}
+    loss = terms.get("loss")
+    if not isinstance(loss, Tensor) or loss.numel() != 1 or not loss.requires_grad:
+        raise RunError(
+            f"{method}: losses must return one number that is computed from `outputs`, alone or as 'loss' in a dict. "
+            "targets.mean turns a value for each row into one."
+        )
+    if taken := terms.keys() & {"step", "lr", "grad_norm"}:
+        raise RunError(f"{method}: losses returns a term named '{taken.pop()}', which history.jsonl has already.")
+    return {name: torch.as_tensor(term, device=loss.device).float().reshape(()) for name, term in terms.items()}
 
 
 def _seed_dropout(seed: int, batch: int, group: Group) -> None:

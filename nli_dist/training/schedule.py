@@ -15,7 +15,8 @@ class Schedule:
     def steps(self) -> int:
         """`max_steps` overrides `epochs`. A last step that is short of batches takes them from the next epoch."""
         batches = self.settings.epochs * math.ceil(self.rows / self.settings.batch_size)
-        return self.settings.max_steps or math.ceil(batches / self.settings.accumulate)
+        by_epochs = math.ceil(batches / self.settings.accumulate)
+        return by_epochs if self.settings.max_steps is None else self.settings.max_steps
 
     def lr(self, step: int) -> float:
         """For steps counted from 1: linear warm-up from 0, then linear decay, as Transformers' default schedule."""

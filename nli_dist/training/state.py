@@ -16,9 +16,16 @@ class State(BaseModel):
     stopped: str | None = None
     """Why the run ended before its last step: `patience` or `search`."""
     fitted: dict[str, Any] = Field(default_factory=dict)
+    activations: dict[str, str] = Field(default_factory=dict)
+    """Of each head, by its name in the network. Heads from `train.init_from` bring their own."""
+    notices: list[str] = Field(default_factory=list)
+    """What the user must be told, which only the workers could find out."""
     timed_pairs: int = 0
     timed_seconds: float = 0.0
     waited_seconds: float = 0.0
+
+    def tell(self, *notices: str) -> None:
+        self.notices += [notice for notice in notices if notice not in self.notices]
 
     def observe(self, score: float, patience: int | None) -> bool:
         """Take in this step's validation score, and say whether it is the best so far."""

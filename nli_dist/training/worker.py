@@ -1,38 +1,39 @@
 """One worker's whole part in a run: start or resume, train, and finish."""
 
 import errno
-from typing import Any
 
 import torch
 
-from nli_dist.data.rows import sample
 from nli_dist.errors import Diverged, RunError
-from nli_dist.inference.saved import load_model
-from nli_dist.methods import build_method, method_options
-from nli_dist.methods.base import Method, TrainingData
+from nli_dist.methods.lookup import blaming
 from nli_dist.models.encoder import PackedEncoder
+from nli_dist.models.heads import set_activations
 from nli_dist.models.pretrained import Architecture
+from nli_dist.models.weights import fit_buffers
+from nli_dist.plugins import SHIPPED
+from nli_dist.training.attributes import Attributes
 from nli_dist.training.checkpoints import Checkpoints
 from nli_dist.training.engine import Engine
-from nli_dist.training.finish import finish
+from nli_dist.training.finish import describe, finish
 from nli_dist.training.group import Group
-from nli_dist.training.job import Job
 from nli_dist.training.journal import Journal
 from nli_dist.training.loop import Loop, Stream
-from nli_dist.training.state import State
+from nli_dist.training.prepared import PreparedRun
+from nli_dist.training.starting import first_state, new_method
 
 
-def work(job: Job, group: Group, stream: Stream) -> None:
+def work(run: PreparedRun, group: Group, stream: Stream) -> None:
+    SHIPPED.update(run.shipped)
     try:
-        with Journal(job, group) as journal:
-            architecture = Architecture.named(job.config.encoder, job.config.train.dropout)
-            loop = _start(job, architecture, group, journal)
+        with Journal(run, group) as journal:
+            architecture = run.origin.architecture(run.config.train.dropout)
+            loop = _start(run, architecture, group, journal)
             loop.run(stream)
-            state = loop.state
+            state, card = loop.state, describe(run, loop.method, architecture, loop.state)
             del loop  # frees the engine's memory for the model that is scored
-            finish(job, architecture, state, group, journal)
+            finish(run, card, architecture, state, group, journal)
     except Diverged as error:
-        job.folder.divergence.write(f"{error}\n".encode())
+        run.folder.divergence.write(f"{error}\n".encode())
         raise
     except torch.OutOfMemoryError:
         raise RunError(
@@ -42,47 +43,43 @@ def work(job: Job, group: Group, stream: Stream) -> None:
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
-        raise RunError(f"The disk that holds {job.folder.root} is full ({error.strerror}). Free some space.") from None
+        raise RunError(f"The disk that holds {run.folder.root} is full ({error.strerror}). Free some space.") from None
 
 
-def new_method(job: Job, architecture: Architecture) -> Method[Any]:
-    """The network before its first step, which depends on the seed alone."""
-    config = job.config
-    torch.manual_seed(config.seed)
-    encoder = architecture.pretrained(config.encoder, config.data.max_length)
-    torch.manual_seed(config.seed)
-    return build_method(method_options(config.method), encoder, len(job.labels), config.train.dropout)
-
-
-def fit_method(method: Method[Any], job: Job) -> dict[str, Any]:
-    def premises(count: int) -> list[str]:
-        return sample(job.train.rows, count, job.config.data.seed, ["premise"])["premise"].to_pylist()
-
-    earlier = load_model(job.earlier_model, method.encoder.device).method.encoder if job.earlier_model else None
-    with torch.no_grad():
-        return method.fit(TrainingData(job.train.statistics(), premises, earlier))
-
-
-def resolve_precision(wanted: str, group: Group) -> str:
-    """`auto` is bf16 if every worker's GPU has it, fp16 on other GPUs, and fp32 on CPU."""
-    if group.device.type != "cuda" or wanted != "auto":
-        return "fp32" if wanted == "auto" else wanted
+def resolve_precision(wanted: str, began_with: str | None, group: Group) -> str:
+    """`auto` is the precision that a resumed run began with. For a new run it is bf16 if every worker's GPU has it,
+    fp16 on other GPUs, and fp32 on CPU."""
+    if wanted != "auto":
+        return wanted
+    on_gpu = group.device.type == "cuda"
+    if began_with is not None and (on_gpu or began_with != "fp16"):
+        return began_with
+    if not on_gpu:
+        return "fp32"
     return "bf16" if all(group.gather(torch.cuda.is_bf16_supported(including_emulation=False))) else "fp16"
 
 
-def _start(job: Job, architecture: Architecture, group: Group, journal: Journal) -> Loop:
-    method = new_method(job, architecture).to(group.device)
-    checkpoints = Checkpoints(job.folder.checkpoints)
-    steps = group.from_leader(checkpoints.steps())
-    if steps:
-        checkpoint = checkpoints.load(steps[-1])
-        method.load_state_dict(checkpoint.weights)
-        state, optimizer = checkpoint.state, checkpoint.optimizer
-    else:
-        state, optimizer = State(fitted=fit_method(method, job)), None
-    for log in (job.folder.history, job.folder.evaluations):
-        journal.write(log.rewind, state.step)
-    if job.config.scale.compile and isinstance(method.encoder, PackedEncoder):
+def _start(run: PreparedRun, architecture: Architecture, group: Group, journal: Journal) -> Loop:
+    checkpoints = Checkpoints(run.folder.checkpoints)
+    damage, steps = group.from_leader(
+        (checkpoints.set_aside_damaged(), checkpoints.steps()) if group.leads else ([], [])
+    )
+    last = checkpoints.load(steps[-1]) if steps else None
+    with blaming(run.config.method.name, RunError):
+        method = new_method(run, architecture).to(group.device)
+        state = last.state if last else first_state(method, run)
+    attributes = Attributes(method)
+    if last:
+        fit_buffers(method, last.weights)
+        method.load_state_dict(last.weights)
+        set_activations(method, state.activations)
+        if last.attributes:
+            attributes.restore(last.attributes, group.device)
+    state.tell(*damage)
+    for log in (run.folder.history, run.folder.evaluations):
+        journal.write(log.rewind, state.step if last else -1)
+    if run.config.scale.compile and isinstance(method.encoder, PackedEncoder):
         method.encoder.compile_layers()
-    engine = Engine(method, job.config, resolve_precision(job.config.scale.precision, group), group, optimizer)
-    return Loop(job, method, engine, state, group, journal)
+    precision = resolve_precision(run.config.scale.precision, last.precision if last else None, group)
+    engine = Engine(method, run.config, precision, group, last.optimizer if last else None)
+    return Loop(run, method, engine, state, group, journal, attributes, precision)

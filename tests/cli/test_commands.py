@@ -35,7 +35,7 @@ def test_every_exported_name_resolves():
         ("data.train=one-label.jsonl", "two labels or more"),
         ("data.validation=500", "Cannot hold out 500 of 203"),
         ("encoder=./absent/encoder/here", "Cannot load the encoder './absent/encoder/here'"),
-        ("encoder=.", "Cannot load the encoder '.'"),
+        ("encoder=.", "Should have a `model_type` key"),
         ("data.max_length=161", "more than the 160 tokens"),
         ("debias.expert=hypotesis", "Did you mean 'hypothesis'?"),
         ("output_dir=columns.csv", "is a file"),

@@ -6,7 +6,7 @@ from nli_dist import InputError
 from nli_dist.config.plain_yaml import to_yaml
 from nli_dist.config.recipes import read_recipe
 from nli_dist.config.schema import Config
-from nli_dist.workflows.planning import resolve_config
+from nli_dist.runs.settings import resolve_config
 
 JOBS = Path(__file__).parents[2] / "jobs"
 

@@ -5,11 +5,12 @@ import pytest
 from nli_dist import InputError
 from nli_dist.config.reading import ReadOptions
 from nli_dist.data.cache import Cache, Shards, write_shard
-from nli_dist.data.corpus import Corpus
+from nli_dist.data.corpus import TOKENS, Corpus
 from nli_dist.data.order import Order
-from nli_dist.data.rows import hold_out, load_rows, sample
+from nli_dist.data.rows import load_rows, sample
 from nli_dist.data.sources import resolve
 from nli_dist.labels import NLI
+from nli_dist.runs.hold_out import HoldOut
 from nli_dist.storage import Location
 from tests.support.tiny import write_rows
 
@@ -19,13 +20,15 @@ def corpus(tmp_path_factory):
     """Rows 0 to 199 in 70 uneven shards, which make three windows."""
     folder, parts = Location.of(tmp_path_factory.mktemp("shards")), np.array_split(np.arange(200), 70)
     for index, part in enumerate(parts):
-        write_shard(folder, index, pa.table({"row": part}))
+        write_shard(folder, index, pa.table(dict.fromkeys([*TOKENS, "label"], part)))
     return Corpus(None, Shards(folder, tuple(map(len, parts))))
 
 
 def batches(corpus, numbers, seed=0, rank=0, workers=1):
     order = Order(corpus, 11, seed, rank, workers)
-    return [table["row"].to_pylist() for table in order.cut((order.read([w]) for w in order.windows(numbers)), numbers)]
+    return [
+        table["label"].to_pylist() for table in order.cut((order.read([w]) for w in order.windows(numbers)), numbers)
+    ]
 
 
 def test_an_epoch_has_every_row_once_in_an_order_of_its_own(corpus):
@@ -46,6 +49,11 @@ def test_batches_do_not_depend_on_the_workers_or_on_where_reading_starts(corpus)
 def rows(tmp_path):
     made = [{"premise": f"p{i % 1700}", "hypothesis": f"h{i}", "label": NLI[i % 3]} for i in range(5000)]
     return load_rows(resolve(write_rows(tmp_path / "a.jsonl", made)), ReadOptions(), Cache.at(str(tmp_path / "cache")))
+
+
+def hold_out(rows, count, seed, cache):
+    held = HoldOut.of([rows], count, seed, cache)
+    return held.removed_from(rows, cache), held.rows
 
 
 def column(rows, name):

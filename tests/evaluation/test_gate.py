@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from nli_dist import InputError
-from nli_dist.evaluation.gate import Duel, minimum_check
+from nli_dist.commands.promote.gate import Duel, minimum_check
 from tests.support.scores import set_scores
 
 

@@ -10,12 +10,11 @@ from types import SimpleNamespace
 import pytest
 
 import nli_dist
+from nli_dist.arguments.sets import GivenSet
 from nli_dist.config.schema import DebiasSection
 from nli_dist.evaluation.debias import Debias
 from nli_dist.inference.debiasing import choose_and_score
-from nli_dist.inference.scoring import score_rows, score_saved
-from nli_dist.storage import Location
-from nli_dist.workflows.sets import GivenSet
+from nli_dist.inference.scoring import score_rows, score_sets
 
 
 @pytest.fixture
@@ -38,7 +37,9 @@ def test_a_saved_model_is_scored_under_any_rule_without_workers(trained, sets):
     (point,) = (point for point in scores["validation"].frontier["expert"] if point.strength == 0.77)
     assert scores["validation"].accuracy == point.accuracy != stored["sets"]["validation"]["accuracy"]
 
-    in_task = pickle.loads(pickle.dumps(score_saved(Location.of(folder / "model"), test, 7, 1))).model_dump()
+    in_task = pickle.loads(
+        pickle.dumps(score_sets(nli_dist.load_model(folder), {"test": test}, stress_rows=7)["test"])
+    ).model_dump()
     assert in_task.pop("stress")["negation"]["n"] == 7 and in_task == stored["sets"]["test"]
 
 

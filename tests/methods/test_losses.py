@@ -7,11 +7,11 @@ import torch
 
 from nli_dist.config.schema import MethodSection
 from nli_dist.data.generated import generate
-from nli_dist.methods import build_method, method_options
-from nli_dist.methods.base import Targets
+from nli_dist.methods.building import build_method, method_options
 from nli_dist.methods.multihead import contrastive_loss
+from nli_dist.methods.targets import Targets
 from nli_dist.models.pretrained import Architecture
-from nli_dist.training.worker import fit_method, new_method
+from nli_dist.training.starting import first_state, new_method
 from tests.support.jobs import local_job
 from tests.support.tiny import read_lines, texts
 
@@ -19,7 +19,9 @@ Z = [[2.0, 0.0, -1.0], [0.5, 0.5, 1.5], [0.0, 3.0, 1.0]]
 PAIR = [[1.0, 1.0, 0.0], [0.0, 0.0, 0.0], [-1.0, 2.0, 0.5]]
 HYPOTHESIS = [[0.0, 2.0, 0.0], [1.0, 0.0, 4.0], [0.3, 0.2, 0.1]]
 GOLD = [0, 2, 0]
-TARGETS = Targets(torch.tensor(GOLD), torch.tensor([[10.0, 0.5], [2.0, 1.0], [6.0, 0.0]]))
+TARGETS = Targets(
+    torch.tensor(GOLD), {"length_difference": torch.tensor([10.0, 2.0, 6.0]), "overlap": torch.tensor([0.5, 1.0, 0.0])}
+)
 OUTPUTS = {"logits": torch.tensor(Z), "pair_logits": torch.tensor(PAIR), "hypothesis_logits": torch.tensor(HYPOTHESIS)}
 
 
@@ -131,7 +133,7 @@ def test_reverse_flips_the_encoders_gradient_and_not_the_heads(make):
 def test_every_weight_of_an_ablation_gets_a_gradient(recipe, tmp_path, overrides):
     job = local_job(recipe, [f"output_dir={tmp_path}", *f"method.name={overrides}".split()])
     method = new_method(job, Architecture.named(job.config.encoder))
-    fit_method(method, job)
+    first_state(method, job)
     method.losses(forward(method), TARGETS)["loss"].backward()
     assert [name for name, parameter in method.named_parameters() if parameter.grad is None] == []
 
@@ -141,7 +143,7 @@ def test_ldcrn_follows_its_formulas_through_transformers(recipe, tmp_path):
 
     job = local_job(recipe, [f"output_dir={tmp_path}", "method={name: ldcrn, top_k: 3}"])
     method = new_method(job, Architecture.named(job.config.encoder))
-    words = fit_method(method, job)["label_words"]
+    words = first_state(method, job).fitted["label_words"]
     assert [label_words[0] for label_words in words[:2]] == ["clearly", "today"] and "actually" in words[2]
     stock, tokenizer = (
         kind.from_pretrained(recipe["encoder"]) for kind in (transformers.AutoModel, transformers.AutoTokenizer)
@@ -179,7 +181,7 @@ def test_ldcrn_can_take_its_vectors_from_an_earlier_run(recipe, trained, tmp_pat
 
     job = local_job(recipe, [f"output_dir={tmp_path}", "method.name=ldcrn", f"method.vectors_from={trained()}"])
     method = new_method(job, Architecture.named(job.config.encoder))
-    words = fit_method(method, job)["label_words"][0]
+    words = first_state(method, job).fitted["label_words"][0]
     earlier = load_model(trained()).method.encoder
     torch.testing.assert_close(
         method.label_vectors[0], earlier(earlier.pack([View(earlier.tokenizer.encode(words))]))[0].mean(0)
@@ -187,7 +189,7 @@ def test_ldcrn_can_take_its_vectors_from_an_earlier_run(recipe, trained, tmp_pat
 
 
 EXPERT = [[0.7, 0.2, 0.1], [0.3, 0.3, 0.4], [0.1, 0.8, 0.1]]
-WITH_EXPERT = Targets(TARGETS.label, TARGETS.artifacts, torch.tensor(EXPERT).log())
+WITH_EXPERT = Targets(TARGETS.label, TARGETS.columns | {"expert": torch.tensor(EXPERT).log()})
 EACH = [math.log(sum(map(math.exp, row))) - row[gold] for row, gold in zip(Z, GOLD, strict=True)]
 
 

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from cluster.local_cluster import free_port
-from nli_dist.submit.payload import Payload
+from nli_dist.commands.submit.payload import Payload
 
 JOBS = Path(__file__).parents[2] / "jobs"
 TRAIN = ["train", JOBS / "ldcrn-snli.yaml", "output_dir=s3://bucket/run"]

@@ -3,15 +3,12 @@
 import numpy as np
 import torch
 
-from nli_dist.data.cache import Shards, write_shard
-from nli_dist.data.corpus import STATISTICS, Corpus, matrix_column, tokenise
-from nli_dist.inference.saved import SavedExpert
-from nli_dist.labels import align
-from nli_dist.models.fitting import fit_expert
+from nli_dist.runs.plan import plan_run
+from nli_dist.runs.preparing import prepare
+from nli_dist.runs.settings import resolve_config
 from nli_dist.training.group import Group
-from nli_dist.training.job import Job
+from nli_dist.training.identity import claim
 from nli_dist.training.worker import work
-from nli_dist.workflows.planning import plan_run, resolve_config
 
 ALONE = Group(0, 1, torch.device("cpu"))
 
@@ -20,37 +17,15 @@ class Crash(Exception):
     pass
 
 
+def map_here(work, shards, gpus=0, per_task=16):
+    return (work(range(first, min(first + per_task, shards))) for first in range(0, shards, per_task))
+
+
 def local_job(recipe, overrides):
-    import pyarrow as pa
-
+    """The product's own plan and stages. The folder is claimed, as `train` claims it."""
     plan = plan_run(resolve_config(recipe, overrides))
-    expert = SavedExpert("hypothesis", fit_expert("hypothesis", plan.train, plan.labels, 0, plan.cache))
-
-    def corpus(rows):
-        folder, total = plan.cache.root / "local" / f"{rows.key}-{plan.tokenizer.fingerprint}", None
-        for index, text in enumerate(rows.shards):
-            table, statistics = tokenise(text, plan.tokenizer, align(plan.labels, rows.label_counts))
-            write_shard(folder, index, table)
-            write_shard(
-                folder / "expert", index, pa.table({"expert": matrix_column(expert.predictions().load()(text))})
-            )
-            if total:
-                statistics += total
-            total = statistics
-        (folder / STATISTICS).write_json(total.to_json())
-        return Corpus(rows, Shards(folder, rows.shards.sizes), (Shards(folder / "expert", rows.shards.sizes),))
-
-    plan.folder.root.filesystem.create_dir(plan.folder.root.path)
-    return Job(
-        plan.config,
-        plan.folder,
-        plan.labels,
-        corpus(plan.train),
-        corpus(plan.validation),
-        plan.tests,
-        expert,
-        plan.earlier_model,
-    )
+    claim(plan.folder, plan.config, plan.fingerprints, plan.words_version)
+    return prepare(plan, map_here, run_here)
 
 
 def local_stream(order, batches):

@@ -25,7 +25,8 @@ from torch.testing import assert_close
 
 from nli_dist.config.schema import Config
 from nli_dist.errors import Diverged, InputError
-from nli_dist.training.engine import Engine, load_weights
+from nli_dist.models.weights import fit_buffers
+from nli_dist.training.engine import Engine
 from nli_dist.training.group import Group
 from nli_dist.training.zero import import_deepspeed
 
@@ -125,7 +126,8 @@ def snapshot(engine, group):
 
 def resume(saved, case, group, dropout=0.0, clip=1.0):
     net = Net(dropout)
-    load_weights(net, saved[0])
+    fit_buffers(net, saved[0])
+    net.load_state_dict(saved[0])
     return start(net, case, group, saved[1], clip), net
 
 

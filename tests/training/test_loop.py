@@ -12,10 +12,11 @@ import safetensors.torch
 import torch
 
 from nli_dist import InputError, RunError, evaluate
+from nli_dist.runs.plan import plan_run
+from nli_dist.runs.settings import resolve_config
 from nli_dist.training.checkpoints import Checkpoints
 from nli_dist.training.identity import record_run
 from nli_dist.training.journal import Journal
-from nli_dist.workflows.planning import plan_run, resolve_config
 from tests.support.jobs import Crash, assert_same_weights, crashing, last_weights, local_job, local_stream, run_here
 from tests.support.stages import stages_taken
 from tests.support.tiny import read_lines, write_rows

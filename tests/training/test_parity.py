@@ -13,14 +13,16 @@ from nli_dist.data.generated import generate
 from nli_dist.data.order import Order
 from nli_dist.data.tokens import Pairs
 from nli_dist.methods import METHODS
-from nli_dist.methods.base import Targets
+from nli_dist.methods.targets import Targets
 from nli_dist.models.encoder import PaddedEncoder
 from nli_dist.models.pretrained import Architecture
+from nli_dist.runs.plan import plan_run
+from nli_dist.runs.settings import resolve_config, with_keys
 from nli_dist.runtime.cluster import connect
 from nli_dist.storage import Location
 from nli_dist.training.folder import RunFolder
-from nli_dist.training.worker import fit_method, new_method, work
-from nli_dist.workflows.planning import plan_run, resolve_config, with_keys
+from nli_dist.training.starting import first_state, new_method
+from nli_dist.training.worker import work
 from tests.support import jobs, stages
 from tests.support.jobs import assert_same_weights, last_weights
 from tests.support.tiny import write_rows
@@ -51,7 +53,7 @@ def plain_pytorch(job):
     settings = job.config.train
     method = new_method(job, Architecture.named(job.config.encoder, 0.0))
     method.encoder = PaddedEncoder(method.encoder.model, method.encoder.tokenizer, method.encoder.max_length)
-    fit_method(method, job)
+    first_state(method, job)
     exempt = {name for name, _ in method.named_parameters() if "bias" in name or "LayerNorm" in name}
     groups = [
         {"params": [p], "weight_decay": 0 if name in exempt else settings.weight_decay}
@@ -83,7 +85,7 @@ def plain_pytorch(job):
 
 def run_cases(cases):
     from nli_dist.runtime.passes import stream_rows
-    from nli_dist.runtime.worker import join_group
+    from nli_dist.runtime.ray_worker import join_group
 
     group = join_group(threads=1)
     for job, last_step in cases["cases"]:
@@ -117,15 +119,15 @@ def runs(recipe, tmp_path_factory):
         from ray.train import RunConfig, ScalingConfig
         from ray.train.torch import TorchTrainer
 
+        from nli_dist.runs.preparing import prepare_on_ray
         from nli_dist.runtime.placement import Placement
         from nli_dist.runtime.rendezvous import torch_config
-        from nli_dist.workflows.preparing import prepare_job
 
         plans = {
             name: plan_run(resolve_config(recipe, SETTINGS | data | {"method.name": name, "output_dir": root / name}))
             for name in METHODS
         }
-        prepared = {name: prepare_job(plan, Placement(1, False, 1, 1)) for name, plan in plans.items()}
+        prepared = {name: prepare_on_ray(plan, Placement(1, False, 1, 1)) for name, plan in plans.items()}
         found = {}
         for workers, last_step in CUT_AFTER.items():
             cases = []

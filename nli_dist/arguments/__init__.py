@@ -1,0 +1,1 @@
+"""What several commands take: a MODEL, sets of DATA, the columns to `--keep`, and an `--out` folder."""

@@ -1,0 +1,1 @@
+"""`nli-dist audit`: what gives a corpus's labels away."""

@@ -1,0 +1,156 @@
+"""`nli-dist audit`."""
+
+import copy
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+from scipy.special import log_softmax
+
+from nli_dist.arguments.kept_columns import OwnColumns
+from nli_dist.arguments.output import HARD, Output
+from nli_dist.arguments.sets import (
+    GivenSet,
+    OneSet,
+    Reading,
+    Sets,
+    documents_reading,
+    expert_from,
+    expert_set,
+    named_sets,
+    sources_of,
+)
+from nli_dist.commands.audit.measures import Counted, audit_rows, count_shards
+from nli_dist.commands.audit.page import audit_page, findings
+from nli_dist.data.cache import Cache
+from nli_dist.data.columns import plain
+from nli_dist.data.corpus import label_indices
+from nli_dist.data.rows import Rows, sample
+from nli_dist.errors import InputError
+from nli_dist.evaluation.debias import Debias
+from nli_dist.inference.model_labels import ModelLabels
+from nli_dist.labels import Alignment, align, label_set
+from nli_dist.models.experts import is_hard
+from nli_dist.models.fitting import fit_folds, out_of_fold_predictor, text_predictor
+from nli_dist.progress import OnProgress, Progress, ignore
+from nli_dist.runtime.cluster import connect
+
+if TYPE_CHECKING:
+    from nli_dist.inference.classifier import Classifier
+
+logger = logging.getLogger("nli_dist")
+
+_HARD_KEYS = ["premise", "hypothesis", "label"]
+
+Opinions = Iterator[tuple[pa.Table, np.ndarray]]
+"""A set's tables, each with an expert's log-probabilities."""
+
+
+@documents_reading
+def audit(
+    data: OneSet,
+    *,
+    against: Sets = (),
+    out: str | os.PathLike[str] | None = None,
+    hard: bool = False,
+    expert_data: OneSet | None = None,
+    expert_model: str | os.PathLike[str] | None = None,
+    model_labels: ModelLabels | None = None,
+    cluster: bool = False,
+    keep: Sequence[str] = (),
+    reading: Reading = None,
+    on_progress: OnProgress = ignore,
+) -> dict[str, Any]:
+    """Find a corpus's shortcuts, and its leakage into the sets in `against`.
+
+    `hard` writes its hard subset to `out`: by a trained `expert_model`, by the n-gram expert of `expert_data`, or
+    else by its own n-gram expert, out of fold. Its lines have `id` and the columns in `keep`.
+    `cluster` spreads the pass over the rows on Ray.
+    """
+    hard = hard or expert_data is not None or expert_model is not None
+    if (hard and out is None) or (expert_data is not None and expert_model is not None):
+        raise InputError("The hard subset needs a folder to go to, and one expert: a training set's or a model.")
+    if keep and not hard:
+        raise InputError("--keep adds columns to the hard subset. Ask for that too, as with --hard.")
+    given, training = GivenSet.of(data, reading), expert_set(expert_data, reading)
+    others = named_sets(against, reading, ids=False, required=False)
+    output = Output.at(
+        out, [*[HARD] * hard, "audit.json"], sources_of(given, *others.values(), training), [expert_model]
+    )
+    own = OwnColumns.of(keep, [*_HARD_KEYS, "gold_label"], plain)  # read back, no kept column may pass for one of these
+    on_progress(Progress("reading the data"))
+    rows = given.load(keep=own.names)
+    labels = label_set(rows.label_counts)
+    labels = align(labels, rows.label_counts).labels
+    loaded = {name: other.load() for name, other in others.items()}
+    expert = _expert(given.source.spec, rows, labels, training, expert_model, model_labels) if hard else None
+    with connect(None) if cluster else nullcontext():
+        parts = _count(rows, labels, Cache.at(), cluster)
+        result = audit_rows(
+            rows, labels, parts, loaded, lambda done: on_progress(Progress("auditing", done, len(rows)))
+        )
+    if expert is not None:
+        result["hard"] = _write_hard(*expert, own, output)
+    result = {"findings": findings(result), **result}
+    output.finish("audit.json", result, lambda: audit_page(given.source.spec, result))
+    return result
+
+
+def _count(rows: Rows, labels: tuple[str, ...], cache: Cache, cluster: bool) -> Iterator[Counted]:
+    count, shards = partial(count_shards, rows, labels), len(rows.shards.sizes)
+    if not cluster:
+        return (count(range(index, index + 1)) for index in range(shards))
+    from nli_dist.runtime.passes import map_shards  # Ray is imported only once `connect` has set its environment
+    from nli_dist.runtime.placement import check_visible
+
+    check_visible({"NLI_DIST_CACHE": cache.root}, {})
+    return map_shards(count, shards)
+
+
+def _expert(
+    name: str,
+    rows: Rows,
+    labels: tuple[str, ...],
+    training: GivenSet | None,
+    model: str | os.PathLike[str] | None,
+    model_labels: ModelLabels | None,
+) -> tuple[Opinions, Alignment]:
+    if model is not None:
+        from nli_dist.arguments.models import load_model  # only here does an audit need torch
+
+        classifier = copy.copy(load_model(model, labels=model_labels))
+        classifier.debias = Debias()
+        return _opinions_of(classifier, name, rows), align(classifier.labels, rows.label_counts)
+    if training is not None:
+        predict = text_predictor(expert_from(training, labels))
+    else:
+        predict = out_of_fold_predictor("hypothesis", fit_folds("hypothesis", rows, labels, 0, Cache.at()), 0)
+    return ((table, predict(table)) for table in rows.shards), align(labels, rows.label_counts)
+
+
+def _opinions_of(model: "Classifier", name: str, rows: Rows) -> Opinions:
+    from nli_dist.inference.scoring import score_rows
+
+    texts = sample(rows, 1000, 0).to_pydict()
+    model.warn_of_unknown(name, texts["premise"], texts["hypothesis"])
+    truncated = 0
+    for scored in score_rows(model, rows.shards):
+        truncated += scored.logits.truncated
+        yield scored.table, log_softmax(scored.logits.plain, axis=1)
+    if truncated:
+        logger.warning("%s: %s pairs were truncated for the expert model.", name, f"{truncated:,}")
+
+
+def _write_hard(opinions: Opinions, alignment: Alignment, own: OwnColumns, output: Output) -> dict[str, Any]:
+    count = 0
+    with output.lines(HARD) as write:
+        for table, opinion in opinions:
+            hard = table.filter(is_hard(opinion, label_indices(table["label"], alignment), alignment.from_model))
+            write(start | row for start, row in zip(own.values(hard), hard.select(_HARD_KEYS).to_pylist(), strict=True))
+            count += len(hard)
+    return {"n": count, "file": f"{output.folder}/{HARD}"}

@@ -1,0 +1,1 @@
+"""`nli-dist compare`: several models on the same rows."""

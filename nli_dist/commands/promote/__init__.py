@@ -1,0 +1,1 @@
+"""`nli-dist promote` and `nli-dist rollback`: moving the alias `champion`."""

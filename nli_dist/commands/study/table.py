@@ -1,0 +1,85 @@
+"""A study's table: which scores are its columns, and their means and differences over the seeds."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from nli_dist.commands.study.seeds import frontier_over_seeds, over_seeds
+from nli_dist.evaluation.debias import Logits
+from nli_dist.evaluation.scored import Scored
+from nli_dist.evaluation.scores import Evaluation, SetScores, score_at
+from nli_dist.evaluation.tally import Tally
+from nli_dist.labels import align
+from nli_dist.runs.plan import Plan
+from nli_dist.runs.studies import Study
+
+logger = logging.getLogger("nli_dist")
+
+
+def choose_columns(planned: Study, plans: Mapping[tuple[str, int], Plan]) -> list[str]:
+    """Those asked for whose set is there: overrides may have left a recipe's challenge sets out."""
+    sets = list(dict.fromkeys(name for plan in plans.values() for name in plan.sets.tests))
+    kept = [
+        c
+        for c in planned.settings.columns
+        if any(c == name or c.startswith(f"{name}.") for name in [*sets, "validation"])
+    ]
+    if dropped := [column for column in planned.settings.columns if column not in kept]:
+        logger.warning("These columns are left out, since data.test has no such set: %s.", ", ".join(dropped))
+    known = {name: _example_scores(plan, name) for plan in plans.values() for name in ["validation", *plan.sets.tests]}
+    for column in kept:
+        if ".slices." not in column and ".stress." not in column:
+            score_at(known, column)  # a mistyped one should not wait for the last run to end
+    unused = [name for name in sets if not any(c == name or c.startswith(f"{name}.") for c in kept)]
+    hard_by = {(plan.config.debias.expert, plan.fingerprints["train"]) for plan in plans.values()}
+    if len(hard_by) > 1:
+        logger.warning(
+            "The variants differ in debias.expert or in their training data, so each has hard subsets of its own. "
+            "Compare them on whole sets, or with `nli-dist compare`, which uses one hard subset."
+        )
+    return kept + unused or ["validation"]
+
+
+def _example_scores(plan: Plan, name: str) -> SetScores:
+    """Scores of the right shape for a set, from one made-up row."""
+    tally = Tally(align(plan.sets.labels, plan.sets.tests.get(name, plan.sets.validation).label_counts))
+    row = pa.table({"premise": ["a"], "hypothesis": ["b"], "label": tally.alignment.labels[:1]})
+    logits = Logits(np.zeros((1, len(plan.sets.labels))))
+    tally.add(Scored(row, logits, np.exp(logits.plain) / len(plan.sets.labels), tally.alignment, hard=np.array([True])))
+    return tally.scores()
+
+
+def make_table(planned: Study, plans: Mapping[tuple[str, int], Plan], columns: list[str]) -> dict[str, Any]:
+    settings = planned.settings
+    metrics = {key: plan.folder.metrics.read_stored(Evaluation) for key, plan in plans.items()}
+
+    def scores(variant: str, column: str) -> list[float] | None:
+        runs = [metrics[variant, seed].sets for seed in settings.seeds]
+        if not any(column == name or column.startswith(f"{name}.") for name in runs[0]):
+            return None
+        found = [score for sets in runs if (score := score_at(sets, column)) is not None]
+        return found if len(found) == len(runs) else None
+
+    variants = {
+        name: {
+            "debias": [asdict(metrics[name, seed].debias) for seed in settings.seeds],
+            "scores": {
+                column: over_seeds(own, None if name == settings.reference else scores(settings.reference, column))
+                for column in columns
+                if (own := scores(name, column))
+            },
+            "frontier": frontier_over_seeds([metrics[name, seed] for seed in settings.seeds]),
+        }
+        for name in settings.variants
+    }
+    return {
+        "format_version": 1,
+        "baseline": settings.reference,
+        "seeds": list(settings.seeds),
+        "columns": columns,
+        "variants": variants,
+    }

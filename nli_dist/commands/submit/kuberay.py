@@ -1,0 +1,205 @@
+"""KubeRay's RayJobs, through the Kubernetes API and the user's kubeconfig."""
+
+import json
+import logging
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import urllib3
+from kubernetes import client, config
+
+from nli_dist.commands.submit.jobs import JobStatus, taken
+from nli_dist.commands.submit.manifest import JOB_LABEL, PART_OF, Manifest
+from nli_dist.commands.submit.ray_jobs import last_error
+from nli_dist.errors import InputError, NliDistError, RunError, first_line
+
+_RAY: dict[str, Any] = {"group": "ray.io", "version": "v1"}
+_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_TIMEOUT_SECONDS = (10, 60)
+_WAITING = {
+    "": "KubeRay's operator has not taken it up yet. If this lasts, check that the operator runs and watches this namespace.",
+    "Initializing": "Its Ray cluster is starting.",
+    "Waiting": "It waits for a job to be sent to its cluster.",
+    "Suspending": "It is being suspended.",
+    "Suspended": "It is suspended.",
+    "Retrying": "It failed, and is being retried from its last checkpoint on a new cluster.",
+}
+
+
+class KubeRay:
+    def __init__(self, namespace: str | None = None, context: str | None = None) -> None:
+        logging.getLogger("urllib3").setLevel(logging.ERROR)
+        settings = client.Configuration()
+        settings.retries = 1
+        file = os.environ.get("KUBECONFIG") or str(Path.home() / ".kube" / "config")
+        try:
+            if "KUBERNETES_SERVICE_HOST" in os.environ and "KUBECONFIG" not in os.environ and not Path(file).exists():
+                config.load_incluster_config(settings)
+                own = _POD_NAMESPACE.read_text()
+            else:
+                config.load_kube_config(file, context, settings)
+                contexts, current = config.list_kube_config_contexts(file)
+                own = next((each for each in contexts if each["name"] == context), current)["context"].get("namespace")
+        except Exception as error:  # a YAML error would quote the file, tokens and all
+            cause = first_line(error) if isinstance(error, config.ConfigException) else "it is not a valid kubeconfig."
+            raise InputError(f"Cannot use the kubeconfig {file}: {cause}") from None
+        self.namespace, self._host = namespace or own or "default", settings.host
+        api = client.ApiClient(settings)
+        self._objects, self._core = client.CustomObjectsApi(api), client.CoreV1Api(api)
+
+    def cluster_image(self, name: str) -> str:
+        """The image of an existing RayCluster's head."""
+        cluster = self._call(
+            "get rayclusters", self._objects.get_namespaced_custom_object, **_RAY, plural="rayclusters", name=name
+        )
+        return cluster["spec"]["headGroupSpec"]["template"]["spec"]["containers"][0]["image"]
+
+    def submit(self, manifest: Manifest) -> None:
+        create = self._objects.create_namespaced_custom_object
+        self._call("create rayjobs", create, **_RAY, plural="rayjobs", body=manifest, field_validation="Strict")
+
+    def status(self, name: str) -> JobStatus:
+        job = self._call("get rayjobs", self._objects.get_namespaced_custom_object, **_RAY, plural="rayjobs", name=name)
+        status = job_status(job)
+        if status.state == "pending" and (obstacle := self._obstacle(job)):
+            return replace(status, message=f"{status.message} {obstacle}")
+        if job.get("status", {}).get("reason") == "PreRunningDeadlineExceeded":
+            return replace(status, message=f"{status.message} {self._obstacle(job)}".strip())
+        return status
+
+    def logs(self, name: str) -> str:
+        """The submitter's, which holds the job's output and outlives its cluster. The last attempt's, if there were several."""
+        self._call("get rayjobs", self._objects.get_namespaced_custom_object, **_RAY, plural="rayjobs", name=name)
+        started = [
+            pod
+            for pod in self._pods(name, ",app.kubernetes.io/component=submitter")
+            if pod["status"].get("phase") != "Pending"
+        ]
+        if not started:
+            return ""
+        newest = max(started, key=lambda pod: pod["metadata"]["creationTimestamp"])["metadata"]["name"]
+        return self._call("get pods/log", self._core.read_namespaced_pod_log, name=newest, as_text=True)
+
+    def stop(self, name: str) -> JobStatus:
+        """Deleting is the one way to stop that works on a shared cluster and under Kueue too. An ended job is left as it is."""
+        status = self.status(name)
+        if status.ended:
+            return status
+        self._call("delete rayjobs", self._objects.delete_namespaced_custom_object, **_RAY, plural="rayjobs", name=name)
+        return replace(status, state="stopped", message="Its RayJob is deleted.")
+
+    def _pods(self, name: str, more: str = "") -> list[Any]:
+        return self._call("list pods", self._core.list_namespaced_pod, label_selector=f"{JOB_LABEL}={name}{more}")[
+            "items"
+        ]
+
+    def _obstacle(self, job: Manifest) -> str:
+        """What keeps the job's pods from running, from the pods or else from warnings about the job."""
+        name = job["metadata"]["name"]
+        with suppress(NliDistError):  # the state is worth showing even to a user who may not list these
+            for pod in self._pods(name):
+                if problem := _pod_problem(pod["status"]):
+                    return f"The pod {pod['metadata']['name']} {problem}"
+            owners = tuple(filter(None, (name, job.get("status", {}).get("rayClusterName"))))
+            events = self._call("list events", self._core.list_namespaced_event, field_selector="type=Warning")["items"]
+            own = [event for event in events if _is_about(event["involvedObject"], owners)]
+            if own:
+                latest = max(
+                    own, key=lambda event: event.get("lastTimestamp") or event["metadata"]["creationTimestamp"]
+                )
+                return f"{latest.get('reason')}: {latest.get('message')}"
+        return ""
+
+    def _call(self, action: str, request: Callable[..., Any], *, as_text: bool = False, **arguments: Any) -> Any:
+        try:
+            response = request(
+                namespace=self.namespace, _preload_content=False, _request_timeout=_TIMEOUT_SECONDS, **arguments
+            )
+            return response.data.decode(errors="replace") if as_text else json.loads(response.data)
+        except client.ApiException as error:
+            raise self._explain(error, action, arguments) from None
+        except urllib3.exceptions.HTTPError as error:
+            cause = first_line(getattr(error, "reason", error)).split(": ", 1)[-1]
+            raise RunError(f"Cannot reach Kubernetes at {self._host}: {cause}") from None
+
+    def _explain(self, error: Any, action: str, arguments: dict[str, Any]) -> NliDistError:
+        answer: dict[str, Any] = {}
+        with suppress(TypeError, ValueError):
+            answer = json.loads(error.body)
+        message, details = answer.get("message") or error.reason, answer.get("details") or {}
+        if error.status == 401:
+            return InputError(f"Kubernetes at {self._host} refused the kubeconfig's credentials.")
+        if error.status == 403 and " cannot " in message:
+            return InputError(
+                f"You may not {action} in the namespace '{self.namespace}'. "
+                "The Role nli-dist-submitter in k8s/ grants all that is needed."
+            )
+        if error.status == 404 and details.get("kind") == "namespaces":
+            return InputError(f"There is no namespace '{self.namespace}'. Set k8s.namespace.")
+        if error.status == 404 and not details.get("name"):
+            return InputError(
+                f"Kubernetes at {self._host} does not have KubeRay's CRDs. Install the KubeRay operator, 1.6 or later."
+            )
+        if error.status == 404:
+            what = {"rayjobs": "job", "rayclusters": "RayCluster"}.get(details.get("kind", ""), "pod")
+            return InputError(f"There is no {what} named '{details['name']}' in the namespace '{self.namespace}'.")
+        if error.status == 409:
+            return taken(arguments["body"]["metadata"]["name"])
+        return (InputError if 400 <= error.status < 500 else RunError)(f"Kubernetes refused to {action}: {message}")
+
+    def list(self) -> list[JobStatus]:
+        selector = ",".join(f"{key}={value}" for key, value in PART_OF.items())
+        jobs = self._call(
+            "list rayjobs",
+            self._objects.list_namespaced_custom_object,
+            **_RAY,
+            plural="rayjobs",
+            label_selector=selector,
+        )
+        return sorted(map(job_status, jobs["items"]), key=lambda job: job.created)
+
+
+def job_status(job: Manifest) -> JobStatus:
+    """A job has ended only when its deployment has. It succeeded only if that is Complete and Ray says SUCCEEDED."""
+    metadata, status = job["metadata"], job.get("status", {})
+    deployment, outcome = status.get("jobDeploymentStatus", ""), status.get("jobStatus", "")
+    known = JobStatus(metadata["name"], "pending", created=metadata["creationTimestamp"])
+    if deployment == "Complete" and outcome in ("SUCCEEDED", "STOPPED"):
+        return replace(known, state="succeeded" if outcome == "SUCCEEDED" else "stopped")
+    if deployment in ("Complete", "Failed", "ValidationFailed"):
+        causes = (status.get("reason"), last_error(status.get("message", "")))
+        return replace(
+            known, state="failed", message=": ".join(filter(None, causes)) or f"It ended as {outcome or deployment}."
+        )
+    if metadata.get("deletionTimestamp"):
+        return replace(known, state="stopped", message="Its RayJob is being deleted.")
+    if deployment == "Running":
+        return (
+            replace(known, state="running")
+            if outcome not in ("", "PENDING")
+            else replace(known, message="It is being sent to its cluster.")
+        )
+    if deployment == "Suspended" and (queue := metadata.get("labels", {}).get("kueue.x-k8s.io/queue-name")):
+        return replace(known, message=f"It waits for quota in the queue '{queue}'.")
+    return replace(known, message=_WAITING.get(deployment, f"Its state is {deployment}."))
+
+
+def _pod_problem(status: Manifest) -> str | None:
+    for condition in status.get("conditions", []):
+        if condition["type"] == "PodScheduled" and condition["status"] == "False":
+            return f"cannot be scheduled: {condition.get('message') or condition.get('reason')}"
+    for container in status.get("initContainerStatuses", []) + status.get("containerStatuses", []):
+        waiting = container.get("state", {}).get("waiting", {})
+        if waiting.get("reason") not in (None, "ContainerCreating", "PodInitializing"):
+            return f"cannot start: {waiting['reason']}: {waiting.get('message', '')}"
+    return None
+
+
+def _is_about(subject: Manifest, owners: tuple[str, ...]) -> bool:
+    """An event's subject is the job, its cluster, or one of that cluster's pods."""
+    name = subject.get("name", "")
+    return name in owners or any(name.startswith(f"{cluster}-") for cluster in owners[1:])

@@ -1,0 +1,176 @@
+"""The RayJob for a submitted command. It keeps to the rules that KubeRay's operator applies and the API server does not."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+import nli_dist
+from nli_dist.commands.submit.payload import Payload
+from nli_dist.config.k8s import K8sSection, Pods
+from nli_dist.config.plain_yaml import to_yaml
+
+Manifest = dict[str, Any]
+
+PART_OF = {"app.kubernetes.io/part-of": "nli-dist"}
+JOB_LABEL = "nli-dist/job"
+_USER = 1000
+_CONTAINER_SECURITY = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+_GPU_TOLERATION = {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}
+CPU_WORKER_CORES = 4
+
+
+@dataclass(frozen=True)
+class Size:
+    """What a recipe asks of a cluster."""
+
+    workers: int
+    """Of one run."""
+    use_gpu: bool
+    runs: int = 1
+    """At most, at once. More than one makes the cluster scale."""
+
+
+def default_image(use_gpu: bool) -> str:
+    """The name that the documented image build gives."""
+    return f"nli-dist:{nli_dist.__version__}-{'cuda' if use_gpu else 'cpu'}"
+
+
+def ray_job(name: str, payload: Payload, variables: Mapping[str, str], k8s: K8sSection, size: Size) -> Manifest:
+    builder = _Builder(name, k8s, k8s.image or default_image(size.use_gpu))
+    spec: Manifest = {
+        "entrypoint": payload.entrypoint,
+        "runtimeEnvYAML": to_yaml({"env_vars": {**variables, "RAY_JOB_STOP_WAIT_TIME_S": "20"}}),
+        "submitterPodTemplate": builder.submitter(),
+        "preRunningDeadlineSeconds": k8s.start_deadline_seconds,
+    }
+    labels = dict(PART_OF)
+    if k8s.cluster:
+        spec["clusterSelector"] = {"ray.io/cluster": k8s.cluster}
+    else:
+        # A retry gets a new cluster and the same entrypoint, which resumes from the last checkpoint.
+        spec |= {"shutdownAfterJobFinishes": True, "backoffLimit": k8s.retries, "rayClusterSpec": builder.cluster(size)}
+        labels |= {"kueue.x-k8s.io/queue-name": k8s.queue} if k8s.queue else {}
+    notes = {"nli-dist/command": payload.command, "nli-dist/recipe": to_yaml(payload.recipe)}  # only for people to read
+    metadata = {
+        "name": name,
+        **({"namespace": k8s.namespace} if k8s.namespace else {}),
+        "labels": labels,
+        "annotations": notes,
+    }
+    return {"apiVersion": "ray.io/v1", "kind": "RayJob", "metadata": metadata, "spec": spec}
+
+
+@dataclass(frozen=True)
+class _Builder:
+    name: str
+    k8s: K8sSection
+    image: str
+
+    def submitter(self) -> Manifest:
+        """KubeRay's default one would have neither the pull secrets nor the security context."""
+        container = {
+            "name": "submitter",
+            "image": self.image,
+            "resources": _resources("500m", "1Gi"),
+            "securityContext": _CONTAINER_SECURITY,
+        }
+        pod = self._pod("submitter", container, self.k8s.head)
+        pod["spec"]["automountServiceAccountToken"] = False
+        return pod
+
+    def cluster(self, size: Size) -> Manifest:
+        k8s = self.k8s
+        scales = size.runs > 1 and not k8s.queue  # Kueue admits a cluster of a fixed size
+        groups = []
+        if size.use_gpu:
+            gpus = min(k8s.gpus_per_node, size.workers * size.runs)
+            template = self._node("gpu", k8s.gpu_workers, cpu=4 * gpus, memory=f"{16 * gpus}Gi", gpus=gpus)
+            least, most = (math.ceil(size.workers * runs / gpus) for runs in (1, size.runs))
+            groups.append(_group("gpu", template, least if scales else most, most))
+        # Beside GPUs, the CPU group runs Ray Data and the trials' drivers. Without them, each of its pods is a worker.
+        least, most = (math.ceil(runs / 4) if size.use_gpu else size.workers * runs for runs in (1, size.runs))
+        template = self._node("cpu", k8s.cpu_workers, cpu=CPU_WORKER_CORES, memory="16Gi")
+        groups.append(_group("cpu", template, least if scales else most, most))
+        head = {
+            "rayStartParams": {"num-cpus": "0", "disable-usage-stats": "true"},
+            "template": self._node("head", k8s.head, cpu=2, memory="8Gi"),
+        }
+        spec: dict[str, Any] = {
+            "rayVersion": version("ray"),
+            "authOptions": {"mode": "token"},
+            "headGroupSpec": head,
+            "workerGroupSpecs": groups,
+        }
+        if scales:
+            options = {"version": "v2", "idleTimeoutSeconds": 120, "securityContext": _CONTAINER_SECURITY}
+            spec |= {"enableInTreeAutoscaling": True, "autoscalerOptions": options}
+        return spec
+
+    def _node(self, role: str, pods: Pods, *, cpu: int, memory: str, gpus: int = 0) -> Manifest:
+        memory = pods.memory or memory
+        # Ray's object store takes 30% of a pod's memory from /dev/shm, and NCCL needs some too.
+        volumes: list[Manifest] = [{"name": "shared-memory", "emptyDir": {"medium": "Memory", "sizeLimit": memory}}]
+        mounts: list[Manifest] = [{"name": "shared-memory", "mountPath": "/dev/shm"}]
+        for number, volume in enumerate(self.k8s.volumes):
+            volumes.append(
+                {
+                    "name": f"volume-{number}",
+                    **(volume.source or {"persistentVolumeClaim": {"claimName": volume.claim}}),
+                }
+            )
+            mounts.append({"name": f"volume-{number}", "mountPath": volume.mount_path, "readOnly": volume.read_only})
+        container = {
+            "name": "ray",
+            "image": self.image,
+            "resources": _resources(str(pods.cpu or cpu), memory, gpus),
+            "securityContext": _CONTAINER_SECURITY,
+            "env": [{"name": "RAY_USAGE_STATS_ENABLED", "value": "0"}],
+            "envFrom": [{"secretRef": {"name": secret}} for secret in self.k8s.secrets],
+            "volumeMounts": mounts,
+        }
+        pod = self._pod(role, container, pods)
+        pod["spec"]["volumes"] = volumes
+        if gpus:
+            pod["spec"]["tolerations"].append(_GPU_TOLERATION)
+        return pod
+
+    def _pod(self, role: str, container: Manifest, pods: Pods) -> Manifest:
+        k8s = self.k8s
+        security = {
+            "runAsNonRoot": True,
+            "runAsUser": _USER,
+            "runAsGroup": _USER,
+            "fsGroup": _USER,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        }
+        spec = {
+            "restartPolicy": "Never",
+            "containers": [container],
+            "securityContext": security,
+            "imagePullSecrets": [{"name": secret} for secret in k8s.image_pull_secrets],
+            "nodeSelector": k8s.node_selector | pods.node_selector,
+            "tolerations": [*k8s.tolerations, *pods.tolerations],
+            **({"serviceAccountName": k8s.service_account} if k8s.service_account else {}),
+        }
+        return {
+            "metadata": {"labels": PART_OF | {"app.kubernetes.io/component": role, JOB_LABEL: self.name}},
+            "spec": spec,
+        }
+
+
+def _resources(cpu: str, memory: str, gpus: int = 0) -> Manifest:
+    amounts = {"cpu": cpu, "memory": memory, **({"nvidia.com/gpu": str(gpus)} if gpus else {})}
+    return {"requests": amounts, "limits": amounts}
+
+
+def _group(name: str, template: Manifest, least: int, most: int) -> Manifest:
+    return {
+        "groupName": name,
+        "replicas": least,
+        "minReplicas": least,
+        "maxReplicas": most,
+        "rayStartParams": {},
+        "template": template,
+    }

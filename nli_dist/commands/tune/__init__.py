@@ -1,0 +1,1 @@
+"""`nli-dist tune`: a search for the best settings."""

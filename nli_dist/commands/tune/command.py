@@ -1,0 +1,180 @@
+"""`nli-dist tune`."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from nli_dist.commands.tune.plan import SearchPlan
+from nli_dist.commands.tune.plots import parameter_plot, tradeoff_plot
+from nli_dist.commands.tune.suggest import Trial
+from nli_dist.config.plain_yaml import to_yaml
+from nli_dist.config.recipes import Overrides, Recipe
+from nli_dist.errors import RunError
+from nli_dist.inference.saved import CARD
+from nli_dist.inference.scoring import score_sets
+from nli_dist.progress import OnProgress, Progress, ignore
+from nli_dist.runs.plan import check_before_training
+from nli_dist.runs.preparing import prepare_on_ray
+from nli_dist.runs.rescoring import with_model
+from nli_dist.runs.running import cpu_workers, is_finished
+from nli_dist.runs.searches import Search
+from nli_dist.runs.settings import read_values
+from nli_dist.runtime.cluster import connect
+from nli_dist.runtime.lock import locked
+from nli_dist.tracking.client import reaching_mlflow
+from nli_dist.tracking.publishing import register
+from nli_dist.tracking.runs import Mirror, TrackedRun, final_scores
+
+logger = logging.getLogger("nli_dist")
+
+
+@dataclass(frozen=True)
+class TuneResult:
+    output_dir: str
+    trials: list[dict[str, Any]]
+    """The content of `trials.json`."""
+    best_trial: int
+    metrics: dict[str, Any]
+    """The best trial's `metrics.json`, with its test scores."""
+    mlflow_run_id: str
+    registered_version: int | None = None
+
+
+def tune(recipe: Recipe = None, overrides: Overrides = (), *, on_progress: OnProgress = ignore) -> TuneResult:
+    """Run a search, resume it, or return its result if it has finished. The arguments are those of `train`."""
+    search = Search.check(read_values("tune", recipe, overrides))
+    on_progress(Progress("reading the data"))
+    plan, folder = SearchPlan.of(search), search.folder
+    mlflow = plan.yardstick.config.mlflow
+    with locked(folder.root) as check_lock:
+        plan.check_folder()
+        run, stored = TrackedRun(folder.root, mlflow.experiment), folder.root / "trials.json"
+        trials = stored.read_stored(list[Trial]) if stored.exists() else []
+        if is_finished(folder) and len(trials) >= search.settings.budget:
+            logger.info("%s has already finished.", search.values["output_dir"])
+        else:
+            check_before_training(plan.yardstick)
+            plan.record()
+            _begin(run, plan)
+            folder.metrics.delete()
+            with run.ended_on_error():
+                _search(plan, trials, run.run_id, on_progress, check_lock)
+        best, version = _best(trials), None
+        best_plan = plan.with_tests(best.params)
+        if not run.complete or mlflow.register_as:
+            on_progress(Progress("sending the search to MLflow"))
+            _send(run, plan, trials)
+        if mlflow.register_as:
+            version = register(mlflow.register_as, folder, run, best_plan.config, best_plan.fingerprints)
+        entries = [trial.model_dump() for trial in trials]
+        return TuneResult(str(folder.root), entries, best.number, folder.metrics.read_json(), run.run_id, version)
+
+
+def _begin(run: TrackedRun, plan: SearchPlan) -> None:
+    """As for one run, a new search needs MLflow, and a resumed one goes on without it."""
+    with suppress(*[RunError] * bool(run.run_id)), reaching_mlflow():
+        run.begin()
+        run.describe(plan.shared_params(), {"tune.trials": plan.search.settings.budget})
+
+
+def _search(
+    plan: SearchPlan, trials: list[Trial], parent: str, on_progress: OnProgress, check_lock: Callable[[], None]
+) -> None:
+    search = plan.search
+    settings, folder = search.settings, search.folder
+    if all(trial.status == "failed" for trial in trials):  # nothing was learned, and the cause may be gone
+        for trial in trials:
+            trial.status, trial.error = "running", None
+    ended = [trial for trial in trials if trial.status != "running"]
+    if trials:
+        logger.info("Resuming %s: %d trials have ended.", search.values["output_dir"], len(ended))
+    most = max(cpu_workers(search.trial_config(params)) for params in search.examples())
+    on_progress(Progress("starting Ray"))
+    with connect(folder.log, most * (1 if settings.concurrency == "auto" else settings.concurrency)):
+        from nli_dist.commands.tune.scheduling import run_search
+        from nli_dist.commands.tune.trials import Trials
+        from nli_dist.runtime.placement import fit_or_explain, runs_at_once
+
+        left = max(settings.budget, len(trials)) - len(ended)
+        if left:
+            on_progress(Progress("preparing the data"))
+            prepare_on_ray(replace(plan.yardstick, folder=folder), fit_or_explain(plan.yardstick.config))
+            wanted = left if settings.concurrency == "auto" else min(left, settings.concurrency)
+            concurrency = min(
+                runs_at_once(search.trial_config(params), wanted, settings.concurrency != "auto")
+                for params in search.examples()
+            )
+            curves = [
+                [record[settings.objective] for record in search.trial_folder(t.number).evaluations.read()]
+                for t in ended
+            ]
+            with Trials(plan, trials, concurrency, parent, on_progress, check_lock) as source:
+                run_search(source, settings, concurrency, curves, folder.live)
+        on_progress(Progress("scoring the best trial"))
+        _conclude(plan, trials)
+    folder.live.delete()
+
+
+def _best(trials: list[Trial]) -> Trial:
+    """Among the trials that ran to their end, if any did."""
+    scored = [trial for trial in trials if trial.score is not None]
+    if not scored:
+        raise RunError(f"Every trial failed. The first: {trials[0].error}")
+    return max(scored, key=lambda trial: (trial.status == "finished", trial.score))
+
+
+def _conclude(planned: SearchPlan, trials: list[Trial]) -> None:
+    """Only now, with the choice made, does a model see the test sets."""
+    search, best = planned.search, _best(trials)
+    folder, own, plan = search.folder, search.trial_folder(best.number), planned.with_tests(best.params)
+    if not is_finished(own):
+        raise RunError(
+            f"The best trial, in {own.root}, has lost its model. `nli-dist train` on its config.yaml says what to do."
+        )
+    folder.model.delete()
+    own.model.copy_to(folder.model, last=CARD)
+    metrics = own.metrics.read_json()
+    for notice in metrics.get("notices", []):
+        logger.warning("%s", notice)
+    if plan.sets.tests:
+        work = partial(score_sets, sets=plan.sets.tests, stress_rows=plan.config.data.stress_rows)
+        metrics["sets"] |= {
+            name: each.model_dump() for name, each in with_model(folder.model, plan.config, work).items()
+        }
+    entries = [trial.model_dump() for trial in trials]
+    (folder.root / "plots" / "parameters.png").write(parameter_plot(entries, best.number, search.settings))
+    (folder.root / "plots" / "tradeoff.png").write(tradeoff_plot(entries, best.number))
+    (folder.root / "best.yaml").write(to_yaml(plan.config.model_dump(mode="json") | {"output_dir": None}).encode())
+    folder.metrics.write_json(metrics | {"trial": best.number}, durable=True)
+
+
+def _send(run: TrackedRun, plan: SearchPlan, trials: list[Trial]) -> None:
+    search = plan.search
+    best, root = _best(trials), search.folder.root
+    try:
+        with reaching_mlflow():
+            run.describe(
+                plan.shared_params(),
+                {"best.trial": best.number, **{f"best.{k}": v for k, v in best.params.items()}},
+            )
+            for trial in trials:  # those that ended while MLflow was down
+                if trial.score is not None and not TrackedRun(search.trial_folder(trial.number).root, "").complete:
+                    own = plan.trial(trial.number, trial.params)
+                    if not Mirror(own.folder, own.config, own.fingerprints, run.run_id).finish():
+                        return
+            run.log_changed(final_scores(search.folder.metrics.read_json()), len(trials))
+            run.attach(
+                [
+                    search.folder.config,
+                    search.folder.metrics,
+                    root / "best.yaml",
+                    root / "trials.json",
+                    *(root / "plots").children(),
+                ]
+            )
+            run.end("FINISHED")
+    except RunError as error:
+        logger.warning("The search is saved, but MLflow lacks part of it. The same command sends the rest. %s", error)

@@ -1,0 +1,121 @@
+"""Check a search's data before anything starts, and that its folder is its own."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel
+
+from nli_dist.config.plain_yaml import to_yaml
+from nli_dist.errors import InputError
+from nli_dist.runs.plan import Plan, check_objective, plan_run
+from nli_dist.runs.searches import MAY_CHANGE, Search
+from nli_dist.runs.settings import with_keys
+from nli_dist.storage import Location
+from nli_dist.training.folder import RunFolder, refuse_strangers
+from nli_dist.training.identity import changed_inputs, differences, may_change
+
+logger = logging.getLogger("nli_dist")
+
+FORMAT_VERSION = 2
+_FILES = ("trials", "trials.json", "best.yaml", "plots")
+
+
+class SearchRecord(BaseModel):
+    """The content of `search.json`."""
+
+    format_version: int = FORMAT_VERSION
+    recipe: dict[str, Any]
+    fingerprints: dict[str, str]
+    words_version: int = 1
+
+
+@dataclass(frozen=True)
+class SearchPlan:
+    search: Search
+    yardstick: Plan
+    """Every trial is scored on this plan's validation set, and on the hard subset that its expert finds there."""
+
+    @staticmethod
+    def of(search: Search) -> "SearchPlan":
+        """Open every file that a trial could need."""
+        stored = _stored(search)
+        first, *others = search.examples()
+        debias = search.values.get("debias")
+        expert = (debias if isinstance(debias, dict) else {}).get("expert", "hypothesis")
+        config = with_keys(search.trial_config(first, output_dir=_unused(search)), {"debias.expert": expert})
+        yardstick = plan_run(config, words_version=stored.words_version if stored else None)
+        plan = SearchPlan(search, yardstick)
+        check_objective(search.settings.objective, "tune.objective", yardstick.sets)
+        for params in (first, *others):
+            changed = [key for key in params if params is first or params[key] != first[key]]
+            if any(isinstance(params[key], str | dict | list) or key == "data.max_length" for key in changed):
+                plan.with_tests(params)
+        if "data.validation" in search.settings.space:
+            logger.warning(
+                "Searching data.validation changes nothing: all trials are scored on its first value, %s.",
+                first["data.validation"],
+            )
+        plan.check_folder()
+        return plan
+
+    def trial(self, number: int, params: dict[str, Any]) -> Plan:
+        """A trial sees no test set, and registers nothing."""
+        folder = str(self.search.trial_folder(number).root)
+        return self._plan(params, {"output_dir": folder, "data.test": {}, "mlflow.register": None})
+
+    def with_tests(self, params: dict[str, Any]) -> Plan:
+        """Only for its checked data: nothing is written to its folder."""
+        return self._plan(params, {"output_dir": _unused(self.search)})
+
+    def check_folder(self) -> None:
+        search, stored = self.search, _stored(self.search)
+        if stored is None:
+            return
+        before = Search.check(stored.recipe)
+        changed = differences(*(each.trial_config(each.examples()[0]).flat() for each in (before, search)))
+        changed = [change for change in changed if change.split()[0] not in search.settings.space]
+        changed += differences(
+            *({f"tune.{key}": value for key, value in s.fixed_settings.items()} for s in (before, search))
+        )
+        changed += changed_inputs(stored.fingerprints, self.yardstick.fingerprints, with_tests=False)
+        if changed:
+            raise InputError(
+                f"{search.folder.root} holds a search with other settings: {'; '.join(changed)}. Choose another output_dir."
+            )
+
+    def record(self) -> None:
+        recipe, fixed = self.search.resolved(), self.yardstick
+        record = SearchRecord(recipe=recipe, fingerprints=fixed.fingerprints, words_version=fixed.words_version)
+        _identity(self.search.folder).write_json(record.model_dump(), durable=True)
+        self.search.folder.config.write(to_yaml(recipe).encode())
+
+    def shared_params(self) -> dict[str, Any]:
+        """What all trials share, for MLflow."""
+        settings, fixed = self.search.settings, self.yardstick
+        shared = {k: v for k, v in fixed.config.flat().items() if not may_change(k) and k not in settings.space}
+        space = {f"tune.space.{key}": each.model_dump(exclude_none=True) for key, each in settings.space.items()}
+        own = {f"tune.{key}": value for key, value in settings.model_dump(exclude={*MAY_CHANGE, "space"}).items()}
+        data = {f"fingerprint.{name}": fixed.fingerprints[name] for name in ("train", "validation")}
+        return shared | own | space | data
+
+    def _plan(self, params: dict[str, Any], changes: dict[str, Any]) -> Plan:
+        validation = self.yardstick.config.data.model_dump()["validation"]
+        config = with_keys(self.search.trial_config(params, **changes), {"data.validation": validation})
+        return plan_run(config, self.yardstick)
+
+
+def _unused(search: Search) -> str:
+    return str(search.folder.root / "trials" / "none")
+
+
+def _identity(folder: RunFolder) -> Location:
+    return folder.root / "search.json"
+
+
+def _stored(search: Search) -> SearchRecord | None:
+    folder = search.folder
+    if folder.root.is_folder() and _identity(folder).exists():
+        return _identity(folder).read_stored(SearchRecord, FORMAT_VERSION)
+    refuse_strangers(folder.root, [*folder.files, *(folder.root / name for name in _FILES)], "a search")
+    return None

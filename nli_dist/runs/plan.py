@@ -1,0 +1,125 @@
+"""Check a run's settings and data, with no cluster. Whatever can be refused early is refused here."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from nli_dist.arguments.models import locate_saved
+from nli_dist.config.schema import Config
+from nli_dist.data.cache import Cache
+from nli_dist.data.rows import SLICE_PREFIX, sample
+from nli_dist.data.tokens import PairTokenizer
+from nli_dist.data.words import NOT_ENGLISH, looks_english
+from nli_dist.errors import InputError, suggestion
+from nli_dist.inference.origin import Origin
+from nli_dist.inference.saved import Card, weights_digest
+from nli_dist.labels import label_set
+from nli_dist.methods.building import method_columns, method_options
+from nli_dist.methods.lookup import code_fingerprint, find_method
+from nli_dist.models.experts import FEATURES
+from nli_dist.runs.origins import find_origin, tokenizer_of
+from nli_dist.runs.reading import RunSets, SetReader, find_sources
+from nli_dist.stages import COLUMNS
+from nli_dist.stages.weights import class_weights
+from nli_dist.storage import Location
+from nli_dist.training.folder import RunFolder
+from nli_dist.training.identity import check_same_run, words_version_of
+from nli_dist.training.schedule import Schedule
+
+logger = logging.getLogger("nli_dist")
+
+_JUDGED_ROWS = 1000
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    folder: RunFolder
+    cache: Cache
+    origin: Origin
+    tokenizer: PairTokenizer
+    sets: RunSets
+    earlier_model: Location | None
+    fingerprints: dict[str, str]
+    """Of the data, the model that the run starts from, and the code of a user's method."""
+    words_version: int
+    """A resumed run goes on reading words and labels as it began to."""
+    yardstick: "Plan | None" = None
+    """For a trial, the plan whose validation set and hard subset the whole search is scored on."""
+
+    @property
+    def steps(self) -> int:
+        return Schedule(self.config.train, sum(self.sets.train.sizes)).steps
+
+
+def plan_run(config: Config, yardstick: Plan | None = None, words_version: int | None = None) -> Plan:
+    assert config.output_dir is not None
+    folder, data, options = RunFolder(Location.of(config.output_dir)), config.data, method_options(config.method)
+    starts_over = bool(check_same_run(folder, config))
+    version = (
+        yardstick.words_version if yardstick else words_version or words_version_of(None if starts_over else folder)
+    )
+    sources = find_sources(data)
+    cache = Cache.at(data.cache_dir or (None if folder.root.is_local else _default_remote_cache(folder.root)))
+    origin = find_origin(config, cache)
+    tokenizer = tokenizer_of(origin, data.max_length)
+
+    own_columns = [name for name in method_columns(options) if name not in COLUMNS]
+    head = None if origin.head_labels is None else label_set(origin.head_labels)
+    reader = SetReader(data, sources, cache, synonyms=version > 1)
+    sets = reader.read(own_columns, head, yardstick.sets.hold_out if yardstick else None)
+    if yardstick and sets.labels != yardstick.sets.labels:
+        raise InputError("All of a search's trials must have the same labels, or their scores would not compare.")
+    class_weights(config.train.class_weights, sets.labels, sets.train.label_counts)
+    check_objective(config.train.select_by, "train.select_by", sets)
+    _check_expert(config.debias.expert, sets.labels)
+    earlier = None if options.earlier_run is None else locate_saved(options.earlier_run)
+
+    others = {
+        "origin": origin.saved and weights_digest(origin.saved),
+        "method": code_fingerprint(find_method(options.name)),
+    }
+    fingerprints = sets.fingerprints | {name: value for name, value in others.items() if value}
+    check_same_run(folder, config, fingerprints)
+    return Plan(config, folder, cache, origin, tokenizer, sets, earlier, fingerprints, version, yardstick)
+
+
+def check_objective(objective: str, key: str, sets: RunSets) -> None:
+    columns = sets.validation.shards.read(0).column_names
+    if objective == "worst_slice" and not any(name.startswith(SLICE_PREFIX) for name in columns):
+        raise InputError(f"{key}=worst_slice needs a column of the validation set to slice by: data.slices=[NAME].")
+
+
+def check_before_training(plan: Plan) -> None:
+    """The checks and warnings that a finished run can do without."""
+    if plan.origin.head_labels is None:
+        plan.origin.check_weights()
+    warmup = plan.config.train.warmup_steps
+    if warmup > plan.steps > 0:
+        logger.warning(
+            "train.warmup_steps=%d is longer than the run (%d steps), so the learning rate never reaches train.lr.",
+            warmup,
+            plan.steps,
+        )
+    training = zip((each.path for each in plan.config.data.training_sets), plan.sets.train.sets, strict=True)
+    for name, rows in (*training, *plan.sets.tests.items()):
+        texts = sample(rows, _JUDGED_ROWS, 0, ["premise", "hypothesis"]).to_pydict()
+        plan.tokenizer.warn_of_unknown(name, texts["premise"], texts["hypothesis"])
+        if not looks_english(texts["premise"] + texts["hypothesis"]):
+            logger.warning("%s: %s", name, NOT_ENGLISH)
+
+
+def _default_remote_cache(output_dir: Location) -> str | None:
+    """A run on S3 may span nodes, so unless a cache is named, it keeps one in its own bucket."""
+    return None if Cache.is_named() else f"s3://{output_dir.path.split('/')[0]}/nli-dist-cache"
+
+
+def _check_expert(name: str, labels: tuple[str, ...]) -> None:
+    if name in FEATURES:
+        return
+    if "://" not in name and not Path(name).expanduser().exists():
+        raise InputError(
+            f"debias.expert={name} is neither an expert nor a model's folder. {suggestion(name, FEATURES)}"
+        )
+    if (own := Card.read(locate_saved(name)).labels) != labels:
+        raise InputError(f"debias.expert={name} has the labels {', '.join(own)}, not the training set's.")

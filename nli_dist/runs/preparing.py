@@ -1,0 +1,117 @@
+"""The line of stages from a checked plan to what the workers train on: derive rows, then add columns."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nli_dist.arguments.models import locate_saved
+from nli_dist.config.recipes import override_keys
+from nli_dist.data.corpus import ID, POSSIBLE_LABELS, ROW_WEIGHT
+from nli_dist.data.rows import Rows
+from nli_dist.inference.saved import MODEL_EXPERT, SavedExpert
+from nli_dist.labels import NOT_ENTAILMENT
+from nli_dist.methods.building import method_columns, method_options
+from nli_dist.models.experts import FEATURES
+from nli_dist.models.fitting import fit_expert
+from nli_dist.runs.plan import Plan, plan_run
+from nli_dist.runs.settings import check_config
+from nli_dist.runtime.lock import locked
+from nli_dist.stages import with_columns
+from nli_dist.stages.experts import predicted
+from nli_dist.stages.mixing import mix
+from nli_dist.stages.workspace import MapShards, Workspace
+from nli_dist.storage import Location
+from nli_dist.training.identity import claim
+from nli_dist.training.prepared import PreparedRun
+
+if TYPE_CHECKING:
+    from nli_dist.runtime.placement import Placement
+
+Train = Callable[[PreparedRun], None]
+
+
+def prepare_on_ray(plan: Plan, placement: "Placement") -> PreparedRun:
+    """Ray is imported only here, once `connect` has set its environment."""
+    from nli_dist.runtime.launch import launch
+    from nli_dist.runtime.passes import map_shards
+    from nli_dist.runtime.placement import check_visible
+    from nli_dist.runtime.shipping import shipped_methods
+
+    origin, expert = plan.origin, plan.config.debias.expert
+    read = {
+        "train.init_from" if origin.head_labels else "encoder": origin.saved
+        or (Location.of(origin.name) if Path(origin.name).is_dir() else None),
+        "method.vectors_from": plan.earlier_model,
+        "debias.expert": None if expert in FEATURES else locate_saved(expert),
+    }
+    check_visible(
+        {"output_dir": plan.folder.root, "data.cache_dir": plan.cache.root},
+        {key: place for key, place in read.items() if place is not None},
+    )
+    alone = replace(placement, workers=1)
+    run = prepare(plan, map_shards, lambda inner: launch(inner, alone, lambda _: None), int(placement.use_gpu))
+    return replace(run, shipped=shipped_methods())
+
+
+def prepare(plan: Plan, map_shards: MapShards, train: Train, gpus: int = 0) -> PreparedRun:
+    """`train` runs a stage's own run, on one worker. `gpus` are for a task that runs a model."""
+    workspace = _workspace(plan, map_shards, train, gpus)
+    rows = mix(workspace, plan.sets.train)
+    expert = judge = _saved_expert(plan, rows)
+    if plan.yardstick is not None:
+        fixed = plan.yardstick
+        judge = _saved_expert(fixed, mix(_workspace(fixed, map_shards, train, gpus), fixed.sets.train))
+    hard = predicted(workspace, plan.sets.validation, [judge.predictions()])
+    return PreparedRun(
+        plan.config,
+        plan.folder,
+        plan.sets.labels,
+        plan.origin,
+        with_columns(workspace, rows, _training_columns(plan, rows)),
+        replace(with_columns(workspace, plan.sets.validation, ()), columns={"expert": hard}),
+        plan.sets.tests,
+        expert,
+        None if judge == expert else judge,
+        plan.earlier_model,
+    )
+
+
+def _training_columns(plan: Plan, rows: Rows) -> list[str]:
+    """Those that the method names, and those that `Targets` applies for every method where the run has them."""
+    weighted = plan.config.train.class_weights is not None or "weight" in rows.shards.read(0).column_names
+    two_way_rows = NOT_ENTAILMENT in rows.label_counts and NOT_ENTAILMENT not in plan.sets.labels
+    named = method_columns(method_options(plan.config.method))
+    return [ID, *[ROW_WEIGHT] * weighted, *[POSSIBLE_LABELS] * two_way_rows, *named]
+
+
+def _saved_expert(plan: Plan, rows: Rows) -> SavedExpert:
+    name, seed = plan.config.debias.expert, plan.config.data.seed
+    if name in FEATURES:
+        return SavedExpert(name, fit_expert(name, rows, plan.sets.labels, seed, plan.cache, plan.words_version))
+    return SavedExpert(MODEL_EXPERT, locate_saved(name))
+
+
+def _workspace(plan: Plan, map_shards: MapShards, train: Train, gpus: int) -> Workspace:
+    def run_inner(recipe: dict[str, Any]) -> None:
+        inherited = {"scale": plan.config.scale.model_dump() | {"workers": 1}, "data.cache_dir": plan.cache.root.uri}
+        inner = plan_run(check_config(override_keys(recipe, inherited)))
+        with locked(inner.folder.root):
+            claim(inner.folder, inner.config, inner.fingerprints, inner.words_version)
+            if not inner.folder.metrics.exists():
+                train(prepare(inner, map_shards, train, gpus))
+            for spent in (inner.folder.checkpoints, inner.folder.live):
+                spent.delete()
+
+    return Workspace(
+        config=plan.config,
+        cache=plan.cache,
+        labels=plan.sets.labels,
+        tokenizer=plan.tokenizer,
+        encoder=plan.origin.name,
+        experts=method_options(plan.config.method).experts,
+        words_version=plan.words_version,
+        gpus=gpus,
+        map_shards=map_shards,
+        train=run_inner,
+    )

@@ -1,0 +1,151 @@
+"""Carry out a plan: hold its folder, prepare and train on Ray, and publish the result to MLflow."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from nli_dist.config.schema import Config
+from nli_dist.errors import DamagedFile, InputError
+from nli_dist.evaluation.scores import Evaluation
+from nli_dist.inference.saved import WEIGHTS, Card, missing_files
+from nli_dist.progress import OnProgress, Progress, ignore
+from nli_dist.reports.evaluation import evaluation_page
+from nli_dist.runs.plan import Plan, check_before_training
+from nli_dist.runs.preparing import prepare_on_ray
+from nli_dist.runs.rescoring import take_over
+from nli_dist.runtime.cluster import connect
+from nli_dist.runtime.lock import locked
+from nli_dist.tracking.publishing import register
+from nli_dist.tracking.runs import Mirror
+from nli_dist.training.checkpoints import Checkpoints
+from nli_dist.training.folder import RunFolder, read_if_there
+from nli_dist.training.identity import claim
+from nli_dist.training.integrity import DamagedCheckpoint, check_file
+
+logger = logging.getLogger("nli_dist")
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    output_dir: str
+    metrics: dict[str, Any]
+    """The content of `metrics.json`."""
+    mlflow_run_id: str
+    registered_version: int | None = None
+
+
+def run_plan(
+    plan: Plan,
+    on_progress: OnProgress = ignore,
+    parent: str | None = None,
+    runs: int = 1,
+    donor: RunFolder | None = None,
+) -> TrainResult:
+    """In a study, `parent` is its MLflow run, `runs` how many share the cluster, and `donor` a run that trained alike."""
+    folder = plan.folder
+    finished = is_finished(folder)
+    if not finished and donor is None:
+        check_before_training(plan)
+    with locked(folder.root) as check_lock:
+        claim(folder, plan.config, plan.fingerprints, plan.words_version)  # checked again, now that it cannot change
+        mirror = Mirror(folder, plan.config, plan.fingerprints, parent)
+        if finished or is_finished(folder):
+            logger.info("%s has already finished.", plan.config.output_dir)
+        else:
+            if donor is None:
+                _say_where_it_starts(plan)
+            mirror.open()
+            with mirror.following():
+                if donor is None:
+                    _train(plan, on_progress, check_lock, runs)
+                else:
+                    logger.info("%s has the weights of %s, so it is only scored.", folder.root.name, donor.root.name)
+                    take_over(plan, donor)
+        if not folder.report.exists():
+            folder.report.write(evaluation_page(folder.root.name, folder.metrics.read_stored(Evaluation)).html())
+        name, version = plan.config.mlflow.register_as, None
+        if name or not mirror.run.complete:
+            on_progress(Progress("sending the run to MLflow"))
+            mirror.finish()
+        if name:
+            version = register(name, folder, mirror.run, plan.config, plan.fingerprints)
+        return TrainResult(str(folder.root), folder.metrics.read_json(), mirror.run.run_id, version)
+
+
+def is_finished(folder: RunFolder) -> bool:
+    """Whether a run or a search has its scores and its model, both whole."""
+    return folder.metrics.exists() and _loss(folder) is None
+
+
+def cpu_workers(config: Config) -> int:
+    """The CPUs that a private cluster must offer for this run, however many cores there are."""
+    scale = config.scale
+    return (1 if scale.workers == "auto" else scale.workers) * (
+        1 if scale.cpus_per_worker == "auto" else scale.cpus_per_worker
+    )
+
+
+def _loss(folder: RunFolder) -> str | None:
+    """What a run that had finished has lost since."""
+    if missing := missing_files(folder.model):
+        return f"{folder.model} lacks {', '.join(missing)}." if folder.model.exists() else f"{folder.model} is missing."
+    try:
+        folder.metrics.read_stored(Evaluation)
+        Card.read(folder.model)
+        check_file(folder.model / WEIGHTS, None)
+    except (DamagedFile, DamagedCheckpoint) as error:
+        return str(error)
+    return None
+
+
+def _say_where_it_starts(plan: Plan) -> None:
+    folder, checkpoints = plan.folder, Checkpoints(plan.folder.checkpoints)
+    for damage in checkpoints.set_aside_damaged():
+        logger.warning("%s", damage)
+    steps = checkpoints.steps()
+    if folder.metrics.exists():
+        if not steps:
+            raise InputError(
+                f"{_loss(folder)} The run has no checkpoint to make it from. To train it again, remove {folder.metrics}."
+            )
+        logger.warning("%s It is made again from the checkpoint of step %d.", _loss(folder), steps[-1])
+    elif plan.steps in steps:
+        logger.info("%s has its trained weights, so only the scoring is left.", plan.config.output_dir)
+    elif steps:
+        logger.info("Resuming %s from step %d.", plan.config.output_dir, steps[-1])
+
+
+def _train(plan: Plan, on_progress: OnProgress, check_lock: Callable[[], None], runs: int) -> None:
+    folder, told = plan.folder, set[str]()
+
+    def tell(notices: list[str]) -> None:
+        for notice in notices:
+            if notice not in told:
+                told.add(notice)
+                logger.warning("%s", notice)
+
+    on_progress(Progress("starting Ray"))
+    with connect(folder.log, cpu_workers(plan.config)):
+        from nli_dist.runtime.launch import launch  # Ray is imported only once `connect` has set its environment
+        from nli_dist.runtime.placement import Placement, fit_or_explain
+
+        def watch(placement: Placement) -> None:
+            check_lock()
+            with suppress(OSError, DamagedFile):
+                status = read_if_there(folder.status(0)) or {}
+                tell(status.get("notices", []))
+                if "step" in status:
+                    activity = f"{status['phase']} {plan.config.method.name}"
+                    on_progress(
+                        Progress(activity, status["step"], plan.steps, status["loss"], status["pairs_per_second"])
+                    )
+                else:
+                    on_progress(Progress(f"starting {placement}"))
+
+        placement = fit_or_explain(plan.config, runs)
+        on_progress(Progress("preparing the data"))
+        launch(prepare_on_ray(plan, placement), placement, watch, runs)
+    tell(folder.metrics.read_json()["notices"])
+    folder.live.delete()

@@ -1,0 +1,28 @@
+"""What runs in each Ray Train worker."""
+
+import gc
+import logging
+
+import ray.train
+import ray.train.torch
+import torch
+
+from nli_dist.runtime.passes import stream_rows
+from nli_dist.training.group import Group
+from nli_dist.training.prepared import PreparedRun
+from nli_dist.training.worker import work
+from nli_dist.training.zero import import_deepspeed
+
+
+def join_group(threads: int) -> Group:
+    torch.set_num_threads(threads)
+    gc.set_threshold(100_000)  # the imports to come make millions of objects, and none of them is garbage
+    logging.getLogger("httpx2").setLevel(logging.WARNING)  # it logs each request to the Hub, signed addresses included
+    context, device = ray.train.get_context(), ray.train.torch.get_device()
+    import_deepspeed(device)
+    gc.freeze()  # so that later collections, such as those that ZeRO-3 asks for, pass them over
+    return Group(context.get_world_rank(), context.get_world_size(), device)
+
+
+def run_worker(run: PreparedRun, threads: int) -> None:
+    work(run, join_group(threads), stream_rows)

@@ -1,0 +1,31 @@
+"""Stages: functions from cached tables to a cached table. `docs/development.md` has a picture of them.
+
+A new per-row column is a file in this folder and a line in `COLUMNS`. A new kind of expert is a file and a line in
+`experts.EXPERTS`.
+"""
+
+from collections.abc import Collection
+
+from nli_dist.data.corpus import ARTIFACT_COLUMNS, ID, POSSIBLE_LABELS, ROW_WEIGHT, Corpus
+from nli_dist.data.rows import Rows
+from nli_dist.stages import experts, mixing, own_columns, tokenising, weights
+from nli_dist.stages.workspace import ColumnStage, Workspace
+
+COLUMNS: dict[str, ColumnStage] = {
+    **dict.fromkeys([ID, POSSIBLE_LABELS, *ARTIFACT_COLUMNS], tokenising.tokenise),
+    ROW_WEIGHT: weights.row_weights,
+    "expert": experts.out_of_fold,
+    mixing.TRAINING_SET: mixing.set_numbers,
+}
+"""The columns that nli-dist can add to a training set. Any other that a method names is one of the user's own."""
+
+
+def with_columns(workspace: Workspace, rows: Rows, names: Collection[str]) -> Corpus:
+    """The rows' tokens and labels, with each named column made by its stage."""
+    own = [name for name in names if name not in COLUMNS]
+    stages = {name: COLUMNS[name] for name in names if name in COLUMNS}
+    made = {stage: stage(workspace, rows) for stage in dict.fromkeys([tokenising.tokenise, *stages.values()])}
+    columns = {name: made[stage] for name, stage in stages.items()}
+    if own:
+        columns |= dict.fromkeys(own, own_columns.typed(workspace, rows, own))
+    return Corpus(rows, made[tokenising.tokenise], columns)

@@ -1,0 +1,71 @@
+"""The `shallow` expert (Utama et al. 2020): the run's own encoder, trained briefly on a few rows.
+
+Two are trained, on samples with no premise in common, so that every training row has one that never saw it.
+"""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from nli_dist.data.rows import Rows, hash_texts, sample
+from nli_dist.errors import InputError
+from nli_dist.labels import label_set
+from nli_dist.models.fitting import Predictions, Predictor, text_predictor
+from nli_dist.stages.workspace import Workspace
+from nli_dist.storage import Location
+
+ROWS, EPOCHS, BATCH_SIZE = 2000, 5, 32
+
+
+def fit(workspace: Workspace, rows: Rows) -> Predictions:
+    config = workspace.config
+
+    def build(folder: Location) -> dict[str, Any]:
+        drawn = sample(rows, 3 * ROWS, config.data.seed, ["premise", "hypothesis", "label"])
+        for half in (0, 1):
+            own = drawn.filter(_half(drawn) == half).slice(0, ROWS)
+            if label_set(own["label"].unique().to_pylist()) != workspace.labels:
+                raise InputError("The shallow expert's sample lacks a label. It needs more rows of the rarest one.")
+            content = pa.BufferOutputStream()
+            pq.write_table(own, content)
+            (folder / f"{half}.parquet").write(content.getvalue())
+            workspace.train(_recipe(workspace, f"{folder}/{half}", sorted(own["label"].unique().to_pylist())))
+        return {"rows": rows.key, "expert": "shallow"}
+
+    key = ("shallow", rows.key, workspace.encoder, config.train.lr, config.data.max_length, config.data.seed)
+    folder, _ = workspace.cache.entry("experts", key, build)
+    return Predictions((folder.name,), partial(_load, folder), runs_a_model=True)
+
+
+def _recipe(workspace: Workspace, run: str, labels: list[str]) -> dict[str, Any]:
+    """It is evaluated once, at its last step, so its validation rows choose nothing."""
+    config, file = workspace.config, f"{run}.parquet"
+    schedule = {"epochs": EPOCHS, "batch_size": BATCH_SIZE, "lr": config.train.lr, "warmup_steps": 0}
+    return {
+        "output_dir": run,
+        "encoder": workspace.encoder,
+        "data": {"train": file, "validation": file, "labels": labels, "max_length": config.data.max_length},
+        "train": schedule | {"eval_every": 10**9},
+    }
+
+
+def _half(table: pa.Table) -> np.ndarray:
+    return (hash_texts(table["premise"]) % 2).astype(np.int64)
+
+
+def _load(folder: Location) -> Predictor:
+    from nli_dist.inference.saved import load_saved  # here, so that other stages' tasks start without torch
+
+    models = [load_saved(folder / f"{half}/model") for half in (0, 1)]
+
+    def predict(table: pa.Table) -> np.ndarray:
+        found, halves = np.zeros((len(table), len(models[0].labels)), np.float32), _half(table)
+        for half, model in enumerate(models):
+            if (others := halves != half).any():
+                found[others] = text_predictor(model)(table.filter(others))
+        return found
+
+    return predict

@@ -1,1 +1,0 @@
-"""Sending a command to a Ray cluster or to KubeRay, and following it there."""

@@ -1,0 +1,38 @@
+"""All that a worker is told about a run. It is small: the data stays in the cache."""
+
+from dataclasses import dataclass, field
+
+from nli_dist.config.schema import Config
+from nli_dist.data.corpus import Corpus
+from nli_dist.data.rows import Rows
+from nli_dist.inference.origin import Origin
+from nli_dist.inference.saved import SavedExpert
+from nli_dist.storage import Location
+from nli_dist.training.folder import RunFolder
+from nli_dist.training.schedule import Schedule
+
+
+@dataclass(frozen=True)
+class PreparedRun:
+    config: Config
+    folder: RunFolder
+    labels: tuple[str, ...]
+    origin: Origin
+    train: Corpus
+    validation: Corpus
+    """Its column `expert` decides its hard subset."""
+    tests: dict[str, Rows]
+    expert: SavedExpert
+    """Saved with the model."""
+    hard_by: SavedExpert | None = None
+    """The expert behind the hard subset, where a search holds it fixed and it is not `expert`."""
+    earlier_model: Location | None = None
+    shipped: dict[str, bytes] = field(default_factory=dict)
+    """For `plugins.SHIPPED`."""
+    searched: bool = False
+    """Whether a search decides, after each evaluation, if the run goes on."""
+    attempt: str = ""
+
+    @property
+    def schedule(self) -> Schedule:
+        return Schedule(self.config.train, len(self.train))

@@ -1,0 +1,125 @@
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import nli_dist
+from nli_dist.commands.study.page import study_frontier_png
+from nli_dist.commands.study.seeds import frontier_over_seeds, over_seeds
+from nli_dist.config.sections import read_for
+from nli_dist.evaluation.scores import Evaluation
+from nli_dist.runs.studies import Study
+from tests.support.commands import run, write_recipe
+from tests.support.scores import set_scores
+
+JOBS = Path(__file__).parents[2] / "jobs"
+
+
+def test_a_difference_is_paired_by_seed():
+    scores, baseline = [0.61, 0.66, 0.63], [0.6, 0.62, 0.61]
+    found = over_seeds(scores, baseline)
+    assert found["interval"] == pytest.approx(list(stats.ttest_rel(scores, baseline).confidence_interval()))
+    assert (found["mean"], found["deviation"]) == pytest.approx((1.9 / 3, (0.0038 / 6) ** 0.5))
+    assert over_seeds([0.5], [0.25]) == {
+        "scores": [0.5],
+        "mean": 0.5,
+        "deviation": None,
+        "difference": 0.25,
+        "interval": None,
+    }
+
+
+def metrics(rule, strength, **curves):
+    keys = ("strength", "accuracy", "hard_accuracy")
+    frontier = {name: [dict(zip(keys, point, strict=True)) for point in curve] for name, curve in curves.items()}
+    return Evaluation(
+        method="", debias={"rule": rule, "strength": strength}, sets={"test": set_scores(frontier=frontier)}
+    )
+
+
+def test_the_frontier_follows_the_rule_that_each_seed_chose():
+    unused = [(0, 0.0, 0.0), (1, 0.0, 0.0)]
+    first = metrics("void", 1, void=[(0, 0.75, 0.25), (1, 0.5, 0.5)], pair=unused)
+    second = metrics("pair", 0.3, void=unused, pair=[(0, 1.0, 0.5), (0.3, 0.75, 1.0), (1, 0.25, 0.75)])
+    assert frontier_over_seeds([first, second])["test"] == {
+        "chosen": {"strength": 0.65, "accuracy": 0.625, "hard_accuracy": 0.75},
+        "curve": [
+            {"strength": 0, "accuracy": 0.875, "hard_accuracy": 0.375},
+            {"strength": 1, "accuracy": 0.375, "hard_accuracy": 0.625},
+        ],
+    }
+
+
+def test_a_study_with_no_test_set_and_no_hard_row_still_has_its_plot():
+    run = metrics("none", 0, none=[(0, 1.0, None)])
+    frontier = frontier_over_seeds([run.model_copy(update={"sets": {"validation": run.sets["test"]}})])
+    assert frontier["validation"]["chosen"] == {"strength": 0, "accuracy": 1, "hard_accuracy": None}
+    assert study_frontier_png({"variants": {"_a": {"frontier": frontier}}}).startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("file", sorted(JOBS.glob("study-*.yaml")), ids=lambda file: file.stem)
+def test_every_shipped_study_is_valid_and_shrinks(file):
+    study = Study.check(read_for("study", file, ["encoder=tiny", "data.train=mine.tsv", "study.seeds=[4]"])[0])
+    assert {(config.encoder, config.data.train, config.seed) for config in study.configs().values()} == {
+        ("tiny", "mine.tsv", 4)
+    }
+
+
+@pytest.mark.parametrize(
+    ("study", "message"),
+    [
+        ("{variants: {a: {train.lr: -1}}}", "(in the variant 'a')"),
+        ("{variants: {=a: {}}}", "cannot name a variant"),
+        ("{variants: {a: {seed: 1}}}", "cannot set seed"),
+        ("{variants: {a: {}}, baseline: b}", "not among the variants"),
+        ("{variants: {a: {}}, columns: [test.lables]}", "Did you mean 'labels'?"),
+    ],
+)
+def test_a_bad_study_exits_2_before_anything_starts(cli, recipe, tmp_path, study, message):
+    code, _, err = cli("study", write_recipe(tmp_path, recipe), f"study={study}")
+    assert code == 2 and message in err and not (tmp_path / "runs").exists()
+
+
+@pytest.mark.slow
+def test_a_study_trains_each_set_of_weights_once_and_makes_its_table(recipe, tmp_path, monkeypatch):
+    recipe = recipe | {"method": {"name": "product", "expert": ["shallow", "overlap"]}}
+    variants = {"plain": {}, "subtracted": {"debias": {"rule": "expert", "strength": 1}}}
+    columns = ["test", "test.labels.neutral.recall", "absent"]
+    file = write_recipe(
+        tmp_path, recipe | {"output_dir": "study", "study": {"variants": variants, "seeds": [3], "columns": columns}}
+    )
+    command, root = run("study", file, cwd=tmp_path), tmp_path / "study"
+    assert "subtracted-seed3 has its trained weights" in command.err and "Resuming" not in command.err
+    assert "left out, since data.test has no such set: absent" in command.err
+    assert (root / "plain-seed3/model/model.safetensors").read_bytes() == (
+        root / "subtracted-seed3/model/model.safetensors"
+    ).read_bytes()
+    accuracy = {
+        name: json.loads((root / f"{name}-seed3/metrics.json").read_text())["sets"]["test"]["accuracy"]
+        for name in variants
+    }
+    rows = [row for row in csv.DictReader((root / "study.csv").read_text().splitlines()) if row["score"] == "test"]
+    assert {row["variant"]: float(row["mean"]) for row in rows} == accuracy and accuracy["plain"] != accuracy[
+        "subtracted"
+    ]
+    np.testing.assert_allclose(float(rows[1]["difference"]), accuracy["subtracted"] - accuracy["plain"])
+    assert f"| plain | {100 * accuracy['plain']:.1f} |" in (root / "study.md").read_text()
+    assert "on one seed, so with no interval" in (root / "study.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    table = nli_dist.study(file).table
+    assert table == json.loads((root / "study.json").read_text()) and (root / "frontier.png").exists()
+    assert {name: own["frontier"]["test"]["chosen"]["accuracy"] for name, own in table["variants"].items()} == accuracy
+
+
+def test_an_override_beats_a_variants_key_and_the_user_is_told_which(caplog):
+    variants = {"plain": {}, "simcse": {"encoder": "a/b"}, "sum": {"method": {"name": "ldcrn", "fusion": "sum"}}}
+    recipe = {"data": {"train": "x"}, "study": {"variants": variants, "seeds": [0]}}
+    configs = Study.check(read_for("study", recipe, ["encoder=tiny", "method.pooling=cls"])[0]).configs()
+    assert {config.encoder for config in configs.values()} == {"tiny"}
+    assert caplog.messages == [
+        "The command line overrides encoder=a/b in the variant 'simcse'. It no longer differs from the plain recipe.",
+        "method.pooling does not reach the variant 'sum', which sets all of `method`.",
+    ]
