@@ -5,6 +5,7 @@ import pytest
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", MLFLOW_DISABLE_TELEMETRY="true", RAY_USAGE_STATS_ENABLED="0")
 os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", GLOO_SOCKET_IFNAME="lo")
 os.environ.update(OMP_WAIT_POLICY="PASSIVE")  # tests share the cores, and a spinning thread would starve the others
+os.environ.update(ONEDNN_MAX_CPU_ISA="AVX2")  # so that `scale.precision: auto` is fp32 on every CPU, in workers too
 for name in list(os.environ):  # tests never reach a developer's own cluster, server or bucket
     if name in ("RAY_ADDRESS", "KUBECONFIG") or name.startswith(
         ("RAY_AUTH", "MLFLOW_TRACKING", "MLFLOW_REGISTRY", "AWS_ENDPOINT")

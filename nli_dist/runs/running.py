@@ -120,8 +120,12 @@ def _say_where_it_starts(plan: Plan) -> None:
 def _train(plan: Plan, on_progress: OnProgress, check_lock: Callable[[], None], runs: int) -> None:
     folder, told = plan.folder, set[str]()
 
-    def tell(notices: list[str]) -> None:
-        for notice in notices:
+    def tell(report: dict[str, Any]) -> None:
+        """What is new in a worker's status, or in the run's metrics."""
+        if (precision := report.get("precision", "fp32")) != "fp32" and precision not in told:
+            told.add(precision)
+            logger.info("Training in %s, with fp32 master weights. The saved model is fp32.", precision)
+        for notice in report.get("notices", []):
             if notice not in told:
                 told.add(notice)
                 logger.warning("%s", notice)
@@ -135,7 +139,7 @@ def _train(plan: Plan, on_progress: OnProgress, check_lock: Callable[[], None], 
             check_lock()
             with suppress(OSError, DamagedFile):
                 status = read_if_there(folder.status(0)) or {}
-                tell(status.get("notices", []))
+                tell(status)
                 if "step" in status:
                     activity = f"{status['phase']} {plan.config.method.name}"
                     on_progress(
@@ -147,5 +151,5 @@ def _train(plan: Plan, on_progress: OnProgress, check_lock: Callable[[], None], 
         placement = fit_or_explain(plan.config, runs)
         on_progress(Progress("preparing the data"))
         launch(prepare_on_ray(plan, placement), placement, watch, runs)
-    tell(folder.metrics.read_json()["notices"])
+    tell(folder.metrics.read_json())
     folder.live.delete()

@@ -58,7 +58,13 @@ def _only_trains_differently(method: Method[Any], architecture: Architecture) ->
 
 
 def finish(
-    run: PreparedRun, card: Card, architecture: Architecture, state: State, group: Group, journal: Journal
+    run: PreparedRun,
+    card: Card,
+    architecture: Architecture,
+    state: State,
+    precision: str,
+    group: Group,
+    journal: Journal,
 ) -> None:
     config = run.config
     journal.status = journal.status | {"phase": "scoring"}
@@ -87,6 +93,7 @@ def finish(
         "data_wait_share": state.waited_seconds / state.timed_seconds if state.timed_seconds else None,
         "packed": model.method.encoder.packed,
         "workers": group.size,
+        "precision": precision,
         "train": {
             "n": len(run.train),
             "skipped": run.train.rows.unlabelled,

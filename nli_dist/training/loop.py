@@ -141,6 +141,7 @@ class Loop:
             "step": self.state.step,
             "loss": loss,
             "pairs_per_second": self.state.pairs_per_second,
+            "precision": self.precision,
             "notices": list(self.state.notices),
         }
 

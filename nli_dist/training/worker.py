@@ -18,6 +18,7 @@ from nli_dist.training.finish import describe, finish
 from nli_dist.training.group import Group
 from nli_dist.training.journal import Journal
 from nli_dist.training.loop import Loop, Stream
+from nli_dist.training.precision import choose_precision
 from nli_dist.training.prepared import PreparedRun
 from nli_dist.training.starting import first_state, new_method
 
@@ -29,9 +30,10 @@ def work(run: PreparedRun, group: Group, stream: Stream) -> None:
             architecture = run.origin.architecture(run.config.train.dropout)
             loop = _start(run, architecture, group, journal)
             loop.run(stream)
-            state, card = loop.state, describe(run, loop.method, architecture, loop.state)
+            state, precision = loop.state, loop.precision
+            card = describe(run, loop.method, architecture, state)
             del loop  # frees the engine's memory for the model that is scored
-            finish(run, card, architecture, state, group, journal)
+            finish(run, card, architecture, state, precision, group, journal)
     except Diverged as error:
         run.folder.divergence.write(f"{error}\n".encode())
         raise
@@ -44,19 +46,6 @@ def work(run: PreparedRun, group: Group, stream: Stream) -> None:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
         raise RunError(f"The disk that holds {run.folder.root} is full ({error.strerror}). Free some space.") from None
-
-
-def resolve_precision(wanted: str, began_with: str | None, group: Group) -> str:
-    """`auto` is the precision that a resumed run began with. For a new run it is bf16 if every worker's GPU has it,
-    fp16 on other GPUs, and fp32 on CPU."""
-    if wanted != "auto":
-        return wanted
-    on_gpu = group.device.type == "cuda"
-    if began_with is not None and (on_gpu or began_with != "fp16"):
-        return began_with
-    if not on_gpu:
-        return "fp32"
-    return "bf16" if all(group.gather(torch.cuda.is_bf16_supported(including_emulation=False))) else "fp16"
 
 
 def _start(run: PreparedRun, architecture: Architecture, group: Group, journal: Journal) -> Loop:
@@ -80,6 +69,6 @@ def _start(run: PreparedRun, architecture: Architecture, group: Group, journal: 
         journal.write(log.rewind, state.step if last else -1)
     if run.config.scale.compile and isinstance(method.encoder, PackedEncoder):
         method.encoder.compile_layers()
-    precision = resolve_precision(run.config.scale.precision, last.precision if last else None, group)
+    precision = choose_precision(run.config.scale.precision, last, state, group)
     engine = Engine(method, run.config, precision, group, last.optimizer if last else None)
     return Loop(run, method, engine, state, group, journal, attributes, precision)

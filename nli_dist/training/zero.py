@@ -49,6 +49,7 @@ def deepspeed_config(config: Config, precision: str, group: Group) -> dict[str, 
         "gradient_clipping": 0 if _is_plain(config, precision, group) else config.train.clip,
         "zero_optimization": zero,
         "zero_force_ds_cpu_optimizer": False,
+        "timers": {"throughput": {"enabled": False}},  # it would wait for the GPU twice in each batch
         "bf16": {"enabled": precision == "bf16"},
         # A scale that DeepSpeed takes for fixed, and that we set. Its own dynamic scale doubles before the gradient is
         # unscaled, which halves that step's gradient.

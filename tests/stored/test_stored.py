@@ -25,6 +25,7 @@ def test_a_stored_model_gives_its_probabilities():
 
 
 def test_a_stored_run_resumes_as_it_would_have(process_group, tmp_path, monkeypatch):
+    monkeypatch.setattr("nli_dist.training.precision.has_native_bf16", lambda device: True)  # `auto` was fp32 even so
     monkeypatch.chdir(shutil.copytree(V1, tmp_path / "v1"))
     job = local_job("half/config.yaml", [])
     run_here(job)

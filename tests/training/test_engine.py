@@ -28,6 +28,8 @@ from nli_dist.errors import Diverged, InputError
 from nli_dist.models.weights import fit_buffers
 from nli_dist.training.engine import Engine
 from nli_dist.training.group import Group
+from nli_dist.training.precision import choose_precision
+from nli_dist.training.state import State
 from nli_dist.training.zero import import_deepspeed
 
 ALONE = Group(0, 1, torch.device("cpu"))
@@ -250,6 +252,21 @@ def check_a_column_comes_in_the_order_of_the_batch(case, group):
         assert group.whole_column(column[group.rank :: group.size], len(column)) == column
 
 
+def check_workers_with_mixed_cpus_take_one_precision(case, group):
+    for native, expected in ((True, "bf16"), (group.rank != group.size - 1, "fp32")):
+        with patch("nli_dist.training.precision.has_native_bf16", return_value=native):
+            assert choose_precision("auto", None, State(), group) == expected
+
+
+def check_no_batch_waits_for_the_device_to_be_timed(case, group):
+    net, timer = Net(), import_deepspeed(group.device).utils.timer.ThroughputTimer
+    engine = start(net, case, group)
+    with patch.object(timer, "_synchronize") as waits:
+        for index in range(4):  # the timer starts at the third step
+            step(engine, net, group, index)
+    assert not waits.called
+
+
 CHECKS = {
     check.__name__.removeprefix("check_") + f"-{case}": (check, case)
     for check, cases in {
@@ -259,6 +276,8 @@ CHECKS = {
         check_the_step_that_doubles_the_loss_scale_has_the_right_gradient: [c for c in CASES if c.precision == "fp16"],
         check_large_parameters_and_an_empty_group: [c for c in CASES if c.precision == "bf16" and not c.offload],
         check_a_column_comes_in_the_order_of_the_batch: CASES[:1],
+        check_workers_with_mixed_cpus_take_one_precision: CASES[:1],
+        check_no_batch_waits_for_the_device_to_be_timed: CASES[:1],
     }.items()
     for case in cases
 }
