@@ -22,7 +22,7 @@ Tokens = tuple[list[int], list[int]]
 
 CHARACTERS_AT_ONCE = 500_000
 """A tokenizer holds some hundreds of bytes for each token while it works, so it gets this much text at a time."""
-_CHARACTERS_PER_TOKEN = 16  # generous: the first guess at how much of a text fills a model
+_CHARACTERS_PER_TOKEN = 8  # generous: the first guess at how much of a text fills a model
 _UNSETTLED_CHARACTERS = 256  # near a cut, what follows could still change the tokens
 _MUCH_UNKNOWN = 0.1
 _SAMPLE_TEXTS, _SAMPLE_CHARACTERS = 256, 500
@@ -207,10 +207,17 @@ class PairTokenizer:
         if not cut:
             return texts
         # Truncation gives an odd token to the longer text, so that one must stay the longer.
-        longer = cut[0] if len(cut) == 1 else int(np.diff(self.encode(texts).lengths)[0] >= 0)
+        longer = cut[0] if len(cut) == 1 else self._longer(texts)
         if (other := int(self.encode([kept[1 - longer]]).lengths[0])) > max_length:
             kept[longer] = self._beginning(texts[longer], other)
         return kept
+
+    def _longer(self, texts: tuple[str, str]) -> int:
+        """Which text has more tokens; in a tie, the second. Of the larger text, it reads only enough to tell."""
+        small, large = (0, 1) if len(texts[0]) <= len(texts[1]) else (1, 0)
+        counts = {small: int(self.encode([texts[small]]).lengths[0])}
+        counts[large] = int(self.encode([self._beginning(texts[large], counts[small])]).lengths[0])
+        return int(counts[1] >= counts[0])
 
     def _beginning(self, text: str, tokens: int) -> str:
         """The text up to the end of a word that comes after that many tokens, or all of it."""

@@ -143,7 +143,10 @@ class Classifier:
 
     @staticmethod
     def probabilities(logits: Logits, debias: Debias) -> np.ndarray:
-        return softmax(logits.at(debias).astype(np.float64), axis=1)
+        scores = logits.at(debias).astype(np.float64)
+        if not np.isfinite(scores).all():
+            raise InputError("The model's logits are not finite: its weights or its debiasing strength are too large.")
+        return softmax(scores, axis=1)
 
     def log_probabilities(self, premises: Sequence[str], hypotheses: Sequence[str]) -> np.ndarray:
         """Without debiasing, so that a model can serve as another's shortcut expert."""

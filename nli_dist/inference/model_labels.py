@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from nli_dist.errors import InputError
-from nli_dist.labels import LETTERS, canonical
+from nli_dist.labels import DROP, LETTERS, canonical, label_key, label_mapping
 
 logger = logging.getLogger("nli_dist")
 
@@ -68,18 +68,23 @@ def _spelt(labels: Sequence[str]) -> tuple[str, ...]:
 
 def _matched(model: str, labels: Sequence[str], given: Mapping[str, str]) -> dict[int, str]:
     """The new names by position. A key is a label's name, or else its number."""
+    try:
+        mapping = label_mapping(given)
+    except ValueError as error:
+        raise InputError(f"--model-labels: {error}") from None
+    if DROP in mapping.values():
+        raise InputError("--model-labels cannot drop one of a model's labels. Give it a name.")
     new: dict[int, str] = {}
-    unused, by_number = [], []
-    for key, value in given.items():
-        name = canonical(str(key))
-        index = next((labels.index(each) for each in (name, LETTERS.get(name)) if each in labels), None)
-        if index is None and (number := _NUMBERED.fullmatch(name)) and int(number[1]) < len(labels):
+    keys, unused, by_number = [label_key(label) for label in labels], [], []
+    for key, name in mapping.items():
+        index = next((keys.index(each) for each in (key, LETTERS.get(key)) if each in keys), None)
+        if index is None and (number := _NUMBERED.fullmatch(key)) and int(number[1]) < len(labels):
             index = int(number[1])
-            if not _NUMBERED.fullmatch(labels[index]) and labels[index] != canonical(str(value)):
-                by_number.append(f"{labels[index]} to {value}")
+            if not _NUMBERED.fullmatch(labels[index]) and labels[index] != name:
+                by_number.append(f"{labels[index]} to {name}")
         if index is None:
-            unused.append(str(key))
-        elif canonical(new.setdefault(index, str(value))) != canonical(str(value)):
+            unused.append(key)
+        elif new.setdefault(index, name) != name:
             raise InputError(f"--model-labels gives the label '{labels[index]}' of '{model}' two names.")
     if unused:
         logger.warning(

@@ -13,6 +13,7 @@ from nli_dist.errors import InputError
 from nli_dist.evaluation.debias import Logits
 from nli_dist.inference.classifier import Classifier, by_length, default_device
 from nli_dist.inference.model_labels import ModelLabels, stock_names
+from nli_dist.models.gelu import replace_gelu
 from nli_dist.models.pretrained import Architecture, loading, read_tokenizer
 from nli_dist.models.weights import load_pretrained
 
@@ -37,6 +38,7 @@ class StockClassifier(Classifier):
             self._name_logits(stock_names(name, own, labels))
             tokenizer = read_tokenizer(name, config)
             model = load_pretrained(transformers.AutoModelForSequenceClassification, name, config)
+            replace_gelu(model)
             self.architecture = Architecture(config, tokenizer)
             self.model = model.to(default_device()).eval()
             self.max_length: int = min(self.architecture.longest, tokenizer.model_max_length, _MOST_TOKENS)

@@ -13,6 +13,7 @@ from nli_dist.errors import InputError
 from nli_dist.models.attention import attend, attend_from_first, key_masks
 from nli_dist.models.batch import Batch
 from nli_dist.models.dropout import Dropout
+from nli_dist.models.gelu import replace_gelu
 from nli_dist.models.linear import Linear
 
 PACKED = ("bert", "roberta", "xlm-roberta", "electra")
@@ -24,6 +25,7 @@ class Encoder(nn.Module):
 
     def __init__(self, model: Any, tokenizer: PairTokenizer, max_length: int) -> None:
         super().__init__()
+        replace_gelu(model)
         self.model = model
         self.tokenizer = tokenizer
         self.max_length = max_length

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from nli_dist.models.dropout import Dropout
+from nli_dist.models.gelu import gelu
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "tanh": torch.tanh,
-    "gelu": nn.functional.gelu,
+    "gelu": gelu,
     "relu": torch.relu,
 }
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 _LEAST_MULTIPLICATIONS = 2**28  # oneDNN writes a kernel for each new number of tokens, which small products never repay
+_BLOCK_ROWS, _ROW_STEP = 1024, 128
 
 
 @cache
@@ -18,6 +19,13 @@ def onednn_is_faster() -> bool:
 
 def onednn_product(values: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(values, weight, bias, "none", [], "")
+
+
+def _product_in_blocks(values: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """The product, from blocks of a few fixed sizes. A kernel for each size would make memory grow: see `gelu.py`."""
+    *whole, last = values.split(_BLOCK_ROWS)
+    blocks = (*whole, nn.functional.pad(last, (0, 0, 0, -len(last) % _ROW_STEP)))
+    return torch.cat([onednn_product(block, weight, bias) for block in blocks])[: len(values)]
 
 
 class _OneDnnLinear(torch.autograd.Function):
@@ -39,5 +47,6 @@ class Linear(nn.Linear):
     def forward(self, values: Tensor) -> Tensor:
         suits = values.device.type == "cpu" and values.dtype == torch.float32 and not torch.compiler.is_compiling()
         if suits and values.numel() * self.out_features >= _LEAST_MULTIPLICATIONS and onednn_is_faster():
-            return _OneDnnLinear.apply(values, self.weight, self.bias)
+            product = _OneDnnLinear.apply if torch.is_grad_enabled() else _product_in_blocks
+            return product(values, self.weight, self.bias)
         return super().forward(values)

@@ -163,6 +163,7 @@ def test_unnamed_logits_are_named_by_a_list_or_by_number(folders, caplog):
         (["yes"] * 3, "two or more"),
         (["yes", "no", " "], "is empty"),
         ({"0": "yes", "LABEL_0": "no"}, "two names"),
+        ({"0": "yes", "1": "no", "2": "-"}, "cannot drop"),
     ):
         with pytest.raises(InputError, match=message):
             nli_dist.load_model(folders["unnamed"], labels=labels)
@@ -173,7 +174,7 @@ def test_unnamed_logits_are_named_by_a_list_or_by_number(folders, caplog):
     [
         ("ours", NLI, FEVER, "is not used for"),
         ("ours", {"true": "entailment"}, FEVER, "has no label 'true'"),
-        ("stock", {"SUPPORT": "yes", "REFUTES": "no"}, (*FEVER[:2], "no"), "has no label 'SUPPORT'"),
+        ("stock", {"SUPPORT": "yes", "REFUTES": "no"}, (*FEVER[:2], "no"), "has no label 'support'"),
         ("stock", FEVER[::-1], FEVER[::-1], "the list in --model-labels makes them refutes"),
         ("stock", {"LABEL_0": "yes"}, ("yes", *FEVER[1:]), "renames by number: supports to yes"),
     ],

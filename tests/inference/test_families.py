@@ -6,6 +6,7 @@ import torch
 
 import nli_dist
 from nli_dist.data.generated import generate
+from nli_dist.data.packing import View
 from nli_dist.errors import InputError
 from nli_dist.evaluation.debias import Debias
 from nli_dist.inference.classifier import TrainedClassifier
@@ -137,3 +138,18 @@ def test_no_family_is_used_without_its_tokenizer(tmp_path, family):
         file.unlink()
     with pytest.raises(InputError, match="no tokenizer files"):
         nli_dist.load_model(tmp_path)
+
+
+@pytest.mark.parametrize("family", [*STOCK_HEADS, "modernbert"])
+def test_each_encoder_gives_transformers_own_first_state(tmp_path, family):
+    import transformers
+
+    name = str(save_classifier(tmp_path, family))
+    architecture, stock = Architecture.named(name), transformers.AutoModel.from_pretrained(name)
+    encoder = architecture.pretrained(name, architecture.longest).eval()
+    pairs = encoder.tokenizer.pairs(PREMISES, HYPOTHESES)
+    options = {"truncation": True, "max_length": architecture.longest, "return_token_type_ids": encoder.segments}
+    inputs = architecture.stock_tokenizer(PREMISES, HYPOTHESES, padding=True, return_tensors="pt", **options)
+    with torch.no_grad():
+        ours = encoder(encoder.pack([View(pairs.premise, pairs.hypothesis)]))[0]
+        torch.testing.assert_close(ours, stock(**inputs).last_hidden_state[:, 0], atol=5e-5, rtol=1e-4)

@@ -1,0 +1,57 @@
+"""While a model predicts, oneDNN meets few shapes. It keeps a kernel for each, and those make memory grow."""
+
+import re
+
+import pytest
+import torch
+
+import nli_dist
+from nli_dist.data.packing import View
+from nli_dist.models import linear
+from nli_dist.models.gelu import gelu
+from nli_dist.models.pretrained import Architecture
+from tests.support.classifiers import save_classifier
+
+pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+
+
+def kernels(capfd, work):
+    """The different calls that oneDNN reports, each without its time."""
+    with torch.backends.mkldnn.verbose(torch.backends.mkldnn.VERBOSE_ON):
+        work()
+    return set(re.findall(r"exec,cpu,(?!reorder)(.*),[^,]*\n", capfd.readouterr().out))
+
+
+def test_gelu_keeps_its_values_and_stays_off_onednn(capfd):
+    values = torch.randn(7, 5, generator=torch.Generator().manual_seed(0)) * 3
+    assert kernels(capfd, lambda: torch.nn.functional.gelu(values)), "torch's own GELU would do: remove gelu.py"
+    with torch.no_grad():
+        assert not kernels(capfd, lambda: gelu(values))
+        torch.testing.assert_close(gelu(values), values * (1 + torch.erf(values / 2**0.5)) / 2)
+        assert gelu(values).is_contiguous()
+
+
+def test_no_kind_of_model_makes_a_kernel_for_each_length(capfd, tmp_path):
+    folder = str(save_classifier(tmp_path))
+    stock, encoder = nli_dist.load_model(folder), Architecture.named(folder).pretrained(folder, 48)
+
+    @torch.no_grad()
+    def predict():
+        for words in range(1, 20):
+            stock.predict(["man " * words] * 2, ["man"] * 2)
+            encoder(encoder.pack([View(encoder.tokenizer.encode(["man " * words] * 2))]))
+
+    assert not [kernel for kernel in kernels(capfd, predict) if "gelu" in kernel]
+
+
+def test_large_products_come_in_few_sizes(capfd, monkeypatch):
+    monkeypatch.setattr(linear, "onednn_is_faster", lambda: True)
+    monkeypatch.setattr(linear, "_LEAST_MULTIPLICATIONS", 1)
+    layer, values = linear.Linear(6, 4), torch.randn(3000, 6, generator=torch.Generator().manual_seed(0))
+
+    @torch.inference_mode()
+    def multiply():
+        for rows in (1, 1024, *range(5, 3000, 97)):
+            torch.testing.assert_close(layer(values[:rows]), values[:rows] @ layer.weight.T + layer.bias)
+
+    assert len(kernels(capfd, multiply)) == 8
