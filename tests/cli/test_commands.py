@@ -21,6 +21,7 @@ def test_help_imports_nothing_heavy():
 
 def test_every_exported_name_resolves():
     assert all(callable(getattr(nli_dist, name)) for name in nli_dist.__all__)
+    assert set(nli_dist.__all__) <= set(dir(nli_dist))
 
 
 @pytest.mark.parametrize(

@@ -92,7 +92,8 @@ def test_a_study_trains_each_set_of_weights_once_and_makes_its_table(recipe, tmp
         tmp_path, recipe | {"output_dir": "study", "study": {"variants": variants, "seeds": [3], "columns": columns}}
     )
     command, root = run("study", file, cwd=tmp_path), tmp_path / "study"
-    assert "subtracted-seed3 has its trained weights" in command.err and "Resuming" not in command.err
+    assert "subtracted-seed3 has the weights of plain-seed3, so it is only scored" in command.err
+    assert not (root / "subtracted-seed3/checkpoints").exists()
     assert "left out, since data.test has no such set: absent" in command.err
     assert (root / "plain-seed3/model/model.safetensors").read_bytes() == (
         root / "subtracted-seed3/model/model.safetensors"
@@ -112,6 +113,15 @@ def test_a_study_trains_each_set_of_weights_once_and_makes_its_table(recipe, tmp
     table = nli_dist.study(file).table
     assert table == json.loads((root / "study.json").read_text()) and (root / "frontier.png").exists()
     assert {name: own["frontier"]["test"]["chosen"]["accuracy"] for name, own in table["variants"].items()} == accuracy
+
+    log = (root / "logs/ray.log").read_text()
+    nli_dist.study(file, ["study.variants.weaker={debias: {rule: expert, strength: 0.5}}"])
+    assert (root / "logs/ray.log").read_text() == log, "a variant that only changes the rule starts no Ray"
+    scored = nli_dist.evaluate(root / "plain-seed3", recipe["data"]["test"], rule="expert", strength=0.5)["sets"][
+        "test"
+    ]
+    assert json.loads((root / "weaker-seed3/metrics.json").read_text())["sets"]["test"] == scored
+    assert nli_dist.evaluate(root / "weaker-seed3", recipe["data"]["test"])["sets"]["test"] == scored
 
 
 def test_an_override_beats_a_variants_key_and_the_user_is_told_which(caplog):

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -34,11 +35,14 @@ def read_search(recipe, overrides):
         ("{seed: {grid: [1, 2, 3, 4, 5]}, train.epochs: {grid: [1, 2, 3, 4]}}", "the grid has 20 points"),
         ("{data.test.x: {choice: [a, b]}}", "cannot be searched"),
         ("{data.max_length: {integer: [64, 600]}}", "more than the 160 tokens"),
+        ("{seed: {grid: [1]}} tune.objective=worst_slice", "tune.objective=worst_slice needs a column"),
         ("{debias.expert: {choice: [hypothesis, nobody]}}", "neither an expert nor"),
     ],
 )
 def test_a_bad_space_exits_2_before_anything_starts(cli, recipe, tmp_path, space, message):
-    code, _, err = cli("tune", write_recipe(tmp_path, recipe), "method.name=ldcrn", f"tune.space={space}")
+    code, _, err = cli(
+        "tune", write_recipe(tmp_path, recipe), "method.name=ldcrn", *re.split(" (?=tune)", f"tune.space={space}")
+    )
     assert code == 2 and message in err
     assert [path.name for path in tmp_path.iterdir()] == ["recipe.yaml"]
 
@@ -102,6 +106,7 @@ def test_a_search_is_killed_resumes_stops_more_trials_than_it_has_slots_and_free
         "train.log_every=20",
         "mlflow.register=searched",
         "scale.cpus_per_worker=2",
+        "data.stress_rows=20",
     ]
     settings += ["tune={concurrency: 1, objective: accuracy, space: {train.lr: {grid: [5e-3, 1e12, 1e-12, 2e-12]}}}"]
     file, root = write_recipe(tmp_path, recipe), tmp_path / "search"
@@ -134,6 +139,7 @@ def test_a_search_is_killed_resumes_stops_more_trials_than_it_has_slots_and_free
     assert (root / "trials/000/metrics.json").stat().st_mtime_ns == first_trial
     assert list(json.loads((root / "trials/000/metrics.json").read_text())["sets"]) == ["validation"]
     assert len(list((tmp_path / "cache/tokens").iterdir())) == 2, "one entry for training, one for validation"
+    assert result.metrics["sets"]["test"]["stress"]["unchanged"]["n"] == 20
     assert result.best_trial == 0 and resolve_config(root / "best.yaml", []).train.lr == 5e-3
     assert (
         nli_dist.evaluate("models:/searched@challenger", recipe["data"]["test"])["sets"]["test"]["confusion"]
@@ -160,3 +166,24 @@ def test_a_search_is_killed_resumes_stops_more_trials_than_it_has_slots_and_free
     assert nli_dist.tune(file, settings) == result and result.registered_version == 1
     with pytest.raises(InputError, match="seed was 0, now 1"):
         nli_dist.tune(file, [*settings, "seed=1"])
+
+
+@pytest.mark.slow
+def test_every_trial_is_scored_on_one_validation_set_and_one_hard_subset(recipe, tmp_path, process_group, caplog):
+    from nli_dist.commands.tune.plan import SearchPlan
+    from nli_dist.runs.preparing import prepare
+    from tests.support.jobs import map_here, run_here
+
+    space = {"debias.expert": ["overlap", "hypothesis"], "data.seed": [0, 1], "data.validation": [40, 60]}
+    settings = {"tune.space": {key: {"choice": values} for key, values in space.items()}, "train.max_steps": 2}
+    plan = SearchPlan.of(read_search(recipe, settings | {"output_dir": tmp_path, "train.lr": 1e-12}))
+    assert "Searching data.validation changes nothing" in caplog.text
+    found = []
+    for number in (0, 1):
+        trial = plan.trial(number, {key: values[number] for key, values in space.items()})
+        (tmp_path / f"trials/{number:03d}").mkdir(parents=True)
+        scores = run_here(prepare(trial, map_here, run_here))["sets"]["validation"]
+        card = json.loads((tmp_path / f"trials/{number:03d}/model/nli_dist.json").read_text())
+        assert card["expert"] == space["debias.expert"][number]
+        found.append((trial.fingerprints, scores["n"], scores["hard"], trial.folder.evaluations.read()))
+    assert found[0] == found[1] and 0 < found[0][2]["n"] < found[0][1] <= 40

@@ -7,6 +7,7 @@ import torch
 
 from nli_dist.config.schema import MethodSection
 from nli_dist.data.generated import generate
+from nli_dist.methods import METHODS
 from nli_dist.methods.building import build_method, method_options
 from nli_dist.methods.multihead import contrastive_loss
 from nli_dist.methods.targets import Targets
@@ -241,3 +242,39 @@ def test_corsair_masks_everything_and_then_the_rarest_tokens(trained):
     )
     found = model.logits(["a chef is singing"], ["the tourist"], ["mask_25"]).rules["mask_25"]
     torch.testing.assert_close(found, (plain, 0.25 * blank + 0.75 * context))
+
+
+WEIGHTS = [2.0, 0.0, 0.5]
+ROWS = [0, 0, 0, 0, 2]  # the same batch, with each row as often as its weight says
+
+
+def classification_loss(method, rows, columns):
+    outputs = OUTPUTS | {"gate": torch.tensor([[0.0], [-1.0], [2.0]])}
+    given = {name: values[rows] for name, values in (WITH_EXPERT.columns | columns).items()}
+    terms = method.losses({name: values[rows] for name, values in outputs.items()}, Targets(TARGETS.label[rows], given))
+    return terms.get("task_loss", terms["loss"]).item()
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_rows_weight_counts_as_that_many_copies_in_every_method(make, name):
+    weighted = classification_loss(make(name), [0, 1, 2], {"row_weight": torch.tensor(WEIGHTS)})
+    assert weighted == pytest.approx(classification_loss(make(name), ROWS, {}))
+    assert classification_loss(make(name), [0, 1, 2], {"row_weight": torch.zeros(3)}) == 0
+    if name == "baseline":
+        assert weighted == pytest.approx((2 * EACH[0] + 0.5 * EACH[2]) / 2.5)
+
+
+def test_a_non_entailment_row_is_any_label_but_entailment(make):
+    possible = torch.tensor([[0.0, 1, 1], [0, 0, 1], [0, 1, 1]])
+    targets = Targets(torch.tensor([-100, 2, -100]), WITH_EXPERT.columns | {"possible_labels": possible})
+    each = [-math.log(1 - math.exp(row[0]) / sum(map(math.exp, row))) for row in Z]
+    each[1] = EACH[1]
+    assert make("baseline").losses(OUTPUTS, targets)["loss"].item() == pytest.approx(sum(each) / 3)
+    doubt = [0.7, 0.6, 0.1]
+    expected = sum(d * loss for d, loss in zip(doubt, each, strict=True)) / sum(doubt)
+    assert make("reweight").losses(OUTPUTS, targets)["loss"].item() == pytest.approx(expected)
+    assert contrastive_loss(torch.eye(3), targets.label, 1).item() == 0  # two such rows need not share a label
+
+    sure = torch.tensor([[200.0, 0, 0]] * 3, requires_grad=True)
+    targets.cross_entropy(sure).backward()
+    assert sure.grad[0].tolist() == pytest.approx([1 / 3, -1 / 6, -1 / 6], rel=1e-4)

@@ -7,11 +7,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
 
-from nli_dist import InputError, RunError, evaluate
+from nli_dist import InputError, RunError, evaluate, predict
 from nli_dist.runs.plan import plan_run
 from nli_dist.runs.settings import resolve_config
 from nli_dist.training.checkpoints import Checkpoints
@@ -225,3 +226,25 @@ def test_other_encoders_and_labels_train_and_load(job, encoders, recipe, tmp_pat
     assert (metrics["packed"], list(metrics["sets"]["all"]["labels"])) == (architecture == "electra", ["other", "same"])
     assert evaluate(other.folder.root.path, {"all": data})["sets"]["all"] == metrics["sets"]["all"]
     assert metrics["sets"]["validation"]["n"] == 20 and torch.is_grad_enabled()
+
+
+@pytest.mark.parametrize("score", ["macro_f1", "worst_slice"])
+def test_a_checkpoint_can_be_chosen_by_macro_f1_or_the_worst_slice(job, recipe, tmp_path, score):
+    from sklearn.metrics import f1_score
+
+    rows = [row | {"desk": "abc"[n % 3]} for n, row in enumerate(read_lines(Path(recipe["data"]["validation"])))]
+    data = f"data={{train: {recipe['data']['train']}, validation: {write_rows(tmp_path / 'dev.jsonl', rows)}}}"
+    chosen = job("run", data, f"train.select_by={score}", "data.slices=[desk]", "train.eval_every=2")
+    best_step, lines = run_here(chosen)["best_step"], chosen.folder.evaluations.read()
+    best = max(lines, key=lambda line: line[score])
+    gold, found = [row["label"] for row in rows], [line["label"] for line in predict(tmp_path / "run", rows)]
+    by_desk = [np.mean(np.equal(gold, found)[desk::3]) for desk in range(3)]
+    assert best_step == best["step"]
+    assert (best["macro_f1"], best["worst_slice"]) == pytest.approx(
+        (f1_score(gold, found, average="macro"), min(by_desk))
+    )
+
+
+def test_the_worst_slice_needs_slices(job):
+    with pytest.raises(InputError, match=r"worst_slice needs a column.*data\.slices"):
+        job("run", "train.select_by=worst_slice")

@@ -3,19 +3,18 @@
 import sys
 from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 
 import pytest
 import ray.cloudpickle
 import torch
 
-from nli_dist.data.corpus import column_matrix
+from nli_dist.data.corpus import TOKENS, token_pairs
 from nli_dist.data.generated import generate
 from nli_dist.data.order import Order
-from nli_dist.data.tokens import Pairs
 from nli_dist.methods import METHODS
 from nli_dist.methods.targets import Targets
 from nli_dist.models.encoder import PaddedEncoder
-from nli_dist.models.pretrained import Architecture
 from nli_dist.runs.plan import plan_run
 from nli_dist.runs.settings import resolve_config, with_keys
 from nli_dist.runtime.cluster import connect
@@ -25,6 +24,7 @@ from nli_dist.training.starting import first_state, new_method
 from nli_dist.training.worker import work
 from tests.support import jobs, stages
 from tests.support.jobs import assert_same_weights, last_weights
+from tests.support.own import claims, example, two_way
 from tests.support.tiny import write_rows
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(2400)]  # the first test waits for all the runs
@@ -44,6 +44,9 @@ SETTINGS = {
 CUT_AFTER = {1: 2, 2: 4, 3: None}  # by workers, the step that a moved run is cut off after
 MOVES = {"moved": {1: 0, 2: 1, 3: 2}, "moved-again": {1: 0, 2: 3, 3: 0}, "moved-to-3": {1: 0, 2: 2, 3: 3}}  # its stages
 RESUMED_STAGES = (2, 3)
+# Beside each method: weighted sets with other names and two-way rows, and a user's method that goes on from a run.
+KINDS = [*METHODS, "mixed", "own"]
+RESUMED = ("ldcrn", "mixed", "own")
 
 
 def plain_pytorch(job):
@@ -51,7 +54,7 @@ def plain_pytorch(job):
     import transformers
 
     settings = job.config.train
-    method = new_method(job, Architecture.named(job.config.encoder, 0.0))
+    method = new_method(job, job.origin.architecture(0.0))
     method.encoder = PaddedEncoder(method.encoder.model, method.encoder.tokenizer, method.encoder.max_length)
     first_state(method, job)
     exempt = {name for name, _ in method.named_parameters() if "bias" in name or "LayerNorm" in name}
@@ -67,14 +70,14 @@ def plain_pytorch(job):
     for step in range(settings.max_steps):
         loss = 0
         for table in batches[2 * step : 2 * step + 2]:
-            artifacts = torch.tensor([table["length_difference"].to_pylist(), table["overlap"].to_pylist()]).T
-            expert = torch.tensor(column_matrix(table["expert"])) if "expert" in table.column_names else None
-            outputs = method.train()(method.encoder.pack(method.training_views(Pairs.from_table(table))))
-            loss = (
-                loss
-                + method.losses(outputs, Targets(torch.tensor(table["label"].to_pylist()), artifacts, expert))["loss"]
-                / 2
-            )
+            columns = {
+                name: torch.tensor(table[name].to_pylist())
+                for name in table.column_names
+                if name not in (*TOKENS, "id")
+            }
+            targets = Targets(columns.pop("label"), columns, step + 1, settings.max_steps)
+            outputs = method.train()(method.encoder.pack(method.training_views(token_pairs(table))))
+            loss = loss + method.losses(outputs, targets)["loss"] / 2
         loss.backward()
         history.append((loss.item(), torch.nn.utils.clip_grad_norm_(method.parameters(), settings.clip).item()))
         optimizer.step()
@@ -97,13 +100,17 @@ def run_cases(cases):
 
 
 @pytest.fixture(scope="module")
-def runs(recipe, tmp_path_factory):
+def runs(recipe, trained, tmp_path_factory):
     """Every case, run by one worker group of each size."""
     root = tmp_path_factory.mktemp("parity")
     data = {
         "data.train": write_rows(root / "train.jsonl", generate(52, 0)),
         "data.test.two": write_rows(root / "two.jsonl", generate(2, 5)),
     }
+    sets = [write_rows(root / "some.jsonl", generate(22, 0)), claims(root, 10) | {"repeat": 2}, two_way(root, 10, 1)]
+    mixed = {"data.train": sets, "train.class_weights": "balanced"}
+    (root / "forgiving.py").write_text(example("forgiving.py"))
+    from_a_file = {"method.name": "forgiving:Forgiving", "train.init_from": trained()}
     for module in (sys.modules[__name__], jobs, stages):
         ray.cloudpickle.register_pickle_by_value(module)
 
@@ -123,10 +130,13 @@ def runs(recipe, tmp_path_factory):
         from nli_dist.runtime.placement import Placement
         from nli_dist.runtime.rendezvous import torch_config
 
+        sys.path.append(str(root))  # only now, so that the workers cannot import the user's file
         plans = {
             name: plan_run(resolve_config(recipe, SETTINGS | data | {"method.name": name, "output_dir": root / name}))
             for name in METHODS
         }
+        for name, own in (("mixed", {"method.name": "multihead"}), ("own", from_a_file)):
+            plans[name] = plan_run(resolve_config(recipe, SETTINGS | data | mixed | own | {"output_dir": root / name}))
         prepared = {name: prepare_on_ray(plan, Placement(1, False, 1, 1)) for name, plan in plans.items()}
         found = {}
         for workers, last_step in CUT_AFTER.items():
@@ -138,9 +148,9 @@ def runs(recipe, tmp_path_factory):
             for name, route in MOVES.items():
                 found[name] = variant(prepared["multihead"], name, route[workers], checkpoint_every=2)
                 cases.append((found[name], last_step))
-            for stage in RESUMED_STAGES if workers == 2 else ():
-                whole, broken = found["dropout", stage] = [
-                    variant(prepared["ldcrn"], f"{name}-{stage}", stage, checkpoint_every=2, dropout=0.1)
+            for kind, stage in product(RESUMED, RESUMED_STAGES) if workers == 2 else ():
+                whole, broken = found["dropout", kind, stage] = [
+                    variant(prepared[kind], f"{name}-{kind}-{stage}", stage, checkpoint_every=2, dropout=0.1)
                     for name in ("whole", "broken")
                 ]
                 cases += [(whole, None), (broken, 3), (broken, None)]
@@ -167,7 +177,7 @@ def assert_equals_plain(job, plain):
 
 
 @pytest.mark.parametrize(("workers", "stage"), LAYOUTS)
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", KINDS)
 def test_loss_gradient_norm_and_weights_equal_plain_pytorch(runs, method, workers, stage):
     assert_equals_plain(runs[0][method, workers, stage], runs[1][method])
 
@@ -182,14 +192,15 @@ def test_a_run_resumes_on_other_workers_and_stages(runs, name):
 
 
 @pytest.mark.parametrize("stage", RESUMED_STAGES)
-def test_two_workers_resume_exactly_with_dropout_on(runs, stage):
-    whole, broken = runs[0]["dropout", stage]
+@pytest.mark.parametrize("kind", RESUMED)
+def test_two_workers_resume_exactly_with_dropout_on(runs, kind, stage):
+    whole, broken = runs[0]["dropout", kind, stage]
     assert broken.folder.history.read() == whole.folder.history.read()
-    assert whole.folder.history.read() != runs[0]["ldcrn", 2, stage].folder.history.read()  # dropout took part
+    assert whole.folder.history.read() != runs[0][kind, 2, stage].folder.history.read()  # dropout took part
     assert_same_weights(last_weights(broken), last_weights(whole))
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", KINDS)
 def test_each_row_counts_once_on_any_number_of_workers(runs, method):
     def counts(job):
         sets = job.folder.metrics.read_json()["sets"]
