@@ -4,16 +4,19 @@ This is integer work on the host, so it runs ahead of the step. Sequences are so
 them in a few groups of similar length; nothing else sees padding.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from nli_dist.data.tokens import PairTokenizer, Ragged, Template, spans
+from nli_dist.errors import InputError
 
 Readout = Literal["cls", "second", "all"]
-"""What a head reads of a sequence: its first token, the mean of its second text, or the mean of all its tokens."""
+"""What a head reads of a sequence: the encoder's `Summary`, the mean of its second text, or the mean of all tokens."""
+Summary = Literal["first", "last", "all"]
+"""The tokens whose state stands for a whole sequence: [CLS] in an encoder, and the last in a decoder."""
 
 
 def soft_tokens(rows: Sequence[int]) -> list[int]:
@@ -28,6 +31,8 @@ class View:
     first: Ragged
     second: Ragged | None = None
     readouts: tuple[Readout, ...] = ("cls",)
+    layers: int | None = None
+    """Read it after this many layers, and leave it out of the rest. None is all of them."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,9 @@ class Layout:
     heads: int
     group_cost: int | None
     """The padded tokens that one more attention group must save to be worth its calls. None keeps one group."""
+    depth: int
+    """The encoder's number of layers."""
+    summary: Summary = "first"
 
 
 @dataclass(frozen=True)
@@ -54,20 +62,35 @@ class Padding:
 
 
 @dataclass(frozen=True)
-class Packed:
-    rows: int
-    ids: np.ndarray
-    types: np.ndarray
+class Tier:
+    """Consecutive layers that the same sequences go through. There is one tier unless a view sets `layers`."""
+
+    layers: range
     positions: np.ndarray
-    soft_at: np.ndarray
-    soft_rows: np.ndarray
+    """Each token's place in its sequence."""
     group_sizes: tuple[int, ...]
     real: np.ndarray
     """For each group's `[sequences, length]`, flattened: true for a token, false for padding."""
     tokens: Padding
+    needed: np.ndarray
+    """The tokens that the tier's last layer computes: those that are read there, and those that go on."""
+    needed_tokens: Padding
     read: np.ndarray
-    """The tokens whose last states are needed."""
-    read_tokens: Padding
+    """Of `needed`, those that are read."""
+    going_on: np.ndarray
+    """Of `needed`, the next tier's tokens."""
+
+
+@dataclass(frozen=True)
+class Packed:
+    rows: int
+    ids: np.ndarray
+    types: np.ndarray
+    soft_at: np.ndarray
+    soft_rows: np.ndarray
+    tiers: tuple[Tier, ...]
+    read: np.ndarray
+    """The tokens whose last states are read, tier after tier."""
     readouts: int
     pool_from: np.ndarray
     """Readout vector `pool_to[i]` gains `pool_weight[i]` times the state of token `read[pool_from[i]]`."""
@@ -81,45 +104,71 @@ def pack(views: Sequence[View], layout: Layout) -> Packed:
         np.concatenate(parts) for parts in zip(*(_lay_out(v, layout) for v in views), strict=True)
     )
     given_lengths = part_lengths.sum(1)
+    if not given_lengths.all():
+        raise InputError("A text has no tokens, and this model's tokenizer adds none, so there is nothing to read.")
     order = np.argsort(given_lengths, kind="stable")
     lengths = given_lengths[order]
     source = spans((np.cumsum(given_lengths) - given_lengths)[order], lengths)
     ids, types = ids[source].astype(np.int64), types[source].astype(np.int64)
-    sorted_starts = np.cumsum(lengths) - lengths
-    starts = sorted_starts[np.argsort(order)]
+    starts = (np.cumsum(lengths) - lengths)[np.argsort(order)]
 
     read_starts, read_lengths = [], []
     for number, view in enumerate(views):
         own = slice(number * rows, (number + 1) * rows)
         for readout in view.readouts:
-            offset, length = _read_span(readout, part_lengths[own])
+            offset, length = _read_span(layout.summary if readout == "cls" else readout, part_lengths[own])
             read_starts.append(starts[own] + offset)
             read_lengths.append(length)
     pooled = np.concatenate(read_lengths)
     read, pool_from = np.unique(spans(np.concatenate(read_starts), pooled), return_inverse=True)
-    reads_per_sequence = np.diff(np.searchsorted(read, np.append(sorted_starts, len(ids))))
 
-    sizes = _group_sizes(lengths, layout.group_cost)
-    tokens = _padding(lengths, sizes, layout.heads)
-    groups = np.split(lengths, np.cumsum(sizes)[:-1])
+    depths = np.repeat([_depth(view, layout) for view in views], rows)[order]
+    by_tier = np.argsort(np.repeat(depths, lengths)[read], kind="stable")
     soft_at = np.flatnonzero(ids < 0)
     return Packed(
         rows=rows,
         ids=np.maximum(ids, 0),
         types=types,
-        positions=np.arange(len(ids)) - np.repeat(sorted_starts, lengths),
         soft_at=soft_at,
         soft_rows=-1 - ids[soft_at],
-        group_sizes=sizes,
-        real=np.concatenate([(np.arange(group[-1]) < group[:, None]).ravel() for group in groups]),
-        tokens=tokens,
-        read=read,
-        read_tokens=_padding(reads_per_sequence, sizes, layout.heads),
+        tiers=tuple(_tiers(lengths, depths, read, layout)),
+        read=read[by_tier],
         readouts=len(read_lengths),
-        pool_from=pool_from,
+        pool_from=np.argsort(by_tier)[pool_from],
         pool_to=np.repeat(np.arange(len(pooled)), pooled),
         pool_weight=np.repeat(1 / np.maximum(pooled, 1), pooled).astype(np.float32),
     )
+
+
+def _depth(view: View, layout: Layout) -> int:
+    if view.layers is not None and not 1 <= view.layers <= layout.depth:
+        raise InputError(f"A view asks for {view.layers} layers, of an encoder that has {layout.depth}.")
+    return view.layers or layout.depth
+
+
+def _tiers(lengths: np.ndarray, depths: np.ndarray, read: np.ndarray, layout: Layout) -> Iterator[Tier]:
+    """`depths` has each sequence's number of layers."""
+    is_read, done = np.zeros(lengths.sum(), bool), 0
+    is_read[read] = True
+    for depth in np.unique(depths).tolist():
+        starts, deeper = np.cumsum(lengths) - lengths, depths > depth
+        goes_on = np.repeat(deeper, lengths)
+        needed = np.flatnonzero(is_read | goes_on)
+        needed_lengths = np.diff(np.searchsorted(needed, np.append(starts, len(is_read))))
+        sizes = _group_sizes(lengths, layout.group_cost)
+        groups = np.split(lengths, np.cumsum(sizes)[:-1])
+        yield Tier(
+            layers=range(done, depth),
+            positions=np.arange(len(is_read)) - np.repeat(starts, lengths),
+            group_sizes=sizes,
+            real=np.concatenate([(np.arange(group[-1]) < group[:, None]).ravel() for group in groups]),
+            tokens=_padding(lengths, sizes, layout.heads),
+            needed=needed,
+            needed_tokens=_padding(needed_lengths, sizes, layout.heads),
+            read=np.flatnonzero(~goes_on[needed]),
+            going_on=np.flatnonzero(goes_on[needed]),
+        )
+        lengths, depths, is_read, done = lengths[deeper], depths[deeper], is_read[goes_on], depth
 
 
 def truncate(first: np.ndarray, second: np.ndarray, room: int) -> tuple[np.ndarray, np.ndarray]:
@@ -155,10 +204,12 @@ def _lay_out(view: View, layout: Layout) -> tuple[np.ndarray, np.ndarray, np.nda
     return np.concatenate(ids)[source], np.concatenate(types)[source], lengths
 
 
-def _read_span(readout: Readout, part_lengths: np.ndarray) -> tuple[np.ndarray | int, np.ndarray]:
+def _read_span(readout: Summary | Literal["second"], part_lengths: np.ndarray) -> tuple[np.ndarray | int, np.ndarray]:
     if readout == "second":
         return part_lengths[:, :3].sum(1), part_lengths[:, 3]
-    return 0, part_lengths.sum(1) if readout == "all" else np.ones(len(part_lengths), np.int64)
+    if readout == "all":
+        return 0, part_lengths.sum(1)
+    return part_lengths.sum(1) - 1 if readout == "last" else 0, np.ones(len(part_lengths), np.int64)
 
 
 def _group_sizes(lengths: np.ndarray, cost: int | None) -> tuple[int, ...]:

@@ -10,8 +10,8 @@ from nli_dist.data.packing import View
 from nli_dist.errors import InputError
 from nli_dist.inference.stock import StockClassifier
 from nli_dist.models.encoder import Encoder
-from nli_dist.models.heads import ACTIVATIONS, Head
-from nli_dist.models.pretrained import Architecture
+from nli_dist.models.heads import ACTIVATIONS, LINEAR, Head
+from nli_dist.models.pretrained import Architecture, pool_as_stock
 from nli_dist.models.stock_heads import STOCK_HEADS
 
 _PROBE = ["A man is playing a guitar in the park."], ["The man is not sleeping."]
@@ -21,25 +21,23 @@ _ADVICE = "encoder=NAME takes the encoder alone, and trains a new head."
 def from_stock(classifier: StockClassifier) -> tuple[Architecture, Any, Head]:
     """The architecture, the Transformers base model, and a head whose rows follow `classifier.labels`.
 
-    They are copies, on the CPU and in evaluation mode. On the [CLS] state, the head gives the classifier's logits.
+    They are copies, on the CPU and in evaluation mode. On the "cls" readout, the head gives the classifier's logits.
     """
     stock, kind = classifier.model, classifier.model.config.model_type
     place = STOCK_HEADS.get(kind)
-    if place is None or place.activation(stock.config) not in ACTIVATIONS:
+    if place is None or place.activation(stock.config) not in (*ACTIVATIONS, LINEAR):
         raise InputError(f"Training cannot go on from the head of this {kind} classifier. {_ADVICE}")
     if classifier.merged is not None:
         raise InputError(f"Training cannot go on from a head in which two labels have one name. {_ADVICE}")
     tokenizer = classifier.architecture.stock_tokenizer
     if not hasattr(tokenizer, "backend_tokenizer"):
         raise InputError("This classifier has no tokenizer that the `tokenizers` library can run.")
-    dense, out = stock.get_submodule(place.dense), stock.get_submodule(place.out)
     with torch.random.fork_rng(devices=[]):
-        head = Head(dense.in_features, dense.out_features, out.out_features, 0.0, place.activation(stock.config))
-    head.dense.load_state_dict(dense.state_dict())
-    head.out.load_state_dict(out.state_dict())
+        head = place.read(stock)
     base = copy.deepcopy(stock.base_model).cpu()
     if getattr(base, "pooler", None) is not None:
         base.pooler = None  # it is in the head, if the classifier reads it
+    pool_as_stock(base.config)
     architecture = Architecture(base.config, tokenizer)
     if not _same_logits(classifier, architecture, base, head.eval()):
         raise InputError(f"This {kind} classifier's logits would change if training took over its head. {_ADVICE}")

@@ -19,9 +19,6 @@ from nli_dist.models.heads import Head
 Outputs = dict[str, Tensor]
 """Named `[rows, ...]` tensors. `logits` holds the method's plain prediction."""
 
-# The activation in each architecture's own classifier, where it is not tanh. Using it lets `export` copy a head.
-_STOCK_ACTIVATION = {"electra": "gelu", "distilbert": "relu"}
-
 
 class MethodOptions(Settings):
     """A method's settings, the keys under `method` in a recipe. A subclass declares them as pydantic fields."""
@@ -108,8 +105,7 @@ class Method(nn.Module, Generic[OptionsT]):
 
     def build(self) -> None:
         """Add the heads, and any state. An override calls this first. Every parameter must take part in the loss."""
-        activation = _STOCK_ACTIVATION.get(self.encoder.model.config.model_type, "tanh")
-        self.head = self.new_head(activation=activation)
+        self.head = self.new_head(activation=self.encoder.head_activation)
 
     def new_head(self, inputs: int | None = None, activation: str = "tanh") -> Head:
         """A classifier with a logit for each label, for states `inputs` wide. The default is the encoder's width."""

@@ -1,6 +1,7 @@
 """LDCRN, the label-aware debiased causal reasoning network of Zhang et al."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import torch
@@ -9,14 +10,15 @@ from torch import Tensor, nn
 
 from nli_dist.config.values import AtLeastOne, Fraction, Number, Text
 from nli_dist.data.packing import View, soft_tokens
-from nli_dist.data.tokens import Pairs, Ragged
+from nli_dist.data.tokens import Pairs, PairTokenizer, Ragged
 from nli_dist.data.words import COUNT_FLOOR, SMOOTHING
 from nli_dist.errors import InputError
 from nli_dist.methods.base import Method, MethodOptions, Outputs, TrainingData
 from nli_dist.methods.targets import Targets
 from nli_dist.models.batch import Batch
 from nli_dist.models.encoder import Encoder
-from nli_dist.models.heads import Head
+from nli_dist.models.families import packed_family
+from nli_dist.models.heads import LINEAR, NORMED, Head
 
 
 class LdcrnOptions(MethodOptions):
@@ -27,6 +29,7 @@ class LdcrnOptions(MethodOptions):
     void_premise: Literal["mean", "zero", "random"] = "mean"
     pair_loss: bool = True
     hypothesis_loss: bool = True
+    hypothesis_layers: AtLeastOne | None = None
     min_count: AtLeastOne = COUNT_FLOOR
     smoothing: Number = SMOOTHING
     premise_sample: AtLeastOne = 1000
@@ -63,6 +66,18 @@ class LdcrnOptions(MethodOptions):
     def earlier_run(self) -> str | None:
         return self.vectors_from
 
+    def check_encoder(self, config: Any, tokenizer: PairTokenizer) -> None:
+        if self.hypothesis_layers is None:
+            return
+        if packed_family(config) is None:
+            raise InputError(
+                f"method.hypothesis_layers needs an encoder that runs packed, which this {config.model_type} does not."
+            )
+        if self.hypothesis_layers > config.num_hidden_layers:
+            raise InputError(
+                f"method.hypothesis_layers={self.hypothesis_layers} is more than the encoder's {config.num_hidden_layers}."
+            )
+
 
 class Ldcrn(Method[LdcrnOptions]):
     """u = Enc(p, h);  v = Enc(label vectors, h);  u* = Enc(void premise, h);  G fuses two of them.
@@ -75,8 +90,11 @@ class Ldcrn(Method[LdcrnOptions]):
 
     def build(self) -> None:
         options, width = self.options, self.encoder.width
+        options.check_encoder(self.encoder.model.config, self.encoder.tokenizer)
         self.fused_head = self.new_head(2 * width if options.fusion == "con" else width) if options.fuses else None
-        self.pair_head = self.new_head() if options.trains_pair else None
+        stock = self.encoder.head_activation  # the paper's tanh gives way only to a classifier of another structure
+        pair_activation = stock if stock in (LINEAR, NORMED) else "tanh"
+        self.pair_head = self.new_head(activation=pair_activation) if options.trains_pair else None
         self.hypothesis_head = self.new_head() if options.trains_hypothesis else None
         self.label_vectors = nn.Buffer(torch.zeros(self.n_labels, width))
         self.void_premise = nn.Buffer(torch.zeros(1, width))
@@ -88,29 +106,30 @@ class Ldcrn(Method[LdcrnOptions]):
         if self.n_labels > self.encoder.max_length // 2 - 2:
             raise InputError(f"{self.n_labels} label vectors need data.max_length={2 * self.n_labels + 4} or more.")
         found: dict[str, Any] = {}
-        if options.label_vectors == "pmi":
+        if options.label_vectors != "none":
             cues = data.statistics.words.cues(options.min_count, options.smoothing)
             if not all(cues):
                 raise InputError(
                     f"A label has no hypothesis word seen {options.min_count} times. Lower method.min_count."
                 )
-            found["label_words"] = [[cue.word for cue in ranked[: options.top_k]] for ranked in cues]
-            self.label_vectors.copy_(torch.stack([_mean_state(encoder, words) for words in found["label_words"]]))
-        elif options.label_vectors == "random":
-            self.label_vectors.copy_(torch.randn(self.label_vectors.shape))
-        if options.void_premise == "mean":
+            label_words = [[cue.word for cue in ranked[: options.top_k]] for ranked in cues]
+            self.label_vectors.copy_(torch.stack([_mean_state(encoder, words) for words in label_words]))
+            if options.label_vectors == "random":
+                _scramble(self.label_vectors)
+            else:
+                found["label_words"] = label_words
+        if options.void_premise != "zero":
             self.void_premise.copy_(_mean_state(encoder, data.premises(options.premise_sample)))
-        elif options.void_premise == "random":
-            self.void_premise.copy_(torch.randn(self.void_premise.shape))
+        if options.void_premise == "random":
+            _scramble(self.void_premise)
         return found
 
     def views(self, pairs: Pairs, rules: Collection[str] = ()) -> list[View]:
         views = [View(pairs.premise, pairs.hypothesis)]
         if self.options.fuses or self.options.trains_hypothesis:
             labels = Ragged.repeat(soft_tokens(range(self.n_labels)), len(pairs))
-            views.append(
-                View(pairs.hypothesis) if self.options.label_vectors == "none" else View(labels, pairs.hypothesis)
-            )
+            view = View(pairs.hypothesis) if self.options.label_vectors == "none" else View(labels, pairs.hypothesis)
+            views.append(replace(view, layers=self.options.hypothesis_layers))
         if "void" in rules:
             views.append(View(Ragged.repeat(soft_tokens([self.n_labels]), len(pairs)), pairs.hypothesis))
         return views
@@ -154,12 +173,33 @@ class Ldcrn(Method[LdcrnOptions]):
     def start_with(self, head: Head) -> None:
         """With `con`, G starts by ignoring v, and so gives that head's own logits."""
         super().start_with(head)
-        if self.fused_head is not None:
+        if self.fused_head is not None and head.activation == LINEAR:
+            _imitate_linear(self.fused_head, head.out)
+        elif self.fused_head is not None:
             ignored = self.fused_head.dense.in_features - head.dense.in_features
             self.fused_head.activation = head.activation
             self.fused_head.load_state_dict(
                 head.state_dict() | {"dense.weight": nn.functional.pad(head.dense.weight, (0, ignored))}
             )
+
+
+@torch.no_grad()
+def _imitate_linear(fused: Head, linear: nn.Linear) -> None:
+    """Make G give a linear head's logits z, as relu(z) − relu(−z). Its other hidden units start with no say."""
+    labels = linear.out_features
+    if 2 * labels > fused.dense.out_features:
+        return
+    weight = nn.functional.pad(linear.weight, (0, fused.dense.in_features - linear.in_features))
+    fused.activation = "relu"
+    fused.dense.weight[: 2 * labels], fused.dense.bias[: 2 * labels] = torch.cat([weight, -weight]), 0
+    fused.out.weight.zero_()[:, : 2 * labels] = torch.cat([torch.eye(labels), -torch.eye(labels)], 1)
+    fused.out.bias.copy_(linear.bias)
+
+
+def _scramble(vectors: Tensor) -> None:
+    """Give each vector a random direction, and keep its norm."""
+    directions = nn.functional.normalize(torch.randn(vectors.shape), dim=1).to(vectors)
+    vectors.copy_(directions * vectors.norm(dim=1, keepdim=True))
 
 
 @torch.no_grad()

@@ -1,13 +1,19 @@
 """Self-attention over flat `[tokens, hidden]` tensors, padded only inside, in groups of similar length."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from nli_dist.models.batch import Batch, Moves
+from nli_dist.models.batch import Moves, TierTensors
 from nli_dist.models.dropout import dropout
+from nli_dist.models.linear import Linear
+
+ScoreBias = Callable[[Tensor, Tensor, Tensor], Tensor]
+"""From a group's queries, keys and `Attention.distances`, what to add to its scaled scores."""
 
 
 class _Pad(torch.autograd.Function):
@@ -39,63 +45,136 @@ def _join(groups: Sequence[Tensor]) -> Tensor:
     return groups[0] if len(groups) == 1 else torch.cat(list(groups))
 
 
-def key_masks(batch: Batch, dtype: torch.dtype) -> list[Tensor]:
-    """For each group, `[sequences, 1, 1, length]` to add to the scores: 0 for a token and -inf for padding."""
-    mask = torch.zeros_like(batch.real, dtype=dtype).masked_fill_(~batch.real, -torch.inf)
-    shapes = list(zip(batch.group_sizes, batch.tokens.lengths, strict=True))
-    parts = mask.split([size * length for size, length in shapes])
-    return [part.view(size, 1, 1, length) for part, (size, length) in zip(parts, shapes, strict=True)]
+@contextmanager
+def without_cudnn_attention() -> Iterator[None]:
+    """cuDNN plans its attention anew for each shape, and a batch's longest sequence changes at nearly every step."""
+    enabled = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(enabled)
 
 
-def attend(
-    query: Tensor, key: Tensor, value: Tensor, batch: Batch, queries: Moves, masks: list[Tensor], heads: int, p: float
-) -> Tensor:
-    """Each query attends to the tokens of its own sequence. `p` is the attention dropout in force."""
-    width = query.shape[1] // heads
+class Attention:
+    """Attention within each sequence of a tier. Every token is a query, or with `only_needed` those in `tier.needed`."""
 
-    def pad(flat: Tensor, moves: Moves) -> list[Tensor]:
-        rows = [size * heads * length for size, length in zip(batch.group_sizes, moves.lengths, strict=True)]
-        groups = _Pad.apply(flat.reshape(-1, width), moves, rows)
-        return [group.view(size, heads, -1, width) for group, size in zip(groups, batch.group_sizes, strict=True)]
+    def __init__(self, tier: TierTensors, heads: int, *, causal: bool, only_needed: bool) -> None:
+        self.tier, self.heads, self.causal, self.only_needed = tier, heads, causal, only_needed
+        self._queries = tier.needed_tokens if only_needed else tier.tokens
+        self._masks: dict[int | None, list[Tensor]] = {}
 
-    padded = zip(pad(query, queries), pad(key, batch.tokens), pad(value, batch.tokens), masks, strict=True)
-    contexts = [_attend_group(q, k, v, mask, p).reshape(-1, width) for q, k, v, mask in padded]
-    return _Unpad.apply(queries, *contexts).view(query.shape)
+    def of_queries(self, flat: Tensor) -> Tensor:
+        """Of a row for each token, the queries' rows."""
+        return flat.index_select(0, self.tier.needed) if self.only_needed else flat
+
+    def __call__(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        p: float,
+        *,
+        reach: int | None = None,
+        scale: float | None = None,
+        bias: ScoreBias | None = None,
+    ) -> Tensor:
+        """All are `[tokens, heads × width]`, where several query heads may share a head of keys and values.
+
+        `p` is the dropout in force, and `reach` the furthest that a key may be from its query.
+        """
+        heads, tier, width = self.heads, self.tier, query.shape[1] // self.heads
+
+        def pad(flat: Tensor, moves: Moves) -> list[Tensor]:
+            if (sharing := query.shape[1] // flat.shape[1]) > 1:
+                flat = flat.unflatten(1, (-1, 1, width)).expand(-1, -1, sharing, -1)
+            rows = [size * heads * length for size, length in zip(tier.group_sizes, moves.lengths, strict=True)]
+            groups = _Pad.apply(flat.reshape(-1, width), moves, rows)
+            return [group.view(size, heads, -1, width) for group, size in zip(groups, tier.group_sizes, strict=True)]
+
+        queries, keys, values = pad(query, self._queries), pad(key, tier.tokens), pad(value, tier.tokens)
+        masks = self._masks_for(reach, query.dtype)
+        if bias is not None:
+            masks = [mask + bias(*group) for mask, *group in zip(masks, queries, keys, self.distances, strict=True)]
+        groups = zip(queries, keys, values, masks, strict=True)
+        contexts = [
+            _attend_group(q, k, v, mask, p, scale or width**-0.5).reshape(-1, width) for q, k, v, mask in groups
+        ]
+        return _Unpad.apply(self._queries, *contexts).view(query.shape)
+
+    @cached_property
+    def distances(self) -> list[Tensor]:
+        """For each group, `[sequences, 1, queries, keys]`: the query's position less the key's.
+
+        A query that is padding stands within its sequence, so that no mask leaves it without a key.
+        """
+        tier, lengths = self.tier, self._queries.lengths
+        padded = self.of_queries(tier.positions)[self._queries.pad // self.heads]
+        parts = padded.split([size * self.heads * n for size, n in zip(tier.group_sizes, lengths, strict=True)])
+        return [
+            part.view(len(real), self.heads, length, 1)[:, :1].minimum(real.sum(3, keepdim=True) - 1)
+            - torch.arange(real.shape[3], device=real.device)
+            for part, length, real in zip(parts, lengths, self._real, strict=True)
+        ]
+
+    @cached_property
+    def _real(self) -> list[Tensor]:
+        shapes = list(zip(self.tier.group_sizes, self.tier.tokens.lengths, strict=True))
+        parts = self.tier.real.split([size * length for size, length in shapes])
+        return [part.view(size, 1, 1, length) for part, (size, length) in zip(parts, shapes, strict=True)]
+
+    def _masks_for(self, reach: int | None, dtype: torch.dtype) -> list[Tensor]:
+        """For each group, what to add to the scores: 0 for a key that the query sees, and -inf for any other."""
+        if reach is not None and reach >= self.tier.tokens.lengths[-1] - 1:
+            reach = None
+        if reach not in self._masks:
+            seen = self._real
+            if self.causal:
+                seen = [each & (distance >= 0) for each, distance in zip(seen, self.distances, strict=True)]
+            if reach is not None:
+                seen = [each & (distance.abs() <= reach) for each, distance in zip(seen, self.distances, strict=True)]
+            self._masks[reach] = [torch.full_like(each, -torch.inf, dtype=dtype).masked_fill_(each, 0) for each in seen]
+        return self._masks[reach]
+
+    def through(self, query: Any, key: Any, value: Any, states: Tensor, queries: Tensor, p: float) -> Tensor:
+        """Plain attention through these three projections. `queries` is `of_queries(states)`."""
+        if self._folds(key, value):
+            return self._folded(query(queries), states, key, value, p)
+        return self(query(queries), key(states), value(states), p)
+
+    def _folds(self, *projections: nn.Module) -> bool:
+        """Folding trades arithmetic for calls, which a GPU would not gain by. It also reads the weights, so they must
+        be whole (not split by ZeRO-3) and be all that the layer does (no LoRA, and not quantised)."""
+        tier = self.tier
+        one_each = max(self._queries.lengths) == 1 and len(tier.needed) == sum(tier.group_sizes)
+        if not (self.only_needed and one_each and tier.real.device.type == "cpu"):
+            return False
+        return all(type(each) in (nn.Linear, Linear) and not hasattr(each.weight, "ds_id") for each in projections)
+
+    def _folded(self, query: Tensor, states: Tensor, key: nn.Linear, value: nn.Linear, p: float) -> Tensor:
+        """Attention for one query in each sequence, without making any token's key or value.
+
+        q·(Wx + b) = (Wᵀq)·x + q·b, and Σ a(Wx + b) = W(Σ ax) + bΣa, so both projections run once for each sequence.
+        """
+        tier, heads, width = self.tier, self.heads, states.shape[1]
+        query = query.view(len(query), heads, -1) * (width // heads) ** -0.5
+        probes = torch.einsum("shw,hwd->shd", query, key.weight.view(heads, -1, width))
+        offsets = (query * key.bias.view(heads, -1)).sum(2, keepdim=True)
+        sizes, lengths, masks = tier.group_sizes, tier.tokens.lengths, self._masks_for(None, query.dtype)
+        moves = Moves(lengths, tier.real.cumsum(0) - 1, tier.real.nonzero()[:, 0])
+        groups = _Pad.apply(states, moves, [size * length for size, length in zip(sizes, lengths, strict=True)])
+        mixed, totals = [], []
+        for probe, offset, group, mask in zip(probes.split(sizes), offsets.split(sizes), groups, masks, strict=True):
+            tokens = group.view(len(probe), -1, width)
+            weights = dropout((probe @ tokens.mT + offset + mask[:, 0]).softmax(2), p, training=True)
+            mixed.append(weights @ tokens)
+            totals.append(weights.sum(2, keepdim=True))
+        context = torch.einsum("shd,hwd->shw", _join(mixed), value.weight.view(heads, -1, width))
+        return (context + _join(totals) * value.bias.view(heads, -1)).flatten(1)
 
 
-def _attend_group(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, p: float) -> Tensor:
+def _attend_group(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, p: float, scale: float) -> Tensor:
     if query.device.type != "cpu":  # a fused kernel, and one that applies dropout
-        return nn.functional.scaled_dot_product_attention(query, key, value, attn_mask=mask, dropout_p=p)
-    scores = torch.add(mask, query @ key.transpose(2, 3), alpha=query.shape[3] ** -0.5)
+        return nn.functional.scaled_dot_product_attention(query, key, value, attn_mask=mask, dropout_p=p, scale=scale)
+    scores = torch.add(mask, query @ key.transpose(2, 3), alpha=scale)
     return dropout(scores.softmax(3), p, training=True) @ value
-
-
-def attend_from_first(
-    query: Tensor,
-    states: Tensor,
-    key: nn.Linear,
-    value: nn.Linear,
-    batch: Batch,
-    masks: list[Tensor],
-    heads: int,
-    p: float,
-) -> Tensor:
-    """`attend`, for one query in each sequence, without making any token's key or value.
-
-    q·(Wx + b) = (Wᵀq)·x + q·b, and Σ a(Wx + b) = W(Σ ax) + bΣa, so both projections run once for each sequence.
-    """
-    width = states.shape[1]
-    query = query.view(len(query), heads, -1) * (width // heads) ** -0.5
-    probes = torch.einsum("shw,hwd->shd", query, key.weight.view(heads, -1, width))
-    offsets = (query * key.bias.view(heads, -1)).sum(2, keepdim=True)
-    sizes, lengths = batch.group_sizes, batch.tokens.lengths
-    moves = Moves(lengths, batch.real.cumsum(0) - 1, batch.real.nonzero()[:, 0])
-    groups = _Pad.apply(states, moves, [size * length for size, length in zip(sizes, lengths, strict=True)])
-    mixed, totals = [], []
-    for probe, offset, group, mask in zip(probes.split(sizes), offsets.split(sizes), groups, masks, strict=True):
-        tokens = group.view(len(probe), -1, width)
-        weights = dropout((probe @ tokens.mT + offset + mask[:, 0]).softmax(2), p, training=True)
-        mixed.append(weights @ tokens)
-        totals.append(weights.sum(2, keepdim=True))
-    context = torch.einsum("shd,hwd->shw", _join(mixed), value.weight.view(heads, -1, width))
-    return (context + _join(totals) * value.bias.view(heads, -1)).flatten(1)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nli_dist.data.packing import Packed, Padding
+from nli_dist.data.packing import Packed, Padding, Tier
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
@@ -26,30 +26,56 @@ class Moves:
 
 
 @dataclass(frozen=True)
+class TierTensors:
+    """`Tier`, on the device. Its fields are described there."""
+
+    layers: range
+    positions: Tensor
+    group_sizes: tuple[int, ...]
+    real: Tensor
+    tokens: Moves
+    needed: Tensor
+    needed_tokens: Moves
+    read: Tensor
+    going_on: Tensor
+
+
+@dataclass(frozen=True)
 class Batch:
     """`Packed`, on the device. Its fields are described there."""
 
     rows: int
     ids: Tensor
     types: Tensor
-    positions: Tensor
     soft_at: Tensor
     soft_rows: Tensor
-    group_sizes: tuple[int, ...]
-    real: Tensor
-    tokens: Moves
+    tiers: tuple[TierTensors, ...]
     read: Tensor
-    read_tokens: Moves
     readouts: int
     pool_from: Tensor
     pool_to: Tensor
     pool_weight: Tensor
 
+    @property
+    def positions(self) -> Tensor:
+        """Each token's place in its sequence."""
+        return self.tiers[0].positions
+
+    @property
+    def longest(self) -> int:
+        """The number of tokens in the longest sequence."""
+        return self.tiers[0].tokens.lengths[-1]
+
     @staticmethod
     def of(packed: Packed, device: torch.device) -> "Batch":
         def move(value: Any) -> Any:
-            if isinstance(value, Padding):
-                return Moves(value.lengths, move(value.pad), move(value.unpad))
+            if on_device := _ON_DEVICE.get(type(value)):
+                return on_device(**{field.name: move(getattr(value, field.name)) for field in fields(value)})
+            if isinstance(value, tuple):
+                return tuple(map(move, value))
             return to_device(value, device) if isinstance(value, np.ndarray) else value
 
-        return Batch(**{field.name: move(getattr(packed, field.name)) for field in fields(packed)})
+        return move(packed)
+
+
+_ON_DEVICE: dict[type, type] = {Packed: Batch, Tier: TierTensors, Padding: Moves}

@@ -7,16 +7,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from nli_dist.data.packing import Layout, View, pack
+from nli_dist.data.packing import Layout, Summary, View, pack
 from nli_dist.data.tokens import PairTokenizer
 from nli_dist.errors import InputError
-from nli_dist.models.attention import attend, attend_from_first, key_masks
+from nli_dist.models.attention import Attention, without_cudnn_attention
 from nli_dist.models.batch import Batch
 from nli_dist.models.dropout import Dropout
+from nli_dist.models.families import FAMILIES, packed_family
 from nli_dist.models.gelu import replace_gelu
 from nli_dist.models.linear import Linear
 
-PACKED = ("bert", "roberta", "xlm-roberta", "electra")
+SUMMARY_KEY = "nli_dist_summary"
+"""In a config, the `Summary` that a head taken over from a stock classifier reads, if it is not the family's own."""
 _CPU_GROUP_COST = 32_768  # in padded tokens × hidden width: what one more group's calls cost on a CPU
 
 
@@ -32,13 +34,16 @@ class Encoder(nn.Module):
         self.width: int = model.config.hidden_size
         self.narrow = model.get_input_embeddings().embedding_dim != self.width
         self.segments = getattr(model.config, "type_vocab_size", 0) > 1
+        family = packed_family(model.config)
+        self.summary: Summary = getattr(model.config, SUMMARY_KEY, "last" if family and family.causal else "first")
+        self.head_activation = family.head_activation if family else "tanh"
+        """What a new model's classifier gets, so that `export` can copy it into the family's stock one."""
         if getattr(model, "pooler", None) is not None:
             model.pooler = None  # no head reads it, and ZeRO expects a gradient for every weight
 
     @staticmethod
     def wrap(model: Any, tokenizer: PairTokenizer, max_length: int) -> "Encoder":
-        packs = model.config.model_type in PACKED and not getattr(model.config, "is_decoder", False)
-        return (PackedEncoder if packs else PaddedEncoder)(model, tokenizer, max_length)
+        return (PackedEncoder if packed_family(model.config) else PaddedEncoder)(model, tokenizer, max_length)
 
     @property
     def device(self) -> torch.device:
@@ -50,7 +55,8 @@ class Encoder(nn.Module):
 
     def forward(self, batch: Batch, soft: Tensor | None = None, *, with_first: bool = False) -> Tensor:
         """`[readouts, rows, width]`. `soft` is the table of soft tokens; `with_first` averages in the first layer."""
-        states = self._read_states(batch, soft if len(batch.soft_at) else None, with_first)
+        with without_cudnn_attention():
+            states = self._read_states(batch, soft if len(batch.soft_at) else None, with_first)
         weighted = states.index_select(0, batch.pool_from).float() * batch.pool_weight[:, None]
         pooled = weighted.new_zeros(batch.readouts * batch.rows, self.width).index_add(0, batch.pool_to, weighted)
         return pooled.to(states.dtype).view(batch.readouts, batch.rows, self.width)
@@ -68,7 +74,7 @@ def _insert(flat: Tensor, at: Tensor, batch: Batch, soft: Tensor) -> Tensor:
 
 
 class PackedEncoder(Encoder):
-    """BERT's family, with no padding through the linear layers, and the last layer only for tokens that are read.
+    """A model with a `Family`: no padding through the linear layers, and the last layer only for tokens that are read.
 
     Under ZeRO-3 it only calls the model's own submodules, since their weights are whole only during a call.
     """
@@ -77,73 +83,48 @@ class PackedEncoder(Encoder):
 
     def __init__(self, model: Any, tokenizer: PairTokenizer, max_length: int) -> None:
         super().__init__(model, tokenizer, max_length)
+        self.family = FAMILIES[model.config.model_type](model)
         self.heads: int = model.config.num_attention_heads
-        self.position_offset = model.config.pad_token_id + 1 if "roberta" in model.config.model_type else 0
         for module in list(model.modules()):
-            if isinstance(getattr(module, "dropout", None), nn.Dropout):
-                module.dropout = Dropout(module.dropout.p)
-            if type(module) is nn.Linear:
+            if type(module) is nn.Dropout:
+                module.__class__ = Dropout
+            if type(module) is nn.Linear and module.bias is not None:
                 module.__class__ = Linear
-        self._after_attention = _after_attention
+        self._after_attention = self.family.after_attention
         self.train(model.training)
 
     def compile_layers(self, backend: Any = "inductor") -> None:
         """Compile the part of a layer that works token by token. Its one open size is the number of tokens, so one
         graph serves every batch and every layer but the last, whose few rows are not worth it."""
-        self._after_attention = torch.compile(_after_attention, dynamic=True, backend=backend)
+        self._after_attention = torch.compile(self.family.after_attention, dynamic=True, backend=backend)
 
     def _layout(self, device: torch.device) -> Layout:
         cost = _CPU_GROUP_COST // self.width if device.type == "cpu" else None  # a GPU is bound by kernel launches
-        return Layout(self.tokenizer, self.max_length, self.heads, cost)
+        return Layout(self.tokenizer, self.max_length, self.heads, cost, len(self.family.layers), self.summary)
 
     def _read_states(self, batch: Batch, soft: Tensor | None, with_first: bool) -> Tensor:
-        states = self._embed(batch, soft)
-        masks = key_masks(batch, states.dtype)
-        *layers, last_layer = self.model.encoder.layer
-        first = None
-        for layer in layers:
-            states = self._layer(layer, states, batch, masks, read_only=False)
-            if with_first and first is None:
-                first = states.index_select(0, batch.read)
-        last = self._layer(last_layer, states, batch, masks, read_only=True)
+        family, layers = self.family, list(self.family.layers)
+        states = family.embed(batch, lambda flat: flat if soft is None else _insert(flat, batch.soft_at, batch, soft))
+        positions = family.encode_positions(batch)
+        first, read = None, []
+        for tier in batch.tiers:
+            whole, closing = (
+                Attention(tier, self.heads, causal=family.causal, only_needed=last) for last in (False, True)
+            )
+            for number in tier.layers:
+                attention = closing if number == tier.layers[-1] else whole
+                queries = attention.of_queries(states)
+                context = family.attend(layers[number], states, queries, attention, positions)
+                after_attention = self._after_attention if attention is whole else family.after_attention
+                states = after_attention(layers[number], context, queries)
+                if with_first and number == 0 and len(layers) > 1:
+                    at = batch.read if attention is whole else torch.searchsorted(tier.needed, batch.read)
+                    first = states.index_select(0, at)
+            if tier is not batch.tiers[-1]:
+                read.append(states.index_select(0, tier.read))
+                states = states.index_select(0, tier.going_on)
+        last = family.final_norm(torch.cat([*read, states]) if read else states)
         return last if first is None else (first + last) / 2
-
-    def _embed(self, batch: Batch, soft: Tensor | None) -> Tensor:
-        embeddings = self.model.embeddings
-        states = embeddings.word_embeddings(batch.ids)
-        if soft is not None and not self.narrow:
-            states = _insert(states, batch.soft_at, batch, soft)
-        states = states + embeddings.token_type_embeddings(
-            batch.types if self.segments else torch.zeros_like(batch.types)
-        )
-        states = states + embeddings.position_embeddings(batch.positions + self.position_offset)
-        states = embeddings.dropout(embeddings.LayerNorm(states))
-        if self.narrow:
-            states = self.model.embeddings_project(states)
-            if soft is not None:
-                states = _insert(states, batch.soft_at, batch, soft)
-        return states
-
-    def _layer(self, layer: Any, states: Tensor, batch: Batch, masks: list[Tensor], *, read_only: bool) -> Tensor:
-        own = layer.attention.self
-        kept, moves = (states.index_select(0, batch.read), batch.read_tokens) if read_only else (states, batch.tokens)
-        p = own.dropout.p if self.training else 0.0
-        if read_only and _folds_keys_and_values(own, batch):
-            context = attend_from_first(own.query(kept), states, own.key, own.value, batch, masks, self.heads, p)
-        else:
-            context = attend(own.query(kept), own.key(states), own.value(states), batch, moves, masks, self.heads, p)
-        return (_after_attention if read_only else self._after_attention)(layer, context, kept)
-
-
-def _folds_keys_and_values(attention: Any, batch: Batch) -> bool:
-    """It reads weights, which ZeRO-3 forbids, and trades arithmetic for calls, which a GPU would not gain by."""
-    one_each = max(batch.read_tokens.lengths) == 1 and len(batch.read) == sum(batch.group_sizes)
-    return one_each and batch.ids.device.type == "cpu" and not hasattr(attention.key.weight, "ds_id")
-
-
-def _after_attention(layer: Any, context: Tensor, states: Tensor) -> Tensor:
-    attended = layer.attention.output(context, states)
-    return layer.output(layer.intermediate(attended), attended)
 
 
 class PaddedEncoder(Encoder):
@@ -155,19 +136,25 @@ class PaddedEncoder(Encoder):
         super().__init__(model, tokenizer, max_length)
         self.segments &= "token_type_ids" in inspect.signature(model.forward).parameters
 
+    def pack(self, views: Sequence[View]) -> Batch:
+        if any(view.layers is not None for view in views):
+            raise InputError(f"A {self.model.config.model_type} encoder cannot run a view through fewer layers.")
+        return super().pack(views)
+
     def _layout(self, device: torch.device) -> Layout:
-        return Layout(self.tokenizer, self.max_length, heads=1, group_cost=None)
+        return Layout(self.tokenizer, self.max_length, heads=1, group_cost=None, depth=1, summary=self.summary)
 
     def _read_states(self, batch: Batch, soft: Tensor | None, with_first: bool) -> Tensor:
-        real = batch.real.view(batch.group_sizes[0], -1)
+        (tier,) = batch.tiers
+        real = tier.real.view(tier.group_sizes[0], -1)
         pad_id = getattr(self.model.config, "pad_token_id", None) or 0
-        inputs = {"input_ids": batch.ids[batch.tokens.pad].view_as(real).masked_fill(~real, pad_id)}
+        inputs = {"input_ids": batch.ids[tier.tokens.pad].view_as(real).masked_fill(~real, pad_id)}
         if self.segments:
-            inputs["token_type_ids"] = batch.types[batch.tokens.pad].view_as(real)
+            inputs["token_type_ids"] = batch.types[tier.tokens.pad].view_as(real)
 
         def insert_soft(module: nn.Module, args: object, embedded: Tensor) -> Tensor:
             assert soft is not None
-            return _insert(embedded.flatten(0, 1), batch.tokens.unpad[batch.soft_at], batch, soft).view_as(embedded)
+            return _insert(embedded.flatten(0, 1), tier.tokens.unpad[batch.soft_at], batch, soft).view_as(embedded)
 
         hook = None if soft is None else self._soft_entry().register_forward_hook(insert_soft)
         try:
@@ -176,7 +163,7 @@ class PaddedEncoder(Encoder):
             if hook is not None:
                 hook.remove()
         states = (output.hidden_states[1] + output.last_hidden_state) / 2 if with_first else output.last_hidden_state
-        return states.flatten(0, 1).index_select(0, batch.tokens.unpad[batch.read])
+        return states.flatten(0, 1).index_select(0, tier.tokens.unpad[batch.read])
 
     def _soft_entry(self) -> nn.Module:
         """The module whose output soft tokens replace: the word embeddings, or their projection if they are narrow."""

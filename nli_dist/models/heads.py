@@ -9,24 +9,37 @@ from torch import Tensor, nn
 from nli_dist.models.dropout import Dropout
 from nli_dist.models.gelu import gelu
 
+LINEAR = "none"
+"""In the place of an activation: the head is one linear layer whose bias stays 0, as a stock decoder's is."""
+NORMED = "gelu_norm"
+"""GELU and then a layer norm, as in ModernBERT's classifier. The last layer does the work of the norm's weights."""
+NORM_EPSILON = 1e-5
+
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "tanh": torch.tanh,
     "gelu": gelu,
     "relu": torch.relu,
+    NORMED: lambda values: nn.functional.layer_norm(ACTIVATIONS["gelu"](values), values.shape[-1:], eps=NORM_EPSILON),
 }
 
 
 class Head(nn.Module):
-    """Linear → activation → dropout → Linear."""
+    """Linear → activation → dropout → Linear, or with `LINEAR` only the last of them."""
 
     def __init__(self, inputs: int, width: int, labels: int, dropout: float, activation: str = "tanh") -> None:
         super().__init__()
         self.activation = activation
-        self.dense = nn.Linear(inputs, width)
-        self.dropout = Dropout(dropout)
-        self.out = nn.Linear(width, labels)
+        if activation == LINEAR:
+            self.out = nn.Linear(inputs, labels)
+            self.out.bias.requires_grad_(False).zero_()
+        else:
+            self.dense = nn.Linear(inputs, width)
+            self.dropout = Dropout(dropout)
+            self.out = nn.Linear(width, labels)
 
     def forward(self, states: Tensor) -> Tensor:
+        if self.activation == LINEAR:
+            return self.out(states)
         return self.out(self.dropout(ACTIVATIONS[self.activation](self.dense(states))))
 
 

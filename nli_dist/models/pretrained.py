@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from tokenizers.processors import TemplateProcessing
 
 from nli_dist.data.tokens import PairTokenizer
 from nli_dist.errors import InputError, NliDistError, first_line
-from nli_dist.models.encoder import Encoder
+from nli_dist.models.encoder import SUMMARY_KEY, Encoder
+from nli_dist.models.families import FAMILIES, packed_family
 from nli_dist.models.weights import load_pretrained
 
 logger = logging.getLogger("nli_dist")
@@ -79,6 +81,30 @@ def read_tokenizer(name: str, config: Any) -> Any:
     return tokenizer
 
 
+def _lay_out_in_lines(name: str, tokenizer: Any) -> None:
+    """Make a decoder's tokenizer give a start token, and then each text with a line break after it.
+
+    The last line break is the token that is read. The end token would not do: many models pad with it, and a stock
+    classifier reads the last token that is not padding. The layout is kept in `tokenizer.json` wherever that is saved.
+    """
+    backend = tokenizer.backend_tokenizer
+    start = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
+    line = PairTokenizer(backend.to_str()).encode(["\n"]).values[-1:].tolist()  # a space may come before it
+    if start is None or not line or line[0] in tokenizer.all_special_ids:
+        raise InputError(f"The tokenizer of '{name}' lacks a start or end token, or a line break, to lay a pair out.")
+    specials = [
+        {"id": role, "ids": [number], "tokens": [backend.id_to_token(number)]}
+        for role, number in (("start", start), ("line", line[0]))
+    ]
+    backend.post_processor = TemplateProcessing("start $A line", "start $A line $B line", specials)
+
+
+def pool_as_stock(config: Any) -> None:
+    """Note in a classifier's config what its head reads, where that is the mean of all tokens."""
+    if getattr(config, "classifier_pooling", None) == "mean":
+        setattr(config, SUMMARY_KEY, "all")
+
+
 @dataclass(frozen=True)
 class Architecture:
     """All of an encoder but its weights: Transformers' config and tokenizer."""
@@ -87,7 +113,8 @@ class Architecture:
     stock_tokenizer: Any
 
     @staticmethod
-    def named(name: str, dropout: float | None = None) -> "Architecture":
+    def named(name: str, dropout: float | None = None, *, with_head: bool = False) -> "Architecture":
+        """`with_head` is for a classifier whose head is kept: pairs are then laid out and pooled as that head knows."""
         with loading("encoder", name) as transformers:
             config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
             tokenizer = read_tokenizer(name, config)
@@ -95,10 +122,19 @@ class Architecture:
             raise InputError(f"The encoder folder '{name}' holds no weights.")
         if not hasattr(tokenizer, "backend_tokenizer"):
             raise InputError(f"The encoder '{name}' has no tokenizer that the `tokenizers` library can run.")
-        architecture = Architecture(config, tokenizer)
-        leads = tokenizer.cls_token_id is not None and architecture.tokenizer.pair.specials[0]
-        if getattr(config, "is_encoder_decoder", False) or not leads:
-            raise InputError(f"'{name}' is not a BERT-like encoder, whose first token, [CLS], sees the whole pair.")
+        architecture, family = Architecture(config, tokenizer), packed_family(config)
+        if family is None or not family.causal:
+            leads = tokenizer.cls_token_id is not None and architecture.tokenizer.pair.specials[0]
+            if getattr(config, "is_encoder_decoder", False) or not leads:
+                decoders = ", ".join(sorted(kind for kind, each in FAMILIES.items() if each.causal))
+                raise InputError(
+                    f"'{name}' is not a BERT-like encoder, whose first token, [CLS], sees the whole pair, "
+                    f"nor a decoder of these types: {decoders}."
+                )
+        elif not with_head:
+            _lay_out_in_lines(name, tokenizer)
+        if with_head:
+            pool_as_stock(config)
         return architecture.with_dropout(dropout)
 
     def with_dropout(self, dropout: float | None) -> "Architecture":
@@ -106,7 +142,11 @@ class Architecture:
         config = copy.deepcopy(self.config)
         if dropout is not None:
             for key, value in config.to_dict().items():
-                if "dropout" in key and isinstance(value, int | float) and not isinstance(value, bool):
+                if (
+                    ("dropout" in key or key.endswith("_pdrop"))
+                    and isinstance(value, int | float)
+                    and not isinstance(value, bool)
+                ):
                     setattr(config, key, dropout)
         return Architecture(config, self.stock_tokenizer)
 

@@ -1,24 +1,102 @@
-"""Where each Transformers sequence classifier keeps the two linear layers that our `Head` has."""
+"""How each Transformers sequence classifier holds what our `Head` holds, for copying a head in either direction."""
 
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+from torch import Tensor
+
+from nli_dist.data.packing import Summary
+from nli_dist.models.heads import LINEAR, NORM_EPSILON, NORMED, Head
+
 
 @dataclass(frozen=True)
 class StockHead:
-    """The names of the layers within the classifier, and the activation between them."""
+    """The names of the two linear layers within the classifier, and the activation between them."""
 
     dense: str
     out: str
-    fixed_activation: str | None
-    """None where the config chooses it, in `pooler_hidden_act`."""
+    fixed_activation: str
 
-    def activation(self, config: Any) -> str:
-        return self.fixed_activation or config.pooler_hidden_act
+    def activation(self, config: Any) -> str | None:
+        """The classifier's activation as `Head` names it, if it has a name there."""
+        return self.fixed_activation
+
+    def make_room(self, config: Any, head: Head, summary: Summary) -> bool:
+        """Change the config so that its classifier can hold this head. False if none can."""
+        return head.activation == self.activation(config)
+
+    def weights(self, config: Any, head: Head) -> dict[str, Tensor]:
+        """The head's weights under the classifier's names."""
+        parts = {self.dense: head.dense, self.out: head.out}
+        return {
+            f"{prefix}.{name}": value for prefix, part in parts.items() for name, value in part.state_dict().items()
+        }
+
+    def read(self, stock: Any) -> Head:
+        """A copy of the classifier's head, on the CPU."""
+        dense, out = stock.get_submodule(self.dense), stock.get_submodule(self.out)
+        head = Head(dense.in_features, dense.out_features, out.out_features, 0.0, self.activation(stock.config) or "")
+        head.dense.load_state_dict({"bias": torch.zeros(dense.out_features)} | dense.state_dict())
+        head.out.load_state_dict(out.state_dict())
+        return head
+
+
+class _DebertaHead(StockHead):
+    """Its config chooses the activation."""
+
+    def activation(self, config: Any) -> str | None:
+        return config.pooler_hidden_act
+
+    def make_room(self, config: Any, head: Head, summary: Summary) -> bool:
+        config.pooler_hidden_act, config.pooler_hidden_size = head.activation, config.hidden_size
+        return head.activation not in (LINEAR, NORMED)
+
+
+class _ModernBertHead(StockHead):
+    """It has a layer norm before the last layer, whose weights we fold into that layer."""
+
+    def activation(self, config: Any) -> str | None:
+        return NORMED if (config.classifier_activation, config.norm_eps) == ("gelu", NORM_EPSILON) else None
+
+    def make_room(self, config: Any, head: Head, summary: Summary) -> bool:
+        config.classifier_activation, config.classifier_bias = "gelu", True
+        config.classifier_pooling = "mean" if summary == "all" else "cls"
+        return super().make_room(config, head, summary)
+
+    def weights(self, config: Any, head: Head) -> dict[str, Tensor]:
+        norm = {"head.norm.weight": torch.ones(config.hidden_size)}
+        if config.norm_bias:
+            norm["head.norm.bias"] = torch.zeros(config.hidden_size)
+        return super().weights(config, head) | norm
+
+    @torch.no_grad()
+    def read(self, stock: Any) -> Head:
+        head, norm = super().read(stock), stock.head.norm
+        if norm.bias is not None:
+            head.out.bias += head.out.weight @ norm.bias.cpu()
+        head.out.weight *= norm.weight.cpu()
+        return head
+
+
+class _DecoderHead(StockHead):
+    """It is one linear layer with no bias."""
+
+    def make_room(self, config: Any, head: Head, summary: Summary) -> bool:
+        return head.activation == LINEAR and not head.out.bias.any()
+
+    def weights(self, config: Any, head: Head) -> dict[str, Tensor]:
+        return {f"{self.out}.weight": head.out.weight}
+
+    def read(self, stock: Any) -> Head:
+        out = stock.get_submodule(self.out)
+        head = Head(out.in_features, out.in_features, out.out_features, 0.0, LINEAR)
+        head.out.load_state_dict(head.out.state_dict() | out.state_dict())
+        return head
 
 
 _ROBERTA = StockHead("classifier.dense", "classifier.out_proj", "tanh")
-_DEBERTA = StockHead("pooler.dense", "classifier", None)
+_DEBERTA = _DebertaHead("pooler.dense", "classifier", "gelu")
 STOCK_HEADS = {
     "albert": StockHead("albert.pooler", "classifier", "tanh"),
     "bert": StockHead("bert.pooler.dense", "classifier", "tanh"),
@@ -27,7 +105,9 @@ STOCK_HEADS = {
     "deberta-v2": _DEBERTA,
     "distilbert": StockHead("pre_classifier", "classifier", "relu"),
     "electra": StockHead("classifier.dense", "classifier.out_proj", "gelu"),
+    "modernbert": _ModernBertHead("head.dense", "classifier", NORMED),
     "mpnet": _ROBERTA,
     "roberta": _ROBERTA,
     "xlm-roberta": _ROBERTA,
+    **dict.fromkeys(("gpt2", "llama", "mistral", "qwen2", "qwen3"), _DecoderHead("", "score", LINEAR)),
 }

@@ -19,6 +19,17 @@ from tests.support.tiny import texts
         ("electra", "method.name=multihead"),
         ("distilbert", "method.name=baseline"),
         ("bert", "method.name=ldcrn method.fusion=none debias.rule=none"),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in (
+                ("deberta-v2", "method.name=baseline"),
+                ("gpt2", "method.name=baseline"),
+                ("llama", "method.name=ldcrn method.fusion=none debias.rule=none"),
+                ("mistral", "method.name=learned_mixin"),
+                ("qwen2", "method.name=multihead"),
+                ("qwen3", "method.name=baseline"),
+            )
+        ),
     ],
 )
 def test_stock_transformers_gives_the_same_logits(cli, trained, encoders, architecture, settings):

@@ -16,7 +16,7 @@ from nli_dist.methods.baseline import Baseline, BaselineOptions
 from nli_dist.models.encoder import Encoder
 from nli_dist.models.pretrained import Architecture
 from nli_dist.models.stock_heads import STOCK_HEADS
-from tests.support.classifiers import FAMILIES, POSITIONS, save_classifier
+from tests.support.classifiers import FAMILIES, POSITIONS, change_weights, save_classifier
 from tests.support.tiny import texts
 
 pytestmark = pytest.mark.slow
@@ -91,7 +91,8 @@ def test_a_stock_head_is_taken_over_and_exported_with_the_same_logits(tmp_path, 
     ours = as_trained(stock)
     np.testing.assert_allclose(ours.logits(PREMISES, HYPOTHESES).plain, expected, atol=2e-5)
     assert ours.labels == labels
-    assert ours.architecture.tokenizer.fingerprint == Architecture.named(str(tmp_path / "stock")).tokenizer.fingerprint
+    named = Architecture.named(str(tmp_path / "stock"), with_head=True)
+    assert ours.architecture.tokenizer.fingerprint == named.tokenizer.fingerprint
     assert ours.architecture.blank(16).state_dict().keys() == ours.method.encoder.state_dict().keys()
 
     export_model(ours, Debias(), tmp_path / "again")
@@ -100,6 +101,23 @@ def test_a_stock_head_is_taken_over_and_exported_with_the_same_logits(tmp_path, 
     for parameter in ours.method.parameters():
         parameter.data.zero_()
     np.testing.assert_allclose(stock.logits(PREMISES, HYPOTHESES).plain, expected, atol=2e-5)
+
+
+@pytest.mark.parametrize("pooling", ["cls", "mean"])
+def test_modernberts_pooling_and_the_weights_of_its_heads_norm_are_kept(tmp_path, pooling):
+    folder = save_classifier(tmp_path / "stock", "modernbert", classifier_pooling=pooling, norm_bias=True)
+    change_weights(
+        folder, lambda weights: weights | {f"head.norm.{each}": torch.randn(24) for each in ("weight", "bias")}
+    )
+    ours, expected = as_trained(nli_dist.load_model(folder)), one_at_a_time(folder, POSITIONS)
+    np.testing.assert_allclose(ours.logits(PREMISES, HYPOTHESES).plain, expected, atol=2e-5)
+    export_model(ours, Debias(), tmp_path / "again")
+    np.testing.assert_allclose(one_at_a_time(tmp_path / "again", None), expected, atol=2e-5)
+
+
+def test_a_decoder_whose_tokenizer_drops_line_breaks_is_refused(tmp_path):
+    with pytest.raises(InputError, match="to lay a pair out"):
+        Architecture.named(str(save_classifier(tmp_path, "gpt2")))
 
 
 def test_export_sets_debertas_activation_and_refuses_one_that_a_family_cannot_have(tmp_path):
@@ -119,14 +137,14 @@ def test_any_other_head_is_not_taken_over(tmp_path):
     for model in (
         blind,
         nli_dist.load_model(tmp_path / "bert", labels=["entailment", "other", "other"]),
-        nli_dist.load_model(save_classifier(tmp_path / "modernbert", "modernbert")),
+        nli_dist.load_model(save_classifier(tmp_path / "modernbert", "modernbert", classifier_activation="silu")),
         nli_dist.load_model(save_classifier(tmp_path / "silu", "deberta-v2", pooler_hidden_act="silu")),
     ):
         with pytest.raises(InputError, match="encoder=NAME takes the encoder alone"):
             from_stock(model)
 
 
-@pytest.mark.parametrize("family", ["xlnet", "bart", "gpt2"])
+@pytest.mark.parametrize("family", ["xlnet", "bart"])
 def test_a_model_whose_first_token_does_not_see_the_pair_is_no_encoder(tmp_path, family):
     with pytest.raises(InputError, match="not a BERT-like encoder"):
         Architecture.named(str(save_classifier(tmp_path, family)))

@@ -8,11 +8,23 @@ import torch
 from nli_dist.data.generated import generate
 from nli_dist.data.packing import View, soft_tokens
 from nli_dist.data.tokens import Ragged
+from nli_dist.errors import InputError
 from nli_dist.models.dropout import dropout
 from nli_dist.models.pretrained import Architecture
-from tests.support.tiny import ARCHITECTURES, texts
+from tests.support.tiny import ARCHITECTURES, DECODERS, PADDED, texts
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
+
+QUICK = ("bert", "roberta", "electra", "albert", "distilbert")
+
+
+def cases(names):
+    return [pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in names]
+
+
+def summary(architecture, states, inputs):
+    """The first token's state, or in a decoder the last one's."""
+    return states[range(len(states)), inputs["attention_mask"].sum(1) - 1] if architecture in DECODERS else states[:, 0]
 
 
 def uneven_texts(count=60):
@@ -26,7 +38,9 @@ def open_pair(name, max_length=96, device="cpu"):
     import transformers
 
     architecture = Architecture.named(name, dropout=0.0)
-    stock = transformers.AutoModel.from_pretrained(name, config=copy.deepcopy(architecture.config))
+    stock = transformers.AutoModel.from_pretrained(name, config=copy.deepcopy(architecture.config), dtype=torch.float32)
+    if architecture.stock_tokenizer.pad_token is None:
+        architecture.stock_tokenizer.pad_token = architecture.stock_tokenizer.eos_token
     return (
         architecture.pretrained(name, max_length).to(device).train(),
         stock.to(device).train(),
@@ -46,15 +60,15 @@ def assert_same_outputs_and_gradients(encoder, ours, stock, theirs):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", cases(ARCHITECTURES))
 def test_all_views_in_one_pass_equal_transformers(encoders, architecture, device):
     encoder, stock, tokenizer = open_pair(encoders(architecture), device=device)
-    assert encoder.packed == (architecture in ("bert", "roberta", "electra"))
+    assert encoder.packed == (architecture not in PADDED)
     premises, hypotheses = uneven_texts()
     pairs = encoder.tokenizer.pairs(premises, hypotheses)
     batch = encoder.pack([View(pairs.premise, pairs.hypothesis, ("cls", "second")), View(pairs.hypothesis)])
     if encoder.packed and device == "cpu":
-        assert len(batch.group_sizes) > 1
+        assert len(batch.tiers[0].group_sizes) > 1
 
     options = {"padding": True, "truncation": True, "max_length": 96, "return_tensors": "pt"}
     both = tokenizer(premises, hypotheses, **options)
@@ -62,14 +76,15 @@ def test_all_views_in_one_pass_equal_transformers(encoders, architecture, device
         [[part == 1 for part in both.sequence_ids(row)] for row in range(len(premises))], device=device
     )
     states = stock(**both.to(device)).last_hidden_state
-    alone = stock(**tokenizer(hypotheses, **options).to(device)).last_hidden_state
+    single = tokenizer(hypotheses, **options).to(device)
+    alone = summary(architecture, stock(**single).last_hidden_state, single)
     expected = torch.stack(
-        [states[:, 0], (states * second[..., None]).sum(1) / second.sum(1, keepdim=True), alone[:, 0]]
+        [summary(architecture, states, both), (states * second[..., None]).sum(1) / second.sum(1, keepdim=True), alone]
     )
     assert_same_outputs_and_gradients(encoder, encoder(batch), stock, expected)
 
 
-@pytest.mark.parametrize("architecture", ["bert", "distilbert"])
+@pytest.mark.parametrize("architecture", cases(["bert", "albert", "modernbert", "deberta-v2", "llama", "gpt2"]))
 def test_first_and_last_layer_average(encoders, architecture):
     encoder, stock, tokenizer = open_pair(encoders(architecture), 128)
     premises, hypotheses = uneven_texts(9)
@@ -81,7 +96,7 @@ def test_first_and_last_layer_average(encoders, architecture):
     assert_same_outputs_and_gradients(encoder, ours, stock, expected)
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", cases(ARCHITECTURES))
 def test_soft_tokens_replace_word_embeddings_or_their_projection(encoders, architecture):
     encoder, stock, tokenizer = open_pair(encoders(architecture))
     hypotheses, soft = uneven_texts(7)[1], torch.randn(4, 24)
@@ -92,12 +107,72 @@ def test_soft_tokens_replace_word_embeddings_or_their_projection(encoders, archi
     def place(module, arguments, embedded):
         return torch.cat([embedded[:, :1], soft[[2, 0]].expand(7, -1, -1), embedded[:, 3:]], 1)
 
-    entry = {"electra": "embeddings_project", "albert": "encoder.embedding_hidden_mapping_in"}
-    stock.get_submodule(entry.get(architecture, "embeddings.word_embeddings")).register_forward_hook(place)
-    expected = stock(**tokenizer(["man man"] * 7, hypotheses, padding=True, return_tensors="pt")).last_hidden_state[
-        :, 0
-    ]
+    after = {
+        "electra": "embeddings_project",
+        "albert": "encoder.embedding_hidden_mapping_in",
+        "deberta-v2 unshared": "embeddings.embed_proj",
+    }
+    entry = stock.get_submodule(after[architecture]) if architecture in after else stock.get_input_embeddings()
+    entry.register_forward_hook(place)
+    inputs = tokenizer([" man man"] * 7, hypotheses, padding=True, return_tensors="pt")
+    expected = summary(architecture, stock(**inputs).last_hidden_state, inputs)
     assert_same_outputs_and_gradients(encoder, ours, stock, expected)
+
+
+@pytest.mark.parametrize("layers", [1, 2])
+@pytest.mark.parametrize("architecture", cases(["bert", "modernbert", "deberta-v2", "mistral", "gpt2"]))
+def test_a_shallow_view_is_read_after_its_layers_and_each_module_is_called_once(encoders, architecture, layers):
+    encoder, stock, tokenizer = open_pair(encoders(architecture), 128)
+    premises, hypotheses = uneven_texts(20)
+    pairs, calls = encoder.tokenizer.pairs(premises, hypotheses), []
+    for module in encoder.modules():
+        module.register_forward_hook(lambda module, *_: calls.append(module))
+    batch = encoder.pack([View(pairs.hypothesis, layers=layers), View(pairs.premise, pairs.hypothesis)])
+    both, single = (
+        tokenizer(*each, padding=True, return_tensors="pt") for each in ([premises, hypotheses], [hypotheses])
+    )
+    early = stock(**single, output_hidden_states=True).hidden_states[layers]
+    norm = {"modernbert": "final_norm", "mistral": "norm", "gpt2": "ln_f"}.get(architecture)
+    if layers < stock.config.num_hidden_layers:  # Transformers' last hidden state has had the norm
+        early = stock.get_submodule(norm)(early) if norm else early
+        assert len(batch.tiers[1].positions) == both["attention_mask"].sum()
+    expected = [summary(architecture, early, single), summary(architecture, stock(**both).last_hidden_state, both)]
+    assert_same_outputs_and_gradients(encoder, encoder(batch), stock, torch.stack(expected))
+    assert len(calls) == len(set(calls))
+
+
+def test_views_of_several_depths_give_what_each_gives_alone(encoders):
+    encoder = open_pair(encoders("bert"))[0]
+    pairs = encoder.tokenizer.pairs(*uneven_texts(9))
+    views = [View(pairs.premise, pairs.hypothesis, ("all", "cls")), View(pairs.premise, None, ("all",), layers=1)]
+    alone = torch.cat([encoder(encoder.pack([view]), with_first=True) for view in views])
+    torch.testing.assert_close(encoder(encoder.pack(views), with_first=True), alone, atol=1e-5, rtol=1e-4)
+
+
+def test_layers_that_an_encoder_cannot_stop_at_are_refused(encoders):
+    for architecture, layers, reason in (("bert", 3, "has 2"), ("albert", 1, "cannot run a view through fewer")):
+        with pytest.raises(InputError, match=reason):
+            open_pair(encoders(architecture))[0].pack([View(Ragged.of([[7]]), layers=layers)])
+
+
+def test_a_projection_that_does_more_than_its_weights_is_called_and_not_folded(encoders):
+    class Doubled(torch.nn.Linear):
+        def forward(self, values):
+            return 2 * super().forward(values)
+
+    encoder, stock, tokenizer = open_pair(encoders("bert"))
+    for model in (encoder.model, stock):
+        model.encoder.layer[-1].attention.self.value.__class__ = Doubled
+    ours = encoder(encoder.pack([View(encoder.tokenizer.encode(["a man"]))]))[0]
+    torch.testing.assert_close(ours, stock(**tokenizer(["a man"], return_tensors="pt")).last_hidden_state[:, 0])
+
+
+@pytest.mark.slow
+def test_casting_to_bf16_rounds_no_rotary_frequency(encoders):
+    encoder = open_pair(encoders("llama"))[0]
+    batch = encoder.pack([View(Ragged.of([[7] * 90]))])
+    exact = encoder.family.encode_positions(batch)
+    assert torch.equal(encoder.bfloat16().family.encode_positions(batch), exact)
 
 
 def test_linear_layers_see_no_padding_and_the_last_only_what_is_read(encoders):
@@ -125,7 +200,7 @@ def test_folding_the_last_keys_and_values_changes_nothing_under_dropout(encoders
         return encoder(encoder.pack([View(pairs.premise, pairs.hypothesis), View(pairs.hypothesis)]))
 
     ours = states(folded)
-    monkeypatch.setattr("nli_dist.models.encoder._folds_keys_and_values", lambda *_: False)
+    monkeypatch.setattr("nli_dist.models.attention.Attention._folds", lambda *_: False)
     assert_same_outputs_and_gradients(folded, ours, plain.model, states(plain))
     assert calls == [plain]
 

@@ -37,7 +37,9 @@ FAMILIES = {  # each one's config, and its layout of a pair
     "t5": (_T5 | {"eos_token_id": 2, "decoder_start_token_id": 1}, "$A [SEP] $B [SEP]"),
     "gpt2": ({"n_embd": 24, "n_layer": 2, "n_head": 3, "eos_token_id": 2, "bos_token_id": 2}, "$A $B"),
     "llama": (_DECODER, "[CLS] $A [CLS] $B"),
+    "mistral": (_DECODER | {"sliding_window": 5}, "[CLS] $A [CLS] $B"),
     "qwen2": (_DECODER, None),
+    "qwen3": (_DECODER | {"head_dim": 10}, "$A $B"),
 }
 POSITIONS = 48
 
