@@ -1,14 +1,16 @@
-"""The packed encoder beside `Trainer`'s model and optimizer in a plain loop, in bf16 on one GPU, on random weights.
+"""Each method's training step beside `Trainer`'s model and optimizer in a plain loop, in bf16 on one GPU.
 
     python -m benchmarks.encoder [--compile]
 
-It needs torch and Transformers alone. Ray and DeepSpeed are not in it: `make bench` measures the whole stack.
+A step is the forward pass, the method's loss, the backward pass, clipping and AdamW. The weights are random. Ray and
+DeepSpeed are not in it, and need not be installed: `make bench` measures the whole stack.
 """
 
 import argparse
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,14 +20,19 @@ from tokenizers import Tokenizer, models, processors
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from nli_dist.data.packing import View
+from nli_dist.config.schema import MethodSection
 from nli_dist.data.tokens import Pairs, PairTokenizer, Ragged
-from nli_dist.models.batch import to_device
+from nli_dist.methods import METHODS
+from nli_dist.methods.base import Method
+from nli_dist.methods.building import build_method, method_columns, method_options
+from nli_dist.methods.targets import Targets
+from nli_dist.models.attention import without_cudnn_attention
+from nli_dist.models.batch import Batch, to_device
 from nli_dist.models.encoder import PackedEncoder
-from nli_dist.models.heads import Head
 
 ROWS = 64
-CLS, SEP = 1, 2
+CLS, SEP, MASK = 1, 2, 3
+STOCK = "stock, dynamic padding"
 
 
 def random_model(**settings: Any) -> Any:
@@ -33,17 +40,17 @@ def random_model(**settings: Any) -> Any:
     return transformers.BertForSequenceClassification(transformers.BertConfig(num_labels=3, **settings))
 
 
-def random_pairs(rows: int, seed: int) -> Pairs:
+def random_pairs(rows: int, seed: int, vocabulary: int = 30_000) -> Pairs:
     """With about SNLI's lengths: 15 tokens in a premise and 9 in a hypothesis, on average."""
     rng = np.random.default_rng(seed)
     lengths = (np.clip(rng.lognormal(mean, 0.4, rows).round(), 1, 60).astype(np.int64) for mean in (2.6, 2.1))
-    return Pairs(*(Ragged(rng.integers(3, 30_000, each.sum(), np.int32), each) for each in lengths))
+    return Pairs(*(Ragged(rng.integers(MASK + 1, vocabulary, each.sum(), np.int32), each) for each in lengths))
 
 
 def wrap(model: Any) -> PackedEncoder:
     backend = Tokenizer(models.WordLevel({"[UNK]": 0}, unk_token="[UNK]"))
     backend.post_processor = processors.BertProcessing(("[SEP]", SEP), ("[CLS]", CLS))
-    return PackedEncoder(model, PairTokenizer(backend.to_str()), 128)
+    return PackedEncoder(model, PairTokenizer(backend.to_str(), MASK), 128)
 
 
 def stock_inputs(pairs: Pairs, device: torch.device) -> dict[str, Tensor]:
@@ -58,43 +65,75 @@ def stock_inputs(pairs: Pairs, device: torch.device) -> dict[str, Tensor]:
     return {name: to_device(array, device) for name, array in arrays.items()}
 
 
-def learner(parameters: list[torch.nn.Parameter]) -> Callable[[Tensor], None]:
-    optimizer = torch.optim.AdamW(parameters, lr=1e-5, fused=True)
-    labels = torch.arange(ROWS, device=parameters[0].device) % 3
+def random_method(model: Any, **settings: Any) -> Method[Any]:
+    """A method's network for three labels, on the model's device and ready to train."""
+    method = build_method(method_options(MethodSection.parse(settings)), wrap(model), 3)
+    return method.to(model.device).train()
 
-    def learn(logits: Tensor) -> None:
-        cross_entropy(logits.float(), labels).backward()
-        torch.nn.utils.clip_grad_norm_(parameters, 1.0)
+
+def random_batch(method: Method[Any], pairs: Pairs) -> tuple[Batch, Targets]:
+    """The pairs packed, with random labels and the columns that the method's loss reads."""
+    rng, rows, device = np.random.default_rng(0), len(pairs), method.encoder.device
+    columns = {
+        name: np.log(rng.dirichlet(np.ones(3), rows)) if name == "expert" else rng.random(rows)
+        for name in method_columns(method.options)
+    }
+    tensors = {name: to_device(values.astype(np.float32), device) for name, values in columns.items()}
+    return method.encoder.pack(method.training_views(pairs)), Targets(
+        to_device(rng.integers(0, 3, rows), device), tensors
+    )
+
+
+def learner(network: torch.nn.Module, lr: float) -> Callable[[Tensor], Tensor]:
+    """From a loss, it goes back, clips and updates. It returns the gradient's norm."""
+    parameters = list(network.parameters())
+    optimizer = torch.optim.AdamW(parameters, lr=lr, fused=True)
+
+    def learn(loss: Tensor) -> Tensor:
+        loss.backward()
+        norm = torch.nn.utils.clip_grad_norm_(parameters, 1.0)
         optimizer.step()
         optimizer.zero_grad()
+        return norm
 
     return learn
 
 
+def method_step(method: Method[Any], lr: float = 1e-5, bf16: bool = True) -> Callable[[Any], tuple[Tensor, Tensor]]:
+    """A whole training step on a `random_batch`. It returns the loss and the gradient's norm."""
+    learn = learner(method, lr)
+
+    def step(given: tuple[Batch, Targets]) -> tuple[Tensor, Tensor]:
+        batch, targets = given
+        with torch.autocast(batch.ids.device.type, torch.bfloat16, enabled=bf16):
+            outputs = method(batch)
+        losses = method.losses({name: each.float() for name, each in outputs.items()}, targets)
+        loss = losses["loss"] if isinstance(losses, dict) else losses
+        return loss.detach(), learn(loss)
+
+    return step
+
+
 def contenders(
     size: dict[str, int], device: torch.device, compiles: bool
-) -> dict[str, tuple[Callable[[Pairs], Any], Callable[[Any], None]]]:
+) -> dict[str, tuple[Callable[[Pairs], Any], Callable[[Any], Any]]]:
     """Each one's way to make a batch, which is not timed, and its step. All keep fp32 weights, under autocast."""
     stock = random_model(**size).to(device).train()
-    encoder, width = wrap(random_model(**size).bert).to(device).train(), size["hidden_size"]
-    head = Head(width, width, 3, 0.1).to(device)
-    if compiles:
-        encoder.compile_layers()
-    learn_stock, learn_ours = learner(list(stock.parameters())), learner([*encoder.parameters(), *head.parameters()])
-    bf16 = torch.autocast(device.type, torch.bfloat16)
-    stock_logits, our_logits = (
-        bf16(lambda batch: stock(**batch).logits),
-        bf16(lambda batch: head(encoder(batch).sum(0))),
-    )
-    labels = Ragged.repeat([3, 4, 5], ROWS)
-    return {
-        "stock, dynamic padding": (lambda pairs: stock_inputs(pairs, device), lambda b: learn_stock(stock_logits(b))),
-        "packed": (lambda p: encoder.pack([View(p.premise, p.hypothesis)]), lambda b: learn_ours(our_logits(b))),
-        "packed, two views as LDCRN": (
-            lambda p: encoder.pack([View(p.premise, p.hypothesis), View(labels, p.hypothesis)]),
-            lambda b: learn_ours(our_logits(b)),
-        ),
-    }
+    learn, labels = learner(stock, 1e-5), torch.arange(ROWS, device=device) % 3
+
+    def stock_step(batch: dict[str, Tensor]) -> Tensor:
+        # Our encoder keeps off cuDNN's attention, so the peer is spared its planning too.
+        with torch.autocast(device.type, torch.bfloat16), without_cudnn_attention():
+            logits = stock(**batch).logits
+        return learn(cross_entropy(logits.float(), labels))
+
+    ways: dict[str, Any] = {STOCK: (partial(stock_inputs, device=device), stock_step)}
+    for name in METHODS:
+        method = random_method(random_model(**size).bert.to(device), name=name)
+        if compiles and isinstance(method.encoder, PackedEncoder):
+            method.encoder.compile_layers()
+        ways[name] = partial(random_batch, method), method_step(method)
+    return ways
 
 
 def main() -> None:
@@ -123,7 +162,7 @@ def main() -> None:
     print(
         f"{torch.cuda.get_device_name() if on_gpu else 'CPU'}, torch {torch.__version__}: median pairs per second (range)"
     )
-    peer = statistics.median(rates["stock, dynamic padding"])
+    peer = statistics.median(rates[STOCK])
     for name, own in rates.items():
         median = statistics.median(own)
         print(f"{name:28} {median:8,.0f} ({min(own):,.0f} to {max(own):,.0f})  {median / peer:.2f}×")

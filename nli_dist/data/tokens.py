@@ -7,13 +7,10 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pyarrow as pa
 from tokenizers import Tokenizer
-
-if TYPE_CHECKING:  # the encoder, and so this file, must load with torch and Transformers alone
-    import pyarrow as pa
 
 logger = logging.getLogger("nli_dist")
 
@@ -61,13 +58,11 @@ class Ragged:
         return Ragged(np.tile(np.array(ids, np.int32), rows), np.full(rows, len(ids)))
 
     @staticmethod
-    def from_arrow(column: "pa.ChunkedArray") -> "Ragged":
+    def from_arrow(column: pa.ChunkedArray) -> "Ragged":
         lists = column.combine_chunks()
         return Ragged(lists.flatten().to_numpy(), lists.value_lengths().to_numpy().astype(np.int64))
 
-    def to_arrow(self) -> "pa.ListArray":
-        import pyarrow as pa
-
+    def to_arrow(self) -> pa.ListArray:
         return pa.ListArray.from_arrays(np.append(self.starts, len(self.values)).astype(np.int32), self.values)
 
     @property
