@@ -28,7 +28,7 @@ test: lint servers
 test-all: test
 
 test-fast: install
-	$(BIN)/pytest -m 'not slow'
+	$(PYTEST) -m 'not slow'
 
 # For other data or fewer rows: make bench ARGS='--encoder tiny --data SNLI=train.parquet'
 bench: install

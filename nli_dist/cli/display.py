@@ -42,9 +42,19 @@ _PLAIN_LINE_SECONDS = 30
 
 
 class Notices(logging.Handler):
+    """Prints the package's log. A warning is shown once, though each trial of a search would give it again."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._warned: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        warning = record.levelno >= logging.WARNING
-        err.print(("Warning: " if warning else "") + record.getMessage(), style="yellow" if warning else None)
+        message = record.getMessage()
+        if record.levelno < logging.WARNING:
+            err.print(message)
+        elif message not in self._warned:
+            self._warned.add(message)
+            err.print(f"Warning: {message}", style="yellow")
 
 
 def print_json(value: Any) -> None:

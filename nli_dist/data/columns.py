@@ -119,7 +119,8 @@ class Wanted:
 
     def locate(self, header: Sequence[str], file: str) -> dict[str, int]:
         """Each role's position in `header`. A role that is not required never makes a file fail."""
-        names, found, rivals = [plain(name) for name in header], {}, {}
+        names, found = [plain(name) for name in header], dict[str, int]()
+        rivals: dict[str, int] = {}
         for role in dict.fromkeys([*self.required, "id", HEURISTIC]):
             positions, *others = self._matches(role, header, names) or [[]]
             if len(positions) == 1:

@@ -1,6 +1,7 @@
 """A user's own method, from a file in the working directory."""
 
 import json
+import subprocess
 import sys
 import uuid
 from pathlib import Path
@@ -122,6 +123,25 @@ def test_a_model_with_its_own_network_opens_only_once_its_module_is_imported(own
     code, out, _ = cli("--import", own.module, *evaluate)
     assert code == 0 and json.loads(out)["sets"]["test"] == metrics["sets"]["test"]
     assert "does not predict from one pass" in cli("export", "run", "stock")[2]
+
+
+SERVE = """
+import json, sys, mlflow, pandas
+pair = pandas.DataFrame({"premise": ["A man runs."], "hypothesis": ["A boy sleeps."]})
+print(json.dumps(mlflow.pyfunc.load_model(sys.argv[1]).predict(pair).to_dict("records")[0]))
+"""
+
+
+def test_a_registered_network_is_served_without_the_users_file(own, recipe, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+    run_here(own(OWN_NETWORK, **{"train.max_steps": 3}))
+    assert nli_dist.train("run/config.yaml", {"mlflow.register": "mine"}).registered_version == 1
+    [expected] = nli_dist.load_model("run").predict(["A man runs."], ["A boy sleeps."])
+    Path(f"{own.module}.py").unlink()
+    printed = subprocess.run([sys.executable, "-c", SERVE, "models:/mine/1"], capture_output=True, text=True)
+    assert printed.returncode == 0, printed.stderr
+    served = json.loads(printed.stdout.splitlines()[-1])
+    assert served["probabilities"] == pytest.approx(expected["probabilities"], abs=1e-5)
 
 
 def test_a_head_of_another_form_is_not_saved_as_a_plain_one(own):

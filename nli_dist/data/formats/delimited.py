@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
+from typing import Literal
 
 from nli_dist.data.columns import plain
 from nli_dist.data.formats.base import HEADER_ROWS, MAX_COLUMNS, MAX_ROW, Chunk, File, Record
@@ -91,7 +92,7 @@ def _cells(line: str, separator: str) -> list[str]:
 
 def _first_rows(lines: list[str], separator: str) -> list[list[str]]:
     with suppress(csv.Error):
-        quoting = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
+        quoting: Literal[0, 3] = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
         return list(csv.reader(lines, delimiter=separator, skipinitialspace=True, quoting=quoting))
     return [line.split(separator) for line in lines]
 
