@@ -97,6 +97,21 @@ class TrainSection(Settings):
     """What `--model-labels` is to other commands, for the model in `init_from`."""
 
 
+class LoraSection(Settings):
+    rank: Annotated[AtLeastOne, Field(le=4096)] | None = None
+    """None trains the whole encoder."""
+    alpha: Positive | None = None
+    """None is twice the rank."""
+    dropout: Annotated[Number, Field(lt=1)] = 0.0
+    targets: Annotated[tuple[Text, ...], Field(min_length=1)] | None = None
+    """The ends of layers' names. None is every linear layer of the encoder."""
+
+    @field_validator("targets", mode="before")
+    @classmethod
+    def _one_or_several(cls, names: Any) -> Any:
+        return [name.strip() for name in names.split(",")] if isinstance(names, str) else names
+
+
 class ScaleSection(Settings):
     workers: Auto | AtLeastOne = "auto"
     use_gpu: Auto | bool = "auto"
@@ -139,6 +154,7 @@ class Config(Settings):
     debias: DebiasSection = DebiasSection()
     data: DataSection
     train: TrainSection = TrainSection()
+    lora: LoraSection = LoraSection()
     scale: ScaleSection = ScaleSection()
     mlflow: MlflowSection = MlflowSection()
 

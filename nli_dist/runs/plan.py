@@ -17,6 +17,7 @@ from nli_dist.labels import label_set
 from nli_dist.methods.building import method_columns, method_options
 from nli_dist.methods.lookup import code_fingerprint, find_method
 from nli_dist.models.experts import FEATURES
+from nli_dist.runs.lora_checks import check_lora
 from nli_dist.runs.origins import find_origin, tokenizer_of
 from nli_dist.runs.reading import RunSets, SetReader, find_sources
 from nli_dist.stages import COLUMNS
@@ -94,6 +95,7 @@ def check_before_training(plan: Plan) -> None:
     """The checks and warnings that a finished run can do without."""
     if plan.origin.head_labels is None:
         plan.origin.check_weights()
+    check_lora(plan.config, plan.origin, len(plan.sets.labels), plan.folder)
     warmup = plan.config.train.warmup_steps
     if warmup > plan.steps > 0:
         logger.warning(

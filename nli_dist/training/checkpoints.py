@@ -30,7 +30,8 @@ from nli_dist.training.integrity import (
 )
 from nli_dist.training.state import State
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 2 leaves out the weights that LoRA freezes. A checkpoint that has every weight is written as version 1."""
 _STATE, _WEIGHTS, _OPTIMIZER, _ATTRIBUTES = (
     "state.json",
     "weights.safetensors",
@@ -50,6 +51,8 @@ class Checkpoint:
     """What the method keeps outside its parameters and buffers."""
     precision: str | None = None
     """The precision that the run trains at. Checkpoints of the first release do not say."""
+    frozen_digest: str | None = None
+    """Of the weights that LoRA freezes, which `weights` and the best weights then lack."""
 
 
 class _StateFile(BaseModel):
@@ -59,6 +62,7 @@ class _StateFile(BaseModel):
     updates: int
     loss_scaler: dict[str, int | float]
     precision: str | None = None
+    frozen_digest: str | None = None
     checksums: dict[str, str] = {}
     """By file name, the best weights included. Checkpoints of the first release have none."""
 
@@ -79,7 +83,11 @@ class Checkpoints:
         if _ATTRIBUTES in stored.checksums:
             attributes = read_checked(folder / _ATTRIBUTES, stored.checksums[_ATTRIBUTES])
         optimizer = OptimizerState(moments, stored.updates, stored.loss_scaler)
-        return Checkpoint(stored.state, weights, optimizer, attributes, stored.precision)
+        return Checkpoint(stored.state, weights, optimizer, attributes, stored.precision, stored.frozen_digest)
+
+    def frozen_digest(self) -> str | None:
+        """That of the newest checkpoint whose `state.json` can be read."""
+        return next((stored.frozen_digest for stored in reversed(self._readable(self.steps()))), None)
 
     def save(self, checkpoint: Checkpoint, keep: int) -> None:
         state, optimizer = checkpoint.state, checkpoint.optimizer
@@ -94,11 +102,12 @@ class Checkpoints:
             best = self._best(state.best_step)
             checksums[best.name] = self._best_checksum(state.best_step) or file_checksum(best)
         stored = {
-            "format_version": FORMAT_VERSION,
+            "format_version": FORMAT_VERSION if checkpoint.frozen_digest else 1,
             "state": state.model_dump(),
             "updates": optimizer.updates,
             "loss_scaler": optimizer.loss_scaler,
             "precision": checkpoint.precision,
+            "frozen_digest": checkpoint.frozen_digest,
             "checksums": checksums,
         }
         (folder / _STATE).write_json(stored | {"own_checksum": _json_checksum(stored)}, durable=True)
@@ -183,7 +192,7 @@ class Checkpoints:
         with suppress(ValueError, FileNotFoundError):  # not JSON, or not of this shape
             content = file.read_json()
             version = content.get("format_version") if isinstance(content, dict) else None
-            if isinstance(version, int) and version >= FORMAT_VERSION:
+            if isinstance(version, int) and version >= 1:
                 check_version(version, FORMAT_VERSION, f"The checkpoint {self._step(step)}")
                 own, stored = content.pop("own_checksum", None), _StateFile.model_validate(content)
                 if stored.state.step == step and (own == _json_checksum(content) or not (own or stored.checksums)):

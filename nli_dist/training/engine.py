@@ -1,5 +1,6 @@
 """Updates a method's weights, and gives its state as whole fp32 tensors that any stage or number of workers can load."""
 
+from collections.abc import Set
 from dataclasses import asdict, dataclass
 
 import torch
@@ -41,12 +42,20 @@ class Engine:
     """Every worker must make the same calls in the same order."""
 
     def __init__(
-        self, method: nn.Module, config: Config, precision: str, group: Group, resumed: OptimizerState | None = None
+        self,
+        method: nn.Module,
+        config: Config,
+        precision: str,
+        group: Group,
+        resumed: OptimizerState | None = None,
+        unsaved: Set[nn.Parameter] = frozenset(),
     ) -> None:
+        """`unsaved` are frozen parameters that `weights` leaves out, so that they are never copied or gathered."""
         self._method, self._group, self._mixed = method, group, precision != "fp32"
-        self._trained = _trained(method)
-        exact = {p: _copy(p) for p in method.parameters()} if self._mixed else {}  # before DeepSpeed rounds them
-        self._frozen_exact = {p: value for p, value in exact.items() if group.leads and not p.requires_grad}
+        self._trained, self._unsaved = _trained(method), unsaved
+        saved = [p for p in method.parameters() if p.requires_grad or (group.leads and p not in unsaved)]
+        exact = {p: _copy(p) for p in saved} if self._mixed else {}  # before DeepSpeed rounds them
+        self._frozen_exact = {p: value for p, value in exact.items() if not p.requires_grad}
         self._adamw = adamw(method, config.train.weight_decay)
         self._zero = Zero(import_deepspeed(group.device), method, self._adamw, config, precision, group)
         self.stage = self._zero.stage
@@ -96,13 +105,15 @@ class Engine:
         return norm
 
     def weights(self) -> dict[str, Tensor]:
-        """A whole fp32 copy of the method's `state_dict` on the leader; empty elsewhere."""
+        """A whole fp32 copy of the method's `state_dict`, but for `unsaved`, on the leader; empty elsewhere."""
         if changed := sorted(_trained(self._method).keys() ^ self._trained.keys()):
             raise InputError(f"The method added, froze or unfroze {changed[0]} while it trained. Do that in build().")
         trained = self._gather(None)
         first_names = {parameter: name for name, parameter in self._trained.items()}
         whole = {}
         for name, tensor in self._method.state_dict(keep_vars=True).items():
+            if tensor in self._unsaved:
+                continue
             if isinstance(tensor, nn.Parameter) and tensor not in first_names:
                 value = self._frozen(tensor)
             elif name in trained or not self._group.leads:

@@ -8,7 +8,9 @@ from dataclasses import asdict
 from typing import Any
 
 import torch
+from torch import Tensor
 
+from nli_dist.config.schema import LoraSection
 from nli_dist.errors import RunError
 from nli_dist.evaluation.debias import Debias
 from nli_dist.inference.debiasing import choose_and_score
@@ -18,11 +20,14 @@ from nli_dist.methods.base import Method
 from nli_dist.methods.baseline import Baseline, BaselineOptions
 from nli_dist.methods.lookup import blaming
 from nli_dist.models.heads import activations
+from nli_dist.models.lora import add_adapters, merged_weights
 from nli_dist.models.pretrained import Architecture
 from nli_dist.training.checkpoints import Checkpoints
+from nli_dist.training.frozen import FrozenWeights
 from nli_dist.training.group import Group
 from nli_dist.training.journal import Journal
 from nli_dist.training.prepared import PreparedRun
+from nli_dist.training.starting import new_method
 from nli_dist.training.state import State
 
 FORMAT_VERSION = 1
@@ -31,7 +36,7 @@ FORMAT_VERSION = 1
 def describe(run: PreparedRun, method: Method[Any], architecture: Architecture, state: State) -> Card:
     """The card of the model to save, but for its debiasing."""
     config = run.config
-    plain = config.method.name not in METHODS and _only_trains_differently(method, architecture)
+    plain = config.method.name not in METHODS and _only_trains_differently(method, architecture, config.lora)
     return Card(
         encoder=Card.read(run.origin.saved).encoder if run.origin.saved else run.origin.name,
         encoder_config=encoder_config(architecture),
@@ -47,14 +52,29 @@ def describe(run: PreparedRun, method: Method[Any], architecture: Architecture, 
     )
 
 
-def _only_trains_differently(method: Method[Any], architecture: Architecture) -> bool:
+def _only_trains_differently(method: Method[Any], architecture: Architecture, lora: LoraSection) -> bool:
     """Whether a method predicts as the baseline does: by the same code, from an encoder and a head of the same form."""
     if any(getattr(type(method), name) is not getattr(Method, name) for name in ("views", "forward", "rule_logits")):
         return False
     with torch.device("meta"):
         encoder = architecture.blank(method.encoder.max_length)
+        add_adapters(encoder, lora)
         plain = Baseline(BaselineOptions(name="baseline"), encoder, method.n_labels, method.head_dropout)
     return all(repr(part) == repr(getattr(method, name, None)) for name, part in plain.named_children())
+
+
+def _best_weights(run: PreparedRun, architecture: Architecture, step: int) -> dict[str, Tensor]:
+    """With LoRA, the adapters are merged onto the origin's own fp32 weights, which training may have rounded."""
+    checkpoints = Checkpoints(run.folder.checkpoints)
+    weights = checkpoints.load_best(step)
+    if run.config.lora.rank is None:
+        return weights
+    with blaming(run.config.method.name, RunError):
+        method = new_method(run, architecture)
+    frozen = FrozenWeights(method, run.origin.name)
+    frozen.check_digest(checkpoints.frozen_digest())
+    frozen.load_others(weights)
+    return merged_weights(method)
 
 
 def finish(
@@ -69,7 +89,7 @@ def finish(
     config = run.config
     journal.status = journal.status | {"phase": "scoring"}
     assert state.best_step is not None, "a run always evaluates at its last step"
-    weights = Checkpoints(run.folder.checkpoints).load_best(group.from_leader(state.best_step))
+    weights = _best_weights(run, architecture, group.from_leader(state.best_step))
     if card.method["name"] != config.method.name:
         weights = {name: tensor for name, tensor in weights.items() if name.startswith(("encoder.", "head."))}
     with blaming(config.method.name, RunError):

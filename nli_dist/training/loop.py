@@ -21,6 +21,7 @@ from nli_dist.training.attributes import Attributes
 from nli_dist.training.checkpoints import Checkpoint, Checkpoints
 from nli_dist.training.engine import Engine
 from nli_dist.training.feed import Share, prefetch
+from nli_dist.training.frozen import FrozenWeights
 from nli_dist.training.group import Group
 from nli_dist.training.journal import Journal
 from nli_dist.training.prepared import PreparedRun
@@ -44,9 +45,11 @@ class Loop:
         journal: Journal,
         attributes: Attributes,
         precision: str,
+        frozen: FrozenWeights | None = None,
     ) -> None:
         self.prepared, self.method, self.engine, self.state = run, method, engine, state
         self.group, self.journal, self.attributes, self.precision = group, journal, attributes, precision
+        self.frozen = frozen
         self.settings, self.schedule = run.config.train, run.schedule
         self.order = Order(run.train, self.settings.batch_size, run.config.seed, group.rank, group.size)
         self.checkpoints = Checkpoints(run.folder.checkpoints)
@@ -171,8 +174,11 @@ class Loop:
                 f"A checkpoint cannot hold the method's {', '.join(f'self.{name}' for name in lost)}, so a resumed run "
                 "would differ. Keep state in tensors, arrays, numbers, text, lists, sets and dicts."
             )
+        if self.frozen:
+            self.frozen.check_untouched()
+        state, digest = self.state.model_copy(deep=True), self.frozen.digest if self.frozen else None
         weights, optimizer = self.engine.weights(), self.engine.optimizer_state()
-        checkpoint = Checkpoint(self.state.model_copy(deep=True), weights, optimizer, attributes, self.precision)
+        checkpoint = Checkpoint(state, weights, optimizer, attributes, self.precision, digest)
         self.journal.write(self.checkpoints.save, checkpoint, self.settings.keep_checkpoints)
 
 

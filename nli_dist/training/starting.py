@@ -4,23 +4,31 @@ from typing import Any
 
 import torch
 
+from nli_dist.config.schema import Config
 from nli_dist.data.rows import sample
+from nli_dist.inference.origin import Origin
 from nli_dist.inference.saved import Card, load_saved
 from nli_dist.methods.base import Method, TrainingData
 from nli_dist.methods.building import build_method, method_options
 from nli_dist.models.heads import activations
+from nli_dist.models.lora import add_adapters
 from nli_dist.models.pretrained import Architecture
 from nli_dist.training.prepared import PreparedRun
 from nli_dist.training.state import State
 
 
 def new_method(run: PreparedRun, architecture: Architecture) -> Method[Any]:
-    """The origin's encoder, with new heads."""
-    config = run.config
+    return build_network(run.config, run.origin, architecture, len(run.labels))
+
+
+def build_network(config: Config, origin: Origin, architecture: Architecture, n_labels: int) -> Method[Any]:
+    """The origin's encoder, with new heads and any LoRA adapters. The heads are the same with and without those."""
     torch.manual_seed(config.seed)
-    encoder = run.origin.encoder(architecture, config.data.max_length)
+    encoder = origin.encoder(architecture, config.data.max_length)
+    torch.manual_seed(config.seed + 1)
+    add_adapters(encoder, config.lora)
     torch.manual_seed(config.seed)
-    return build_method(method_options(config.method), encoder, len(run.labels), config.train.dropout)
+    return build_method(method_options(config.method), encoder, n_labels, config.train.dropout)
 
 
 @torch.no_grad()

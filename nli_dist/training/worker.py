@@ -4,7 +4,7 @@ import errno
 
 import torch
 
-from nli_dist.errors import Diverged, RunError
+from nli_dist.errors import Diverged, InputError, RunError
 from nli_dist.methods.lookup import blaming
 from nli_dist.models.encoder import PackedEncoder
 from nli_dist.models.heads import set_activations
@@ -15,6 +15,7 @@ from nli_dist.training.attributes import Attributes
 from nli_dist.training.checkpoints import Checkpoints
 from nli_dist.training.engine import Engine
 from nli_dist.training.finish import describe, finish
+from nli_dist.training.frozen import FrozenWeights
 from nli_dist.training.group import Group
 from nli_dist.training.journal import Journal
 from nli_dist.training.loop import Loop, Stream
@@ -55,12 +56,22 @@ def _start(run: PreparedRun, architecture: Architecture, group: Group, journal: 
     )
     last = checkpoints.load(steps[-1]) if steps else None
     with blaming(run.config.method.name, RunError):
-        method = new_method(run, architecture).to(group.device)
+        method = new_method(run, architecture)
+    frozen = FrozenWeights(method, run.origin.name) if run.config.lora.rank else None
+    if frozen and len(set(group.gather(frozen.digest))) > 1:
+        raise InputError(f"The workers' nodes hold different weights for {run.origin.name}. Give each the same files.")
+    if frozen and last:
+        frozen.check_digest(last.frozen_digest)
+    with blaming(run.config.method.name, RunError):
+        method.to(group.device)
         state = last.state if last else first_state(method, run)
     attributes = Attributes(method)
     if last:
-        fit_buffers(method, last.weights)
-        method.load_state_dict(last.weights)
+        if frozen:
+            frozen.load_others(last.weights)
+        else:
+            fit_buffers(method, last.weights)
+            method.load_state_dict(last.weights)
         set_activations(method, state.activations)
         if last.attributes:
             attributes.restore(last.attributes, group.device)
@@ -70,5 +81,6 @@ def _start(run: PreparedRun, architecture: Architecture, group: Group, journal: 
     if run.config.scale.compile and isinstance(method.encoder, PackedEncoder):
         method.encoder.compile_layers()
     precision = choose_precision(run.config.scale.precision, last, state, group)
-    engine = Engine(method, run.config, precision, group, last.optimizer if last else None)
-    return Loop(run, method, engine, state, group, journal, attributes, precision)
+    unsaved = frozen.parameters if frozen else set()
+    engine = Engine(method, run.config, precision, group, last.optimizer if last else None, unsaved)
+    return Loop(run, method, engine, state, group, journal, attributes, precision, frozen)

@@ -131,8 +131,8 @@ def test_a_released_checkpoint_is_checked_without_checksums(tmp_path, name, harm
 
 
 def test_a_newer_format_is_refused_and_left_in_place(root):
-    (root / NEWEST / "state.json").write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(InputError, match="format version 2"):
+    (root / NEWEST / "state.json").write_text(json.dumps({"format_version": 3}))
+    with pytest.raises(InputError, match="format version 3"):
         reopened(root).set_aside_damaged()
     assert reopened(root).steps() == [4, 8]
 

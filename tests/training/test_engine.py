@@ -4,22 +4,15 @@ Each `check_` function runs on every worker. One pair of processes runs them all
 """
 
 import math
-import os
-import pickle
-import subprocess
-import sys
 import traceback
 from contextlib import contextmanager
 from dataclasses import replace
-from datetime import timedelta
-from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
 
 import pytest
 import safetensors.torch
 import torch
-import torch.distributed as dist
 from torch import nn
 from torch.testing import assert_close
 
@@ -31,6 +24,7 @@ from nli_dist.training.group import Group
 from nli_dist.training.precision import choose_precision
 from nli_dist.training.state import State
 from nli_dist.training.zero import import_deepspeed
+from tests.support.two_workers import on_two_workers
 
 ALONE = Group(0, 1, torch.device("cpu"))
 ROWS, ACCUMULATE, LR, DECAY = 7, 2, 1e-3, 0.05
@@ -291,34 +285,21 @@ def fp16_on_any_cpu():
         yield
 
 
-def run_every_check(rank, folder):
-    """One of the two workers. Writes each check's traceback, or None if it passed."""
-    torch.set_num_threads(1)
-    store = dist.FileStore(str(folder / "store"), 2)
-    dist.init_process_group("gloo", store=store, rank=rank, world_size=2, timeout=timedelta(minutes=3))
+def run_every_check(group):
+    """Each check's traceback, or None if it passed."""
     outcomes = {}
     with fp16_on_any_cpu():
         for name, (check, case) in CHECKS.items():
             try:
-                outcomes[name] = check(case, Group(rank, 2, ALONE.device))
+                outcomes[name] = check(case, group)
             except (Exception, pytest.fail.Exception):
                 outcomes[name] = traceback.format_exc()
-    (folder / f"outcomes-{rank}").write_bytes(pickle.dumps(outcomes))
+    return outcomes
 
 
 @pytest.fixture(scope="module")
 def two_workers(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("workers")
-    workers = [
-        subprocess.Popen([sys.executable, __file__, str(rank), folder], env=os.environ | {"LOCAL_RANK": str(rank)})
-        for rank in (0, 1)
-    ]
-    try:
-        assert [worker.wait() for worker in workers] == [0, 0]
-    finally:
-        for worker in workers:
-            worker.kill()
-    return [pickle.loads((folder / f"outcomes-{rank}").read_bytes()) for rank in (0, 1)]
+    return on_two_workers(tmp_path_factory.mktemp("workers"), run_every_check)
 
 
 @pytest.mark.slow
@@ -377,9 +358,3 @@ class TestUnusualMethods:
             engine = start(net, Case("fp16", 0), ALONE)
             for index in range(20):
                 step(engine, net, ALONE, index, 1e9)
-
-
-if __name__ == "__main__":
-    run_every_check(int(sys.argv[1]), Path(sys.argv[2]))
-    dist.barrier()
-    os._exit(0)  # an ordinary exit sometimes fails, with a hundred engines and their process groups to take down
