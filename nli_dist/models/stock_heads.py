@@ -74,8 +74,8 @@ class _ModernBertHead(StockHead):
     def read(self, stock: Any) -> Head:
         head, norm = super().read(stock), stock.head.norm
         if norm.bias is not None:
-            head.out.bias += head.out.weight @ norm.bias.cpu()
-        head.out.weight *= norm.weight.cpu()
+            head.out.bias.add_(head.out.weight @ norm.bias.cpu())
+        head.out.weight.mul_(norm.weight.cpu())
         return head
 
 

@@ -13,6 +13,7 @@ from nli_dist.methods.building import build_method, method_options
 from nli_dist.models.pretrained import Architecture
 from nli_dist.training.starting import first_state, new_method
 from tests.support import jobs
+from tests.support.stages import stages_taken
 from tests.support.tiny import DECODERS, read_lines, texts
 
 pytestmark = pytest.mark.slow
@@ -45,14 +46,24 @@ def test_zero_3_trains_as_stage_0_does_and_the_model_opens(recipe, encoders, pro
         jobs.local_job(recipe, [f"output_dir={tmp_path / name}", "train.dropout=0", *settings, *scale])
         for name, scale in (("plain", []), ("split", ["scale.zero_stage=3", "scale.offload_optimizer=true"]))
     )
-    for job in (plain, split):
-        jobs.run_here(job)
+    with stages_taken() as taken:
+        for job in (plain, split):
+            jobs.run_here(job)
+    assert taken == [0, 3]
     norms = [
         [line["grad_norm"] for line in read_lines(tmp_path / name / "history.jsonl")] for name in ("plain", "split")
     ]
     np.testing.assert_allclose(*norms, rtol=1e-3)
     logits = [nli_dist.load_model(tmp_path / name).logits(*PAIRS).plain for name in ("plain", "split")]
     np.testing.assert_allclose(*logits, atol=1e-3)
+
+
+@pytest.mark.parametrize("family", ["modernbert", "deberta-v2", "qwen3", "gpt2"])
+def test_bf16_follows_fp32(encoders, trained, family):
+    settings = [f"encoder={encoders(family)}", "method.name=ldcrn", "train.max_steps=2", "train.dropout=0"]
+    runs = (trained(*settings, f"scale.precision={precision}") for precision in ("fp32", "bf16"))
+    exact, rounded = ([line["loss"] for line in read_lines(run / "history.jsonl")] for run in runs)
+    assert rounded != exact and rounded == pytest.approx(exact, rel=0.05)
 
 
 def test_a_decoders_pair_is_a_start_token_and_two_lines_and_is_saved_so(encoders, trained):
