@@ -2,7 +2,7 @@
 
 import logging
 import os
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ from nli_dist.progress import OnProgress, Progress, ignore
 from nli_dist.runs.plan import plan_run
 from nli_dist.runs.running import TrainResult, cpu_workers, is_finished, run_plan
 from nli_dist.runs.settings import resolve_config, with_keys
-from nli_dist.runtime.cluster import connect
+from nli_dist.runtime.cluster import connect, head_start
 from nli_dist.storage import Location
 
 logger = logging.getLogger("nli_dist")
@@ -58,8 +58,12 @@ def demo(
     configs = {name: resolve_config(recipe | {"method": name}, overrides) for name in METHODS}
     plans = {name: plan_run(with_keys(config, {"output_dir": str(root / name)})) for name, config in configs.items()}
     finished = all(is_finished(plan.folder) for plan in plans.values())
-    on_progress(Progress("starting Ray"))
-    with nullcontext() if finished else connect(root / "logs" / "ray.log", cpu_workers(configs["baseline"])):
+    with ExitStack() as cluster:
+        if not finished:
+            cluster.enter_context(head_start())
+            plans["baseline"].origin.check_weights()  # refused before Ray starts; the three have one encoder
+            on_progress(Progress("starting Ray"))
+            cluster.enter_context(connect(root / "logs" / "ray.log", cpu_workers(configs["baseline"])))
         runs = {name: run_plan(plan, on_progress) for name, plan in plans.items()}
     models, sets = {name: run.output_dir for name, run in runs.items()}, configs["baseline"].data
     tests, reading = sets.model_dump()["test"], sets.reading.without("id").model_dump()

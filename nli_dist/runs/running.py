@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ from nli_dist.reports.evaluation import evaluation_page
 from nli_dist.runs.plan import Plan, check_before_training
 from nli_dist.runs.preparing import prepare_on_ray
 from nli_dist.runs.rescoring import take_over
-from nli_dist.runtime.cluster import connect
+from nli_dist.runtime.cluster import connect, head_start
 from nli_dist.runtime.lock import locked
 from nli_dist.tracking.publishing import register
 from nli_dist.tracking.runs import Mirror
@@ -46,9 +46,11 @@ def run_plan(
     """In a study, `parent` is its MLflow run, `runs` how many share the cluster, and `donor` a run that trained alike."""
     folder = plan.folder
     finished = is_finished(folder)
-    if not finished and donor is None:
-        check_before_training(plan)
-    with locked(folder.root) as check_lock:
+    with ExitStack() as stack:
+        if not finished and donor is None:
+            stack.enter_context(head_start())
+            check_before_training(plan)
+        check_lock = stack.enter_context(locked(folder.root))
         claim(folder, plan.config, plan.fingerprints, plan.words_version)  # checked again, now that it cannot change
         mirror = Mirror(folder, plan.config, plan.fingerprints, parent)
         if finished or is_finished(folder):

@@ -11,7 +11,9 @@ import tempfile
 import threading
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, redirect_stderr, redirect_stdout, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -20,6 +22,7 @@ import psutil
 import nli_dist
 from nli_dist.environment import environment
 from nli_dist.errors import InputError, RunError, first_line
+from nli_dist.runtime.fork_server import fork_server
 from nli_dist.storage import Location
 
 EMBEDDED_RESOURCE = "nli_dist_embedded"
@@ -42,6 +45,19 @@ _LEAN = {
     "RAY_enable_worker_prestart": "0",
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",
+    "RAY_worker_register_timeout_seconds": "180",  # the first may wait for the fork server's imports
+}
+CPU_WORKER_ENV = {
+    # By default glibc hands large blocks back to the kernel, and each step would fault its tensors' pages in anew.
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1),
+    # Small freed blocks that glibc holds apart keep their large neighbours from merging, so the heap would grow with
+    # each new batch shape. `hugetlb=1` asks for transparent huge pages.
+    "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0:glibc.malloc.hugetlb=1",
+    # oneDNN and torch each keep 1,024 kernels, which split the heap in the same way. A later step seldom reuses one.
+    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "32",
+    "LRU_CACHE_CAPACITY": "32",
 }
 # Where storage is, but never how to log in to it: Ray writes a job's environment to its logs.
 _FORWARDED = (
@@ -69,11 +85,12 @@ def is_private() -> bool:
 
 
 @contextmanager
-def connect(log: Location | None, workers: int = 1) -> Iterator[None]:
+def connect(log: Location | None, workers: int = 0) -> Iterator[None]:
     """Be connected to Ray for the length of the block, with its output in `log`.
 
     Without a log, Ray's output is dropped, and `sys.stdout` and `sys.stderr` are left alone.
-    A connection that is already open is used and left open. A private cluster gets room for `workers` CPU workers.
+    A connection that is already open is used and left open. To train, say how many CPU `workers` a private cluster
+    needs room for.
     """
     if is_connected():
         yield
@@ -85,6 +102,20 @@ def connect(log: Location | None, workers: int = 1) -> Iterator[None]:
         _embedded(stream, workers) if address == "local" else _remote(stream, address),
     ):
         yield
+
+
+@contextmanager
+def head_start() -> Iterator[None]:
+    """Begin the workers' imports now, for a private cluster that `connect` opens within the block. Ray is not started."""
+    if is_connected() or not is_private():
+        yield
+        return
+    with _prepared(trains=True) as site:
+        token = _ready_site.set(site)
+        try:
+            yield
+        finally:
+            _ready_site.reset(token)
 
 
 def private_environment(home: Path) -> dict[str, str]:
@@ -120,36 +151,74 @@ def end_marked_processes(name: str, value: str) -> None:
         psutil.wait_procs(marked, timeout=1)
 
 
+@dataclass(frozen=True)
+class _Site:
+    """All of a private cluster that can be made before Ray starts."""
+
+    folder: Path
+    mark: str
+    """In the environment of each of its processes."""
+    variables: dict[str, str]
+    daemons_only: dict[str, str]
+    runtime_env: dict[str, Any]
+
+
+_ready_site: ContextVar[_Site | None] = ContextVar("ready_site", default=None)
+
+
 @contextmanager
-def _embedded(stream: TextIO, workers: int) -> Iterator[None]:
+def _prepared(*, trains: bool) -> Iterator[_Site]:
     folder = Path(tempfile.mkdtemp(prefix="nli-ray-", dir="/tmp"))  # short: Ray's socket paths have a limit
     mark = uuid.uuid4().hex
-    home = str(Path.home())
-    private = private_environment(folder / "home")
-    # Ray keeps the first token that a process reads, so later clusters of this process must use the same one.
-    token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or _TOKEN}
-    daemons_only = {"HOME": private.pop("HOME"), _CLUSTER_MARK: mark, "SPT_NOENV": "1"}
-    try:
-        with environment(private | token | _LEAN), ExitStack() as connection:
-            import ray
+    with ExitStack() as cleanup:
+        cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+        cleanup.callback(end_marked_processes, _CLUSTER_MARK, mark)
+        private, home = private_environment(folder / "home"), {"HOME": str(Path.home())}
+        # Ray keeps the first token that a process reads, so later clusters of this process must use the same one.
+        token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or _TOKEN}
+        daemons_only = {"HOME": private.pop("HOME"), _CLUSTER_MARK: mark, "SPT_NOENV": "1"}
+        variables = private | token | _LEAN
+        runtime_env: dict[str, Any] = {"env_vars": home}
+        if trains and _can_fork():
+            of_a_worker = os.environ | _QUIET | variables | daemons_only | home | CPU_WORKER_ENV
+            server = fork_server(folder, "nli_dist.runtime.ray_worker:import_ahead", of_a_worker)
+            runtime_env["py_executable"] = cleanup.enter_context(server)
+        yield _Site(folder, mark, variables, daemons_only, runtime_env)
 
-            with environment(daemons_only), _starting():
-                connection.callback(ray.shutdown)
-                _init(
-                    stream,
-                    address="local",
-                    num_cpus=max(local_cores(), workers),
-                    resources={EMBEDDED_RESOURCE: local_cores()},
-                    object_store_memory=_OBJECT_STORE_BYTES,
-                    include_dashboard=False,
-                    runtime_env={"env_vars": {"HOME": home}},
-                    _temp_dir=str(folder),
-                    _node_ip_address="127.0.0.1",
-                )
-            yield
-    finally:
-        end_marked_processes(_CLUSTER_MARK, mark)
-        shutil.rmtree(folder, ignore_errors=True)
+
+def _can_fork() -> bool:
+    """A fork cannot use CUDA once its parent has looked for it, and macOS's own libraries do not survive one."""
+    import torch
+
+    return sys.platform == "linux" and not torch.cuda.device_count()
+
+
+@contextmanager
+def _embedded(stream: TextIO, workers: int) -> Iterator[None]:
+    ready = _ready_site.get()
+    _ready_site.set(None)  # a site serves one cluster
+    with (
+        nullcontext(ready) if ready else _prepared(trains=workers > 0) as site,
+        environment(site.variables),
+        ExitStack() as connection,
+    ):
+        import ray
+
+        with environment(site.daemons_only), _starting():
+            connection.callback(end_marked_processes, _CLUSTER_MARK, site.mark)
+            connection.callback(ray.shutdown)
+            _init(
+                stream,
+                address="local",
+                num_cpus=max(local_cores(), workers),
+                resources={EMBEDDED_RESOURCE: local_cores()},
+                object_store_memory=_OBJECT_STORE_BYTES,
+                include_dashboard=False,
+                runtime_env=site.runtime_env,
+                _temp_dir=str(site.folder),
+                _node_ip_address="127.0.0.1",
+            )
+        yield
 
 
 @contextmanager

@@ -12,11 +12,14 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
+import ray.cloudpickle
 import ray.train
 from ray.train.torch import TorchTrainer
 
 from nli_dist.errors import NliDistError, RunError, first_line
+from nli_dist.runtime.cluster import CPU_WORKER_ENV
 from nli_dist.runtime.passes import warm_up
 from nli_dist.runtime.placement import Placement, describe, fit_or_explain, node_resources
 from nli_dist.runtime.rendezvous import torch_config
@@ -25,18 +28,6 @@ from nli_dist.training.prepared import PreparedRun
 
 _POLL_SECONDS = 0.25
 _START_SECONDS = 180  # for the workers' imports, on top of the wait for resources
-_CPU_WORKER_ENV = {
-    # By default glibc hands large blocks back to the kernel, and each step would fault its tensors' pages in anew.
-    "MALLOC_ARENA_MAX": "1",
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1),
-    # Small freed blocks that glibc holds apart keep their large neighbours from merging, so the heap would grow with
-    # each new batch shape. `hugetlb=1` asks for transparent huge pages.
-    "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0:glibc.malloc.hugetlb=1",
-    # oneDNN and torch each keep 1,024 kernels, which split the heap in the same way. A later step seldom reuses one.
-    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "32",
-    "LRU_CACHE_CAPACITY": "32",
-}
 logger = logging.getLogger("nli_dist")
 
 
@@ -81,7 +72,8 @@ def _attempt(run: PreparedRun, placement: Placement, watch: Callable[[Placement]
     folder.attempt.write_json(run.attempt)
     trainer = TorchTrainer(
         _work,
-        train_loop_config={"run": run, "threads": placement.threads},
+        # As bytes, or Ray Train's controller would import all that the run refers to.
+        train_loop_config={"run": ray.cloudpickle.dumps(run), "threads": placement.threads},
         torch_config=torch_config(),
         scaling_config=ray.train.ScalingConfig(
             num_workers=placement.workers,
@@ -93,7 +85,7 @@ def _attempt(run: PreparedRun, placement: Placement, watch: Callable[[Placement]
             storage_path=folder.live.path,
             storage_filesystem=folder.live.filesystem,
             failure_config=ray.train.FailureConfig(max_failures=0),
-            worker_runtime_env={"env_vars": {} if placement.use_gpu else _CPU_WORKER_ENV},
+            worker_runtime_env={"env_vars": {} if placement.use_gpu else CPU_WORKER_ENV},
         ),
     )
     outcome: Future[object] = Future()
@@ -124,8 +116,8 @@ def _attempt(run: PreparedRun, placement: Placement, watch: Callable[[Placement]
             folder.attempt.delete()  # workers that are still going see this, and stop
 
 
-def _work(settings: dict[str, object]) -> None:
+def _work(settings: dict[str, Any]) -> None:
     warm_up()
     from nli_dist.runtime.ray_worker import run_worker
 
-    run_worker(**settings)  # type: ignore[arg-type]
+    run_worker(ray.cloudpickle.loads(settings["run"]), settings["threads"])

@@ -12,6 +12,7 @@ from nli_dist import plugins
 from nli_dist.data.order import WINDOW_SHARDS, Order, Window
 from nli_dist.data.rows import SHARD_ROWS
 from nli_dist.errors import DamagedFile, NliDistError
+from nli_dist.runtime.fork_client import FRESH
 from nli_dist.runtime.shipping import shipped_methods
 
 T = TypeVar("T")
@@ -44,7 +45,10 @@ def map_shards(
             result = error
         return {"result": [ray.cloudpickle.dumps(result)]}
 
-    results = _numbers(-(-shards // per_task)).map_batches(run, batch_size=None if not gpus else 1, num_gpus=gpus)
+    # A fork has a CPU worker's single heap, for which a tokenizer's threads would queue.
+    results = _numbers(-(-shards // per_task)).map_batches(
+        run, batch_size=None if not gpus else 1, num_gpus=gpus, runtime_env={"env_vars": {FRESH: "1"}}
+    )
     for batch in results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
         for value in map(ray.cloudpickle.loads, batch["result"].to_pylist()):  # what `run` has just made
             if isinstance(value, NliDistError):

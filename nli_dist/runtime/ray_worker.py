@@ -2,6 +2,8 @@
 
 import gc
 import logging
+from contextlib import suppress
+from importlib import import_module
 
 import ray.train
 import ray.train.torch
@@ -12,6 +14,28 @@ from nli_dist.training.group import Group
 from nli_dist.training.prepared import PreparedRun
 from nli_dist.training.worker import work
 from nli_dist.training.zero import import_deepspeed
+
+# What Ray and Transformers import only on first use. BERT's module brings in all that any model family needs.
+_LATE_IMPORTS = (
+    "nli_dist.runtime.launch",
+    "ray.autoscaler.sdk",
+    "ray.dag",
+    "ray.data._internal.execution.streaming_executor",
+    "ray.data._internal.logical.optimizers",
+    "ray.data._internal.planner.planner",
+    "ray.tune",
+    "transformers.models.auto.modeling_auto",
+    "transformers.models.auto.tokenization_auto",
+    "transformers.models.bert.modeling_bert",
+)
+
+
+def import_ahead() -> None:
+    """For the fork server: import what a CPU worker and Ray Train's helpers would each import before the first step."""
+    import_deepspeed(torch.device("cpu"))
+    for name in _LATE_IMPORTS:
+        with suppress(ModuleNotFoundError):  # one that a release has moved costs only time
+            import_module(name)
 
 
 def join_group(threads: int) -> Group:
