@@ -5,6 +5,7 @@ most of which start in turn. So Ray's `py_executable` is `fork_client.py`, which
 `tests/runtime/test_fork_server.py` fails once Ray no longer starts new interpreters.
 """
 
+import atexit
 import gc
 import json
 import os
@@ -63,6 +64,7 @@ def serve(listening: int, imports: str) -> None:
     """The server's whole life. Each fork returns from here when its script has ended."""
     listener = socket.socket(fileno=listening)
     listener.set_inheritable(False)
+    atexit.register(_exit_at_once)  # before any other, so it runs last
     gc.disable()  # imports make millions of objects, and none of them is garbage
     module, function = imports.split(":")
     getattr(import_module(module), function)()
@@ -78,6 +80,14 @@ def serve(listening: int, imports: str) -> None:
             return
         client.close()
     _end_forks(os.getpid())
+    os._exit(0)
+
+
+def _exit_at_once() -> None:
+    """A fork does not take down what it only inherited. That is slow, and Ray's threads may still be using it."""
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
+        sys.stderr.flush()
     os._exit(0)
 
 
