@@ -11,7 +11,6 @@ from nli_dist.errors import DamagedFile, InputError
 from nli_dist.evaluation.scores import Evaluation
 from nli_dist.inference.saved import WEIGHTS, Card, missing_files
 from nli_dist.progress import OnProgress, Progress, ignore
-from nli_dist.reports.evaluation import evaluation_page
 from nli_dist.runs.plan import Plan, check_before_training
 from nli_dist.runs.preparing import prepare_on_ray
 from nli_dist.runs.rescoring import take_over
@@ -66,6 +65,8 @@ def run_plan(
                     logger.info("%s has the weights of %s, so it is only scored.", folder.root.name, donor.root.name)
                     take_over(plan, donor)
         if not folder.report.exists():
+            from nli_dist.reports.evaluation import evaluation_page  # the first step need not wait for Matplotlib
+
             folder.report.write(evaluation_page(folder.root.name, folder.metrics.read_stored(Evaluation)).html())
         name, version = plan.config.mlflow.register_as, None
         if name or not mirror.run.complete:
