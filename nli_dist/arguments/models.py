@@ -6,6 +6,7 @@ import re
 from nli_dist.errors import InputError
 from nli_dist.inference.classifier import Classifier
 from nli_dist.inference.model_labels import ModelLabels, renamed
+from nli_dist.inference.precision import at_precision, check_precision
 from nli_dist.inference.saved import find_model, load_saved, missing_files
 from nli_dist.inference.stock import StockClassifier
 from nli_dist.storage import Location
@@ -15,12 +16,18 @@ from nli_dist.training.folder import RunFolder
 Model = str | os.PathLike[str] | Classifier
 
 
-def load_model(model: Model, *, labels: ModelLabels | None = None) -> Classifier:
+def load_model(model: Model, *, labels: ModelLabels | None = None, precision: str | None = None) -> Classifier:
     """Open a run's folder, its `model/` folder, an MLflow URI, or a Hugging Face sequence classifier.
 
     `labels` names a Hugging Face model's logits, in order, if its config does not. As a mapping, it renames the labels
-    of any model: `{"SUPPORTS": "entailment"}`. A model that is already open is left as it is, and a copy is renamed.
+    of any model: `{"SUPPORTS": "entailment"}`. `precision` is "fp32", "bf16" or "int8"; without it, a model opens in fp32.
+    A model that is already open is left as it is, and a copy gets the new labels or precision.
     """
+    check_precision(precision)
+    return at_precision(_open(model, labels), precision)
+
+
+def _open(model: Model, labels: ModelLabels | None) -> Classifier:
     if isinstance(model, Classifier):
         return _relabelled(model, model.method_name, labels)
     name = os.fspath(model)

@@ -25,6 +25,10 @@ ModelLabels = Annotated[
     str | None,
     Option(metavar="A,B,C|A=B,C=D", help="The model's labels in the order of its logits, or a new name for each."),
 ]
+Precision = Annotated[
+    str,
+    Option(metavar="fp32|bf16|int8", help="Of the matrix products. A lower one is faster, and slightly less exact."),
+]
 Cluster = Annotated[
     bool, Option("--cluster", help="Spread the work on Ray: the cluster in RAY_ADDRESS, or this machine.")
 ]

@@ -10,7 +10,7 @@ import nli_dist
 from nli_dist.cli import options
 from nli_dist.cli.display import out, print_json, print_page, print_scores, progress_bar
 from nli_dist.cli.reading import parse_labels, reads_data
-from nli_dist.reports.text import json_text
+from nli_dist.reports.text import json_text, precision_notes
 
 app = Typer()
 
@@ -30,6 +30,7 @@ def evaluate(
     expert_data: options.ExpertData = None,
     keep: options.Keep = None,
     model_labels: options.ModelLabels = None,
+    precision: options.Precision = "fp32",
     json: options.Json = False,
     *,
     reading: dict[str, Any],
@@ -45,6 +46,7 @@ def evaluate(
             stress_rows=stress_rows,
             expert_data=expert_data,
             model_labels=parse_labels(model_labels, "--model-labels"),
+            precision=precision,
             slices=slices or (),
             keep=keep or (),
             reading=reading,
@@ -53,6 +55,8 @@ def evaluate(
     if json:
         return print_json(result)
     print_scores(result)
+    for note in precision_notes("The model", precision):
+        out.print(note)
     print_page(out_dir)
 
 
@@ -65,6 +69,7 @@ def predict(
     strength: options.Strength = None,
     keep: options.Keep = None,
     model_labels: options.ModelLabels = None,
+    precision: options.Precision = "fp32",
     cluster: options.Cluster = False,
     *,
     reading: dict[str, Any],
@@ -76,6 +81,7 @@ def predict(
         rule=rule,
         strength=strength,
         model_labels=parse_labels(model_labels, "--model-labels"),
+        precision=precision,
         cluster=cluster,
         keep=keep or (),
         reading=reading,

@@ -30,6 +30,7 @@ from nli_dist.inference.model_labels import ModelLabels
 from nli_dist.inference.scoring import score_rows, sum_scores
 from nli_dist.progress import OnProgress, Progress, ignore
 from nli_dist.reports.evaluation import evaluation_page
+from nli_dist.reports.text import precision_notes
 
 _KEYS = ("set", "premise", "hypothesis", "gold", "label", "probabilities", "hard")
 
@@ -46,6 +47,7 @@ def evaluate(
     stress_rows: int = 0,
     expert_data: OneSet | None = None,
     model_labels: ModelLabels | None = None,
+    precision: str | None = None,
     keep: Sequence[str] = (),
     reading: Reading = None,
     on_progress: OnProgress = ignore,
@@ -55,17 +57,19 @@ def evaluate(
     `out` gets a page, the scores, and each row's prediction with its `id` and the columns in `keep`.
     The stress tests and probes use `stress_rows` of each set.
     `expert_data` is a training set whose expert decides what is hard, in place of the model's own.
+    `precision` is as in `load_model`, and the result names the one that was used.
     """
     if stress_rows < 0:
         raise InputError("The number of rows for the stress tests cannot be negative.")
     given, training = named_sets(data, reading), expert_set(expert_data, reading)
     output = Output.at(out, ["predictions.jsonl", "evaluation.json"], sources_of(*given.values(), training), [model])
     own = OwnColumns.of(keep, _KEYS)
-    classifier = copy.copy(load_model(model, labels=model_labels))
+    classifier = copy.copy(load_model(model, labels=model_labels, precision=precision))
     loaded = {name: each.load(classifier.labels, slices, own.names) for name, each in given.items()}
     hard_by = share_expert([classifier], training)
     classifier.debias = classifier.debias_with(rule, strength)
     notes = [note for name, rows in loaded.items() for note in warn_of_language(name, rows, {"": classifier})]
+    notes += precision_notes("The model", classifier.precision)
 
     with output.lines("predictions.jsonl") as write:
 
@@ -81,7 +85,9 @@ def evaluate(
             name: sum_scores(classifier, rows, written(name, rows), stress_rows=stress_rows)
             for name, rows in loaded.items()
         }
-    evaluation = Evaluation(method=classifier.method_name, debias=classifier.debias, sets=sets)
+    evaluation = Evaluation(
+        method=classifier.method_name, debias=classifier.debias, precision=classifier.precision, sets=sets
+    )
     result = evaluation.model_dump()
     title = os.fspath(model) if isinstance(model, str | os.PathLike) else classifier.method_name
     output.finish("evaluation.json", result, lambda: evaluation_page(title, evaluation, notes))

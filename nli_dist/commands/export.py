@@ -20,6 +20,8 @@ def export(model: Model, folder: str | os.PathLike[str], *, rule: str | None = N
     classifier = load_model(model)
     if not isinstance(classifier, TrainedClassifier):
         raise InputError("This is a stock Transformers classifier already.")
+    if classifier.precision != "fp32":
+        raise InputError(f"This model was opened in {classifier.precision}. Export it from its files.")
     with tempfile.TemporaryDirectory() as scratch:
         export_model(classifier, classifier.debias_with(rule, None), Path(scratch))
         _copy_whole(Location.of(scratch), target)

@@ -32,6 +32,7 @@ def predict(
     rule: str | None = None,
     strength: float | None = None,
     model_labels: ModelLabels | None = None,
+    precision: str | None = None,
     cluster: bool = False,
     keep: Sequence[str] = (),
     reading: Reading = None,
@@ -39,11 +40,13 @@ def predict(
     """Label each pair, in input order: `id`, the columns in `keep`, `premise`, `hypothesis`, `label` and `probabilities`.
 
     `cluster` sends the model and the rows to every GPU of a Ray cluster, or to its CPUs if it has none.
+    `precision` is as in `load_model`. At any but fp32, each line also has `precision`.
     """
     given = GivenSet.of(data, reading)
-    own = OwnColumns.of(keep, ["premise", "hypothesis", "label", "probabilities"])
+    lowered = (precision or getattr(model, "precision", "fp32")) != "fp32"
+    own = OwnColumns.of(keep, ["premise", "hypothesis", "label", "probabilities", *["precision"] * lowered])
     reader = PairReader(given.source, given.options, labelled=False, keep=own.names)
-    classifier = copy.copy(load_model(model, labels=model_labels))
+    classifier = copy.copy(load_model(model, labels=model_labels, precision=precision))
     classifier.debias = classifier.debias_with(rule, strength)
     return _predictions(classifier, reader, own, cluster)
 
@@ -54,6 +57,7 @@ def _predictions(
     tables, pool, truncated = iter(reader), None, 0
     first = next(tables)  # a wrong column shows before a cluster starts
     classifier.warn_of_unknown(reader.source.spec, first["premise"].to_pylist(), first["hypothesis"].to_pylist())
+    end = {} if classifier.precision == "fp32" else {"precision": classifier.precision}
     with ExitStack() as stack:
         if cluster:
             stack.enter_context(connect(None))
@@ -64,7 +68,7 @@ def _predictions(
             truncated += scored.logits.truncated
             pairs = scored.table.select(["premise", "hypothesis"]).to_pylist()
             parts = own.values(scored.table), pairs, classifier.verdicts(scored.logits, scored.debias)
-            yield from (start | pair | verdict for start, pair, verdict in zip(*parts, strict=True))
+            yield from (start | pair | verdict | end for start, pair, verdict in zip(*parts, strict=True))
     if truncated:
         logger.warning("%s pairs were longer than the model takes, and were truncated.", f"{truncated:,}")
     if reader.bad:

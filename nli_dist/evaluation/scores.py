@@ -134,6 +134,8 @@ class SetScores(RowCounts):
 class ModelSummary(Record):
     method: str
     debias: Debias
+    precision: str | None = None
+    """What `evaluate` or `compare` ran the model in. In `metrics.json`, what it was trained in."""
 
 
 class Evaluation(ModelSummary):

@@ -24,6 +24,7 @@ logger = logging.getLogger("nli_dist")
 BATCH_ROWS = 128
 BATCH_TOKENS = 8192
 MAX_STRENGTH = 100
+_CACHED_VALUES = 768 * 1024  # tokens × hidden width
 _HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
 
 
@@ -37,10 +38,13 @@ def check_rule(rule: str, offered: Collection[str], what: str) -> None:
 
 
 class Classifier:
-    """Its public part is `labels` and `predict`."""
+    """Its public part is `labels`, `precision` and `predict`."""
 
     labels: tuple[str, ...]
     method_name: str
+    network: Any
+    """The torch module that gives the logits."""
+    precision = "fp32"
     debias = Debias()
     expert: Expert | None = None
     """Decides the hard subset, and is the shortcut of the `expert` rule."""
@@ -153,8 +157,9 @@ class Classifier:
         return log_softmax(self.logits(premises, hypotheses).plain, axis=1)
 
     def move_to(self, device: torch.device) -> None:
+        """A network in int8 stays on the CPU."""
         for part in vars(self).values():
-            if isinstance(part, torch.nn.Module):
+            if isinstance(part, torch.nn.Module) and self.precision != "int8":
                 part.to(device)
             elif isinstance(part, Classifier):
                 part.move_to(device)
@@ -201,16 +206,23 @@ class _MergedExpert:
         return _merge(self.expert.log_probabilities(premises, hypotheses), self.places)
 
 
-def by_length(lengths: np.ndarray, kinds: np.ndarray | None = None) -> tuple[list[np.ndarray], np.ndarray]:
+def batch_tokens(precision: str, width: int) -> int:
+    """int8's products are so quick that the work between them counts, so its batches are kept within a CPU's cache."""
+    return min(_CACHED_VALUES // width, BATCH_TOKENS) if precision == "int8" else BATCH_TOKENS
+
+
+def by_length(
+    lengths: np.ndarray, kinds: np.ndarray | None = None, tokens: int = BATCH_TOKENS
+) -> tuple[list[np.ndarray], np.ndarray]:
     """Batches of rows of similar length, and the permutation that puts their results back in order.
 
-    A batch has at most `BATCH_ROWS` rows and, padded, `BATCH_TOKENS` tokens. Rows of different `kinds` are kept apart.
+    A batch has at most `BATCH_ROWS` rows and, padded, `tokens` tokens. Rows of different `kinds` are kept apart.
     """
     kinds = np.zeros_like(lengths) if kinds is None else kinds
     order, starts = np.lexsort((lengths, kinds)), [0]
     for at, (length, kind) in enumerate(zip(lengths[order].tolist(), kinds[order].tolist(), strict=True)):
         rows = at - starts[-1]
-        if rows and (rows == BATCH_ROWS or (rows + 1) * length > BATCH_TOKENS or kind != kinds[order[at - 1]]):
+        if rows and (rows == BATCH_ROWS or (rows + 1) * length > tokens or kind != kinds[order[at - 1]]):
             starts.append(at)
     return np.split(order, starts[1:]), np.argsort(order)
 
@@ -227,7 +239,7 @@ class TrainedClassifier(Classifier):
         aligned_labels: Mapping[str, str],
         debias: Debias,
     ) -> None:
-        self.method = method.eval()
+        self.network = method.eval()
         self.architecture = architecture
         self.method_name = method.options.name
         self.labels = tuple(labels)
@@ -235,6 +247,10 @@ class TrainedClassifier(Classifier):
         self.aligned_labels = aligned_labels
         self.debias = debias
         self.own_rules = method.options.rules
+
+    @property
+    def method(self) -> Method[Any]:
+        return self.network
 
     def warn_of_unknown(self, name: str, premises: Sequence[str], hypotheses: Sequence[str]) -> bool:
         return self.method.encoder.tokenizer.warn_of_unknown(name, premises, hypotheses)
@@ -246,7 +262,9 @@ class TrainedClassifier(Classifier):
             premises, hypotheses = tokenizer.shortened(premises, hypotheses, max_length)
         pairs = tokenizer.pairs(premises, hypotheses)
         lengths = pairs.premise.lengths + pairs.hypothesis.lengths + tokenizer.pair.overhead
-        batches, restore = by_length(np.minimum(lengths, max_length))
+        batches, restore = by_length(
+            np.minimum(lengths, max_length), tokens=batch_tokens(self.precision, method.encoder.width)
+        )
         parts = [method(method.encoder.pack(method.views(pairs.take(rows), rules))) for rows in batches]
         outputs = {name: torch.cat([part[name] for part in parts]).float().cpu()[restore] for name in parts[0]}
         offered = {rule: method.rule_logits(outputs, rule) for rule in rules}

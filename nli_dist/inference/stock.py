@@ -11,7 +11,7 @@ from nli_dist.data.packing import truncate
 from nli_dist.data.tokens import PairTokenizer, Ragged, Tokens, warn_of_unknown
 from nli_dist.errors import InputError
 from nli_dist.evaluation.debias import Logits
-from nli_dist.inference.classifier import Classifier, by_length, default_device
+from nli_dist.inference.classifier import Classifier, batch_tokens, by_length, default_device
 from nli_dist.inference.model_labels import ModelLabels, stock_names
 from nli_dist.models.gelu import replace_gelu
 from nli_dist.models.pretrained import Architecture, loading, read_tokenizer
@@ -40,7 +40,7 @@ class StockClassifier(Classifier):
             model = load_pretrained(transformers.AutoModelForSequenceClassification, name, config)
             replace_gelu(model)
             self.architecture = Architecture(config, tokenizer)
-            self.model = model.to(default_device()).eval()
+            self.network = model.to(default_device()).eval()
             self.max_length: int = min(self.architecture.longest, tokenizer.model_max_length, _MOST_TOKENS)
             self._pair_tokenizer = _pair_tokenizer(self.architecture)
             self._segments = _reads_segments(model, tokenizer)
@@ -49,6 +49,10 @@ class StockClassifier(Classifier):
                 text_config.pad_token_id = _NO_TOKEN  # without one, a decoder refuses even a batch with no padding
             self._pad_id: int = text_config.pad_token_id
             self._network_logits(["a"], ["a"], ())  # a config and a tokenizer that do not suit each other fail here
+
+    @property
+    def model(self) -> Any:
+        return self.network
 
     def warn_of_unknown(self, name: str, premises: Sequence[str], hypotheses: Sequence[str]) -> bool:
         tokenizer = self.architecture.stock_tokenizer
@@ -87,7 +91,8 @@ class StockClassifier(Classifier):
     def _network_logits(self, premises: Sequence[str], hypotheses: Sequence[str], rules: Sequence[str]) -> Logits:
         encoded, truncated = self._encode(premises, hypotheses)
         lengths = np.array([len(ids) for ids, _ in encoded])
-        batches, restore = by_length(lengths, self._kinds([ids for ids, _ in encoded], lengths))
+        tokens = batch_tokens(self.precision, getattr(self.model.config.get_text_config(), "hidden_size", 1))
+        batches, restore = by_length(lengths, self._kinds([ids for ids, _ in encoded], lengths), tokens)
         parts = [self.model(**self._inputs([encoded[row] for row in rows])).logits.cpu() for rows in batches]
         return Logits(torch.cat(parts).numpy()[restore], truncated=truncated)
 

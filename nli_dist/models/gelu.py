@@ -2,17 +2,28 @@
 
 Torch hands a contiguous tensor to oneDNN, which builds a kernel for every new shape and keeps the last 1,024. Each one
 is small, but is allocated between a batch's large tensors and outlives them, so the heap is cut into pieces that later
-batches cannot use. With BERT-tiny, they add up to more than a gigabyte.
+batches cannot use. With BERT-tiny, they add up to more than a gigabyte. Torch's own kernel is about three times
+slower than oneDNN's, so the values go to oneDNN all the same, in pieces whose sizes are powers of two.
 """
 
 import torch
 from torch import Tensor, nn
 
+_LEAST_PIECE = 2**13
+
 
 def gelu(values: Tensor) -> Tensor:
     if torch.is_grad_enabled() or values.device.type != "cpu" or torch.compiler.is_compiling():
         return nn.functional.gelu(values)
-    return nn.functional.gelu(values.mT).mT  # torch's own kernel takes a transposed view, and is as quick
+    flat, start = values.reshape(-1), 0
+    result = torch.empty_like(flat)
+    while (left := len(flat) - start) >= _LEAST_PIECE:
+        end = start + 2 ** (left.bit_length() - 1)
+        torch.ops.aten.gelu.out(flat[start:end], out=result[start:end])
+        start = end
+    if left:
+        result[start:] = nn.functional.gelu(nn.functional.pad(flat[start:], (0, _LEAST_PIECE - left)))[:left]
+    return result.view(values.shape)
 
 
 class Gelu(nn.Module):

@@ -6,8 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from nli_dist.models.blocks import BF16_ROW_STEP, in_blocks, padded
+
 _LEAST_MULTIPLICATIONS = 2**28  # oneDNN writes a kernel for each new number of tokens, which small products never repay
-_BLOCK_ROWS, _ROW_STEP = 1024, 128
+_ROW_STEP = 128
 
 
 @cache
@@ -19,13 +21,6 @@ def onednn_is_faster() -> bool:
 
 def onednn_product(values: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(values, weight, bias, "none", [], "")
-
-
-def _product_in_blocks(values: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """The product, from blocks of a few fixed sizes. A kernel for each size would make memory grow: see `gelu.py`."""
-    *whole, last = values.split(_BLOCK_ROWS)
-    blocks = (*whole, nn.functional.pad(last, (0, 0, 0, -len(last) % _ROW_STEP)))
-    return torch.cat([onednn_product(block, weight, bias) for block in blocks])[: len(values)]
 
 
 class _OneDnnLinear(torch.autograd.Function):
@@ -45,8 +40,13 @@ class Linear(nn.Linear):
     """For flat `[tokens, features]` values, and a layer with a bias."""
 
     def forward(self, values: Tensor) -> Tensor:
-        suits = values.device.type == "cpu" and values.dtype == torch.float32 and not torch.compiler.is_compiling()
-        if suits and values.numel() * self.out_features >= _LEAST_MULTIPLICATIONS and onednn_is_faster():
-            product = _OneDnnLinear.apply if torch.is_grad_enabled() else _product_in_blocks
-            return product(values, self.weight, self.bias)
-        return super().forward(values)
+        if values.device.type != "cpu" or torch.compiler.is_compiling():
+            return super().forward(values)
+        if values.dtype == torch.bfloat16 and values.dim() == 2:  # torch gives these to oneDNN, whatever their size
+            return super().forward(padded(values, BF16_ROW_STEP))[: len(values)]
+        large = values.numel() * self.out_features >= _LEAST_MULTIPLICATIONS
+        if not (large and values.dtype == torch.float32 and onednn_is_faster()):
+            return super().forward(values)
+        if torch.is_grad_enabled():
+            return _OneDnnLinear.apply(values, self.weight, self.bias)
+        return in_blocks(lambda block: onednn_product(block, self.weight, self.bias), values, _ROW_STEP)

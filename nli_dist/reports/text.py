@@ -72,8 +72,12 @@ def set_notes(evaluation: "Evaluation") -> list[str]:
     ]
 
 
+def precision_notes(name: Hashable, precision: str | None) -> list[str]:
+    return [] if precision in (None, "fp32") else [f"{name} was scored in {precision}."]
+
+
 def comparison_notes(comparison: "Comparison") -> list[str]:
-    return [
+    return [note for name, own in comparison.models.items() for note in precision_notes(name, own.precision)] + [
         note
         for name, models in comparison.sets.items()
         for model, scores in models.items()

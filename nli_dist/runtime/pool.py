@@ -33,15 +33,19 @@ class _Copy:
 
 @contextmanager
 def model_pool(classifier: Classifier) -> Iterator[Pool]:
-    """Gives a function that maps work over tables, in order. There is a copy for each free GPU, or for every few CPUs."""
+    """Gives a function that maps work over tables, in order. There is a copy for each free GPU, or for every few CPUs.
+
+    A model in int8 takes CPUs alone.
+    """
     on_cpu = copy.deepcopy(classifier)
     on_cpu.move_to(torch.device("cpu"))
     free, nodes = ray.available_resources(), node_resources()
-    gpus = int(free.get("GPU", 0))
+    gpus = 0 if classifier.precision == "int8" else int(free.get("GPU", 0))
     cpus = 1 if gpus else min([_MOST_THREADS, *(int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1)])
     count = gpus or min(int(free.get("CPU", 0)) // cpus, sum(int(node.get("CPU", 0)) // cpus for node in nodes))
     if not count:
-        raise RunError("The Ray cluster has no free GPU, and too few free CPUs. Wait, or leave out --cluster.")
+        lacks = "too few free CPUs for int8" if classifier.precision == "int8" else "no free GPU, and too few free CPUs"
+        raise RunError(f"The Ray cluster has {lacks}. Wait, or leave out --cluster.")
     actor = ray.remote(num_cpus=cpus, num_gpus=int(gpus > 0), max_restarts=3, max_task_retries=3)(_Copy)
     shipped_methods()  # has a user's own class travel with its code
     shared = ray.put(on_cpu)

@@ -12,6 +12,7 @@ from typing import Any
 
 import nli_dist
 from nli_dist.config.schema import Config
+from nli_dist.environment import environment
 from nli_dist.errors import InputError, RunError
 from nli_dist.inference.saved import CARD, WEIGHTS, Card
 from nli_dist.methods import METHODS
@@ -108,7 +109,7 @@ def _upload(folder: RunFolder, run: TrackedRun, path: str) -> str:
     from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
     from mlflow.types.schema import Object, Property
 
-    from nli_dist.tracking.served_model import DEFAULT_PARAMS
+    from nli_dist.tracking.served_model import DEFAULT_PARAMS, PRECISION_VARIABLE
 
     probabilities = Object([Property(label, "double") for label in Card.read(folder.model).labels])
     signature = mlflow.models.ModelSignature(
@@ -122,7 +123,11 @@ def _upload(folder: RunFolder, run: TrackedRun, path: str) -> str:
         ),
     )
     package = Path(nli_dist.__file__).parent
-    with tempfile.TemporaryDirectory() as scratch, folder.model.on_disk() as model:
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        folder.model.on_disk() as model,
+        environment({PRECISION_VARIABLE: ""}),
+    ):
         target = Path(scratch) / "mlflow"
         module, own_code = _own_code(Card.read(folder.model).method["name"], Path(scratch) / "code")
         mlflow.pyfunc.save_model(

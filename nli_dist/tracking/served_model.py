@@ -1,5 +1,6 @@
 """The registered model's code. MLflow runs this file, beside its own copy of the package, when it loads the model."""
 
+import os
 from importlib import import_module
 from typing import Any
 
@@ -7,11 +8,13 @@ import mlflow
 import pandas as pd
 
 from nli_dist.errors import InputError
+from nli_dist.inference.precision import at_precision
 from nli_dist.inference.saved import load_saved
 from nli_dist.storage import Location
 
 # A parameter in a signature must have a default of its own type. These stand for "as the model was saved".
 DEFAULT_PARAMS = {"strength": -1.0, "rule": ""}
+PRECISION_VARIABLE = "NLI_DIST_SERVE_PRECISION"
 
 
 class ServedModel(mlflow.pyfunc.PythonModel):
@@ -20,7 +23,8 @@ class ServedModel(mlflow.pyfunc.PythonModel):
     def load_context(self, context: Any) -> None:
         if module := (context.model_config or {}).get("import"):  # a user's own network, stored beside this file
             import_module(module)
-        self.classifier = load_saved(Location.of(context.artifacts["model"]))
+        saved = load_saved(Location.of(context.artifacts["model"]))
+        self.classifier = at_precision(saved, os.environ.get(PRECISION_VARIABLE) or None)
 
     def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]  # MLflow reads hints as a schema
         given = {name: value for name, value in (params or {}).items() if value != DEFAULT_PARAMS[name]}

@@ -39,6 +39,21 @@ def test_other_precisions_are_left_to_torch(products):
     assert found.dtype == torch.bfloat16 and not products
 
 
+@pytest.mark.parametrize(("tokens", "rounded"), [(1, 64), (64, 64), (70, 128)])
+def test_bf16_rounds_the_token_count_up_and_keeps_values_and_gradients(monkeypatch, tokens, rounded):
+    seen, product = [], torch.nn.functional.linear
+    monkeypatch.setattr(torch.nn.functional, "linear", lambda x, *more: seen.append(len(x)) or product(x, *more))
+    random = np.random.default_rng(0)  # small whole numbers, whose sums bf16 holds exactly
+    x, w, b, g = (random.integers(-1, 2, shape) for shape in ((tokens, 6), (4, 6), 4, (tokens, 4)))
+    layer, values = linear.Linear(6, 4, dtype=torch.bfloat16), torch.tensor(x).bfloat16().requires_grad_()
+    layer.load_state_dict({"weight": torch.tensor(w), "bias": torch.tensor(b)})
+    found = layer(values)
+    found.backward(torch.tensor(g).bfloat16())
+    ours = [found.detach(), values.grad, layer.weight.grad, layer.bias.grad]
+    assert [each.tolist() for each in ours] == [each.tolist() for each in (x @ w.T + b, g @ w, g.T @ x, g.sum(0))]
+    assert seen == [rounded]
+
+
 @pytest.mark.usefixtures("process_group")
 @pytest.mark.parametrize("stage", [0, 2, 3])
 def test_a_run_resumes_exactly_and_follows_one_without_onednn(products, recipe, tmp_path, monkeypatch, stage):

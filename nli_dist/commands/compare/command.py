@@ -53,6 +53,7 @@ def compare(
     out: str | os.PathLike[str] | None = None,
     expert_data: OneSet | None = None,
     model_labels: ModelLabels | None = None,
+    precision: str | None = None,
     keep: Sequence[str] = (),
     reading: Reading = None,
     on_progress: OnProgress = ignore,
@@ -61,6 +62,7 @@ def compare(
 
     All share one hard subset: by the expert of `expert_data`, or else that of the first model that has one.
     `out` gets a page, the scores, and each row that a model fixes or breaks, with its `id` and the columns in `keep`.
+    `precision` is as in `load_model`, for every model. To compare precisions, give models that are already open.
     """
     if isinstance(models, str) or len(models) < 2:
         raise InputError("Give two models or more. The first is the one that the others are compared with.")
@@ -68,7 +70,9 @@ def compare(
     named = models if isinstance(models, Mapping) else dict(zip(_names(models), models, strict=True))
     output = Output.at(out, ["changes.jsonl", "comparison.json"], sources_of(*given.values(), training), named.values())
     own = OwnColumns.of(keep, ["set", "model", *Change.model_fields])
-    classifiers = {name: copy.copy(load_model(model, labels=model_labels)) for name, model in named.items()}
+    classifiers = {
+        name: copy.copy(load_model(model, labels=model_labels, precision=precision)) for name, model in named.items()
+    }
     first_name, first = next(iter(classifiers.items()))
     loaded = {name: each.load(first.labels, keep=own.names) for name, each in given.items()}
     for name, model in classifiers.items():
@@ -84,7 +88,8 @@ def compare(
             for name, rows in loaded.items()
         }
     summaries = {
-        name: ModelSummary(method=model.method_name, debias=model.debias) for name, model in classifiers.items()
+        name: ModelSummary(method=model.method_name, debias=model.debias, precision=model.precision)
+        for name, model in classifiers.items()
     }
     comparison = Comparison(models=summaries, sets=sets)
     result = comparison.model_dump()

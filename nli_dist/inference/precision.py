@@ -1,0 +1,69 @@
+"""The precisions that a model can predict in."""
+
+import copy
+import logging
+from typing import TypeVar
+
+from nli_dist.errors import InputError, first_line, suggestion
+from nli_dist.inference.classifier import Classifier, default_device
+from nli_dist.models.bf16 import has_native_bf16
+from nli_dist.models.int8 import cpu_has_int8
+from nli_dist.models.lowering import copy_sharing_weights, lower_layers
+
+logger = logging.getLogger("nli_dist")
+
+PRECISIONS = ("fp32", "bf16", "int8")
+AnyClassifier = TypeVar("AnyClassifier", bound=Classifier)
+# A network runs on these to show which of its layers run for every token, and which of their inputs are outliers.
+_TRIAL = (
+    [
+        "The committee met on Tuesday, but nobody agreed to the plan.",
+        "Two brown dogs run through a field of tall grass.",
+    ],
+    ["They didn't reach an agreement, so the vote was put off.", "Are there 3 animals playing outside in the sun?"],
+)
+_LEAST_ROWS = 9  # more than a head gets from those two pairs, and fewer than their tokens
+
+
+def check_precision(precision: str | None) -> None:
+    if precision is not None and precision not in PRECISIONS:
+        raise InputError(f"There is no precision '{precision}'. {suggestion(str(precision), PRECISIONS)}")
+    if precision == "int8" and not cpu_has_int8():
+        raise InputError("The precision int8 needs an x86 CPU with AVX2. Use fp32 on this machine.")
+
+
+def at_precision(model: AnyClassifier, precision: str | None) -> AnyClassifier:
+    """The model itself if it has that precision, or if none is given. Otherwise a copy that has it.
+
+    The shortcut expert stays in fp32, so that the hard subset is the same at every precision.
+    """
+    check_precision(precision)
+    if precision is None or precision == model.precision:
+        return model
+    if model.precision != "fp32":
+        raise InputError(
+            f"This model was opened in {model.precision}. To use {precision}, load it again from its files."
+        )
+    _warn_if_slower(precision)
+    lowered = copy.copy(model)
+    lowered.precision = precision
+    lowered.network = copy_sharing_weights(model.network)
+    if precision == "int8":
+        lowered.network.cpu()
+    lower_layers(lowered.network, precision, lambda: lowered.logits(*_TRIAL), _LEAST_ROWS)
+    try:
+        lowered.logits(*_TRIAL, model.own_rules)
+    except (RuntimeError, TypeError) as error:  # a network that reads a layer's weight, besides calling the layer
+        raise InputError(f"This model cannot run in {precision}: {first_line(error)}. Use fp32.") from error
+    return lowered
+
+
+def _warn_if_slower(precision: str) -> None:
+    on_gpu = default_device().type == "cuda"
+    if precision == "int8" and on_gpu:
+        logger.warning("int8 runs on the CPU, and leaves the GPU idle. bf16 runs on the GPU.")
+    if precision == "bf16" and not has_native_bf16(default_device()):
+        logger.warning(
+            "This machine's %s emulates bf16, which is slower than fp32.%s",
+            *(("GPU", "") if on_gpu else ("CPU", " int8 is faster." if cpu_has_int8() else "")),
+        )
