@@ -30,7 +30,7 @@ test-all: test
 test-fast: install
 	$(PYTEST) -m 'not slow'
 
-# For other data or fewer rows: make bench ARGS='--encoder tiny --data SNLI=train.parquet'
+# For other data or fewer rows: make bench ARGS='--encoder tiny --data SNLI=train.parquet --skip ZeRO'
 bench: install
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 

@@ -1,20 +1,27 @@
-"""The stock way, for `benchmarks.speed` to compare with: Transformers' `Trainer` and its pipeline."""
+"""The fastest stock way to train, for `benchmarks.speed` to compare with: Transformers' `Trainer`, grouped by length.
 
+    python -m benchmarks.peer ENCODER PAIRS.parquet fp32|bf16 STEPS SEED
+
+It is a program of its own that imports nothing of nli-dist, so that the time to its first step is its own.
+"""
+
+import json
+import sys
 import tempfile
 import time
+from pathlib import Path
 from typing import Any
 
 import datasets
 import numpy as np
-import pyarrow as pa
+import pyarrow.parquet as pq
 import transformers
-
-from nli_dist.data.rows import Rows, sample
 
 BATCH = 64
 GROUP_BATCHES = 50
-"""`Trainer` sorts this many batches at a time by length, given four times as many."""
-PADDINGS = ("default", "grouped by length", "padded to 128")
+GROUPED_ROWS = 4 * GROUP_BATCHES * BATCH
+"""`Trainer` sorts `GROUP_BATCHES` batches at a time by length, given this many rows or more."""
+RESULT = "trainer.json"
 _UNTIMED_STEPS = 2
 
 
@@ -24,38 +31,37 @@ class _Clock(transformers.TrainerCallback):
 
     def on_step_end(self, *args: Any, **kwargs: Any) -> None:
         self.ends.append(time.perf_counter())
+        print("training", file=sys.stderr, flush=True)
 
 
 class _SpreadTrainer(transformers.Trainer):
-    """A short run would time only a group's longest batches. This one takes its batches from across a whole group."""
+    """A short run would time only a group's longest batches. This one takes its batches from across a whole group.
+
+    Its first batch, which the time to the first step includes, is of middling length.
+    """
 
     def _get_train_sampler(self, *args: Any, **kwargs: Any) -> Any:
-        batches = np.array(list(super()._get_train_sampler(*args, **kwargs))[: GROUP_BATCHES * BATCH]).reshape(
-            -1, BATCH
-        )
+        group = np.array(list(super()._get_train_sampler(*args, **kwargs))[: GROUP_BATCHES * BATCH]).reshape(-1, BATCH)
         timed = self.args.max_steps - _UNTIMED_STEPS
         middles = ((np.arange(timed) + 0.5) * GROUP_BATCHES / timed).astype(int)
-        return batches[[*range(GROUP_BATCHES - _UNTIMED_STEPS, GROUP_BATCHES), *middles]].ravel().tolist()
+        return group[[GROUP_BATCHES // 2, GROUP_BATCHES - 1, *middles]].ravel().tolist()
 
 
-def trainer_rate(encoder: str, rows: Rows, padding: str, steps: int, seed: int) -> float:
-    """Pairs per second over `steps` steps after the first two, in fp32, with the data tokenised beforehand."""
+def trainer_rate(encoder: str, pairs: str, precision: str, steps: int, seed: int) -> float:
+    """Pairs per second over `steps` steps after the first two, with the data tokenised beforehand. bf16 is autocast."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    table = sample(rows, max(4 * GROUP_BATCHES, steps + _UNTIMED_STEPS) * BATCH, seed)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(encoder)
-    fixed = "max_length" if padding == "padded to 128" else False
-    encoded = tokenizer(
-        table["premise"].to_pylist(), table["hypothesis"].to_pylist(), truncation=True, max_length=128, padding=fixed
-    )
+    table, tokenizer = pq.read_table(pairs), transformers.AutoTokenizer.from_pretrained(encoder)
+    encoded = tokenizer(table["premise"].to_pylist(), table["hypothesis"].to_pylist(), truncation=True, max_length=128)
     names, labels = np.unique(table["label"].to_numpy(), return_inverse=True)
-    grouped, clock = padding == "grouped by length", _Clock()
+    clock = _Clock()
     with tempfile.TemporaryDirectory() as folder:
         settings = transformers.TrainingArguments(
             folder,
             per_device_train_batch_size=BATCH,
             max_steps=steps + _UNTIMED_STEPS,
-            train_sampling_strategy="group_by_length" if grouped else "random",
+            train_sampling_strategy="group_by_length",
+            bf16=precision == "bf16",
             weight_decay=0.05,
             seed=seed,
             use_cpu=True,
@@ -63,7 +69,7 @@ def trainer_rate(encoder: str, rows: Rows, padding: str, steps: int, seed: int) 
             report_to="none",
             disable_tqdm=True,
         )
-        trainer = (_SpreadTrainer if grouped else transformers.Trainer)(
+        trainer = _SpreadTrainer(
             transformers.AutoModelForSequenceClassification.from_pretrained(encoder, num_labels=len(names)),
             settings,
             train_dataset=datasets.Dataset.from_dict({**encoded, "label": labels}),
@@ -75,8 +81,6 @@ def trainer_rate(encoder: str, rows: Rows, padding: str, steps: int, seed: int) 
     return steps * BATCH / (clock.ends[-1] - clock.ends[_UNTIMED_STEPS - 1])
 
 
-def pipeline_rate(classifier: Any, table: pa.Table) -> float:
-    pairs = [{"text": row["premise"], "text_pair": row["hypothesis"]} for row in table.to_pylist()]
-    began = time.perf_counter()
-    classifier(pairs, batch_size=BATCH, truncation=True, max_length=128, top_k=None)
-    return len(pairs) / (time.perf_counter() - began)
+if __name__ == "__main__":
+    encoder, pairs, precision, steps, seed = sys.argv[1:]
+    Path(RESULT).write_text(json.dumps(trainer_rate(encoder, pairs, precision, int(steps), int(seed))))

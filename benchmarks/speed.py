@@ -1,37 +1,42 @@
-"""`nli-dist train`, through the whole stack on this machine's CPUs, beside Transformers' `Trainer`.
+"""`nli-dist train` and `predict` on this machine's CPUs, beside the fastest stock ways to do the same.
 
     python -m benchmarks.speed [--data NAME=DATA ...] [--encoder tiny] [--only TEXT ...] [--once TEXT ...] [--rounds 3]
 
-Both train the same encoder on rows of the same set, in batches of 64, in fp32, with dropout, on every core. A round
-runs each once, so that they alternate. Figures are medians over the rounds, with their range.
+Training goes through the whole stack, beside Transformers' `Trainer` grouped by length: the same encoder, set and
+precision, in batches of 64, with dropout, on every core. Predicting is beside ONNX Runtime on rows sorted by length.
+A round runs each once, so that they alternate. Figures are medians over the rounds, with their range.
 """
 
 import argparse
 import json
 import math
-import multiprocessing
 import shutil
 import statistics
 import tempfile
 import time
 import timeit
 from collections import defaultdict
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 import transformers
 
 import nli_dist
-from benchmarks import peer
+from benchmarks import onnx_peer, peer
 from benchmarks.watch import print_table, watch
 from nli_dist.config.reading import ReadOptions
 from nli_dist.data.cache import Cache
-from nli_dist.data.rows import Rows, load_rows, sample
+from nli_dist.data.rows import load_rows, sample
 from nli_dist.data.sources import resolve
+from nli_dist.inference.precision import PRECISIONS
+from nli_dist.models.bf16 import has_native_bf16
+from nli_dist.models.int8 import integer_product, pack_weight
 from nli_dist.models.linear import onednn_product
 from nli_dist.runtime.cluster import local_cores
 
@@ -47,132 +52,193 @@ SIZES = {
     "tiny": Size("google/bert_uncased_L-2_H-128_A-2", 200, 4096),
     "base": Size("google-bert/bert-base-uncased", 5, 256),
 }
-PEERS = {f"Trainer, {padding}": padding for padding in peer.PADDINGS}
+TRAINER = "Trainer, grouped by length"
 OURS = {
-    **{method: [f"method.name={method}"] for method in ("baseline", "multihead", "ldcrn")},
+    **{method: [f"method.name={method}"] for method in ("multihead", "baseline", "ldcrn")},
+    "ldcrn, hypothesis_layers=4": ["method.name=ldcrn", "method.hypothesis_layers={layers}"],
     **{f"2 workers, ZeRO-{stage}": ["scale.workers=2", f"scale.zero_stage={stage}"] for stage in range(4)},
 }
-PREDICT = "predict"
-_SPELL_OPERATIONS = 3e10
+ONNX = {f"ONNX Runtime, {precision}": precision for precision in ("fp32", "int8")}
+PREDICT = {f"predict, {precision}": precision for precision in PRECISIONS}
+TRAINING_PRECISION = "bf16" if has_native_bf16(torch.device("cpu")) else "fp32"
+_SPELL_OPERATIONS = 2e10
+Figures = dict[str, float]
 Samples = dict[str, dict[str, list[float]]]
 
 
-def matmul_rate(config: transformers.PretrainedConfig) -> float:
+def matmul_rate(config: transformers.PretrainedConfig, precision: str) -> float:
     """Operations per second in the encoder's widest product, for a batch's tokens.
 
     It is the best of torch's two libraries, and of several short spells, since one spell on a shared machine can be
     slower than training itself.
     """
-    tokens, weight = torch.randn(2048, config.hidden_size), torch.randn(config.hidden_size, config.intermediate_size)
-    product, operations = tokens @ weight, 2 * tokens.numel() * config.intermediate_size
+    dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+    tokens, weight = (torch.randn(rows, config.hidden_size, dtype=dtype) for rows in (2048, config.intermediate_size))
+    product, operations = tokens @ weight.T, 2 * tokens.numel() * config.intermediate_size
+    ways = [lambda: torch.mm(tokens, weight.T, out=product), lambda: onednn_product(tokens, weight, None)]
+    if precision == "int8":
+        codes, packed = tokens.abs().to(torch.uint8), pack_weight(weight.to(torch.int8), torch.ones(len(weight)))
+        ways = [lambda: integer_product(codes, packed)]
     count = math.ceil(_SPELL_OPERATIONS / operations)
-    ways = [lambda: torch.mm(tokens, weight, out=product)]
-    if torch.backends.mkldnn.is_available():
-        ways.append(lambda: onednn_product(tokens, weight.T, None))
-    return count * operations / min(min(timeit.repeat(way, number=count, repeat=12)) for way in ways)
+    return count * operations / min(min(timeit.repeat(way, number=count, repeat=6)) for way in ways)
 
 
-def operations_per_pair(config: transformers.PretrainedConfig, tokens: float) -> float:
-    """The baseline's linear layers, forwards and backwards. The last layer's run once for each pair."""
-    layer = 4 * config.hidden_size**2 + 2 * config.hidden_size * config.intermediate_size
-    return 6 * layer * (tokens * (config.num_hidden_layers - 1) + 1)
+class Bench:
+    """One encoder on one set. Each of its measurements gives the figures of one row of the table, for one round."""
+
+    def __init__(self, size: Size, data: str, rows: int | None, folder: Path) -> None:
+        self.size, self.data, self.folder = size, data, folder
+        self.config = transformers.AutoConfig.from_pretrained(size.encoder)
+        whole = load_rows(resolve(data), ReadOptions(), Cache.at(str(folder / "cache")))
+        columns = ["premise", "hypothesis", "label"]
+        self.pairs = sample(whole, peer.GROUPED_ROWS, 0, columns)
+        pq.write_table(self.pairs, folder / "grouped.parquet")
+        if rows:
+            self.data = str(folder / "train.parquet")
+            pq.write_table(sample(whole, rows, 0, columns), self.data)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(size.encoder)
+        encoded = tokenizer(*_texts(self.pairs), truncation=True, max_length=128)
+        self.lengths = np.array([len(ids) for ids in encoded["input_ids"]])
+        self.matmul_rates: dict[str, float] = {}
+        self._labellers: dict[str, Callable[[pa.Table], object]] = {}
+
+    def operations(self, tokens: float, *, whole: bool) -> float:
+        """The linear layers' operations for a pair, forwards. Unless `whole`, the last layer runs for one token."""
+        config = self.config
+        layer = 4 * config.hidden_size**2 + 2 * config.hidden_size * config.intermediate_size
+        return 2 * layer * (tokens * (config.num_hidden_layers - 1) + (tokens if whole else 1))
+
+    def measure(self, name: str, seed: int) -> Figures:
+        if name == TRAINER:
+            return self._train_peer(seed)
+        return self._train(name, seed) if name in OURS else self._predict(name)
+
+    def _train(self, name: str, seed: int) -> Figures:
+        out = self.folder / ("baseline" if name == "baseline" else "other")
+        shutil.rmtree(out, ignore_errors=True)
+        settings = [f"encoder={self.size.encoder}", f"data.train={self.data}", "data.validation=32"]
+        settings += [f"train={{max_steps: {self.size.steps + 2}, warmup_steps: 0}}", "method={name: baseline}"]
+        settings += [own.format(layers=min(4, self.config.num_hidden_layers - 1)) for own in OURS[name]]
+        warm = (self.folder / "cache/tokens").exists()
+        seen = watch(["train", *settings, "scale.use_gpu=false", f"seed={seed}", f"output_dir={out}"], self.folder)
+        metrics = json.loads((out / "metrics.json").read_text())
+        found = {"rate": metrics["pairs_per_second"], "memory": seen.megabytes["worker"], "seconds": seen.seconds}
+        found["waiting"] = 100 * metrics["data_wait_share"]
+        if warm:
+            found["first step"] = seen.when("training")
+        if "ldcrn" not in name:
+            found["operations"] = found["rate"] * 3 * self.operations(float(self.lengths.mean()), whole=False)
+        return found
+
+    def _train_peer(self, seed: int) -> Figures:
+        arguments = [self.size.encoder, "grouped.parquet", TRAINING_PRECISION, self.size.steps, seed]
+        seen = watch(arguments, self.folder, peer.__name__)
+        rate = json.loads((self.folder / peer.RESULT).read_text())
+        operations = rate * 3 * self.operations(float(self.lengths.mean()), whole=True)
+        return {"rate": rate, "first step": seen.when("training"), "operations": operations}
+
+    def _predict(self, name: str) -> Figures:
+        """From text to probabilities, with the model loaded and warm."""
+        emulated = _is_emulated(name)
+        rows = self._spread(self.size.predicted)[:: 16 if emulated else 1]
+        pairs = self.pairs.take(np.random.default_rng(0).permutation(rows))
+        if name not in self._labellers:
+            self._labellers[name] = self._labeller(name)
+            self._labellers[name](pairs if name in PREDICT and name != "predict, fp32" and not emulated else pairs[:8])
+        began = time.perf_counter()
+        self._labellers[name](pairs)
+        rate = len(rows) / (time.perf_counter() - began)
+        operations = rate * self.operations(float(self.lengths[rows].mean()), whole=name in ONNX)
+        return {"rate": rate} if emulated else {"rate": rate, "operations": operations}
+
+    def _spread(self, count: int) -> np.ndarray:
+        """Whole batches from across the sorted set, so that a peer pads as little as it does on a large one."""
+        batches = np.argsort(self.lengths)[: len(self.lengths) // peer.BATCH * peer.BATCH].reshape(-1, peer.BATCH)
+        wanted = max(count // peer.BATCH, 1)
+        return batches[((np.arange(wanted) + 0.5) * len(batches) / wanted).astype(int)].ravel()
+
+    def _labeller(self, name: str) -> Callable[[pa.Table], object]:
+        if name in PREDICT:
+            model = nli_dist.load_model(self.folder / "baseline", precision=PREDICT[name])
+            return lambda pairs: list(nli_dist.predict(model, pairs))
+        trial = self.pairs.take(self._spread(self.size.predicted // 4))
+        best = onnx_peer.fastest(self._exported, ONNX[name], *_texts(trial))
+        print(f"{name} is fastest with its {best.graph} graph, in batches of {best.batch}.", flush=True)
+        return lambda pairs: best.probabilities(*_texts(pairs))
+
+    @cached_property
+    def _exported(self) -> Path:
+        nli_dist.export(self.folder / "baseline", self.folder / "exported")
+        onnx_peer.write_graphs(self.folder / "exported")
+        return self.folder / "exported"
 
 
-def train_ours(name: str, size: Size, data: str, seed: int, folder: Path) -> dict[str, float]:
-    out = folder / ("baseline" if name == "baseline" else "other")
-    shutil.rmtree(out, ignore_errors=True)
-    settings = [f"encoder={size.encoder}", f"data.train={data}", "data.validation=32", "scale.use_gpu=false"]
-    settings += [f"train={{max_steps: {size.steps + 2}, warmup_steps: 0}}", "method={name: baseline}"]
-    seen = watch(["train", *settings, *OURS[name], f"seed={seed}", f"output_dir={out}"], folder)
-    metrics = json.loads((out / "metrics.json").read_text())
-    return {
-        "rate": metrics["pairs_per_second"],
-        "waiting": 100 * metrics["data_wait_share"],
-        "first step": seen.when("training"),
-        "memory": seen.megabytes["worker"],
-    }
+def _texts(pairs: pa.Table) -> tuple[list[str], list[str]]:
+    return pairs["premise"].to_pylist(), pairs["hypothesis"].to_pylist()
 
 
-def train_peer(name: str, size: Size, rows: Rows, seed: int) -> dict[str, float]:
-    steps = -(-size.steps // 4) if PEERS[name] == "padded to 128" else size.steps  # its steps are slow, and all alike
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart:
-        return {"rate": apart.submit(peer.trainer_rate, size.encoder, rows, PEERS[name], steps, seed).result()}
+def _precision(name: str) -> str:
+    return (ONNX | PREDICT).get(name, TRAINING_PRECISION)
 
 
-def predict_both(size: Size, rows: Rows, seed: int, folder: Path) -> dict[str, float]:
-    """From text to labels and probabilities, with the models loaded and warm."""
-    table = sample(rows, size.predicted, seed, ["premise", "hypothesis"])
-    pq.write_table(table, folder / "pairs.parquet")
-    shutil.rmtree(folder / "exported", ignore_errors=True)
-    nli_dist.export(folder / "baseline", folder / "exported")
-    model = nli_dist.load_model(folder / "baseline")
-    stock = transformers.pipeline("text-classification", str(folder / "exported"), device="cpu")
-    peer.pipeline_rate(stock, table.slice(0, 8))
-    model.predict(["A man sings."], ["A man sleeps."])
-    began = time.perf_counter()
-    rate = len(list(nli_dist.predict(model, folder / "pairs.parquet"))) / (time.perf_counter() - began)
-    return {"rate": rate, "pipeline": peer.pipeline_rate(stock, table)}
+def _is_emulated(name: str) -> bool:
+    return _precision(name) == "bf16" and TRAINING_PRECISION != "bf16"
 
 
-def measure(size: Size, data: str, rounds: list[list[str]], folder: Path) -> Samples:
-    rows = load_rows(resolve(data), ReadOptions(), Cache.at(str(folder / "cache")))
-    config, drawn = transformers.AutoConfig.from_pretrained(size.encoder), sample(rows, 5000, 0)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(size.encoder)
-    encoded = tokenizer(drawn["premise"].to_pylist(), drawn["hypothesis"].to_pylist(), truncation=True, max_length=128)
-    operations = operations_per_pair(config, float(np.mean([len(ids) for ids in encoded["input_ids"]])))
+def run_rounds(bench: Bench, rounds: list[list[str]]) -> Samples:
     samples: Samples = defaultdict(lambda: defaultdict(list))
     for seed, names in enumerate(rounds):
         for name in names:
-            cold = not (folder / "cache/tokens").exists()
-            if name in PEERS:
-                found = train_peer(name, size, rows, seed)
-            elif name == PREDICT:
-                found = predict_both(size, rows, seed, folder)
-            else:
-                found = train_ours(name, size, data, seed, folder)
-                if cold:
-                    del found["first step"]
-                if name == "baseline":
-                    found["GFLOP/s"] = matmul_rate(config) / 1e9
-                    found["share"] = 100 * found["rate"] * operations / 1e9 / found["GFLOP/s"]
-            print(f"round {seed + 1}, {name}: {found}", flush=True)
+            found = bench.measure(name, seed)
+            print(
+                f"round {seed + 1}, {name}:", {key: float(f"{value:.4g}") for key, value in found.items()}, flush=True
+            )
             for key, value in found.items():
                 samples[name][key].append(value)
+        for precision in {_precision(name) for name in names if not _is_emulated(name)}:
+            rate = matmul_rate(bench.config, precision)
+            bench.matmul_rates[precision] = max(rate, bench.matmul_rates.get(precision, 0))
     return samples
 
 
-def spread(values: list[float]) -> str:
+def spread(values: list[float], digits: int | None = None) -> str:
     if not values:
         return ""
-    digits = 1 if statistics.median(values) < 100 else 0
+    digits = digits or (1 if statistics.median(values) < 100 else 0)
     middle, low, high = (f"{value:,.{digits}f}" for value in (statistics.median(values), min(values), max(values)))
     return middle if len(values) == 1 else f"{middle} ({low}–{high})"
 
 
-def report(samples: Samples) -> None:
-    predicted = samples.pop(PREDICT, None)
-    peers = [name for name in list(PEERS)[:2] if name in samples]
+def report(samples: Samples, matmul_rates: dict[str, float]) -> None:
+    def ratio(name: str, key: str) -> str:
+        """Against the fastest peer that does the same job, round by round."""
+        peers = [
+            other for other in ([TRAINER] if name in OURS else ONNX if name in PREDICT else []) if other in samples
+        ]
+        if not peers:
+            return ""
+        best = samples[max(peers, key=lambda other: statistics.median(samples[other]["rate"]))]
+        return spread([ours / theirs for ours, theirs in zip(samples[name][key], best[key], strict=False)], 2)
 
-    def ratios(own: list[float], other: list[float]) -> str:
-        return f"{statistics.median(a / b for a, b in zip(own, other, strict=False)):.2f}×"
-
-    header = ["", "pairs/s", *(f"against {PEERS[name]}" for name in peers), "waiting %", "first step, s", "worker, MB"]
+    header = ["", "precision", "pairs per second", "× the fastest peer", "% of matrix-multiply rate"]
+    header += ["first step, s", "× `Trainer`'s", "a worker's peak, MB"]
     rows = [
         [
             name,
-            spread(own["rate"]),
-            *(ratios(own["rate"], samples[other]["rate"]) for other in peers),
-            *(spread(own[key]) for key in ("waiting", "first step", "memory")),
+            _precision(name) + ", emulated" * _is_emulated(name),
+            spread(samples[name]["rate"]),
+            ratio(name, "rate"),
+            spread([100 * done / matmul_rates[_precision(name)] for done in samples[name]["operations"]]),
+            spread(samples[name]["first step"]),
+            ratio(name, "first step"),
+            spread(samples[name]["memory"]),
         ]
-        for name, own in samples.items()
+        for name in (TRAINER, *sorted(OURS, key=lambda name: (name[0].isdigit(), name)), *ONNX, *PREDICT)
+        if name in samples
     ]
     print_table(header, rows)
-    if "baseline" in samples:
-        share, rate = (spread(samples["baseline"][key]) for key in ("share", "GFLOP/s"))
-        print(f"\nThe baseline uses {share}% of the machine's matrix-multiply rate, which is {rate} GFLOP/s.")
-    if predicted:
-        ours, stock = predicted["rate"], predicted["pipeline"]
-        print(f"predict labels {spread(ours)} pairs/s, and the pipeline {spread(stock)}: {ratios(ours, stock)}.")
+    rates = ", ".join(f"{rate / 1e9:,.0f} in {precision}" for precision, rate in sorted(matmul_rates.items()))
+    print(f"\nThe matrix-multiply rate, in billions of operations a second, is {rates}.")
 
 
 def main() -> None:
@@ -183,16 +249,17 @@ def main() -> None:
         "--only", nargs="+", default=[""], metavar="TEXT", help="the rows whose names hold one of these"
     )
     parser.add_argument("--once", nargs="+", default=[], metavar="TEXT", help="rows to run in the first round alone")
+    parser.add_argument("--skip", nargs="+", default=[], metavar="TEXT", help="rows to leave out")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--steps", type=int, help="timed steps in each run")
+    parser.add_argument("--rows", type=int, help="train on a sample of this many rows, which is quicker to prepare")
     given = parser.parse_args()
-    first, *others = PEERS
-    order = [first, "baseline", others[0], *list(OURS)[1:], others[1], PREDICT]
-    names = [name for name in order if any(text in name for text in given.only)]
-    if PREDICT in names and "baseline" not in names:
-        parser.error("predict takes the baseline's model, so --only needs both.")
-    repeated = [name for name in names if not any(text in name for text in given.once)]
-    rounds = [names, *[repeated] * (given.rounds - 1)]
+    first, *others = OURS  # the first run fills the cache, so its first step is not timed
+    order = [first, TRAINER, *others, *sorted([*ONNX, *PREDICT], key=_precision)]
+    names = [name for name in order if _holds(name, given.only) and not _holds(name, given.skip)]
+    if {*ONNX, *PREDICT} & {*names} and "baseline" not in names:
+        parser.error("Predicting takes the baseline's model, so --only needs that too.")
+    rounds = [names, *[[name for name in names if not _holds(name, given.once)]] * (given.rounds - 1)]
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     for title, _, data in (spec.partition("=") for spec in given.data):
@@ -200,7 +267,12 @@ def main() -> None:
         for size in (replace(SIZES[key], steps=given.steps or SIZES[key].steps) for key in given.encoder):
             print(f"\n## {size.encoder} on {title}: {size.steps} timed steps, {local_cores()} cores\n", flush=True)
             with tempfile.TemporaryDirectory() as folder:
-                report(measure(size, source, rounds, Path(folder)))
+                bench = Bench(size, source, given.rows, Path(folder))
+                report(run_rounds(bench, rounds), bench.matmul_rates)
+
+
+def _holds(name: str, texts: list[str]) -> bool:
+    return any(text in name for text in texts)
 
 
 if __name__ == "__main__":

@@ -28,12 +28,13 @@ class Watched:
         return min(moment for line, moment in self.announced.items() if line.startswith(beginning))
 
 
-def watch(arguments: Sequence[object], folder: Path) -> Watched:
-    """The command has `folder`'s own cache and MLflow."""
+def watch(arguments: Sequence[object], folder: Path, module: str = "nli_dist") -> Watched:
+    """Run a module as a program, with `folder`'s own cache and MLflow."""
     own = {"NLI_DIST_CACHE": str(folder / "cache"), "MLFLOW_TRACKING_URI": "", "RAY_ADDRESS": ""}
+    own["PYTHONPATH"] = str(Path(__file__).resolve().parents[1])
     began, seen = time.monotonic(), Watched()
     process = subprocess.Popen(
-        [sys.executable, "-m", "nli_dist", *map(str, arguments)],
+        [sys.executable, "-m", module, *map(str, arguments)],
         cwd=folder,
         env=os.environ | own,
         stdout=subprocess.DEVNULL,
@@ -60,7 +61,7 @@ def watch(arguments: Sequence[object], folder: Path) -> Watched:
     seen.seconds = time.monotonic() - began
     listener.join()
     if process.returncode:
-        sys.exit(f"nli-dist {arguments[0]} failed:\n{''.join(seen.announced)}")
+        sys.exit(f"{module} {arguments[0]} failed:\n{''.join(seen.announced)}")
     return seen
 
 
