@@ -33,7 +33,7 @@ class Origin:
 
     def architecture(self, dropout: float | None = None) -> Architecture:
         if self.saved is None:
-            return Architecture.named(self.name, dropout)
+            return Architecture.named(self.name, dropout, with_head=self.head_labels is not None)
         with self.saved.on_disk() as folder:
             return read_architecture(Card.read(self.saved), folder).with_dropout(dropout)
 

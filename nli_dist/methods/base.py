@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from nli_dist.config.base import Settings
 from nli_dist.data.corpus import Statistics
 from nli_dist.data.packing import View
-from nli_dist.data.tokens import Pairs
+from nli_dist.data.tokens import Pairs, PairTokenizer
 from nli_dist.methods.targets import Targets
 from nli_dist.models.batch import Batch
 from nli_dist.models.encoder import Encoder
@@ -44,6 +44,12 @@ class MethodOptions(Settings):
     def earlier_run(self) -> str | None:
         """A saved model that `fit` reads."""
         return None
+
+    def check_encoder(self, config: Any, tokenizer: PairTokenizer) -> None:
+        """Raise `InputError` if the method cannot use an encoder with this Transformers config and this tokenizer.
+
+        It is called before a cluster starts.
+        """
 
 
 class ExpertOptions(MethodOptions):

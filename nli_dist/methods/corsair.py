@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from nli_dist.config.values import Fraction
 from nli_dist.data.packing import View
-from nli_dist.data.tokens import Pairs, Ragged
+from nli_dist.data.tokens import Pairs, PairTokenizer, Ragged
 from nli_dist.errors import InputError
 from nli_dist.methods.base import Method, MethodOptions, Outputs, TrainingData
 from nli_dist.methods.targets import Targets
@@ -26,6 +26,10 @@ class CorsairOptions(MethodOptions):
     def rules(self) -> tuple[str, ...]:
         return tuple(_MIXES)
 
+    def check_encoder(self, config: Any, tokenizer: PairTokenizer) -> None:
+        if tokenizer.mask_id is None:
+            raise InputError("corsair needs an encoder with a mask token.")
+
 
 class Corsair(Method[CorsairOptions]):
     """Trains as the baseline, and predicts z(x) − λ₁·z(every token masked) − λ₂·z(keywords masked).
@@ -41,8 +45,6 @@ class Corsair(Method[CorsairOptions]):
         """For each token, the training pairs that hold it; and last, the number of pairs."""
 
     def fit(self, data: TrainingData) -> dict[str, Any]:
-        if self.encoder.tokenizer.mask_id is None:
-            raise InputError("corsair needs an encoder with a mask token.")
         self.token_rows.copy_(torch.from_numpy(np.append(data.statistics.token_rows, data.statistics.rows)))
         return {}
 

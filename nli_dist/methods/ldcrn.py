@@ -90,7 +90,6 @@ class Ldcrn(Method[LdcrnOptions]):
 
     def build(self) -> None:
         options, width = self.options, self.encoder.width
-        options.check_encoder(self.encoder.model.config, self.encoder.tokenizer)
         self.fused_head = self.new_head(2 * width if options.fusion == "con" else width) if options.fuses else None
         stock = self.encoder.head_activation  # the paper's tanh gives way only to a classifier of another structure
         pair_activation = stock if stock in (LINEAR, NORMED) else "tanh"

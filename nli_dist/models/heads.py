@@ -49,9 +49,12 @@ def activations(network: nn.Module) -> dict[str, str]:
 
 
 def set_activations(network: nn.Module, chosen: Mapping[str, str]) -> None:
+    """Files of format 1 name no activations. Their ModernBERT heads have tanh, where a new one has `NORMED`."""
     for name, module in network.named_modules():
         if isinstance(module, Head) and chosen.get(name) in ACTIVATIONS:
             module.activation = chosen[name]
+        elif isinstance(module, Head) and module.activation == NORMED:
+            module.activation = "tanh"
 
 
 class _Reverse(torch.autograd.Function):

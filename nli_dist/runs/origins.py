@@ -16,6 +16,7 @@ from nli_dist.inference.model_labels import renamed
 from nli_dist.inference.origin import Origin
 from nli_dist.inference.saved import CARD, Card, find_model, weights_digest
 from nli_dist.inference.stock import StockClassifier
+from nli_dist.methods.base import MethodOptions
 from nli_dist.methods.building import method_options
 from nli_dist.storage import Location
 from nli_dist.tracking.registry import download, is_mlflow_uri
@@ -61,18 +62,20 @@ def find_origin(config: Config, cache: Cache) -> Origin:
     return origin
 
 
-def tokenizer_of(origin: Origin, max_length: int) -> PairTokenizer:
+def tokenizer_of(origin: Origin, max_length: int, options: MethodOptions) -> PairTokenizer:
+    """The origin's tokenizer, if its encoder suits the length and the method."""
     is_hub_name = origin.saved is None and not Path(origin.name).exists()
-    tokenizer, longest = (_inspect if is_hub_name else _inspect.__wrapped__)(origin)
+    tokenizer, longest, config = (_inspect if is_hub_name else _inspect.__wrapped__)(origin)
     if max_length > longest:
         raise InputError(f"data.max_length={max_length} is more than the {longest} tokens that {origin.name} takes.")
+    options.check_encoder(config, tokenizer)
     return tokenizer
 
 
 @lru_cache(maxsize=4)
-def _inspect(origin: Origin) -> tuple[PairTokenizer, int]:
+def _inspect(origin: Origin) -> tuple[PairTokenizer, int, Any]:
     architecture = origin.architecture()
-    return architecture.tokenizer, architecture.longest
+    return architecture.tokenizer, architecture.longest, architecture.config
 
 
 def _encoder(name: str, cache: Cache) -> Origin:

@@ -63,7 +63,7 @@ def plan_run(config: Config, yardstick: Plan | None = None, words_version: int |
     sources = find_sources(data)
     cache = Cache.at(data.cache_dir or (None if folder.root.is_local else _default_remote_cache(folder.root)))
     origin = find_origin(config, cache)
-    tokenizer = tokenizer_of(origin, data.max_length)
+    tokenizer = tokenizer_of(origin, data.max_length, options)
 
     own_columns = [name for name in method_columns(options) if name not in COLUMNS]
     head = None if origin.head_labels is None else label_set(origin.head_labels)

@@ -40,6 +40,7 @@ def first_state(method: Method[Any], run: PreparedRun) -> State:
 
     earlier = load_saved(run.earlier_model, method.encoder.device).method.encoder if run.earlier_model else None
     state = State(fitted=method.fit(TrainingData(run.train.statistics(), premises, earlier)) or {})
+    state.activations = activations(method)
     if run.origin.head_labels is None:
         return state
     if not run.origin.give_heads(method, run.labels):

@@ -23,6 +23,8 @@ from tests.support.tiny import texts
             pytest.param(*case, marks=pytest.mark.slow)
             for case in (
                 ("deberta-v2", "method.name=baseline"),
+                ("modernbert", "method.name=baseline"),
+                ("modernbert", "method.name=ldcrn method.fusion=none debias.rule=none"),
                 ("gpt2", "method.name=baseline"),
                 ("llama", "method.name=ldcrn method.fusion=none debias.rule=none"),
                 ("mistral", "method.name=learned_mixin"),

@@ -1,5 +1,7 @@
 """Each family that is not BERT's, through the methods and the product's own loop."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -11,8 +13,11 @@ from nli_dist.errors import InputError
 from nli_dist.methods import METHODS
 from nli_dist.methods.building import build_method, method_options
 from nli_dist.models.pretrained import Architecture
+from nli_dist.runs.plan import plan_run
+from nli_dist.runs.settings import resolve_config
 from nli_dist.training.starting import first_state, new_method
 from tests.support import jobs
+from tests.support.classifiers import save_classifier
 from tests.support.stages import stages_taken
 from tests.support.tiny import DECODERS, read_lines, texts
 
@@ -93,9 +98,40 @@ def test_training_goes_on_from_a_stock_decoder_with_its_logits(cli, recipe, enco
 def test_only_ldcrns_second_view_is_shallow(encoders):
     method = built(encoders("bert"), name="ldcrn", hypothesis_layers=1)
     assert [view.layers for view in method.views(method.encoder.tokenizer.pairs(*PAIRS), ["void"])] == [None, 1, None]
-    for family, layers, reason in (("bert", 3, "more than the encoder's 2"), ("albert", 1, "runs packed")):
-        with pytest.raises(InputError, match=reason):
-            built(encoders(family), name="ldcrn", hypothesis_layers=layers)
+
+
+@pytest.mark.parametrize(
+    ("family", "method", "reason"),
+    [
+        ("bert", "{name: ldcrn, hypothesis_layers: 3}", "more than the encoder's 2"),
+        ("albert", "{name: ldcrn, hypothesis_layers: 1}", "runs packed"),
+        ("gpt2", "{name: corsair}", "mask token"),
+    ],
+)
+def test_a_method_that_the_encoder_cannot_serve_is_refused_in_the_plan(
+    recipe, encoders, tmp_path, family, method, reason
+):
+    with pytest.raises(InputError, match=reason):
+        plan_run(resolve_config(recipe, [f"output_dir={tmp_path}", f"encoder={encoders(family)}", f"method={method}"]))
+
+
+@pytest.mark.parametrize(("family", "settings"), [("modernbert", {"classifier_pooling": "mean"}), ("llama", {})])
+def test_a_stock_classifier_keeps_its_own_pooling_and_layout(recipe, trained, tmp_path, family, settings):
+    folder = save_classifier(tmp_path, family, **settings)
+    run = trained(f"train.init_from={folder}", "data.max_length=48", "train.max_steps=1", "train.lr=1e-12")
+    found, expected = (nli_dist.load_model(each).logits(*PAIRS).plain for each in (run, folder))
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_modernberts_head_survives_a_resume_and_is_tanh_where_none_is_named(recipe, encoders, process_group, tmp_path):
+    job = jobs.local_job(recipe, [f"output_dir={tmp_path}", f"encoder={encoders('modernbert')}", "train.max_steps=6"])
+    with pytest.raises(jobs.Crash):
+        jobs.run_here(job, jobs.crashing(jobs.local_stream, 5))
+    jobs.run_here(job)
+    assert nli_dist.load_model(tmp_path).method.head.activation == "gelu_norm"
+    card = tmp_path / "model/nli_dist.json"
+    card.write_text(json.dumps(json.loads(card.read_text()) | {"format_version": 1, "activations": {}}))
+    assert nli_dist.load_model(tmp_path).method.head.activation == "tanh"
 
 
 def test_ldcrns_random_controls_have_the_norms_of_what_they_replace(recipe, encoders, tmp_path):

@@ -8,9 +8,12 @@ from nli_dist.models.attention import Attention
 from nli_dist.models.batch import Batch
 from nli_dist.models.families.base import Family, InsertSoft
 from nli_dist.models.families.rotary import Rotary, rotate
+from nli_dist.models.heads import NORMED
 
 
 class ModernBert(Family):
+    head_activation = NORMED
+
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         self._rotary = Rotary(model.rotary_emb)
