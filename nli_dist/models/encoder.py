@@ -88,7 +88,7 @@ class PackedEncoder(Encoder):
         for module in list(model.modules()):
             if type(module) is nn.Dropout:
                 module.__class__ = Dropout
-            if type(module) is nn.Linear and module.bias is not None:
+            if type(module) is nn.Linear:
                 module.__class__ = Linear
         self._after_attention = self.family.after_attention
         self.train(model.training)

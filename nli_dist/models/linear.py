@@ -30,14 +30,14 @@ class _OneDnnLinear(torch.autograd.Function):
         return onednn_product(values, weight, bias)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, ...]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         values, weight = ctx.saved_tensors
         own = torch.ops.aten.mkldnn_linear_backward_weights(gradient.to_mkldnn(), values.to_mkldnn(), weight, True)
-        return onednn_product(gradient, weight.T, None), *own
+        return onednn_product(gradient, weight.T, None), own[0], own[1] if ctx.needs_input_grad[2] else None
 
 
 class Linear(nn.Linear):
-    """For flat `[tokens, features]` values, and a layer with a bias."""
+    """For flat `[tokens, features]` values."""
 
     def forward(self, values: Tensor) -> Tensor:
         if values.device.type != "cpu" or torch.compiler.is_compiling():

@@ -34,6 +34,15 @@ def test_values_and_gradients_are_those_of_the_formulas(products, shape):
     assert len(products) == 2
 
 
+def test_a_layer_without_a_bias(products):
+    layer, values = linear.Linear(8, 4, bias=False), torch.randn(5, 8)
+    layer(values).sum().backward()
+    torch.testing.assert_close(layer.weight.grad, values.sum(0).expand(4, 8))
+    with torch.no_grad():
+        torch.testing.assert_close(layer(values), values @ layer.weight.T)
+    assert len(products) == 3
+
+
 def test_other_precisions_are_left_to_torch(products):
     found = linear.Linear(8, 4, dtype=torch.bfloat16)(torch.ones(3, 8, dtype=torch.bfloat16))
     assert found.dtype == torch.bfloat16 and not products
