@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from nli_dist.config.base import Settings
-from nli_dist.config.values import AtLeastOne, Count, Text
+from nli_dist.config.fields import AtLeastOne, Count, Text
 
 
 def _matching(pattern: str, what: str) -> AfterValidator:

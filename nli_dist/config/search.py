@@ -7,8 +7,8 @@ from typing import Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from nli_dist.config.base import Settings
+from nli_dist.config.fields import AtLeastOne, Auto, Objective, Seed
 from nli_dist.config.recipes import is_within
-from nli_dist.config.values import AtLeastOne, Auto, Objective, Seed
 from nli_dist.errors import suggestion
 
 _NEVER_SEARCHED = ("output_dir", "mlflow", "tune", "k8s", "data.test", "data.cache_dir")

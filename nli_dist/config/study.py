@@ -6,7 +6,7 @@ from typing import Any, Self
 from pydantic import Field, field_validator, model_validator
 
 from nli_dist.config.base import Settings
-from nli_dist.config.values import AtLeastOne, Auto, Seed
+from nli_dist.config.fields import AtLeastOne, Auto, Seed
 
 
 class StudySection(Settings):

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nli_dist.config.values import Fraction
+from nli_dist.config.fields import Fraction
 from nli_dist.data.packing import View
 from nli_dist.data.tokens import Pairs, PairTokenizer, Ragged
 from nli_dist.errors import InputError

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
-from nli_dist.config.values import Number
+from nli_dist.config.fields import Number
 from nli_dist.methods.base import ExpertOptions, Method, expert_doubt
 from nli_dist.methods.targets import Targets
 

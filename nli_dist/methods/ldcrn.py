@@ -8,7 +8,7 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
-from nli_dist.config.values import AtLeastOne, Fraction, Number, Text
+from nli_dist.config.fields import AtLeastOne, Fraction, Number, Text
 from nli_dist.data.packing import View, soft_tokens
 from nli_dist.data.tokens import Pairs, PairTokenizer, Ragged
 from nli_dist.data.words import COUNT_FLOOR, SMOOTHING

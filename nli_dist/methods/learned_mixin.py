@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from nli_dist.config.values import Number
+from nli_dist.config.fields import Number
 from nli_dist.methods.base import ExpertOptions, Method, Outputs
 from nli_dist.methods.targets import Targets
 from nli_dist.models.batch import Batch

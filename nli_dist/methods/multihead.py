@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss, normalize
 
-from nli_dist.config.values import Number, Positive
+from nli_dist.config.fields import Number, Positive
 from nli_dist.data.corpus import NO_SINGLE_LABEL, REGRESSION_TARGETS
 from nli_dist.data.packing import View
 from nli_dist.data.tokens import Pairs

@@ -19,9 +19,9 @@ from nli_dist.methods.lookup import code_fingerprint, find_method
 from nli_dist.models.experts import FEATURES
 from nli_dist.runs.lora_checks import check_lora
 from nli_dist.runs.origins import find_origin, tokenizer_of
-from nli_dist.runs.reading import RunSets, SetReader, find_sources
+from nli_dist.runs.run_sets import RunSets, SetReader, find_sources
 from nli_dist.stages import COLUMNS
-from nli_dist.stages.weights import class_weights
+from nli_dist.stages.weighting import class_weights
 from nli_dist.storage import Location
 from nli_dist.training.folder import RunFolder
 from nli_dist.training.identity import check_same_run, words_version_of

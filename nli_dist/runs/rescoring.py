@@ -14,7 +14,7 @@ from nli_dist.inference.classifier import Classifier
 from nli_dist.inference.debiasing import choose_and_score
 from nli_dist.inference.saved import CARD, Card, load_saved
 from nli_dist.runs.plan import Plan
-from nli_dist.runs.reading import RunSets
+from nli_dist.runs.run_sets import RunSets
 from nli_dist.runtime.cluster import is_private
 from nli_dist.storage import Location
 from nli_dist.training.folder import RunFolder

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from nli_dist.config.named_sets import TrainingSet
 from nli_dist.config.recipes import Overrides, Recipe, override_keys
 from nli_dist.config.schema import Config
 from nli_dist.config.sections import read_for
-from nli_dist.config.sets import TrainingSet
 from nli_dist.data.cache import Cache, digest
 from nli_dist.data.sources import as_path, is_table
 from nli_dist.errors import InputError, suggestion

@@ -8,12 +8,12 @@ from collections.abc import Collection
 
 from nli_dist.data.corpus import ARTIFACT_COLUMNS, ID, POSSIBLE_LABELS, ROW_WEIGHT, Corpus
 from nli_dist.data.rows import Rows
-from nli_dist.stages import experts, mixing, own_columns, tokenising, weights
+from nli_dist.stages import experts, mixing, own_columns, tokenising, weighting
 from nli_dist.stages.workspace import ColumnStage, Workspace
 
 COLUMNS: dict[str, ColumnStage] = {
     **dict.fromkeys([ID, POSSIBLE_LABELS, *ARTIFACT_COLUMNS], tokenising.tokenise),
-    ROW_WEIGHT: weights.row_weights,
+    ROW_WEIGHT: weighting.row_weights,
     "expert": experts.out_of_fold,
     mixing.TRAINING_SET: mixing.set_numbers,
 }

@@ -11,7 +11,7 @@ from nli_dist.methods.baseline import Baseline
 from nli_dist.models.fitting import Predictions
 from nli_dist.stages import COLUMNS
 from nli_dist.stages.experts import EXPERTS
-from nli_dist.stages.weights import class_weights
+from nli_dist.stages.weighting import class_weights
 from tests.support.jobs import local_job
 from tests.support.own import claims, example
 from tests.support.tiny import write_rows

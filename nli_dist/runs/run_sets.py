@@ -4,8 +4,8 @@ import logging
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+from nli_dist.config.named_sets import NamedSet, TrainingSet, as_set
 from nli_dist.config.schema import DataSection
-from nli_dist.config.sets import NamedSet, TrainingSet, as_set
 from nli_dist.data.cache import Cache, digest
 from nli_dist.data.columns import MissingColumn
 from nli_dist.data.rows import Rows, load_rows

@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import Discriminator, Field, Tag, model_serializer
 
+from nli_dist.config.fields import Positive, Text
 from nli_dist.config.reading import ReadOptions
-from nli_dist.config.values import Positive, Text
 
 MAX_REPEAT = 1000
 MAX_TRAINING_SETS = 100
