@@ -22,15 +22,14 @@ _NO_MODULE = -1
 
 
 def zero_stage(config: Config, precision: str, group: Group) -> int:
-    """One worker has nothing to partition, so ZeRO would only copy, unless it offloads or keeps fp32 master weights."""
-    return (
-        0 if group.size == 1 and precision == "fp32" and not config.scale.offload_optimizer else config.scale.zero_stage
-    )
+    """One worker has nothing to partition, so ZeRO would only copy, unless it offloads or scales an fp16 loss."""
+    alone = group.size == 1 and precision != "fp16" and not config.scale.offload_optimizer
+    return 0 if alone else config.scale.zero_stage
 
 
 def _is_plain(config: Config, precision: str, group: Group) -> bool:
-    """Whether DeepSpeed leaves AdamW unwrapped. It then reports no norm, so we clip in its place."""
-    return zero_stage(config, precision, group) == 0 and precision == "fp32"
+    """Whether we clip in DeepSpeed's place. At stage 0 it reports no norm in fp32, and in bf16 it is slow."""
+    return zero_stage(config, precision, group) == 0 and precision != "fp16"
 
 
 def deepspeed_config(config: Config, precision: str, group: Group) -> dict[str, Any]:
@@ -93,6 +92,8 @@ class Zero:
         self._loss_scale = 1.0
         if self._plain and group.size == 1:
             self._engine.enable_backward_allreduce = False
+        if self._plain and precision == "bf16":
+            self._optimizer.step = self._update_masters
         self._versions = {p: p._version for p in module.parameters() if self.stage == 3 and not p.requires_grad}
         self._hold_small_parameters()
 
@@ -137,14 +138,25 @@ class Zero:
         return not self._plain and bool(self._optimizer.overflow)
 
     def _clip(self) -> Tensor:
-        """Fused AdamW divides by `grad_scale` as it goes, which saves a pass."""
+        """Hand AdamW the gradient in fp32. Fused AdamW divides it by `grad_scale` as it goes, which saves a pass."""
+        gradients = []
         for parameter in self._trained:
-            if parameter.grad is None:  # AdamW would pass it over, and everywhere else its gradient counts as zero
-                parameter.grad = torch.zeros_like(parameter)
-        norm = nn.utils.get_total_norm([p.grad for p in self._trained if p.grad is not None])
+            gradient, parameter.grad, master = parameter.grad, None, self._masters[parameter]
+            # AdamW would pass over a parameter without a gradient, and everywhere else that counts as zero.
+            master.grad = torch.zeros_like(master) if gradient is None else gradient.float()
+            gradients.append(master.grad)
+        norm = nn.utils.get_total_norm(gradients)
         if self._largest_norm:
             self._adamw.grad_scale = ((norm + 1e-6) / self._largest_norm).clamp(min=1)  # type: ignore[attr-defined]
         return norm
+
+    @torch.no_grad()
+    def _update_masters(self) -> None:
+        """Stage 0's step in bf16. DeepSpeed's own makes three fp32 copies of the gradient, where `_clip` makes one."""
+        self._adamw.step()
+        self._adamw.zero_grad()
+        for parameter, master in self._masters.items():
+            parameter.copy_(master)
 
     def split_parameters_in(self, loss: Tensor) -> Iterator[Tensor]:
         """Those that the loss reads outside any module's call, although stage 3 makes them whole only inside one."""

@@ -315,7 +315,7 @@ def test_on_two_workers(two_workers, name):
     [
         pytest.param(name, marks=[pytest.mark.slow] if case.stage else [])
         for name, (_, case) in CHECKS.items()
-        if case.precision != "fp32" or case.offload or not case.stage  # the others would run at stage 0 too
+        if case.precision == "fp16" or case.offload or not case.stage  # the others would run at stage 0 too
     ],
 )
 def test_on_one_worker(name):
@@ -326,8 +326,9 @@ def test_on_one_worker(name):
 
 @pytest.mark.usefixtures("process_group")
 class TestUnusualMethods:
-    def test_one_fp32_worker_takes_stage_0(self):
-        assert Engine(Net(), configured({"scale": {"zero_stage": 3}}), "fp32", ALONE).stage == 0
+    @pytest.mark.parametrize("precision", ["fp32", "bf16"])
+    def test_one_worker_takes_stage_0(self, precision):
+        assert Engine(Net(), configured({"scale": {"zero_stage": 3}}), precision, ALONE).stage == 0
 
     def test_a_frozen_parameter_that_the_method_changes_is_saved_as_it_is_then(self):
         net = Net()
@@ -338,7 +339,7 @@ class TestUnusualMethods:
     def test_changing_a_frozen_parameter_is_refused_at_stage_3(self):
         net = Net()
         with fp16_on_any_cpu():
-            engine = start(net, Case("bf16", 3), ALONE)
+            engine = start(net, Case("bf16", 3, offload=True), ALONE)
         net.frozen.bias.fill_(0.5)
         with pytest.raises(InputError, match="changes a frozen parameter"):
             engine.weights()
