@@ -13,6 +13,7 @@ from nli_dist.config.schema import LoraSection
 from nli_dist.errors import InputError, suggestion
 from nli_dist.models.dropout import Dropout
 from nli_dist.models.encoder import Encoder
+from nli_dist.models.linear import Linear
 
 _ADAPTER = re.compile(r"\.lora_[AB]\.")
 _WRAPPED = ".base_layer."  # what `peft` adds to the names of a layer's own weights
@@ -59,8 +60,11 @@ def add_adapters(encoder: Encoder, lora: LoraSection) -> None:
         fan_in_fan_out=not any(isinstance(layer, nn.Linear) for layer in layers.values()),
     )
     peft.inject_adapter_in_model(settings, encoder.model)
-    for name in layers if lora.dropout else ():
-        encoder.model.get_submodule(name).lora_dropout["default"] = Dropout(lora.dropout)  # faster on CPU than torch's
+    for name, layer in layers.items():
+        adapted = encoder.model.get_submodule(name)
+        adapted.lora_dropout["default"] = Dropout(lora.dropout)  # faster on CPU than torch's
+        if isinstance(layer, Linear):  # in bf16 it rounds the number of tokens up, so that oneDNN writes few kernels
+            adapted.lora_A["default"].__class__ = adapted.lora_B["default"].__class__ = Linear
     encoder.train(encoder.training)
 
 
