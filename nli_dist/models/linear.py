@@ -32,8 +32,11 @@ class _OneDnnLinear(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         values, weight = ctx.saved_tensors
+        passed_on = onednn_product(gradient, weight.T, None)
+        if not any(ctx.needs_input_grad[1:]):  # a frozen layer, as under LoRA
+            return passed_on, None, None
         own = torch.ops.aten.mkldnn_linear_backward_weights(gradient.to_mkldnn(), values.to_mkldnn(), weight, True)
-        return onednn_product(gradient, weight.T, None), own[0], own[1] if ctx.needs_input_grad[2] else None
+        return passed_on, own[0], own[1] if ctx.needs_input_grad[2] else None
 
 
 class Linear(nn.Linear):

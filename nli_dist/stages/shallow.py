@@ -36,7 +36,7 @@ def fit(workspace: Workspace, rows: Rows) -> Predictions:
         return {"rows": rows.key, "expert": "shallow"}
 
     key = ("shallow", rows.key, workspace.encoder, config.train.lr, config.data.max_length, config.data.seed)
-    folder, _ = workspace.cache.entry("experts", key, build)
+    folder, _ = workspace.cache.entry("experts", (*key, config.lora.model_dump()) if config.lora.rank else key, build)
     return Predictions((folder.name,), partial(_load, folder), runs_a_model=True)
 
 
@@ -47,6 +47,7 @@ def _recipe(workspace: Workspace, run: str, labels: list[str]) -> dict[str, Any]
     return {
         "output_dir": run,
         "encoder": workspace.encoder,
+        **({"lora": config.lora.model_dump()} if config.lora.rank else {}),
         "data": {"train": file, "validation": file, "labels": labels, "max_length": config.data.max_length},
         "train": schedule | {"eval_every": 10**9},
     }

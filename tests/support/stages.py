@@ -1,4 +1,4 @@
-"""Which ZeRO stage a run really took. One fp32 worker takes stage 0, whatever `scale.zero_stage` says."""
+"""Which ZeRO stage a run really took. One worker without offload or fp16 takes stage 0, whatever `scale.zero_stage` says."""
 
 from contextlib import contextmanager
 from unittest.mock import patch

@@ -75,13 +75,13 @@ def test_the_saved_model_scores_as_training_measured(trained, recipe, overrides)
 
 @pytest.mark.parametrize(
     ("stage", "settings"),
-    [  # one worker takes a stage above 0 only with offload or in mixed precision
+    [  # one worker takes a stage above 0 only with offload or in fp16
         (0, "method.name=ldcrn train.accumulate=2 train.checkpoint_every=2"),
         (2, "scale.offload_optimizer=true"),
         (3, "method.name=multihead scale.offload_optimizer=true"),
         (0, "scale.precision=bf16"),
-        (2, "scale.precision=bf16"),
-        (3, "scale.precision=bf16"),
+        (2, "scale.precision=bf16 scale.offload_optimizer=true"),
+        (3, "scale.precision=bf16 scale.offload_optimizer=true"),
     ],
 )
 def test_a_resumed_run_is_the_uninterrupted_run_with_dropout_on(job, stage, settings):
