@@ -36,4 +36,4 @@ def test_a_stored_run_resumes_as_it_would_have(stored, process_group, tmp_path, 
     run_here(job)
     for line, wanted in zip(job.folder.history.read(), read_lines(stored / "expected-history.jsonl"), strict=True):
         assert line == pytest.approx(wanted, rel=1e-4)
-    assert nli_dist.load_model("half").expert.words_version == int(stored.name[1:])
+    assert nli_dist.load_model("half").expert.version == int(stored.name[1:])
