@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 
 from nli_dist.models.batch import Moves, TierTensors
 from nli_dist.models.dropout import dropout
+from nli_dist.models.int8 import Int8Linear, each_of
 from nli_dist.models.linear import Linear
 
 ScoreBias = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -140,7 +142,28 @@ class Attention:
         """Plain attention through these three projections. `queries` is `of_queries(states)`."""
         if self._folds(key, value):
             return self._folded(query(queries), states, key, value, p)
+        if not self.only_needed and all(type(each) is Int8Linear for each in (query, key, value)):
+            return self._unpadded(each_of([query, key, value], states))
         return self(query(queries), key(states), value(states), p)
+
+    def _unpadded(self, projected: list[Tensor]) -> Tensor:
+        """Attention with no dropout, by one fused call for each run of equally long sequences, which copies nothing.
+
+        It suits the sorted batches of a model that predicts, and matters beside products as quick as int8's.
+        """
+        width, contexts = projected[0].shape[1], []
+        runs = (flat.split([count * length for length, count in self._runs]) for flat in projected)
+        for (length, count), *parts in zip(self._runs, *runs, strict=True):
+            query, key, value = (part.view(count, length, self.heads, -1).transpose(1, 2) for part in parts)
+            context = nn.functional.scaled_dot_product_attention(query, key, value, is_causal=self.causal)
+            contexts.append(context.transpose(1, 2).reshape(-1, width))
+        return _join(contexts)
+
+    @cached_property
+    def _runs(self) -> list[tuple[int, int]]:
+        """Each run of equally long sequences, as their length and their number."""
+        lengths = torch.cat([real.sum(3).flatten() for real in self._real]).tolist()
+        return [(length, len(list(run))) for length, run in groupby(lengths)]
 
     def _folds(self, *projections: nn.Module) -> bool:
         """Folding trades arithmetic for calls, which a GPU would not gain by. It also reads the weights, so they must

@@ -5,6 +5,7 @@ without regard to the others in its batch. This module holds the private torch o
 `tests/models/test_int8.py` checks them against integer arithmetic.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -47,10 +48,15 @@ def round_weight(weight: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def round_tokens(values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Codes from 0 to 255, and a column each of scales and offsets: values ≈ codes × scale + offset."""
+    """Codes from 0 to 255, and a column each of scales and offsets: values ≈ codes × scale + offset.
+
+    The codes have spare rows at the end, up to a size that oneDNN has a kernel for. Nothing reads their products.
+    """
     fused = torch.ops.quantized.embedding_bag_byte_prepack(values.contiguous())  # FBGEMM's, in one call
     tail = fused[:, -_TAIL:].clone(memory_format=torch.contiguous_format).view(torch.float32)
-    return fused[:, :-_TAIL].contiguous(), tail[:, :1], tail[:, 1:]
+    codes = fused.new_empty(len(values) + -len(values) % _ROW_STEP, values.shape[1])
+    codes[: len(values)] = fused[:, :-_TAIL]
+    return codes, tail[:, :1], tail[:, 1:]
 
 
 class Int8Linear(nn.Module):
@@ -83,7 +89,16 @@ class Int8Linear(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         flat = values.reshape(-1, self.in_features)
-        codes, scale, offset = round_tokens(flat if self.shrink is None else flat * self.shrink)
-        product = in_blocks(lambda block: integer_product(block, self._packed), codes, _ROW_STEP)
-        torch.addcmul(self.bias, product, scale, out=product).addcmul_(offset, self._sums)
+        product = self.multiply(*round_tokens(flat if self.shrink is None else flat * self.shrink))
         return product.view(*values.shape[:-1], self.out_features)
+
+    def multiply(self, codes: Tensor, scale: Tensor, offset: Tensor) -> Tensor:
+        """The layer's output, from what `round_tokens` makes of its input."""
+        product = in_blocks(lambda block: integer_product(block, self._packed), codes, _ROW_STEP)[: len(scale)]
+        return torch.addcmul(self.bias, product, scale, out=product).addcmul_(offset, self._sums)
+
+
+def each_of(layers: Sequence[Int8Linear], values: Tensor) -> list[Tensor]:
+    """Several layers' outputs for the same `[tokens, inputs]` values, which are rounded once."""
+    rounded = round_tokens(values)
+    return [layer.multiply(*rounded) if layer.shrink is None else layer(values) for layer in layers]

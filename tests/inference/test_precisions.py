@@ -12,11 +12,13 @@ import torch
 
 import nli_dist
 from nli_dist.data.generated import generate
+from nli_dist.data.packing import View
 from nli_dist.errors import InputError
 from nli_dist.inference import precision as precisions
 from nli_dist.methods import METHODS
 from nli_dist.models.int8 import Int8Linear, cpu_has_int8
-from nli_dist.models.lowering import Bf16Linear
+from nli_dist.models.lowering import Bf16Linear, lower_layers
+from nli_dist.models.pretrained import Architecture
 from tests.support.classifiers import FAMILIES, save_classifier
 from tests.support.tiny import texts, write_rows
 
@@ -69,6 +71,21 @@ def test_every_method_and_rule(trained, method):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_family_of_stock_classifier(tmp_path, family):
     assert_close_at_each_precision(nli_dist.load_model(save_classifier(tmp_path, family)))
+
+
+def test_int8_gives_a_pair_the_same_states_alone_as_among_pairs_of_other_lengths(stock):
+    encoder = Architecture.named(str(stock)).pretrained(str(stock), 48).eval()
+
+    @torch.inference_mode()
+    def states(rows):
+        pairs = encoder.tokenizer.pairs(PAIRS[0][rows], PAIRS[1][rows])
+        return encoder(encoder.pack([View(pairs.premise, pairs.hypothesis)]))[0]
+
+    exact = states(slice(12))
+    lower_layers(encoder, "int8", lambda: states(slice(2)), 9)
+    together = states(slice(12))
+    assert 0 < (together - exact).norm() / exact.norm() < 0.03
+    assert (together - torch.cat([states(slice(row, row + 1)) for row in range(12)])).abs().median() < 1e-5
 
 
 def test_what_cannot_be_done_is_refused(stored, tmp_path, monkeypatch):
