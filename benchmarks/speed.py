@@ -144,7 +144,7 @@ class Bench:
         pairs = self.pairs.take(np.random.default_rng(0).permutation(rows))
         if name not in self._labellers:
             self._labellers[name] = self._labeller(name)
-            self._labellers[name](pairs if name in PREDICT and name != "predict, fp32" and not emulated else pairs[:8])
+            self._labellers[name](pairs[: len(pairs) // 4])
         began = time.perf_counter()
         self._labellers[name](pairs)
         rate = len(rows) / (time.perf_counter() - began)
