@@ -155,3 +155,9 @@ def test_int8_gives_the_same_on_a_cluster(trained, tmp_path):
     run, data = trained(*SHORT), write_rows(tmp_path / "set.jsonl", generate(40, 1))
     spread, alone = (list(nli_dist.predict(run, data, precision="int8", cluster=way)) for way in (True, False))
     np.testing.assert_allclose(table(spread), table(alone), atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["distilbert", "modernbert", "deberta-v2", "gpt2", "llama"])
+def test_every_packed_family(trained, encoders, family):
+    assert_close_at_each_precision(nli_dist.load_model(trained(f"encoder={encoders(family)}", *SHORT)))
