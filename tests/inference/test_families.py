@@ -17,7 +17,7 @@ from nli_dist.models.encoder import Encoder
 from nli_dist.models.pretrained import Architecture
 from nli_dist.models.stock_heads import STOCK_HEADS
 from tests.support.classifiers import FAMILIES, POSITIONS, change_weights, save_classifier
-from tests.support.tiny import texts
+from tests.support.tiny import DECODERS, texts
 
 pytestmark = pytest.mark.slow
 
@@ -158,7 +158,7 @@ def test_no_family_is_used_without_its_tokenizer(tmp_path, family):
         nli_dist.load_model(tmp_path)
 
 
-@pytest.mark.parametrize("family", [*STOCK_HEADS, "modernbert"])
+@pytest.mark.parametrize("family", [family for family in STOCK_HEADS if family not in DECODERS])
 def test_each_encoder_gives_transformers_own_first_state(tmp_path, family):
     import transformers
 
