@@ -209,7 +209,7 @@ def test_only_settings_that_keep_the_maths_may_change_on_resume(job, recipe, tmp
         assert message in str(error.value)
 
 
-@pytest.mark.parametrize("architecture", ["electra", "distilbert"])
+@pytest.mark.parametrize("architecture", ["electra", "albert"])
 def test_other_encoders_and_labels_train_and_load(job, encoders, recipe, tmp_path, architecture):
     renamed = [
         row | {"label": "Same" if row["label"] == "entailment" else "other"}
