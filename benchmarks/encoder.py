@@ -67,6 +67,7 @@ def stock_inputs(pairs: Pairs, device: torch.device) -> dict[str, Tensor]:
 
 def random_method(model: Any, **settings: Any) -> Method[Any]:
     """A method's network for three labels, on the model's device and ready to train."""
+    settings |= {"teacher": {}} if settings["name"] == "distill" else {}  # `random_batch` stands in for it
     method = build_method(method_options(MethodSection.parse(settings)), wrap(model), 3)
     return method.to(model.device).train()
 
@@ -75,9 +76,10 @@ def random_batch(method: Method[Any], pairs: Pairs) -> tuple[Batch, Targets]:
     """The pairs packed, with random labels and the columns that the method's loss reads."""
     rng, rows, device = np.random.default_rng(0), len(pairs), method.encoder.device
     columns = {
-        name: np.log(rng.dirichlet(np.ones(3), rows)) if name == "expert" else rng.random(rows)
+        name: np.log(rng.dirichlet(np.ones(3), rows)) if name in ("expert", "teacher") else rng.random(rows)
         for name in method_columns(method.options)
     }
+    columns |= {name: values < 0.2 for name, values in columns.items() if name.startswith("labelled_by")}
     tensors = {name: to_device(values.astype(np.float32), device) for name, values in columns.items()}
     return method.encoder.pack(method.training_views(pairs)), Targets(
         to_device(rng.integers(0, 3, rows), device), tensors

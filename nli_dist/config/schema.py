@@ -11,6 +11,10 @@ from nli_dist.config.named_sets import OneSet, SetOrRows, TrainingSet, TrainingS
 from nli_dist.config.reading import ReadOptions
 
 VALIDATION = "validation"
+MAX_DERIVED_SHARE = 5
+
+TeacherSource = Text | dict[str, Any]
+"""A MODEL, or the settings in which a teacher's own run differs from a baseline of its student's."""
 
 
 class MethodSection(Settings):
@@ -38,10 +42,21 @@ class DebiasSection(Settings):
     expert: Text = "hypothesis"
 
 
+class AugmentSection(Settings):
+    """Rows to derive from the training rows, each kind as a share of their number."""
+
+    word_order: Annotated[Number, Field(le=MAX_DERIVED_SHARE)] = 0.0
+    near_premise: Annotated[Number, Field(le=MAX_DERIVED_SHARE)] = 0.0
+    teacher: TeacherSource | None = None
+    """Labels the `near_premise` rows. None takes the method's teacher."""
+    teacher_labels: tuple[str, ...] | dict[str, str] | None = None
+
+
 class DataSection(ReadOptions):
     train: TrainingSets
     validation: SetOrRows | None = None
     test: dict[str, OneSet] = Field(default_factory=dict)
+    augment: AugmentSection = AugmentSection()
     max_length: Annotated[int, Field(ge=8)] = 128
     slices: tuple[str, ...] = ()
     stress_rows: Count = 0
@@ -54,6 +69,11 @@ class DataSection(ReadOptions):
         if isinstance(value, int | float) and (value < 1 or value != int(value) or isinstance(value, bool)):
             raise ValueError("give a data set, or a whole number of training rows to hold out.")
         return value
+
+    @field_validator("augment", mode="before")
+    @classmethod
+    def _none_is_nothing(cls, value: Any) -> Any:
+        return {} if value is None else value
 
     @field_validator("test")
     @classmethod

@@ -1,15 +1,31 @@
 """The surface features of a pair that leak its label."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nli_dist.data.words import WORDS_VERSION, length, words
 
-ARTIFACTS = ("length", "overlap", "subset", "negation")
 LENGTH_THRESHOLD = 5
 OVERLAP_THRESHOLD = 0.8
+
+
+class Flag(NamedTuple):
+    """Which rows have an artifact: a field of `Artifacts`, and a test of its values, in NumPy or torch."""
+
+    feature: str
+    holds: Callable[[Any], Any]
+
+
+FLAGS = {
+    "length": Flag("length_difference", lambda values: abs(values) > LENGTH_THRESHOLD),
+    "overlap": Flag("overlap", lambda values: values > OVERLAP_THRESHOLD),
+    "subset": Flag("overlap", lambda values: values == 1),
+    "negation": Flag("negation", lambda values: values > 0),
+}
+ARTIFACTS = tuple(FLAGS)
 
 NEGATIONS = frozenset({"not", "no", "never", "nobody", "nothing", "nowhere", "none"})
 
@@ -49,12 +65,7 @@ class Artifacts:
 
     def flags(self) -> dict[str, np.ndarray]:
         """Which rows have each of `ARTIFACTS`."""
-        return {
-            "length": np.abs(self.length_difference) > LENGTH_THRESHOLD,
-            "overlap": self.overlap > OVERLAP_THRESHOLD,
-            "subset": self.overlap == 1,
-            "negation": self.negation,
-        }
+        return {name: flag.holds(getattr(self, flag.feature)) for name, flag in FLAGS.items()}
 
 
 def _features(premise: str, hypothesis: str, version: int) -> tuple[int, int, float, bool, bool]:

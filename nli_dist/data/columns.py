@@ -46,6 +46,10 @@ class MissingColumn(InputError):
         return f"{self.file} has no column {self.kept!r} to keep; {self.has}."
 
 
+class NoLabelColumn(InputError):
+    """A file has no column with one of the label's usual names, and none was named."""
+
+
 def plain(name: str) -> str:
     """A column's name without case, spaces, hyphens and underscores."""
     return _FILLER.sub("", name).casefold()
@@ -163,7 +167,8 @@ class Wanted:
         if role.startswith(SLICE):
             return InputError(f"{file} has no column {given!r} to slice by; {has}.")
         what = f"column {given!r} for the {role}" if given else f"{role} column"
-        return InputError(f"{file} has no {what}; {has}. Name it with {setting(role)}.")
+        kind = NoLabelColumn if role == "label" and not given else InputError
+        return kind(f"{file} has no {what}; {has}. Name it with {setting(role)}.")
 
 
 def holds_objects(file: str, role: str, field: Field, keys: Sequence[str]) -> InputError:

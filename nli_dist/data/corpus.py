@@ -23,6 +23,12 @@ TOKENS = ("premise_tokens", "hypothesis_tokens")
 ID = "id"
 ROW_WEIGHT = "row_weight"
 POSSIBLE_LABELS = "possible_labels"
+DERIVED, SOURCE_ID = "derived", "source_id"
+"""For a derived row, its kind and the id of the row that it was made from."""
+SECOND_TWIN = "second_twin"
+"""1 for a row that is trained on together with the row before it."""
+TEACHER, BY_TEACHER, BY_RULE = "teacher", "labelled_by_teacher", "labelled_by_rule"
+"""A teacher's log-probabilities, and 1 where a row's label is a teacher's guess, or is true by construction."""
 NO_SINGLE_LABEL = -100
 """The label of a row that has several possible ones. It is the one that torch's losses ignore."""
 
@@ -128,6 +134,8 @@ class Corpus:
     tokens: Shards
     columns: Mapping[str, Shards] = field(default_factory=dict)
     """Where each column is kept. A string column holds JSON."""
+    original: Shards | None = None
+    """Where rows were added, the tokens of the user's labelled rows alone. The statistics are theirs."""
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -139,4 +147,4 @@ class Corpus:
         return pa.table({name: tables[shards][name] for name, shards in places.items()})
 
     def statistics(self) -> Statistics:
-        return Statistics.from_json((self.tokens.folder / STATISTICS).read_json())
+        return Statistics.from_json(((self.original or self.tokens).folder / STATISTICS).read_json())

@@ -83,6 +83,17 @@ class LabelRules:
         name = self._merged(self._name(cell, class_names))
         return _written(cell, class_names) if name is None else name
 
+    def dropped(self, chunk: Chunk) -> pa.Array:
+        """Which rows have a label that the user's mapping drops, as opposed to having none."""
+        cells = chunk.table["label"].combine_chunks()
+        keys = {cell: label_key(_written(cell, chunk.class_names)) for cell in cells.unique().to_pylist()}
+        named = [
+            cell
+            for cell, key in keys.items()
+            if DROP in (self._mapping.get(key), self._mapping.get(self._canonical(key, is_nli=False)))
+        ]
+        return pc.is_in(cells, pa.array(named, pa.string()))
+
     def advice(self) -> str:
         """For a set with labels that cannot be used: the values that it has, and how to say what they mean."""
         # A mapping would take the place of a list, so it must also name the numbers that the list does.

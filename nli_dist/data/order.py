@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from nli_dist.data.corpus import Corpus
+from nli_dist.data.corpus import SECOND_TWIN, Corpus
 
 WINDOW_SHARDS = 32
 
@@ -64,6 +64,8 @@ class Order:
         for window in windows:
             table = pa.concat_tables(map(self.corpus.read, window.shards))
             shuffled = np.random.default_rng([self.seed, window.epoch, window.offset + 1]).permutation(len(table))
+            if SECOND_TWIN in table.column_names:
+                shuffled = _with_twins_together(shuffled, np.flatnonzero(table[SECOND_TWIN].to_numpy()))
             positions = np.arange(window.start, window.stop)
             own = positions[positions % self.batch_size % self.workers == self.rank]
             parts.append(table.take(shuffled[own - window.offset]))
@@ -79,3 +81,10 @@ class Order:
                 held = pa.concat_tables([held, next(source).cast(held.schema)])
             yield held.slice(0, share)
             held = held.slice(share)
+
+
+def _with_twins_together(shuffled: np.ndarray, seconds: np.ndarray) -> np.ndarray:
+    """The same order, with each of the rows `seconds` moved to just after the row that is before it in the table."""
+    places = np.argsort(shuffled)
+    places[seconds] = places[seconds - 1]
+    return np.argsort(places, kind="stable")

@@ -19,7 +19,7 @@ from nli_dist.data.label_rules import UNLABELLED, LabelRules
 from nli_dist.data.rivals import Rivals
 from nli_dist.data.sources import Source
 from nli_dist.errors import InputError
-from nli_dist.labels import MAX_LABELS
+from nli_dist.labels import DROP, MAX_LABELS
 
 MAX_SLICE_VALUES = 200
 
@@ -46,7 +46,8 @@ class PairReader:
     - `keep:NAME` for each of `keep`.
 
     An id or a kept value is JSON text, which `columns.own_values` decodes. `allowed` is a model's labels: any other
-    makes a bad row. The first whole pass logs the `notices`, unless the reader is `quiet`.
+    makes a bad row. A row with no label is dropped, or `with_unlabelled` gets the label "-". The first whole pass logs
+    the `notices`, unless the reader is `quiet`.
     """
 
     def __init__(
@@ -60,6 +61,7 @@ class PairReader:
         allowed: Collection[str] | None = None,
         quiet: bool = False,
         synonyms: bool = True,
+        with_unlabelled: bool = False,
     ) -> None:
         self.source = source
         self.options = options
@@ -71,7 +73,7 @@ class PairReader:
         """What the user should know about how the set was read; final once a pass has ended."""
         self._wanted = Wanted(options.columns, labelled, tuple(slices), tuple(keep))
         self._allowed = allowed
-        self._quiet, self._synonyms = quiet, synonyms
+        self._quiet, self._synonyms, self._with_unlabelled = quiet, synonyms, with_unlabelled
 
     def __iter__(self) -> Iterator[pa.Table]:
         self.unlabelled = self.bad = 0
@@ -144,12 +146,16 @@ class PairReader:
             table = table.set_column(table.column_names.index("weight"), "weight", cell_rules.weights(table))
         if self._wanted.labelled:
             labels, label_problem = self._rules.apply(chunk)
-            table = table.set_column(table.column_names.index("label"), "label", labels)
             unlabelled = pc.equal(labels, UNLABELLED).fill_null(False)
-            self.unlabelled += unlabelled.true_count
+            wanted = pa.repeat(False, len(table))
+            if self._with_unlabelled:
+                wanted = pc.and_not(pc.and_(unlabelled, keep), self._rules.dropped(chunk))
+            table = table.set_column(table.column_names.index("label"), "label", pc.if_else(wanted, DROP, labels))
+            self.unlabelled += unlabelled.true_count - wanted.true_count
             bad = pc.and_not(pc.or_(bad, labels.is_null()), unlabelled)
             keep = pc.invert(pc.or_(bad, unlabelled))
             self._kept.update({row["values"]: row["counts"] for row in labels.filter(keep).value_counts().to_pylist()})
+            keep = pc.or_(keep, wanted)
         for i in pc.indices_nonzero(bad).to_pylist():
             label = (
                 self._rules.label(chunk.table["label"][i].as_py(), chunk.class_names) if self._wanted.labelled else None
@@ -185,7 +191,7 @@ class PairReader:
         return f"No usable row was found with the label {label[:60]!r}." if label else ""
 
     def _label_notices(self) -> Iterator[str]:
-        if not self._wanted.labelled:
+        if not (self._wanted.labelled and self._kept):
             return
         yield from self._rules.notices(self._kept)
         kept = {label[:100] for label in self._kept}

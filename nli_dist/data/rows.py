@@ -6,6 +6,7 @@ One streaming pass over the user's file makes them. It needs no cluster, so a ba
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,13 @@ import pyarrow.compute as pc
 
 from nli_dist.config.reading import ReadOptions
 from nli_dist.data.cache import Cache, Shards, write_shard
+from nli_dist.data.columns import NoLabelColumn, setting
 from nli_dist.data.formats.packed import FREE_BYTES
 from nli_dist.data.reader import MAX_SLICE_VALUES, PairReader, tell
 from nli_dist.data.sizes import cut
 from nli_dist.data.sources import Source
 from nli_dist.errors import InputError
+from nli_dist.labels import DROP
 from nli_dist.storage import Location
 
 SHARD_ROWS = 2048
@@ -66,16 +69,29 @@ def load_rows(
     keep: Sequence[str] = (),
     allowed: Collection[str] | None = None,
     synonyms: bool = True,
+    with_unlabelled: bool = False,
 ) -> Rows:
     """A labelled set's rows, read into the cache unless they are there. Either way, the reader's notices are shown.
 
     Without `synonyms`, labels such as `entailed` are names of their own, as in runs of format 1.
+    `with_unlabelled` keeps rows that have no label, or a whole set that has no label column, with the label "-".
     """
     fingerprint = source.fingerprint()
 
     def build(folder: Location) -> dict[str, Any]:
-        reader = PairReader(source, options, slices=slices, keep=keep, allowed=allowed, quiet=True, synonyms=synonyms)
-        written = write_rows(folder, _few_slices(_bounded(reader, source), source))
+        read = partial(PairReader, source, options, slices=slices, keep=keep, quiet=True)
+        reader = read(allowed=allowed, synonyms=synonyms, with_unlabelled=with_unlabelled)
+        try:
+            written = write_rows(folder, _few_slices(_bounded(reader, source), source))
+        except NoLabelColumn:
+            if not with_unlabelled:
+                raise
+            reader = read(labelled=False)
+            tables = (table.append_column("label", pa.repeat(DROP, len(table))) for table in reader)
+            written = write_rows(folder, _bounded(tables, source))
+            reader.notices.append(
+                f"it has no label column, so the teacher labels all its rows. Else set {setting('label')}."
+            )
         return {
             "source": source.name,
             **written,
@@ -91,10 +107,28 @@ def load_rows(
         allowed and sorted(allowed),
         source.is_scitail,
         synonyms,
+        *["with unlabelled"] * with_unlabelled,
     )
     folder, manifest = cache.entry("rows", (_CONTENT_VERSION, fingerprint, *settings), build)
     tell(source, manifest["notices"])
     return Rows.of(folder, manifest, fingerprint)
+
+
+def labelled_part(rows: Rows, cache: Cache) -> Rows:
+    """The rows of a set that was read `with_unlabelled`, but for those with no label."""
+    if DROP not in rows.label_counts:
+        return rows
+
+    def build(folder: Location) -> dict[str, Any]:
+        kept = (table.filter(pc.field("label") != DROP) for table in rows.shards)
+        return {
+            "source": "its labelled rows",
+            **write_rows(folder, kept),
+            "unlabelled": rows.unlabelled,
+            "bad": rows.bad,
+        }
+
+    return Rows.of(*cache.entry("rows", (rows.key, "labelled"), build), rows.fingerprint)
 
 
 def sample(rows: Rows, count: int, seed: int, columns: list[str] | None = None) -> pa.Table:

@@ -138,11 +138,26 @@ class ModelSummary(Record):
     """What `evaluate` or `compare` ran the model in. In `metrics.json`, what it was trained in."""
 
 
+class AddedRow(Record):
+    source_id: Any
+    premise: str
+    hypothesis: str
+    label: str
+
+
+class AddedRows(Record):
+    """Training rows of one kind that were derived, or that a teacher labelled."""
+
+    n: int
+    samples: list[AddedRow]
+
+
 class Evaluation(ModelSummary):
     """One model on several sets: `evaluation.json`, or that part of a run's `metrics.json`."""
 
     sets: dict[Hashable, SetScores]
     train: RowCounts | None = None
+    added: dict[str, AddedRows] = {}
 
 
 class Difference(Record):

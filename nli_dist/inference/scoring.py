@@ -4,6 +4,7 @@
 scores and every command that runs a model are made from these two.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -16,6 +17,8 @@ import pyarrow as pa
 from nli_dist.data.corpus import label_indices
 from nli_dist.data.rows import SHARD_ROWS, Rows, sample
 from nli_dist.data.stress import CHANGES
+from nli_dist.data.twins import make_twins
+from nli_dist.data.words import looks_english
 from nli_dist.evaluation.debias import EXPERT
 from nli_dist.evaluation.scored import Scored
 from nli_dist.evaluation.scores import Accuracy, SetScores
@@ -23,6 +26,8 @@ from nli_dist.evaluation.tally import Tally
 from nli_dist.inference.classifier import Classifier
 from nli_dist.labels import align
 from nli_dist.models.experts import is_hard
+
+_PHRASE_ROWS = 10_000
 
 T = TypeVar("T")
 Work = Callable[[Classifier, pa.Table], Scored]
@@ -84,7 +89,7 @@ def sum_scores(
         whole += tally
     scores = whole.scores(model.aligned_labels, rows.unlabelled, rows.bad)
     if stress_rows:
-        scores.stress = _stress(model, rows, stress_rows, workers)
+        scores.stress = _stress(model, rows, stress_rows, workers) | _word_order(model, rows, stress_rows, workers)
     return scores
 
 
@@ -134,3 +139,24 @@ def _stress(model: Classifier, rows: Rows, count: int, workers: Workers) -> dict
             )
     hits = sum(workers.gather(hits), Counter[str]())
     return {name: Accuracy(n=len(drawn), accuracy=hits[name] / len(drawn)) for name in CHANGES}
+
+
+def _word_order(model: Classifier, rows: Rows, count: int, workers: Workers) -> dict[str, Accuracy]:
+    """The accuracy on twins made from the set's own phrases: on all, and on each of the two halves."""
+    texts = sample(rows, _PHRASE_ROWS, seed=0, columns=["premise", "hypothesis"]).to_pydict()
+    if "entailment" not in model.labels or not looks_english(texts["hypothesis"]):
+        return {}
+    twins = make_twins(texts["premise"], texts["hypothesis"], math.ceil(min(count, len(rows)) / 2), "probe")
+    if not twins:
+        return {}
+    hits, premises = Counter[str](), [each.premise for each in twins]
+    for half in ("entailed", "not_entailed"):
+        table = pa.table({"premise": premises, "hypothesis": [getattr(each, half) for each in twins]})
+        for scored in score_rows(model, [table], workers=workers):
+            says_entailed = scored.predicted == model.labels.index("entailment")
+            hits[half] += int((says_entailed == (half == "entailed")).sum())
+    hits = sum(workers.gather(hits), Counter[str]())
+    return {"word_order": Accuracy(n=2 * len(twins), accuracy=hits.total() / (2 * len(twins)))} | {
+        f"word_order_{half}": Accuracy(n=len(twins), accuracy=hits[half] / len(twins))
+        for half in ("entailed", "not_entailed")
+    }

@@ -2,7 +2,20 @@
 
 from typing import Any
 
-from nli_dist.methods import baseline, corsair, focal, ldcrn, learned_mixin, multihead, product, reweight
+from nli_dist.methods import (
+    baseline,
+    conf_reg,
+    corsair,
+    distill,
+    focal,
+    group_dro,
+    jtt,
+    ldcrn,
+    learned_mixin,
+    multihead,
+    product,
+    reweight,
+)
 from nli_dist.methods.base import Method
 
 METHODS: dict[str, type[Method[Any]]] = {
@@ -14,4 +27,8 @@ METHODS: dict[str, type[Method[Any]]] = {
     "learned_mixin": learned_mixin.LearnedMixin,
     "focal": focal.Focal,
     "corsair": corsair.Corsair,
+    "distill": distill.Distill,
+    "conf_reg": conf_reg.ConfReg,
+    "group_dro": group_dro.GroupDro,
+    "jtt": jtt.Jtt,
 }

@@ -1,6 +1,6 @@
 """What a method says: the columns it needs, the sequences a row becomes, its loss, and the logits it offers."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
@@ -8,8 +8,10 @@ from pydantic import BeforeValidator, Field
 from torch import Tensor, nn
 
 from nli_dist.config.base import Settings
+from nli_dist.config.schema import TeacherSource
 from nli_dist.data.corpus import Statistics
 from nli_dist.data.packing import View
+from nli_dist.data.rows import Rows
 from nli_dist.data.tokens import Pairs, PairTokenizer
 from nli_dist.methods.targets import Targets
 from nli_dist.models.batch import Batch
@@ -45,6 +47,19 @@ class MethodOptions(Settings):
         """A saved model that `fit` reads."""
         return None
 
+    @property
+    def teacher_source(self) -> TeacherSource:
+        """The model behind the column `teacher`, for a method that reads it. The default is a baseline of this run."""
+        return {}
+
+    @property
+    def learns_from_unlabelled(self) -> bool:
+        """Whether training rows with no label are kept, for a teacher to label."""
+        return False
+
+    def check_rows(self, sets: Sequence[Rows]) -> None:
+        """Raise `InputError` if the method cannot use these training sets. It is called before a cluster starts."""
+
     def check_encoder(self, config: Any, tokenizer: PairTokenizer) -> None:
         """Raise `InputError` if the method cannot use an encoder with this Transformers config and this tokenizer.
 
@@ -68,6 +83,18 @@ class ExpertOptions(MethodOptions):
     @property
     def experts(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(self.expert))
+
+
+class TeacherOptions(MethodOptions):
+    """For a method that follows a teacher which the user may name. It also labels any rows that have no label."""
+
+    teacher: TeacherSource = Field(default_factory=dict)
+    teacher_labels: tuple[str, ...] | dict[str, str] | None = None
+    """What `--model-labels` is to other commands."""
+
+    @property
+    def teacher_source(self) -> TeacherSource:
+        return self.teacher
 
 
 def expert_doubt(targets: Targets) -> Tensor:

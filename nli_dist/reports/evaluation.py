@@ -1,10 +1,11 @@
 """The page of one model's scores."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 
+from nli_dist.data.stress import CHANGES
 from nli_dist.evaluation.scores import Accuracy, Calibration, Evaluation, SetScores
 from nli_dist.reports.figures import BLUE, GREY, new_figure
 from nli_dist.reports.frontier import FRONTIER_NOTE, draw_frontier, has_frontier
@@ -22,6 +23,13 @@ def evaluation_page(title: str, result: Evaluation, notes: Sequence[str] = ()) -
     blocks += [*set_notes(result), *notes]
     for name, scores in result.sets.items():
         blocks += [Heading(str(name)), *_errors(scores), *_shortcuts(scores), *_slices(scores)]
+    for kind, own in result.added.items():
+        rows = [[str(row.source_id), row.premise, row.hypothesis, row.label] for row in own.samples]
+        blocks += [
+            Heading(f"Training rows: {kind}"),
+            f"{own.n:,} in each epoch, such as these.",
+            Grid(["from the row", "premise", "hypothesis", "label"], rows, 4),
+        ]
     return Page(f"Evaluation of {title}", blocks)
 
 
@@ -73,8 +81,23 @@ def _shortcuts(scores: SetScores) -> Iterator[Block]:
         rows = [
             [name.replace("_", " "), percent(own.accuracy), points((own.accuracy or 0) - base)]
             for name, own in stress.items()
+            if name in CHANGES
         ]
         yield Grid(["change", "accuracy %", "points"], rows)
+        yield from _word_order({name: own for name, own in stress.items() if name not in CHANGES})
+
+
+def _word_order(probe: Mapping[str, Accuracy]) -> Iterator[Block]:
+    yield Heading("Word order", 3)
+    if not probe:
+        yield "The word-order probe was not run. It needs plain English sentences, and a model with the label entailment."
+        return
+    yield (
+        "Each premise, composed from this set's words, has one hypothesis that follows and one with the roles changed. "
+        "A model that only matches words scores 50%. One trained with data.augment.word_order has seen such rows."
+    )
+    rows = [[name.replace("_", " "), _cell(own)] for name, own in probe.items()]
+    yield Grid(["probe", "accuracy % (rows)"], rows)
 
 
 def _slices(scores: SetScores) -> Iterator[Block]:

@@ -31,7 +31,7 @@ def find_origin(config: Config, cache: Cache) -> Origin:
     if name is None:
         return _encoder(config.encoder, cache)
     if is_stock(name):
-        path = _absolute(name)
+        path = absolute(name)
         try:
             stock = StockClassifier(path, config.train.init_labels)
         except InputError as error:
@@ -41,7 +41,7 @@ def find_origin(config: Config, cache: Cache) -> Origin:
         )
         replaced = name
     else:
-        saved = _saved(name, cache)
+        saved = saved_copy(name, cache)
         card, given = Card.read(saved), config.train.init_labels
         origin = Origin(saved.uri, saved, card.labels if given is None else renamed(name, card.labels, given))
         replaced = card.encoder
@@ -56,7 +56,7 @@ def find_origin(config: Config, cache: Cache) -> Origin:
     assert origin.head_labels is not None
     if len(set(origin.head_labels)) < len(origin.head_labels):
         raise InputError("train.init_labels gives two of the model's labels one name. Each needs its own.")
-    if config.encoder != Config.model_fields["encoder"].default and _absolute(config.encoder) != _absolute(replaced):
+    if config.encoder != Config.model_fields["encoder"].default and absolute(config.encoder) != absolute(replaced):
         logger.warning("encoder=%s is not used: the run starts from train.init_from=%s.", config.encoder, name)
     origin.network()
     return origin
@@ -80,21 +80,21 @@ def _inspect(origin: Origin) -> tuple[PairTokenizer, int, Any]:
 
 def _encoder(name: str, cache: Cache) -> Origin:
     if is_mlflow_uri(name) or (not is_stock(name) and _holds_a_run(Location.of(name))):
-        saved = _saved(name, cache)
+        saved = saved_copy(name, cache)
         return Origin(saved.uri, saved)
-    return Origin(_absolute(name))
+    return Origin(absolute(name))
 
 
 def _holds_a_run(where: Location) -> bool:
     return not where.is_local or find_model(where) is not None or RunFolder(where).config.exists()
 
 
-def _absolute(name: str) -> str:
+def absolute(name: str) -> str:
     """Workers have another working directory."""
     return Location.of(name).path if Path(name).expanduser().is_dir() else name
 
 
-def _saved(name: str, cache: Cache) -> Location:
+def saved_copy(name: str, cache: Cache) -> Location:
     """A registered model is copied to the cache, since workers never talk to MLflow."""
     if not is_mlflow_uri(name):
         return locate_saved(name)

@@ -1,26 +1,32 @@
 """Check a run's settings and data, with no cluster. Whatever can be refused early is refused here."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nli_dist.arguments.models import locate_saved
-from nli_dist.config.schema import Config
-from nli_dist.data.cache import Cache
+from nli_dist.config.schema import Config, TeacherSource
+from nli_dist.data.cache import Cache, digest
+from nli_dist.data.corpus import TEACHER
 from nli_dist.data.rows import SLICE_PREFIX, sample
 from nli_dist.data.tokens import PairTokenizer
 from nli_dist.data.words import NOT_ENGLISH, looks_english
 from nli_dist.errors import InputError, suggestion
+from nli_dist.inference.model_labels import ModelLabels
 from nli_dist.inference.origin import Origin
 from nli_dist.inference.saved import Card, weights_digest
 from nli_dist.labels import label_set
+from nli_dist.methods.base import TeacherOptions
 from nli_dist.methods.building import method_columns, method_options
 from nli_dist.methods.lookup import code_fingerprint, find_method
 from nli_dist.models.experts import FEATURES
 from nli_dist.runs.lora_checks import check_lora
 from nli_dist.runs.origins import find_origin, tokenizer_of
 from nli_dist.runs.run_sets import RunSets, SetReader, find_sources
+from nli_dist.runs.settings import changed_settings
+from nli_dist.runs.teachers import NamedTeacher, find_teacher, teacher_config
 from nli_dist.stages import COLUMNS
+from nli_dist.stages.deriving import check_augment, counts
 from nli_dist.stages.weighting import class_weights
 from nli_dist.storage import Location
 from nli_dist.training.folder import RunFolder
@@ -47,33 +53,53 @@ class Plan:
     """A resumed run goes on reading words and labels as it began to."""
     yardstick: "Plan | None" = None
     """For a trial, the plan whose validation set and hard subset the whole search is scored on."""
+    teacher: "NamedTeacher | Plan | None" = None
+    """The model behind the column `teacher`, or the plan of the run that makes it."""
+    labeller: "NamedTeacher | Plan | None" = None
+    """The same for the model that labels rows that have no label."""
 
     @property
     def steps(self) -> int:
-        return Schedule(self.config.train, sum(self.sets.train.sizes)).steps
+        rows = sum(self.sets.all_train.sizes)
+        return Schedule(self.config.train, rows + sum(counts(self.config.data.augment, rows).values())).steps
+
+    @property
+    def training_key(self) -> str:
+        """The same for runs that give the same model. Defaults are left out, since releases add keys."""
+        return digest(changed_settings(self.config, maths_only=True), self.fingerprints, self.words_version)
 
 
-def plan_run(config: Config, yardstick: Plan | None = None, words_version: int | None = None) -> Plan:
+def plan_run(
+    config: Config, yardstick: Plan | None = None, words_version: int | None = None, student: Plan | None = None
+) -> Plan:
+    """The run of a `student`'s teacher has the student's labelled training rows and its validation set."""
     assert config.output_dir is not None
     folder, data, options = RunFolder(Location.of(config.output_dir)), config.data, method_options(config.method)
     starts_over = bool(check_same_run(folder, config))
     version = (
         yardstick.words_version if yardstick else words_version or words_version_of(None if starts_over else folder)
     )
-    sources = find_sources(data)
+    sources = find_sources(data) if student is None else {}
     cache = Cache.at(data.cache_dir or (None if folder.root.is_local else _default_remote_cache(folder.root)))
     origin = find_origin(config, cache)
     tokenizer = tokenizer_of(origin, data.max_length, options)
 
     own_columns = [name for name in method_columns(options) if name not in COLUMNS]
     head = None if origin.head_labels is None else label_set(origin.head_labels)
-    reader = SetReader(data, sources, cache, synonyms=version > 1)
-    sets = reader.read(own_columns, head, yardstick.sets.hold_out if yardstick else None)
+    if student is None:
+        reader = SetReader(data, sources, cache, version > 1, options.learns_from_unlabelled)
+        sets = reader.read(own_columns, head, yardstick.sets.hold_out if yardstick else None)
+    else:
+        sets = replace(student.sets, tests={}, with_unlabelled=None)
+        if {*own_columns} - {*method_columns(method_options(student.config.method))} or head not in (None, sets.labels):
+            raise InputError("It must have its student's labels, and read only columns that its student reads.")
     if yardstick and sets.labels != yardstick.sets.labels:
         raise InputError("All of a search's trials must have the same labels, or their scores would not compare.")
     class_weights(config.train.class_weights, sets.labels, sets.train.label_counts)
     check_objective(config.train.select_by, "train.select_by", sets)
     _check_expert(config.debias.expert, sets.labels)
+    options.check_rows(sets.all_train.sets)
+    check_augment(data.augment, sets.all_train.sets, sets.labels)
     earlier = None if options.earlier_run is None else locate_saved(options.earlier_run)
 
     others = {
@@ -81,8 +107,40 @@ def plan_run(config: Config, yardstick: Plan | None = None, words_version: int |
         "method": code_fingerprint(find_method(options.name)),
     }
     fingerprints = sets.fingerprints | {name: value for name, value in others.items() if value}
-    check_same_run(folder, config, fingerprints)
-    return Plan(config, folder, cache, origin, tokenizer, sets, earlier, fingerprints, version, yardstick)
+    plan = _with_teachers(
+        Plan(config, folder, cache, origin, tokenizer, sets, earlier, fingerprints, version, yardstick)
+    )
+    check_same_run(folder, config, plan.fingerprints)
+    return plan
+
+
+def _with_teachers(plan: Plan) -> Plan:
+    options, augment = method_options(plan.config.method), plan.config.data.augment
+
+    def find(key: str, source: TeacherSource, labels: ModelLabels | None) -> NamedTeacher | Plan:
+        try:
+            if isinstance(source, str):
+                return find_teacher(source, labels, plan.sets.labels, plan.cache)
+            return plan_run(teacher_config(plan.config, source, plan.cache), None, plan.words_version, plan)
+        except InputError as error:
+            raise InputError(f"{key}: {error}".replace("--model-labels", f"{key}_labels")) from None
+
+    teacher = labeller = None
+    if TEACHER in method_columns(options):
+        teacher = find("method.teacher", options.teacher_source, getattr(options, "teacher_labels", None))
+    if augment.near_premise or plan.sets.with_unlabelled:
+        if augment.teacher is not None:
+            labeller = find("data.augment.teacher", augment.teacher, augment.teacher_labels)
+        elif teacher is not None and isinstance(options, TeacherOptions):
+            labeller = teacher
+        else:
+            raise InputError(
+                "data.augment.near_premise needs a model to label its rows. Set data.augment.teacher=MODEL, "
+                "or train with method.name=distill."
+            )
+    named = {"teacher": teacher, "labeller": labeller}
+    keys = {role: own.key if isinstance(own, NamedTeacher) else own.training_key for role, own in named.items() if own}
+    return replace(plan, teacher=teacher, labeller=labeller, fingerprints=plan.fingerprints | keys)
 
 
 def check_objective(objective: str, key: str, sets: RunSets) -> None:
@@ -96,6 +154,9 @@ def check_before_training(plan: Plan) -> None:
     if plan.origin.head_labels is None:
         plan.origin.check_weights()
     check_lora(plan.config, plan.origin, len(plan.sets.labels), plan.folder)
+    for own in (plan.teacher, plan.labeller):
+        if isinstance(own, Plan) and own.origin.head_labels is None:
+            own.origin.check_weights()
     warmup = plan.config.train.warmup_steps
     if warmup > plan.steps > 0:
         logger.warning(
@@ -103,7 +164,7 @@ def check_before_training(plan: Plan) -> None:
             warmup,
             plan.steps,
         )
-    training = zip((each.path for each in plan.config.data.training_sets), plan.sets.train.sets, strict=True)
+    training = zip((each.path for each in plan.config.data.training_sets), plan.sets.all_train.sets, strict=True)
     for name, rows in (*training, *plan.sets.tests.items()):
         texts = sample(rows, _JUDGED_ROWS, 0, ["premise", "hypothesis"]).to_pydict()
         plan.tokenizer.warn_of_unknown(name, texts["premise"], texts["hypothesis"])

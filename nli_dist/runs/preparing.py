@@ -1,32 +1,42 @@
 """The line of stages from a checked plan to what the workers train on: derive rows, then add columns."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nli_dist.arguments.models import locate_saved
 from nli_dist.config.recipes import override_keys
-from nli_dist.data.corpus import ID, POSSIBLE_LABELS, ROW_WEIGHT
+from nli_dist.data.corpus import ID, POSSIBLE_LABELS, ROW_WEIGHT, SECOND_TWIN
 from nli_dist.data.rows import Rows
-from nli_dist.inference.saved import MODEL_EXPERT, SavedExpert
+from nli_dist.inference.saved import MODEL_EXPERT, SavedExpert, load_saved, weights_digest
 from nli_dist.labels import NOT_ENTAILMENT
 from nli_dist.methods.building import method_columns, method_options
 from nli_dist.models.experts import FEATURES
 from nli_dist.models.fitting import fit_expert
 from nli_dist.runs.plan import Plan, plan_run
-from nli_dist.runs.settings import check_config
+from nli_dist.runs.settings import check_config, with_keys
+from nli_dist.runs.teachers import NamedTeacher
 from nli_dist.runtime.lock import locked
 from nli_dist.stages import with_columns
+from nli_dist.stages.added import added_rows
+from nli_dist.stages.deriving import derive
 from nli_dist.stages.experts import predicted
 from nli_dist.stages.mixing import mix
-from nli_dist.stages.workspace import MapShards, Workspace
+from nli_dist.stages.teaching import label_rows
+from nli_dist.stages.tokenising import tokenise
+from nli_dist.stages.workspace import MapShards, Teacher, Workspace
 from nli_dist.storage import Location
+from nli_dist.training.folder import RunFolder
 from nli_dist.training.identity import claim
 from nli_dist.training.prepared import PreparedRun
 
 if TYPE_CHECKING:
     from nli_dist.runtime.placement import Placement
+
+logger = logging.getLogger("nli_dist")
 
 Train = Callable[[PreparedRun], None]
 
@@ -43,22 +53,29 @@ def prepare_on_ray(plan: Plan, placement: "Placement") -> PreparedRun:
         "train.init_from" if origin.head_labels else "encoder": origin.saved
         or (Location.of(origin.name) if Path(origin.name).is_dir() else None),
         "method.vectors_from": plan.earlier_model,
+        "method.teacher": plan.teacher.place if isinstance(plan.teacher, NamedTeacher) else None,
+        "data.augment.teacher": plan.labeller.place if isinstance(plan.labeller, NamedTeacher) else None,
         "debias.expert": None if expert in FEATURES else locate_saved(expert),
     }
     check_visible(
         {"output_dir": plan.folder.root, "data.cache_dir": plan.cache.root},
         {key: place for key, place in read.items() if place is not None},
     )
-    alone = replace(placement, workers=1)
-    run = prepare(plan, map_shards, lambda inner: launch(inner, alone, lambda _: None), int(placement.use_gpu))
+
+    def train(inner: PreparedRun) -> None:
+        launch(inner, replace(placement, workers=1) if inner.config.scale.workers == 1 else placement, lambda _: None)
+
+    run = prepare(plan, map_shards, train, int(placement.use_gpu))
     return replace(run, shipped=shipped_methods())
 
 
 def prepare(plan: Plan, map_shards: MapShards, train: Train, gpus: int = 0) -> PreparedRun:
-    """`train` runs a stage's own run, on one worker. `gpus` are for a task that runs a model."""
-    workspace = _workspace(plan, map_shards, train, gpus)
-    rows = mix(workspace, plan.sets.train)
-    expert = judge = _saved_expert(plan, rows)
+    """`train` carries out the run that a stage needs. `gpus` are for a task that runs a model."""
+    teacher, labeller = (own and _teacher(own, map_shards, train, gpus) for own in (plan.teacher, plan.labeller))
+    workspace = replace(_workspace(plan, map_shards, train, gpus), teacher=teacher, labeller=labeller)
+    labelled = mix(workspace, plan.sets.train)
+    rows = label_rows(workspace, derive(workspace, mix(workspace, plan.sets.all_train)))
+    expert = judge = _saved_expert(plan, labelled)
     if plan.yardstick is not None:
         fixed = plan.yardstick
         judge = _saved_expert(fixed, mix(_workspace(fixed, map_shards, train, gpus), fixed.sets.train))
@@ -68,13 +85,38 @@ def prepare(plan: Plan, map_shards: MapShards, train: Train, gpus: int = 0) -> P
         plan.folder,
         plan.sets.labels,
         plan.origin,
-        with_columns(workspace, rows, _training_columns(plan, rows)),
+        replace(with_columns(workspace, rows, _training_columns(plan, rows)), original=tokenise(workspace, labelled)),
         replace(with_columns(workspace, plan.sets.validation, ()), columns={"expert": hard}),
         plan.sets.tests,
         expert,
         None if judge == expert else judge,
         plan.earlier_model,
+        added=added_rows(rows),
     )
+
+
+def _teacher(found: NamedTeacher | Plan, map_shards: MapShards, train: Train, gpus: int) -> Teacher:
+    """One that is given by its settings is trained first, as an ordinary run in the cache."""
+    if isinstance(found, NamedTeacher):
+        return Teacher(found.key, found.load)
+
+    def build(folder: Location) -> dict[str, Any]:
+        logger.info("Training the teacher for %s steps, in %s.", f"{found.steps:,}", folder / "run")
+        config = with_keys(found.config, {"output_dir": str(folder / "run")})
+        _run_inner(replace(found, config=config, folder=RunFolder(folder / "run")), map_shards, train, gpus)
+        return {"source": f"a teacher: {found.config.method.name} on {found.origin.name}"}
+
+    folder, _ = found.cache.entry("models", ("teacher", found.training_key), build)
+    return Teacher(weights_digest(folder / "run/model") + found.training_key, partial(load_saved, folder / "run/model"))
+
+
+def _run_inner(plan: Plan, map_shards: MapShards, train: Train, gpus: int) -> None:
+    with locked(plan.folder.root):
+        claim(plan.folder, plan.config, plan.fingerprints, plan.words_version)
+        if not plan.folder.metrics.exists():
+            train(prepare(plan, map_shards, train, gpus))
+        for spent in (plan.folder.checkpoints, plan.folder.live):
+            spent.delete()
 
 
 def _training_columns(plan: Plan, rows: Rows) -> list[str]:
@@ -82,7 +124,8 @@ def _training_columns(plan: Plan, rows: Rows) -> list[str]:
     weighted = plan.config.train.class_weights is not None or "weight" in rows.shards.read(0).column_names
     two_way_rows = NOT_ENTAILMENT in rows.label_counts and NOT_ENTAILMENT not in plan.sets.labels
     named = method_columns(method_options(plan.config.method))
-    return [ID, *[ROW_WEIGHT] * weighted, *[POSSIBLE_LABELS] * two_way_rows, *named]
+    twins = plan.config.data.augment.word_order > 0
+    return [ID, *[ROW_WEIGHT] * weighted, *[POSSIBLE_LABELS] * two_way_rows, *[SECOND_TWIN] * twins, *named]
 
 
 def _saved_expert(plan: Plan, rows: Rows) -> SavedExpert:
@@ -95,13 +138,7 @@ def _saved_expert(plan: Plan, rows: Rows) -> SavedExpert:
 def _workspace(plan: Plan, map_shards: MapShards, train: Train, gpus: int) -> Workspace:
     def run_inner(recipe: dict[str, Any]) -> None:
         inherited = {"scale": plan.config.scale.model_dump() | {"workers": 1}, "data.cache_dir": plan.cache.root.uri}
-        inner = plan_run(check_config(override_keys(recipe, inherited)))
-        with locked(inner.folder.root):
-            claim(inner.folder, inner.config, inner.fingerprints, inner.words_version)
-            if not inner.folder.metrics.exists():
-                train(prepare(inner, map_shards, train, gpus))
-            for spent in (inner.folder.checkpoints, inner.folder.live):
-                spent.delete()
+        _run_inner(plan_run(check_config(override_keys(recipe, inherited))), map_shards, train, gpus)
 
     return Workspace(
         config=plan.config,

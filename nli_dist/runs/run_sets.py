@@ -8,10 +8,10 @@ from nli_dist.config.named_sets import NamedSet, TrainingSet, as_set
 from nli_dist.config.schema import DataSection
 from nli_dist.data.cache import Cache, digest
 from nli_dist.data.columns import MissingColumn
-from nli_dist.data.rows import Rows, load_rows
+from nli_dist.data.rows import Rows, labelled_part, load_rows
 from nli_dist.data.sources import Source, resolve
 from nli_dist.errors import InputError
-from nli_dist.labels import NLI, NOT_ENTAILMENT, label_set
+from nli_dist.labels import DROP, NLI, NOT_ENTAILMENT, label_set
 from nli_dist.runs.hold_out import HoldOut
 from nli_dist.stages.mixing import Mixture
 
@@ -28,11 +28,17 @@ class RunSets:
     tests: dict[str, Rows]
     hold_out: HoldOut | None
     """Where the validation set is taken from the training rows."""
+    with_unlabelled: Mixture | None = None
+    """The training sets with their unlabelled rows too, if they have any and the method learns from them."""
+
+    @property
+    def all_train(self) -> Mixture:
+        return self.with_unlabelled or self.train
 
     @property
     def fingerprints(self) -> dict[str, str]:
         tests = {f"test.{name}": rows.fingerprint for name, rows in self.tests.items()}
-        return {"train": self.train.fingerprint, "validation": self.validation.fingerprint, **tests}
+        return {"train": self.all_train.fingerprint, "validation": self.validation.fingerprint, **tests}
 
 
 def find_sources(data: DataSection) -> dict[str, Source]:
@@ -47,6 +53,7 @@ class SetReader:
     sources: dict[str, Source]
     cache: Cache
     synonyms: bool = True
+    with_unlabelled: bool = False
 
     def read(self, columns: Sequence[str], labels: tuple[str, ...] | None, hold_out: HoldOut | None) -> RunSets:
         """`columns` are the user's own that the method reads. `labels` are those of a head that the run starts from.
@@ -54,16 +61,24 @@ class SetReader:
         `hold_out` stands in for the one that the run would take itself, so that a search's trials share theirs.
         """
         data = self.data
-        sets = self._training_sets(columns, labels)
-        labels = labels or _labels(data, sets)
+        whole = self._training_sets(columns, labels)
+        parts = zip(data.training_sets, (labelled_part(rows, self.cache) for rows in whole), strict=True)
+        labelled = [(given, rows) for given, rows in parts if len(rows)]
+        if not labelled:
+            raise InputError("No training row has a label. Add a set that has some to data.train.")
+        named, sets = [given for given, _ in labelled], [rows for _, rows in labelled]
+        labels = labels or _labels(data, named, sets)
+        whole = whole if any(DROP in rows.label_counts for rows in whole) else []
         if isinstance(data.validation, int | None):
             hold_out = hold_out or HoldOut.of(sets, data.validation, data.seed, self.cache)
-            validation, sets = hold_out.rows, [hold_out.removed_from(rows, self.cache) for rows in sets]
+            validation = hold_out.rows
+            sets, whole = ([hold_out.removed_from(rows, self.cache) for rows in each] for each in (sets, whole))
         else:
             validation = self._scored(as_set(data.validation), labels)
         tests = {name: self._scored(as_set(given), labels) for name, given in data.test.items()}
-        mixture = Mixture(tuple(sets), tuple(each.repeat for each in data.training_sets))
-        return RunSets(labels, mixture, validation, tests, hold_out)
+        with_unlabelled = Mixture(tuple(whole), tuple(each.repeat for each in data.training_sets)) if whole else None
+        mixture = Mixture(tuple(sets), tuple(each.repeat for each in named))
+        return RunSets(labels, mixture, validation, tests, hold_out, with_unlabelled)
 
     def _training_sets(self, columns: Sequence[str], allowed: tuple[str, ...] | None) -> list[Rows]:
         lacking: dict[str, list[MissingColumn]] = {name: [] for name in columns}
@@ -110,6 +125,7 @@ class SetReader:
             keep=keep,
             allowed=allowed,
             synonyms=self.synonyms,
+            with_unlabelled=self.with_unlabelled and isinstance(given, TrainingSet),
         )
         if options.model_dump() == shared.model_dump():  # which a resume compares by name
             return rows
@@ -117,17 +133,17 @@ class SetReader:
         return replace(rows, fingerprint=digest(rows.fingerprint, own))
 
 
-def _labels(data: DataSection, sets: Sequence[Rows]) -> tuple[str, ...]:
+def _labels(data: DataSection, named: Sequence[TrainingSet], sets: Sequence[Rows]) -> tuple[str, ...]:
     """The labels of all the sets together. Sets that spell one label differently are refused, not given two logits."""
     seen = {name for rows in sets for name in rows.label_counts}
     if len(seen) < 2:
-        paths = " and ".join(each.path for each in data.training_sets)
+        paths = " and ".join(each.path for each in named)
         raise InputError(f"Every row of {paths} is labelled {seen.pop()!r}. Training needs two labels or more.")
     declared = set(data.labels) if isinstance(data.labels, tuple) else set()
     nli = {*NLI, NOT_ENTAILMENT}
     widest = max((rows.label_counts.keys() for rows in sets), key=lambda names: (len(names & nli), len(names)))
     known = declared | widest | (nli if widest <= nli else set())
-    for given, rows in zip(data.training_sets, sets, strict=True):
+    for given, rows in zip(named, sets, strict=True):
         if strays := sorted(rows.label_counts.keys() - known) if len(widest) > 1 else []:
             raise InputError(
                 f"{given.path} has the labels {', '.join(map(repr, strays))}, and another training set has "

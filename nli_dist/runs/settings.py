@@ -52,13 +52,20 @@ def check_config(values: dict[str, Any]) -> Config:
 
 
 def settings_digest(config: Config, *more: object) -> str:
-    """Names a default folder, so that the same command finds it again. Defaults are left out: releases add keys."""
+    """Names a default folder, so that the same command finds it again."""
+    return digest(changed_settings(config), *more)[:8]
+
+
+def changed_settings(config: Config, *, maths_only: bool = False) -> dict[str, Any]:
+    """The settings that decide a run's result, less the defaults: releases add keys. `maths_only` leaves out its files."""
     defaults = Config.parse({"data": {"train": "-"}, "method": config.method.name}).flat()
     fields = type(method_options(config.method)).model_construct(name=config.method.name).model_dump(mode="json")
     defaults |= {f"method.{key}": value for key, value in fields.items()}
     own = {key: value for key, value in config.flat().items() if value != defaults.get(key)}
-    decisive = {key: value for key, value in own.items() if not may_change(key) or key.startswith("data.")}
-    return digest(decisive, *more)[:8]
+    kept = {
+        key: value for key, value in own.items() if not may_change(key) or (key.startswith("data.") and not maths_only)
+    }
+    return kept | {"method.name": config.method.name} if maths_only else kept
 
 
 def with_keys(config: Config, changes: dict[str, Any]) -> Config:

@@ -14,10 +14,10 @@ from nli_dist.data.rows import SHARD_ROWS
 from nli_dist.errors import DamagedFile, NliDistError
 from nli_dist.runtime.fork_client import FRESH
 from nli_dist.runtime.shipping import shipped_methods
+from nli_dist.stages.workspace import SHARDS_PER_TASK
 
 T = TypeVar("T")
 
-_SHARDS_PER_TASK = 16
 _TASKS_PER_STREAM = 4
 _DAMAGE = "damage"
 
@@ -31,7 +31,7 @@ def _numbers(count: int) -> ray.data.Dataset:
 
 
 def map_shards(
-    work: Callable[[range], T], shards: int, *, gpus: int = 0, per_task: int = _SHARDS_PER_TASK
+    work: Callable[[range], T], shards: int, *, gpus: int = 0, per_task: int = SHARDS_PER_TASK
 ) -> Iterator[T]:
     """Run `work` over runs of shard numbers across the cluster, and give its small results in order."""
     shipped = shipped_methods()

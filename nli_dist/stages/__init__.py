@@ -6,9 +6,21 @@ A new per-row column is a file in this folder and a line in `COLUMNS`. A new kin
 
 from collections.abc import Collection
 
-from nli_dist.data.corpus import ARTIFACT_COLUMNS, ID, POSSIBLE_LABELS, ROW_WEIGHT, Corpus
+from nli_dist.data.corpus import (
+    ARTIFACT_COLUMNS,
+    BY_RULE,
+    BY_TEACHER,
+    DERIVED,
+    ID,
+    POSSIBLE_LABELS,
+    ROW_WEIGHT,
+    SECOND_TWIN,
+    SOURCE_ID,
+    TEACHER,
+    Corpus,
+)
 from nli_dist.data.rows import Rows
-from nli_dist.stages import experts, mixing, own_columns, tokenising, weighting
+from nli_dist.stages import deriving, experts, mixing, own_columns, teaching, tokenising, weighting
 from nli_dist.stages.workspace import ColumnStage, Workspace
 
 COLUMNS: dict[str, ColumnStage] = {
@@ -16,6 +28,8 @@ COLUMNS: dict[str, ColumnStage] = {
     ROW_WEIGHT: weighting.row_weights,
     "expert": experts.out_of_fold,
     mixing.TRAINING_SET: mixing.set_numbers,
+    **dict.fromkeys([DERIVED, SOURCE_ID, SECOND_TWIN], deriving.marks),
+    **dict.fromkeys([TEACHER, BY_TEACHER, BY_RULE], teaching.answers),
 }
 """The columns that nli-dist can add to a training set. Any other that a method names is one of the user's own."""
 

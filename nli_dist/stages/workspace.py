@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,12 @@ from nli_dist.data.rows import Rows
 from nli_dist.data.tokens import PairTokenizer
 from nli_dist.storage import Location
 
+if TYPE_CHECKING:  # so that tasks that run no model start without torch
+    from nli_dist.inference.classifier import Classifier
+
 T = TypeVar("T")
+
+SHARDS_PER_TASK = 16
 
 Compute = Callable[[pa.Table], Mapping[str, Any]]
 """From a shard of rows to new columns by name: each a NumPy array of `[rows]` or `[rows, width]`, or an Arrow array."""
@@ -24,6 +29,14 @@ Compute = Callable[[pa.Table], Mapping[str, Any]]
 class MapShards(Protocol):
     def __call__(self, work: Callable[[range], T], shards: int, *, gpus: int = 0, per_task: int = ...) -> Iterator[T]:
         """Call `work` on runs of shard numbers, anywhere in the cluster, and give its small results in order."""
+
+
+@dataclass(frozen=True)
+class Teacher:
+    """A model that answers training rows. `key` stands for its answers, and `load` opens it in a task."""
+
+    key: str
+    load: Callable[[], "Classifier"]
 
 
 @dataclass(frozen=True)
@@ -44,9 +57,20 @@ class Workspace:
     map_shards: MapShards
     train: Callable[[dict[str, Any]], None]
     """Runs a recipe to its end, as an ordinary run on one worker. Its model is then in its `output_dir`."""
+    teacher: Teacher | None = None
+    """The model behind the column `teacher`."""
+    labeller: Teacher | None = None
+    """The model that labels rows that have no label."""
 
     def add_columns(
-        self, rows: Rows, key: Sequence[object], load: Callable[[], Compute], *, gpus: int = 0, kind: str = "columns"
+        self,
+        rows: Rows,
+        key: Sequence[object],
+        load: Callable[[], Compute],
+        *,
+        gpus: int = 0,
+        kind: str = "columns",
+        per_task: int = SHARDS_PER_TASK,
     ) -> Shards:
         """New columns for the rows, sharded as they are, from the cache if they are there.
 
@@ -56,7 +80,10 @@ class Workspace:
 
         def build(folder: Location) -> dict[str, Any]:
             work = partial(_write_columns, rows.shards, folder, load)
-            return {"rows": rows.key, "n": sum(self.map_shards(work, len(rows.shards.sizes), gpus=gpus))}
+            return {
+                "rows": rows.key,
+                "n": sum(self.map_shards(work, len(rows.shards.sizes), gpus=gpus, per_task=per_task)),
+            }
 
         return Shards(self.cache.entry(kind, (rows.key, *key), build)[0], rows.shards.sizes)
 

@@ -120,6 +120,7 @@ def finish(
             "bad_rows": run.train.rows.bad,
             "truncated": run.train.statistics().longer_than(room),
         },
+        **({"added": {kind: own.model_dump() for kind, own in run.added.items()}} if run.added else {}),
         "notices": state.notices,
         "debias": asdict(card.debias),
         "sets": {name: scores.model_dump() for name, scores in sets.items()},

@@ -25,7 +25,12 @@ _FREE = (
     *("output_dir", "scale", "mlflow", "train.log_every", "train.checkpoint_every", "train.keep_checkpoints"),
     *("data.train", "data.validation", "data.test", "data.cache_dir", "data.slices", "data.stress_rows"),
 )
-_FINGERPRINTED = {"origin": "the model that it starts from", "method": "the code of its method"}
+_FINGERPRINTED = {
+    "origin": "the model that it starts from",
+    "method": "the code of its method",
+    "teacher": "its teacher",
+    "labeller": "the teacher that labels its rows",
+}
 
 
 class RunRecord(BaseModel):

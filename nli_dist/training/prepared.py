@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from nli_dist.config.schema import Config
 from nli_dist.data.corpus import Corpus
 from nli_dist.data.rows import Rows
+from nli_dist.evaluation.scores import AddedRows
 from nli_dist.inference.origin import Origin
 from nli_dist.inference.saved import SavedExpert
 from nli_dist.storage import Location
@@ -27,6 +28,8 @@ class PreparedRun:
     hard_by: SavedExpert | None = None
     """The expert behind the hard subset, where a search holds it fixed and it is not `expert`."""
     earlier_model: Location | None = None
+    added: dict[str, AddedRows] = field(default_factory=dict)
+    """The rows of `train` that are not the user's labelled ones, by kind."""
     shipped: dict[str, bytes] = field(default_factory=dict)
     """For `plugins.SHIPPED`."""
     searched: bool = False

@@ -12,7 +12,7 @@ from nli_dist.evaluation.scores import Evaluation
 from nli_dist.methods import METHODS
 from nli_dist.reports.evaluation import evaluation_page
 from tests.support.commands import run
-from tests.support.tiny import write_rows
+from tests.support.tiny import least_settings, write_rows
 
 FLAGS = ["--premise-column", "Source", "--hypothesis-column", "Statement", "--label-column", "Verdict"]
 COLUMNS = "data.columns={premise: Source, hypothesis: Statement, label: Verdict}"
@@ -43,7 +43,7 @@ def claims(tmp_path_factory):
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_trains_and_reports_on_other_labels(trained, claims, method):
     data = f"data={{train: '{claims}', validation: 40}}"
-    folder = trained(data, COLUMNS, f"method.name={method}", "train.max_steps=3")
+    folder = trained(data, COLUMNS, f"method={least_settings(method)}", "train.max_steps=3")
     metrics = json.loads((folder / "metrics.json").read_text())
     assert list(metrics["sets"]["validation"]["labels"]) == ["refutes", "supports"]
     assert set(nli_dist.load_model(folder).predict(["red"], ["a"])[0]["probabilities"]) == {"refutes", "supports"}

@@ -20,7 +20,7 @@ from nli_dist.models.int8 import Int8Linear, cpu_has_int8
 from nli_dist.models.lowering import Bf16Linear, lower_layers
 from nli_dist.models.pretrained import Architecture
 from tests.support.classifiers import FAMILIES, save_classifier
-from tests.support.tiny import texts, write_rows
+from tests.support.tiny import least_settings, texts, write_rows
 
 pytestmark = pytest.mark.skipif(not cpu_has_int8(), reason="needs AVX2")
 
@@ -64,7 +64,9 @@ def test_a_model_is_close_at_each_precision_and_is_left_as_it_was(stock):
 @pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_and_rule(trained, method):
-    assert_close_at_each_precision(nli_dist.load_model(trained(f"method.name={method}", "train.max_steps=3")))
+    assert_close_at_each_precision(
+        nli_dist.load_model(trained(f"method={least_settings(method)}", "train.max_steps=3"))
+    )
 
 
 @pytest.mark.slow

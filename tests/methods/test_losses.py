@@ -14,7 +14,7 @@ from nli_dist.methods.targets import Targets
 from nli_dist.models.pretrained import Architecture
 from nli_dist.training.starting import first_state, new_method
 from tests.support.jobs import local_job
-from tests.support.tiny import read_lines, texts
+from tests.support.tiny import least_settings, read_lines, texts
 
 Z = [[2.0, 0.0, -1.0], [0.5, 0.5, 1.5], [0.0, 3.0, 1.0]]
 PAIR = [[1.0, 1.0, 0.0], [0.0, 0.0, 0.0], [-1.0, 2.0, 0.5]]
@@ -35,7 +35,7 @@ def make(encoders):
     def make(name, **settings):
         torch.manual_seed(0)
         encoder = Architecture.named(encoders("bert"), 0.0).pretrained(encoders("bert"), 64)
-        return build_method(method_options(MethodSection(name=name, **settings)), encoder, 3)
+        return build_method(method_options(MethodSection(**least_settings(name) | settings)), encoder, 3)
 
     return make
 
@@ -248,9 +248,72 @@ WEIGHTS = [2.0, 0.0, 0.5]
 ROWS = [0, 0, 0, 0, 2]  # the same batch, with each row as often as its weight says
 
 
+T = [[0.7, 0.2, 0.1], [0.5, 0.25, 0.25], [0.1, 0.6, 0.3]]
+
+
+def taught(by_teacher=(0, 0, 0), by_rule=(0, 0, 0)):
+    flags = {"labelled_by_teacher": by_teacher, "labelled_by_rule": by_rule}
+    return {"teacher": torch.tensor(T).log()} | {name: torch.tensor(own).float() for name, own in flags.items()}
+
+
+def soft_ce(logits, wanted, temperature=1.0):
+    total = sum(math.exp(z / temperature) for z in logits)
+    return -sum(t / sum(wanted) * (z / temperature - math.log(total)) for z, t in zip(logits, wanted, strict=True))
+
+
+def loss_with(method, columns, labels=GOLD):
+    return method.losses(OUTPUTS, Targets(torch.tensor(labels), WITH_EXPERT.columns | columns))["loss"].item()
+
+
+def test_distill_is_the_cross_entropy_to_a_blend(make):
+    blends = [[0.85, 0.1, 0.05], [0.25, 0.125, 0.625], [0.55, 0.3, 0.15]]
+    assert loss_with(make("distill"), taught()) == pytest.approx(sum(map(soft_ce, Z, blends)) / 3)
+
+
+def test_distill_takes_the_teacher_alone_for_its_guesses_and_not_at_all_for_twins(make):
+    soft = [4 * soft_ce(z, [math.sqrt(p) for p in t], 2) for z, t in zip(Z, T, strict=True)]
+    expected = (soft[0] + EACH[1] + 0.7 * EACH[2] + 0.3 * soft[2]) / 3
+    found = loss_with(make("distill", weight=0.3, temperature=2), taught(by_teacher=(1, 0, 0), by_rule=(0, 1, 0)))
+    assert found == pytest.approx(expected)
+
+
+def test_conf_reg_flattens_the_teacher_by_the_experts_confidence(make):
+    doubts = [1 - math.exp(row[gold]) for row, gold in zip(WITH_EXPERT["expert"].tolist(), GOLD, strict=True)]
+    each = [soft_ce(z, [p**doubt for p in t]) for z, t, doubt in zip(Z, T, doubts, strict=True)]
+    assert loss_with(make("conf_reg"), taught()) == pytest.approx(sum(each) / 3)
+    assert loss_with(make("conf_reg"), taught(by_rule=(0, 0, 1))) == pytest.approx((each[0] + each[1] + EACH[2]) / 3)
+
+
+def test_jtt_weighs_up_the_rows_that_the_first_model_gets_wrong(make):
+    assert loss_with(make("jtt"), taught()) == pytest.approx((EACH[0] + 6 * EACH[1] + 6 * EACH[2]) / 13)
+    two_way = taught() | {"possible_labels": torch.tensor([[1.0, 0, 0], [0, 0, 1], [0, 1, 1]])}
+    last = -math.log(1 - math.exp(-EACH[2]))  # the first model's "neutral" is right for a non-entailment row
+    assert loss_with(make("jtt", upweight=2), two_way, [0, 2, -100]) == pytest.approx(
+        (EACH[0] + 2 * EACH[1] + last) / 4
+    )
+
+
+def test_group_dro_raises_the_weight_of_the_worst_group_and_remembers_absent_ones(make):
+    method, losses = make("group_dro", group_by="desk", step_size=0.5), [(EACH[0] + EACH[2]) / 2, EACH[1]]
+    q = [math.exp(0.5 * loss) for loss in losses]
+    assert loss_with(method, {"desk": ["a", "a", "a"]}) == pytest.approx((q[0] * losses[0] + q[1] * losses[1]) / sum(q))
+    losses = [EACH[0], EACH[2], EACH[1]]  # the groups (0, a), (0, b) and (2, b), while (2, a) is absent
+    now = [before * math.exp(0.5 * loss) for before, loss in zip([q[0], 1, 1], losses, strict=True)]
+    expected = sum(weight * loss for weight, loss in zip(now, losses, strict=True)) / (sum(now) + q[1])
+    assert loss_with(method, {"desk": ["a", "b", "b"]}) == pytest.approx(expected)
+
+
+def test_group_dro_groups_by_an_artifact(make):
+    method = make("group_dro", group_by="length")
+    loss_with(method, {"length_difference": torch.tensor([-10.0, 2, 5])})
+    assert method.log_weights == pytest.approx(
+        {"0 True": EACH[0] / 100, "2 False": EACH[1] / 100, "0 False": EACH[2] / 100}
+    )
+
+
 def classification_loss(method, rows, columns):
     outputs = OUTPUTS | {"gate": torch.tensor([[0.0], [-1.0], [2.0]])}
-    given = {name: values[rows] for name, values in (WITH_EXPERT.columns | columns).items()}
+    given = {name: values[rows] for name, values in (WITH_EXPERT.columns | taught() | columns).items()}
     terms = method.losses({name: values[rows] for name, values in outputs.items()}, Targets(TARGETS.label[rows], given))
     return terms.get("task_loss", terms["loss"]).item()
 

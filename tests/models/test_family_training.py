@@ -19,7 +19,7 @@ from nli_dist.training.starting import first_state, new_method
 from tests.support import jobs
 from tests.support.classifiers import save_classifier
 from tests.support.stages import stages_taken
-from tests.support.tiny import DECODERS, read_lines, texts
+from tests.support.tiny import DECODERS, least_settings, read_lines, texts
 
 pytestmark = pytest.mark.slow
 
@@ -36,7 +36,7 @@ def built(folder, **settings):
 def test_every_method_reaches_every_weight_that_trains(encoders, family):
     encoder = Architecture.named(encoders(family)).pretrained(encoders(family), 64).train()
     pairs = encoder.tokenizer.pairs(*PAIRS)
-    for settings in (*({"name": name} for name in METHODS), {"name": "baseline", "pooling": "first_last_avg"}):
+    for settings in (*map(least_settings, METHODS), {"name": "baseline", "pooling": "first_last_avg"}):
         method = build_method(method_options(MethodSection.parse(settings)), encoder, 3)
         method.zero_grad()
         sum(output.square().sum() for output in method(encoder.pack(method.training_views(pairs))).values()).backward()

@@ -103,3 +103,8 @@ def read_lines(file):
 
 def texts(rows):
     return [row["premise"] for row in rows], [row["hypothesis"] for row in rows]
+
+
+def least_settings(method):
+    """The `method` section that trains the method and names no other model."""
+    return {"name": method, **({"teacher": {}} if method == "distill" else {})}

@@ -44,9 +44,9 @@ SETTINGS = {
 CUT_AFTER = {1: 2, 2: 4, 3: None}  # by workers, the step that a moved run is cut off after
 MOVES = {"moved": {1: 0, 2: 1, 3: 2}, "moved-again": {1: 0, 2: 3, 3: 0}, "moved-to-3": {1: 0, 2: 2, 3: 3}}  # its stages
 RESUMED_STAGES = (2, 3)
-# Beside each method: weighted sets with other names and two-way rows, and a user's method that goes on from a run.
-KINDS = [*METHODS, "mixed", "own"]
-RESUMED = ("ldcrn", "mixed", "own")
+# Beside each method: weighted sets with two-way rows, a user's method that goes on from a run, and derived rows.
+KINDS = [*METHODS, "mixed", "own", "derived"]
+RESUMED = ("derived", "mixed", "own", "distill", "group_dro")
 
 
 def plain_pytorch(job):
@@ -131,9 +131,17 @@ def runs(recipe, trained, tmp_path_factory):
         from nli_dist.runtime.rendezvous import torch_config
 
         sys.path.append(str(root))  # only now, so that the workers cannot import the user's file
+        taught = {"method.teacher": trained("debias={rule: expert, strength: 0.5}")}
+        chosen = {name: {"method.name": name} | (taught if name in ("distill", "conf_reg") else {}) for name in METHODS}
+        # 26 rows, 14 twins and 12 near premises make the same 52.
+        chosen["derived"] = {
+            "method.name": "ldcrn",
+            "data.train": write_rows(root / "half.jsonl", generate(26, 0)),
+            "data.augment": {"word_order": 0.54, "near_premise": 0.46, "teacher": trained()},
+        }
         plans = {
-            name: plan_run(resolve_config(recipe, SETTINGS | data | {"method.name": name, "output_dir": root / name}))
-            for name in METHODS
+            name: plan_run(resolve_config(recipe, SETTINGS | data | chosen[name] | {"output_dir": root / name}))
+            for name in chosen
         }
         for name, own in (("mixed", {"method.name": "multihead"}), ("own", from_a_file)):
             plans[name] = plan_run(resolve_config(recipe, SETTINGS | data | mixed | own | {"output_dir": root / name}))

@@ -15,7 +15,8 @@ from nli_dist.storage import S3, Location
 
 _HUB_DATA = ("snli:", "mnli:", "hf:")
 _ALWAYS_PATHS = ("output_dir", "data.cache_dir", "method.vectors_from")
-_MODELS = ("encoder", "train.init_from")
+_TEACHERS = ("method.teacher", "data.augment.teacher")
+_MODELS = ("encoder", "train.init_from", *_TEACHERS)
 _SET = re.compile(r"data\.(train(\.\d+)?|validation)(\.path)?")
 
 
@@ -81,12 +82,13 @@ def _map_paths(node: Any, key: str, change: Callable[[str, str], str]) -> Any:
 def _child(key: str, name: str) -> str:
     """The setting that a value is for, wherever in the recipe it stands."""
     if key == "tune.space":
-        return name
+        return _child("", name)
     if key == "study.variants":
         return ""
     if name in ("choice", "grid") and key != "data.test":
         return key
-    return f"{key}.{name}" if key else name
+    child = f"{key}.{name}" if key else name
+    return re.sub(rf"^(({'|'.join(map(re.escape, _TEACHERS))})\.)+", "", child)  # a teacher's settings are a run's
 
 
 def _is_path(key: str, value: str) -> bool:

@@ -1,0 +1,74 @@
+"""Group distributionally robust optimisation (Sagawa et al. 2020)."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nli_dist.config.fields import Number, Text
+from nli_dist.data.artifacts import FLAGS
+from nli_dist.data.columns import KEEP
+from nli_dist.data.rows import Rows
+from nli_dist.errors import InputError
+from nli_dist.methods.base import Method, MethodOptions
+from nli_dist.methods.targets import Targets
+
+MAX_VALUES = 200
+
+
+class GroupDroOptions(MethodOptions):
+    group_by: Text = "overlap"
+    """An artifact, or a column of the training data."""
+    step_size: Number = 0.01
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (FLAGS[self.group_by].feature if self.group_by in FLAGS else self.group_by,)
+
+    def check_rows(self, sets: Sequence[Rows]) -> None:
+        column, values = KEEP + self.group_by, set()
+        if self.group_by in ("id", "source_id", "expert", "teacher", "possible_labels"):
+            raise InputError(f"method.group_by={self.group_by} would give each row a group of its own.")
+        for shards in (rows.shards for rows in sets if column in rows.shards.read(0).column_names):
+            for index in range(len(shards.sizes)):
+                values.update(shards.read(index, [column])[column].unique().to_pylist())
+                if len(values) > MAX_VALUES:
+                    raise InputError(
+                        f"method.group_by: {self.group_by!r} has over {MAX_VALUES} values, which is the limit."
+                    )
+
+
+class GroupDro(Method[GroupDroOptions]):
+    """loss = Σ q_g·(mean CE of group g), after q_g ← q_g·exp(η·that mean), renormalised over the groups seen so far.
+
+    A group is a label with a value of `group_by`. One that a batch lacks keeps its weight, and adds nothing to the loss.
+    """
+
+    schema = GroupDroOptions
+
+    def build(self) -> None:
+        super().build()
+        self.log_weights: dict[str, float] = {}
+
+    def losses(self, outputs: Mapping[str, Tensor], targets: Targets) -> dict[str, Tensor]:
+        each = -targets.log_probability(outputs["logits"].log_softmax(1))
+        groups = [
+            f"{label} {value}" for label, value in zip(targets.label.tolist(), self._values(targets), strict=True)
+        ]
+        present = sorted(set(groups))
+        members = (
+            torch.tensor([[own == group for own in groups] for group in present], device=each.device) * targets.weight
+        )
+        means = members @ each / members.sum(1).clamp(min=1e-12)
+        for group, mean in zip(present, means.tolist(), strict=True):
+            self.log_weights[group] = self.log_weights.get(group, 0.0) + self.options.step_size * mean
+        order = [*present, *sorted(self.log_weights.keys() - present)]
+        weights = torch.tensor([self.log_weights[group] for group in order], dtype=torch.float64).softmax(0).to(means)
+        return {"loss": weights[: len(present)] @ means, "worst_group_loss": means.max(), "top_weight": weights.max()}
+
+    def _values(self, targets: Targets) -> list[Any]:
+        name, column = self.options.group_by, targets[self.options.columns[0]]
+        if name in FLAGS:
+            return FLAGS[name].holds(column).tolist()
+        return column.tolist() if isinstance(column, Tensor) else column

@@ -1,0 +1,74 @@
+"""What `method.teacher` and `data.augment.teacher` name: a model that exists, or the settings of one to train."""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from nli_dist.arguments.models import is_stock, load_model
+from nli_dist.config.recipes import is_within, override_keys
+from nli_dist.config.schema import Config, flatten
+from nli_dist.data.cache import Cache, digest
+from nli_dist.errors import InputError
+from nli_dist.evaluation.debias import EXPERT
+from nli_dist.inference.classifier import Classifier
+from nli_dist.inference.model_labels import ModelLabels
+from nli_dist.labels import BINARY, NLI, listed
+from nli_dist.runs.origins import absolute, saved_copy
+from nli_dist.runs.settings import check_config
+from nli_dist.storage import Location
+
+_OWN_SETTINGS = ("encoder", "seed", "method", "train", "lora", "debias", "data.augment", "data.max_length")
+
+
+@dataclass(frozen=True)
+class NamedTeacher:
+    key: str
+    """A digest of all that decides its answers."""
+    load: Callable[[], Classifier]
+    place: Location | None
+    """What every node must see. A model on the Hub has none."""
+
+
+def find_teacher(name: str, given: ModelLabels | None, labels: Sequence[str], cache: Cache) -> NamedTeacher:
+    """The model is opened once here, so that one that does not load or fit is refused before a cluster starts."""
+    if is_stock(name):
+        source = absolute(name)
+        place = Location.of(source) if Path(source).is_dir() else None
+    else:
+        place = saved_copy(name, cache)
+        source = place.uri
+    load = partial(load_model, source, labels=given)
+    model = load()
+    if set(model.labels) != set(labels) and (set(model.labels), set(labels)) != (set(NLI), set(BINARY)):
+        raise InputError(
+            f"{name} has the labels {listed(model.labels)}, and this run has {listed(labels)}. "
+            "Rename the teacher's with --model-labels={A: B}."
+        )
+    content = hashlib.sha256()
+    for tensor in model.network.state_dict().values():
+        content.update(tensor.cpu().reshape(-1).view(torch.uint8).numpy())
+    for file in (place / "expert").children(recursive=True) if place and model.debias.rule == EXPERT else ():
+        content.update(file.read())
+    return NamedTeacher(
+        digest(content.hexdigest(), model.labels, model.debias.rule, model.debias.strength), load, place
+    )
+
+
+def teacher_config(student: Config, own: Mapping[str, Any], cache: Cache) -> Config:
+    """A baseline of the student's run, with `own` settings. Its seed is `data.seed`, so a study's seeds share it."""
+    changes = flatten(dict(own))
+    if strays := [key for key in changes if not any(is_within(key, allowed) for allowed in _OWN_SETTINGS)]:
+        raise InputError(f"It cannot set {strays[0]}. Its own settings may be {', '.join(_OWN_SETTINGS)}.")
+    plain: dict[str, Any] = {"method": {"name": "baseline"}, "debias": {}, "mlflow": {}, "seed": student.data.seed}
+    plain |= {"data.augment": {}, "data.test": {}, "data.stress_rows": 0, "data.cache_dir": cache.root.uri}
+    plain["output_dir"] = str(cache.root / "models" / "teacher")  # its place in the cache is known only from its plan
+    if "encoder" in changes or "train.init_from" in changes:
+        plain |= {"train.init_from": None, "train.init_labels": None, "lora": {}}
+    if "train.epochs" in changes:
+        plain["train.max_steps"] = None
+    return check_config(override_keys(override_keys(student.model_dump(), plain), changes))
