@@ -50,7 +50,8 @@ class _Fact:
     objects: _Parties = ()
 
     def atoms(self) -> set[tuple[object, ...]]:
-        pairs = list(product([each.noun for each in self.subjects], [each.noun for each in self.objects] or [None]))
+        objects: Sequence[Noun | None] = [each.noun for each in self.objects]
+        pairs = list(product([each.noun for each in self.subjects], objects or [None]))
         both_ways = [pair[::-1] for pair in pairs] if self.what in _MUTUAL_PLACES else []
         return {(self.what, *pair) for pair in (*pairs, *both_ways)}
 

@@ -56,11 +56,13 @@ class GroupDro(Method[GroupDroOptions]):
         groups = [
             f"{label} {value}" for label, value in zip(targets.label.tolist(), self._values(targets), strict=True)
         ]
-        present = sorted(set(groups))
+        present = sorted({group for group, weight in zip(groups, targets.weight.tolist(), strict=True) if weight})
+        if not present:
+            return dict.fromkeys(("loss", "worst_group_loss", "top_weight"), 0 * each.sum())
         members = (
             torch.tensor([[own == group for own in groups] for group in present], device=each.device) * targets.weight
         )
-        means = members @ each / members.sum(1).clamp(min=1e-12)
+        means = members @ each / members.sum(1)
         for group, mean in zip(present, means.tolist(), strict=True):
             self.log_weights[group] = self.log_weights.get(group, 0.0) + self.options.step_size * mean
         order = [*present, *sorted(self.log_weights.keys() - present)]

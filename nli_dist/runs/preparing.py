@@ -71,7 +71,9 @@ def prepare_on_ray(plan: Plan, placement: "Placement") -> PreparedRun:
 
 def prepare(plan: Plan, map_shards: MapShards, train: Train, gpus: int = 0) -> PreparedRun:
     """`train` carries out the run that a stage needs. `gpus` are for a task that runs a model."""
-    teacher, labeller = (own and _teacher(own, map_shards, train, gpus) for own in (plan.teacher, plan.labeller))
+    teacher, labeller = (
+        _teacher(own, map_shards, train, gpus) if own else None for own in (plan.teacher, plan.labeller)
+    )
     workspace = replace(_workspace(plan, map_shards, train, gpus), teacher=teacher, labeller=labeller)
     labelled = mix(workspace, plan.sets.train)
     rows = label_rows(workspace, derive(workspace, mix(workspace, plan.sets.all_train)))

@@ -1,3 +1,4 @@
+import math
 from pathlib import Path
 
 import pytest
@@ -6,7 +7,11 @@ from nli_dist import InputError
 from nli_dist.config.plain_yaml import to_yaml
 from nli_dist.config.recipes import read_recipe
 from nli_dist.config.schema import Config
+from nli_dist.config.sections import read_for
+from nli_dist.data.cache import Cache
 from nli_dist.runs.settings import resolve_config
+from nli_dist.runs.studies import Study
+from nli_dist.runs.teachers import teacher_config
 
 JOBS = Path(__file__).parents[2] / "jobs"
 
@@ -120,3 +125,22 @@ def test_each_papers_recipe_has_a_baseline_with_its_budget_and_needs_only_the_hu
     assert (paper.encoder, paper.data, paper.train) == (baseline.encoder, baseline.data, baseline.train)
     assert (paper.method.name, baseline.method.name) == (name.split("-")[0], "baseline")
     assert all(spec.startswith(("snli:", "mnli:")) for spec in (paper.data.train, *paper.data.test.values()))
+
+
+@pytest.mark.parametrize(("name", "variant"), [("robust", "robust"), ("distill", "student")])
+def test_a_study_measures_the_recipe_that_is_shipped(name, variant):
+    shipped = resolve_config(JOBS / f"{name}-snli.yaml", [])
+    measured = Study.check(read_for("study", JOBS / f"study-{name}.yaml", [])[0]).configs()[variant, 0]
+    free = ("output_dir", "mlflow.", "data.test", "method.teacher", "train.epochs", "train.max_steps")
+    first, second = ({k: v for k, v in own.flat().items() if not k.startswith(free)} for own in (shipped, measured))
+    assert first == second and not shipped.data.test
+    rows = 96409 * (1 + shipped.data.augment.word_order + shipped.data.augment.near_premise)
+    assert measured.train.max_steps == shipped.train.epochs * math.ceil(rows / 64)
+
+
+def test_the_distill_recipes_teacher_is_the_robust_recipe(tmp_path):
+    student, robust = (resolve_config(JOBS / f"{name}-snli.yaml", []) for name in ("distill", "robust"))
+    teacher = teacher_config(student, student.method.model_dump()["teacher"], Cache.at(str(tmp_path)))
+    for part in ("encoder", "method", "train", "debias", "seed"):
+        assert getattr(teacher, part) == getattr(robust, part)
+    assert teacher.data.augment == robust.data.augment

@@ -80,8 +80,8 @@ def test_both_twins_take_their_nouns_from_the_premise(twins):
 def who_does_what(sentence):
     """(doer, verb, undergoer) for a sentence of one verb between two bare nouns, and otherwise None."""
     found = re.fullmatch(r"(?:an?|the) (\w+) (?:is |was )?(?:being )?(\w+) (by )?(?:an?|the) (\w+)\.", sentence.lower())
-    if found and found[2][:4] in {verb[:4] for verb in VERBS}:
-        return (found[4], found[2][:4], found[1]) if found[3] else (found[1], found[2][:4], found[4])
+    if found and (verb := found[2].replace("taught", "teach")[:4]) in {known[:4] for known in VERBS}:
+        return (found[4], verb, found[1]) if found[3] else (found[1], verb, found[4])
     return None
 
 

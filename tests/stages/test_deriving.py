@@ -112,7 +112,10 @@ def test_a_derived_row_has_its_sources_weight_and_columns(job, tmp_path):
     ("change", "message"),
     [
         (lambda row: row | {"label": row["label"][:3] + "x"}, "this run's labels are conx, entx, neux"),
-        (lambda row: row | {"premise": "一个男人在跑步。", "hypothesis": "男人在睡觉。"}, "does not look English"),
+        (
+            lambda row: row | {"premise": f"他跑了{len(row['premise'])}步。", "hypothesis": "他睡了。"},
+            "does not look English",
+        ),
         (lambda row: row | {"hypothesis": "Is it so, and would they?"}, "too few plain sentences"),
     ],
 )

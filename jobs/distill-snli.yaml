@@ -1,0 +1,18 @@
+# Trains the model of robust-snli.yaml as a teacher, and then BERT-tiny as its student. docs/results.md gives its scores.
+# Half of the student's rows are hypotheses under other premises, so its 2 epochs have the steps of 4 plain ones.
+# With a teacher at hand, add method.teacher=RUN. For a one-pass student that can be exported, add debias.rule=none.
+encoder: google/bert_uncased_L-2_H-128_A-2
+method:
+  name: distill
+  teacher:
+    encoder: cross-encoder/ms-marco-MiniLM-L6-v2
+    data: {augment: {word_order: 0.25}}
+    train: {epochs: 1, lr: 1.0e-4}
+    debias: {rule: expert, budget: 0.003}
+data:
+  train: snli:train
+  validation: snli:validation
+  augment: {near_premise: 1.0}
+train: {epochs: 2, batch_size: 64, lr: 3.0e-4, warmup_steps: 200, weight_decay: 0.01, eval_every: 10000}
+debias: {rule: expert, budget: 0.01}
+mlflow: {experiment: distill-snli}

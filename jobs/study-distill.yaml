@@ -1,0 +1,26 @@
+# distill-snli.yaml beside a plain model of as many steps. 6,026 steps are two epochs of 96,409 rows and as many derived ones.
+# The teacher is a run of study-robust.yaml, so run that first.
+# Challenge sets are not on the Hub: download them as docs/data.md shows, and take the # off their lines.
+output_dir: runs/study-distill
+encoder: google/bert_uncased_L-2_H-128_A-2
+data:
+  train: snli:train
+  validation: snli:validation
+  test:
+    test: snli:test
+    # hard: data/snli_1.0_test_hard.jsonl
+    # rprh: data/counterfactual_test.tsv
+    # hans: data/heuristics_evaluation_set.txt
+train: {max_steps: 6026, batch_size: 64, lr: 3.0e-4, warmup_steps: 200, weight_decay: 0.01, eval_every: 10000}
+study:
+  seeds: [0, 1, 2]
+  variants:
+    baseline: {}
+    baseline-expert: {debias: {rule: expert, budget: 0.01}}
+    student-one-pass:
+      method: {name: distill, teacher: runs/study-robust/robust-seed0}
+      data.augment.near_premise: 1.0
+    student:
+      method: {name: distill, teacher: runs/study-robust/robust-seed0}
+      data.augment.near_premise: 1.0
+      debias: {rule: expert, budget: 0.01}
