@@ -54,6 +54,7 @@ def run_plan(
         mirror = Mirror(folder, plan.config, plan.fingerprints, parent)
         if finished or is_finished(folder):
             logger.info("%s has already finished.", plan.config.output_dir)
+            warn_of_other_precision(plan)
         else:
             if donor is None:
                 _say_where_it_starts(plan)
@@ -80,6 +81,19 @@ def run_plan(
 def is_finished(folder: RunFolder) -> bool:
     """Whether a run or a search has its scores and its model, both whole."""
     return folder.metrics.exists() and _loss(folder) is None
+
+
+def warn_of_other_precision(plan: Plan) -> None:
+    """Say so if a finished run's scores are not those of the precision that the plan asks for."""
+    wanted = plan.config.scale.precision
+    trained = plan.folder.metrics.read_json().get("precision")  # the first release did not record it
+    if trained and wanted not in ("auto", trained):
+        logger.warning(
+            "%s finished in %s, so scale.precision=%s changes nothing. To train in that, choose another output_dir.",
+            plan.config.output_dir,
+            trained,
+            wanted,
+        )
 
 
 def cpu_workers(config: Config) -> int:

@@ -7,10 +7,12 @@ import pytest
 from scipy import stats
 
 import nli_dist
+from nli_dist.commands.study.command import _training_key
 from nli_dist.commands.study.page import study_frontier_png
 from nli_dist.commands.study.seeds import frontier_over_seeds, over_seeds
 from nli_dist.config.sections import read_for
 from nli_dist.evaluation.scores import Evaluation
+from nli_dist.runs.plan import plan_run
 from nli_dist.runs.studies import Study
 from tests.support.commands import run, write_recipe
 from tests.support.scores import set_scores
@@ -83,8 +85,24 @@ def test_a_bad_study_exits_2_before_anything_starts(cli, recipe, tmp_path, study
     assert code == 2 and message in err and not (tmp_path / "runs").exists()
 
 
+def test_variants_share_a_training_only_if_it_gives_both_their_weights(recipe, tmp_path):
+    sharing = {"rule": {"debias.rule": "expert"}, "untested": {"data.test": {}}}
+    apart = {
+        "bf16": {"scale.precision": "bf16"},
+        "workers": {"scale.workers": 2},
+        "stage": {"scale.zero_stage": 3},
+        "compiled": {"scale.compile": True},
+        "repeated": {"data.train": [{"path": recipe["data"]["train"], "repeat": 2}]},
+        "held_out": {"data.validation": 20},
+    }
+    study = {"variants": {"plain": {}} | sharing | apart, "seeds": [0]}
+    configs = Study.check(recipe | {"output_dir": str(tmp_path), "study": study}).configs()
+    keys = {name: _training_key(plan_run(config)) for (name, _), config in configs.items()}
+    assert {name for name, key in keys.items() if key == keys["plain"]} == {"plain", *sharing}
+
+
 @pytest.mark.slow
-def test_a_study_trains_each_set_of_weights_once_and_makes_its_table(recipe, tmp_path, monkeypatch):
+def test_a_study_trains_each_set_of_weights_once_and_makes_its_table(recipe, tmp_path, monkeypatch, caplog):
     recipe = recipe | {"method": {"name": "product", "expert": ["shallow", "overlap"]}}
     variants = {"plain": {}, "subtracted": {"debias": {"rule": "expert", "strength": 1}}}
     columns = ["test", "test.labels.neutral.recall", "absent"]
@@ -122,6 +140,10 @@ def test_a_study_trains_each_set_of_weights_once_and_makes_its_table(recipe, tmp
     ]
     assert json.loads((root / "weaker-seed3/metrics.json").read_text())["sets"]["test"] == scored
     assert nli_dist.evaluate(root / "weaker-seed3", recipe["data"]["test"])["sets"]["test"] == scored
+
+    other = "bf16" if json.loads((root / "plain-seed3/metrics.json").read_text())["precision"] == "fp32" else "fp32"
+    nli_dist.study(file, [f"scale.precision={other}"])
+    assert caplog.text.count(f"so scale.precision={other} changes nothing") == 2
 
 
 def test_an_override_beats_a_variants_key_and_the_user_is_told_which(caplog):

@@ -75,6 +75,14 @@ def test_what_a_finished_run_has_lost_is_made_again(train, cli, recipe, tmp_path
 
 
 @pytest.mark.slow
+def test_a_finished_run_does_not_pass_for_one_of_another_precision(train):
+    assert train("scale.precision=fp32")[0] == 0
+    code, _, err = train("scale.precision=bf16")
+    assert code == 0 and "finished in fp32, so scale.precision=bf16 changes nothing" in err
+    assert not any("changes nothing" in train(f"scale.precision={same}")[2] for same in ("fp32", "auto"))
+
+
+@pytest.mark.slow
 def test_a_damaged_newest_checkpoint_is_named_and_the_run_goes_on_from_the_one_before(train, tmp_path):
     run = tmp_path / "run"
     train()

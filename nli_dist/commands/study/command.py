@@ -16,7 +16,7 @@ from nli_dist.errors import InputError, NliDistError, RunError
 from nli_dist.progress import OnProgress, Progress, ignore
 from nli_dist.runs.plan import Plan, plan_run
 from nli_dist.runs.preparing import prepare_on_ray
-from nli_dist.runs.running import cpu_workers, is_finished, run_plan
+from nli_dist.runs.running import cpu_workers, is_finished, run_plan, warn_of_other_precision
 from nli_dist.runs.settings import read_values
 from nli_dist.runs.studies import Study
 from nli_dist.runtime.cluster import connect, is_private
@@ -54,7 +54,13 @@ def study(recipe: Recipe = None, overrides: Overrides = (), *, on_progress: OnPr
     columns = choose_columns(planned, plans)
     with locked(root) as check_lock:
         run = TrackedRun(root, next(iter(plans.values())).config.mlflow.experiment)
-        if unfinished := [plan for plan in plans.values() if not is_finished(plan.folder)]:
+        unfinished = []
+        for plan in plans.values():
+            if is_finished(plan.folder):
+                warn_of_other_precision(plan)
+            else:
+                unfinished.append(plan)
+        if unfinished:
             with suppress(*[RunError] * bool(run.run_id)), reaching_mlflow():
                 run.begin()
             with run.ended_on_error():
@@ -157,6 +163,10 @@ def _train_all(
 
 
 def _training_key(plan: Plan) -> str:
-    """The same for runs that train the same weights, and differ only in what is chosen afterwards."""
+    """The same for runs that train the same weights, and differ only in what is chosen afterwards.
+
+    `scale` counts, though a resume may change it: it sets the rounding and the dropout masks.
+    """
     maths = {k: v for k, v in plan.config.flat().items() if not may_change(k) and k not in _CHOSEN_AFTER_TRAINING}
-    return digest(maths, {name: value for name, value in plan.fingerprints.items() if not name.startswith("test.")})
+    inputs = {name: value for name, value in plan.fingerprints.items() if not name.startswith("test.")}
+    return digest(maths, plan.config.scale.model_dump(mode="json"), inputs)
