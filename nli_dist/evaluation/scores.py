@@ -31,10 +31,17 @@ class SliceScores(Accuracy):
     labels: dict[str, Accuracy]
 
 
+class Group(Accuracy):
+    label: str
+    has_artifact: bool
+
+
 class ArtifactScores(Accuracy):
     aligned_label: str
     aligned: Accuracy
     conflicting: Accuracy
+    worst_group: Group | None = None
+    """The least accurate of the groups that `group_dro` trains on: each label with the artifact, and without it."""
 
 
 class ConfidenceBin(Accuracy):

@@ -17,6 +17,7 @@ from nli_dist.evaluation.scores import (
     ArtifactScores,
     Calibration,
     ConfidenceBin,
+    Group,
     Headline,
     LabelScores,
     LengthScores,
@@ -135,11 +136,18 @@ class Tally:
         usual = self.alignment.index(aligned_labels[name]) if name in aligned_labels else int(confusion.sum(1).argmax())
         aligned = np.zeros_like(confusion)
         aligned[usual] = confusion[usual]
+        groups = [
+            Group(**dict(own), label=label, has_artifact=has)
+            for has, part in ((True, confusion), (False, self.counts["all",] - confusion))
+            for label, own in _by_label(part, self.alignment.labels).labels.items()
+            if own.n
+        ]
         return ArtifactScores(
             **dict(_accuracy(confusion)),
             aligned_label=self.alignment.labels[usual],
             aligned=_accuracy(aligned),
             conflicting=_accuracy(confusion - aligned),
+            worst_group=min(groups, key=lambda group: group.accuracy or 0),
         )
 
 
