@@ -1,5 +1,6 @@
-"""A file or folder, on local disk or on S3, through `pyarrow.fs`."""
+"""A file or folder, on local disk or on S3."""
 
+import io
 import json
 import os
 import tempfile
@@ -7,9 +8,8 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pyarrow as pa
 from pyarrow import fs
@@ -17,15 +17,13 @@ from pydantic import TypeAdapter, ValidationError
 
 from nli_dist.errors import DamagedFile, InputError, check_version, first_line
 
+if TYPE_CHECKING:
+    from nli_dist.s3 import Bucket
+
 T = TypeVar("T")
 
 S3 = "s3://"
 PARTIAL = ".partial"
-
-
-@cache
-def _s3(endpoint: str | None, region: str | None) -> fs.FileSystem:
-    return fs.S3FileSystem(endpoint_override=endpoint, region=region)
 
 
 @dataclass(frozen=True)
@@ -66,12 +64,17 @@ class Location:
 
     @property
     def filesystem(self) -> fs.FileSystem:
-        if self.is_local:
-            return fs.LocalFileSystem()
-        env = os.environ.get
-        return _s3(
-            env("AWS_ENDPOINT_URL_S3") or env("AWS_ENDPOINT_URL"), env("AWS_REGION") or env("AWS_DEFAULT_REGION")
-        )
+        return fs.LocalFileSystem() if self.is_local else self._bucket.filesystem
+
+    @property
+    def _bucket(self) -> "Bucket":
+        from nli_dist.s3 import bucket  # boto3 is slow to import, and local files do without it
+
+        return bucket(self.path.partition("/")[0])
+
+    @property
+    def _key(self) -> str:
+        return self.path.partition("/")[2]
 
     def info(self) -> fs.FileInfo:
         return self.filesystem.get_file_info(self.path)
@@ -93,7 +96,9 @@ class Location:
         return self.filesystem.open_input_file(self.path)
 
     def read(self) -> bytes:
-        with self.filesystem.open_input_stream(self.path, compression=None) as file:
+        if not self.is_local:
+            return self._bucket.read(self._key)
+        with self.open() as file:
             return file.read()
 
     def read_json(self) -> Any:
@@ -118,6 +123,9 @@ class Location:
 
         `durable` waits for the disk, so that the file outlives a power cut.
         """
+        if not self.is_local:
+            self._bucket.write(self._key, io.BytesIO(content))
+            return
         with self.writer(durable=durable) as file:
             file.write(content)
 
@@ -125,8 +133,10 @@ class Location:
     def writer(self, *, durable: bool = False) -> Iterator[Any]:
         """As `write`, for content that comes in pieces."""
         if not self.is_local:
-            with self.filesystem.open_output_stream(self.path, compression=None) as stream:
-                yield stream
+            with tempfile.NamedTemporaryFile() as spool:  # by its name, since the caller may close what it is given
+                with Path(spool.name).open("wb") as file:
+                    yield file
+                self._bucket.write(self._key, spool)
             return
         target = Path(self.path)
         target.parent.mkdir(parents=True, exist_ok=True)

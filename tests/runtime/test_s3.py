@@ -1,0 +1,67 @@
+"""Files on a real S3 server, behind a proxy that adds delay, 503s and cut connections."""
+
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support.proxy import FaultyProxy
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def proxy(s3, s3_environment, monkeypatch):
+    with FaultyProxy(s3_environment["AWS_ENDPOINT_URL"]) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
+        yield proxy
+
+
+def test_a_file_that_is_being_replaced_is_read_whole(s3, proxy):
+    file, versions = s3 / "file.json", [{"text": "x" * size} for size in (10, 500, 60)]
+    file.write_json(versions[0])
+    with ThreadPoolExecutor(1) as pool:
+        writing, reads = pool.submit(lambda: [file.write_json(version) for version in versions * 12]), []
+        while not writing.done():
+            reads.append(file.read_json())
+        writing.result()
+    assert all(read in versions for read in reads) and len({str(read) for read in reads}) > 1
+
+
+def test_an_interrupted_write_leaves_the_old_file_or_none(s3):
+    (s3 / "old").write(b"whole")
+    for name in ("old", "new"):
+        with pytest.raises(KeyboardInterrupt), (s3 / name).writer() as stream:
+            stream.write(b"a part")
+            raise KeyboardInterrupt
+    assert (s3 / "old").read() == b"whole" and not (s3 / "new").exists()
+
+
+def test_a_large_file_travels_in_a_few_requests(s3, proxy):
+    content = random.Random(0).randbytes(40_000_000)
+    (s3 / "large").write(content)
+    proxy.requests.clear()
+    assert (s3 / "large").read() == content and len(proxy.requests) <= 5
+
+
+def test_every_operation_outlasts_503s_and_cut_connections(s3, proxy):
+    assert not s3.exists()
+    proxy.faults, proxy.delay = 0.15, 0
+    for number in range(8):
+        content, file, moved = bytes([number]) * 50_000, s3 / f"a/{number}", s3 / f"b/{number}"
+        file.write(content)
+        assert file.read() == content and (s3 / "a").children() == [file]
+        file.move_to(moved)
+        with moved.open() as stream:
+            assert stream.read_at(100, 49_000) == content[:100]
+    (s3 / "b").delete()
+    assert s3.children(recursive=True) == [] and set(proxy.injected) == {"503", "cut", "cut midway"}
+    with pytest.raises(FileNotFoundError):
+        (s3 / "b/0").read()
+
+
+def test_requests_are_signed_for_the_buckets_own_region(s3, proxy):
+    proxy.region = "eu-north-1"
+    (s3 / "file").write(b"x")
+    assert (s3 / "file").exists() and (s3 / "file").read() == b"x"
+    assert [signed.split("/")[2] for *_, signed in proxy.requests] == ["us-east-1", *["eu-north-1"] * 3]
