@@ -3,9 +3,9 @@
 #   docker build -f cluster/Dockerfile -t nli-dist:0.1.0-cpu --build-arg TORCH_INDEX_URL=... .
 FROM python:3.11-slim-bookworm
 
-# Ray's VM launcher needs ssh and rsync, KubeRay's probes for older Ray need wget, and Triton needs a C compiler.
+# Ray's VM launcher needs ssh and rsync, KubeRay's probes for older Ray need wget, and scale.compile needs a C++ compiler.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends gcc libc6-dev openssh-client procps rsync wget \
+    && apt-get install --yes --no-install-recommends g++ libc6-dev openssh-client procps rsync wget \
     && rm -rf /var/lib/apt/lists/* \
     && groupadd --gid 1000 nli \
     && useradd --uid 1000 --gid 1000 --create-home --shell /bin/bash nli

@@ -1,11 +1,13 @@
 """Start several Ray nodes on this machine, on loopback and with token auth, to try what a real cluster does.
 
     python cluster/local_cluster.py --nodes 2 --cpus 2
+    python cluster/local_cluster.py --nodes 2 --autoscale     # a head without CPUs, and Ray's autoscaler adds the nodes
 
 It prints a line that points another shell at the cluster, and runs until Ctrl-C.
 """
 
 import argparse
+import json
 import os
 import secrets
 import shutil
@@ -17,13 +19,15 @@ import tempfile
 import time
 import uuid
 from collections.abc import Mapping, Sequence
+from importlib import import_module
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from nli_dist.runtime.cluster import end_marked_processes, private_environment
 
 _NODE_MARK = "NLI_DIST_NODE"
 _START_SECONDS = 180
+_OBJECT_STORE_BYTES = 300_000_000
 # The `ray` command. One switch of Ray's both allows joining and moves a node off loopback.
 _RAY = """
 from ray._private import ray_constants, services
@@ -32,6 +36,9 @@ ray_constants.ENABLE_RAY_CLUSTER = True
 services.node_ip_address_from_perspective = lambda address=None: "127.0.0.1"
 main()
 """
+
+
+_PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider"
 
 
 def free_port() -> int:
@@ -65,10 +72,7 @@ class LocalCluster:
 
     def __enter__(self) -> Self:
         try:
-            dashboard = ["--dashboard-host=127.0.0.1", f"--dashboard-port={self._dashboard_port}"]
-            self._start(
-                ["--head", f"--port={self._port}", f"--temp-dir={self._folder}", "--disable-usage-stats", *dashboard]
-            )
+            self._start(self._head_arguments())
             for _ in range(self._size - 1):
                 self.add_node()
         except BaseException:
@@ -95,10 +99,18 @@ class LocalCluster:
         end_marked_processes(_NODE_MARK, node)
         self._nodes.pop(node).wait()
 
+    def _head_arguments(self) -> list[str]:
+        dashboard = ["--dashboard-host=127.0.0.1", f"--dashboard-port={self._dashboard_port}"]
+        return ["--head", f"--port={self._port}", f"--temp-dir={self._folder}", "--disable-usage-stats", *dashboard]
+
     def _start(self, arguments: Sequence[str], wrapper: Sequence[str] = ()) -> str:
         node = uuid.uuid4().hex
         log = self._folder / f"{node}.log"
-        shared = [f"--num-cpus={self._cpus}", "--node-ip-address=127.0.0.1", "--object-store-memory=300000000"]
+        shared = [
+            f"--num-cpus={self._cpus}",
+            "--node-ip-address=127.0.0.1",
+            f"--object-store-memory={_OBJECT_STORE_BYTES}",
+        ]
         ports = ["--min-worker-port=0", "--max-worker-port=0", f"--dashboard-agent-listen-port={free_port()}"]
         with log.open("wb") as output:
             process = self._nodes[node] = subprocess.Popen(
@@ -116,14 +128,56 @@ class LocalCluster:
         return node
 
 
+class AutoscalingCluster(LocalCluster):
+    """A head without CPUs, to which Ray's own autoscaler adds nodes as processes. Their GPUs are only numbers.
+
+    `groups` gives, for each kind of node, the most that there may be and each one's resources.
+    """
+
+    def __init__(self, groups: Sequence[tuple[int, Mapping[str, int]]], idle_seconds: float = 60) -> None:
+        head = import_module(_PROVIDER).FAKE_HEAD_NODE_ID
+        variables = dict.fromkeys(["RAY_FAKE_CLUSTER", "RAY_enable_autoscaler_v2", "AUTOSCALER_UPDATE_INTERVAL_S"], "1")
+        variables |= dict.fromkeys(["RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING"], head)
+        super().__init__(nodes=1, cpus=0, environment=variables)
+        kinds: dict[str, Any] = {"ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0}}
+        for number, (most, resources) in enumerate(groups):
+            own = {**resources, "object_store_memory": _OBJECT_STORE_BYTES}
+            kinds[f"group-{number}"] = {"resources": own, "node_config": {}, "min_workers": 0, "max_workers": most}
+        provider = {"type": "external", "module": f"{_PROVIDER}.FakeMultiNodeProvider", "gcs_address": self.address}
+        switches = dict.fromkeys(["use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check"], True)
+        commands = ("initialization", "setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray")
+        settings = {
+            "cluster_name": "local",
+            "max_workers": sum(most for most, _ in groups),
+            "idle_timeout_minutes": idle_seconds / 60,
+            "provider": provider | switches | {"head_node_id": head},
+            "available_node_types": kinds,
+            "head_node_type": "ray.head.default",
+            "auth": {},
+            "file_mounts": {},
+            "cluster_synced_files": [],
+            **{f"{name}_commands": [] for name in commands},
+        }
+        (self._folder / "autoscaling.yaml").write_text(json.dumps(settings))
+
+    def _head_arguments(self) -> list[str]:
+        return [*super()._head_arguments(), f"--autoscaling-config={self._folder / 'autoscaling.yaml'}"]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--nodes", type=int, default=2, help="nodes, the head included")
     parser.add_argument("--cpus", type=int, default=2, help="CPUs that each node offers")
-    arguments = parser.parse_args()
+    parser.add_argument("--autoscale", action="store_true", help="add up to that many nodes when work needs them")
+    given = parser.parse_args()
+    cluster = (
+        AutoscalingCluster([(given.nodes, {"CPU": given.cpus})])
+        if given.autoscale
+        else LocalCluster(given.nodes, given.cpus)
+    )
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with LocalCluster(arguments.nodes, arguments.cpus) as cluster:
+        with cluster:
             print("export", *(f"{name}={value}" for name, value in cluster.client_environment.items()))
             print(f"# Or submit to it: nli-dist submit --to {cluster.jobs_address} train ...", flush=True)
             signal.pause()

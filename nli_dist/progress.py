@@ -11,6 +11,8 @@ class Progress:
     total: int | None = None
     loss: float | None = None
     pairs_per_second: float | None = None
+    parts: tuple[str, ...] = ()
+    """What each of several runs is doing, such as a search's trials."""
 
 
 OnProgress = Callable[[Progress], None]

@@ -17,7 +17,13 @@ import botocore
 from boto3.exceptions import Boto3Error
 from boto3.s3.transfer import TransferConfig
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError, IncompleteReadError, ReadTimeoutError, ResponseStreamingError
+from botocore.exceptions import (
+    BotoCoreError,
+    ClientError,
+    IncompleteReadError,
+    ReadTimeoutError,
+    ResponseStreamingError,
+)
 from pyarrow import fs
 
 PART_BYTES = 2**24
@@ -40,7 +46,10 @@ class Bucket:
         """`region` serves only where S3 does not say which one the bucket is in."""
         self._name = name
         with self._as_os_error(""):
-            session, endpoint = boto3.Session(), f"https://{endpoint}" if endpoint and "://" not in endpoint else endpoint
+            session, endpoint = (
+                boto3.Session(),
+                f"https://{endpoint}" if endpoint and "://" not in endpoint else endpoint,
+            )
             self.region = _stated_region(_client(session, endpoint, region, _FIRST_ATTEMPTS), name) or region
             self._client = _client(session, endpoint, self.region, _ATTEMPTS)
         self.filesystem = fs.S3FileSystem(

@@ -26,6 +26,12 @@ S3 = "s3://"
 PARTIAL = ".partial"
 
 
+def fallback_region() -> dict[str, str]:
+    """This machine's S3 region, as a variable for other machines. It gives way to their own `AWS_REGION`."""
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    return {"AWS_DEFAULT_REGION": region} if region else {}
+
+
 @dataclass(frozen=True)
 class Location:
     """An absolute path or an `s3://` URI. It holds no credentials, so it can be logged and sent to other nodes."""

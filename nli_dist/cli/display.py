@@ -122,12 +122,12 @@ def progress_bar() -> Iterator["OnProgress"]:
             description=_visible(progress.activity),
             completed=progress.done,
             total=progress.total or 1,
-            facts=facts,
+            facts="\n".join([facts, *progress.parts]),
         )
         last = printed.get(progress.activity)
         if not err.is_terminal and (last is None or time.monotonic() - last > _PLAIN_LINE_SECONDS):
             printed[progress.activity] = time.monotonic()
-            err.print(f"{progress.activity}  {facts}".strip())
+            err.print("; ".join([f"{progress.activity}  {facts}".strip(), *progress.parts]))
 
     with bar:
         yield show

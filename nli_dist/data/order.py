@@ -7,6 +7,7 @@ nothing.
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,8 @@ import pyarrow as pa
 from nli_dist.data.corpus import SECOND_TWIN, Corpus
 
 WINDOW_SHARDS = 32
+OWNER = "nli_dist:owner"
+_REQUESTS_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -60,15 +63,21 @@ class Order:
 
     def read(self, windows: Sequence[Window]) -> pa.Table:
         """This worker's rows of the windows, in order."""
+        table = self.read_all(windows)
+        return table.drop_columns(OWNER).filter(table[OWNER].to_numpy() == self.rank)
+
+    def read_all(self, windows: Sequence[Window]) -> pa.Table:
+        """Every worker's rows of the windows, in order, each with its worker's rank in the column `OWNER`."""
         parts = []
         for window in windows:
-            table = pa.concat_tables(map(self.corpus.read, window.shards))
+            with ThreadPoolExecutor(1 if self.corpus.tokens.folder.is_local else _REQUESTS_AT_ONCE) as pool:
+                table = pa.concat_tables(pool.map(self.corpus.read, window.shards))
             shuffled = np.random.default_rng([self.seed, window.epoch, window.offset + 1]).permutation(len(table))
             if SECOND_TWIN in table.column_names:
                 shuffled = _with_twins_together(shuffled, np.flatnonzero(table[SECOND_TWIN].to_numpy()))
             positions = np.arange(window.start, window.stop)
-            own = positions[positions % self.batch_size % self.workers == self.rank]
-            parts.append(table.take(shuffled[own - window.offset]))
+            owners = pa.array(positions % self.batch_size % self.workers)
+            parts.append(table.take(shuffled[positions - window.offset]).append_column(OWNER, owners))
         return pa.concat_tables(parts)
 
     def cut(self, tables: Iterable[pa.Table], batches: range) -> Iterator[pa.Table]:

@@ -43,10 +43,11 @@ Train = Callable[[PreparedRun], None]
 
 def prepare_on_ray(plan: Plan, placement: "Placement") -> PreparedRun:
     """Ray is imported only here, once `connect` has set its environment."""
+    from nli_dist.runtime.board import Board
     from nli_dist.runtime.launch import launch
     from nli_dist.runtime.passes import map_shards
-    from nli_dist.runtime.placement import check_visible
     from nli_dist.runtime.shipping import shipped_methods
+    from nli_dist.runtime.visibility import check_visible
 
     origin, expert = plan.origin, plan.config.debias.expert
     read = {
@@ -63,7 +64,8 @@ def prepare_on_ray(plan: Plan, placement: "Placement") -> PreparedRun:
     )
 
     def train(inner: PreparedRun) -> None:
-        launch(inner, replace(placement, workers=1) if inner.config.scale.workers == 1 else placement, lambda _: None)
+        own = replace(placement, workers=1) if inner.config.scale.workers == 1 else placement
+        launch(inner, own, Board.of_this_job(), lambda *_: None)
 
     run = prepare(plan, map_shards, train, int(placement.use_gpu))
     return replace(run, shipped=shipped_methods())
@@ -117,8 +119,7 @@ def _run_inner(plan: Plan, map_shards: MapShards, train: Train, gpus: int) -> No
         claim(plan.folder, plan.config, plan.fingerprints, plan.words_version)
         if not plan.folder.metrics.exists():
             train(prepare(plan, map_shards, train, gpus))
-        for spent in (plan.folder.checkpoints, plan.folder.live):
-            spent.delete()
+        plan.folder.checkpoints.delete()
 
 
 def _training_columns(plan: Plan, rows: Rows) -> list[str]:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,12 +14,12 @@ from nli_dist.progress import OnProgress, Progress, ignore
 from nli_dist.runs.plan import Plan, check_before_training
 from nli_dist.runs.preparing import prepare_on_ray
 from nli_dist.runs.rescoring import take_over
-from nli_dist.runtime.cluster import connect, head_start
+from nli_dist.runtime.cluster import connect, head_start, is_private
 from nli_dist.runtime.lock import locked
 from nli_dist.tracking.publishing import register
 from nli_dist.tracking.runs import Mirror
 from nli_dist.training.checkpoints import Checkpoints
-from nli_dist.training.folder import RunFolder, read_if_there
+from nli_dist.training.folder import RunFolder
 from nli_dist.training.identity import claim
 from nli_dist.training.integrity import DamagedCheckpoint, check_file
 
@@ -61,7 +61,7 @@ def run_plan(
             mirror.open()
             with mirror.following():
                 if donor is None:
-                    _train(plan, on_progress, check_lock, runs)
+                    _train(plan, mirror, on_progress, check_lock, runs, in_study=parent is not None)
                 else:
                     logger.info("%s has the weights of %s, so it is only scored.", folder.root.name, donor.root.name)
                     take_over(plan, donor)
@@ -134,7 +134,9 @@ def _say_where_it_starts(plan: Plan) -> None:
         logger.info("Resuming %s from step %d.", plan.config.output_dir, steps[-1])
 
 
-def _train(plan: Plan, on_progress: OnProgress, check_lock: Callable[[], None], runs: int) -> None:
+def _train(
+    plan: Plan, mirror: Mirror, on_progress: OnProgress, check_lock: Callable[[], None], runs: int, *, in_study: bool
+) -> None:
     folder, told = plan.folder, set[str]()
 
     def tell(report: dict[str, Any]) -> None:
@@ -149,24 +151,26 @@ def _train(plan: Plan, on_progress: OnProgress, check_lock: Callable[[], None], 
 
     on_progress(Progress("starting Ray"))
     with connect(folder.log, cpu_workers(plan.config)):
-        from nli_dist.runtime.launch import launch  # Ray is imported only once `connect` has set its environment
+        from nli_dist.runtime.board import Board, Posts  # Ray is imported only once `connect` has set its environment
+        from nli_dist.runtime.launch import launch
         from nli_dist.runtime.placement import Placement, fit_or_explain
 
-        def watch(placement: Placement) -> None:
+        def watch(placement: Placement, posts: Posts) -> None:
             check_lock()
-            with suppress(OSError, DamagedFile):
-                status = read_if_there(folder.status(0)) or {}
-                tell(status)
-                if "step" in status:
-                    activity = f"{status['phase']} {plan.config.method.name}"
-                    on_progress(
-                        Progress(activity, status["step"], plan.steps, status["loss"], status["pairs_per_second"])
-                    )
-                else:
-                    on_progress(Progress(f"starting {placement}"))
+            mirror.statuses, status = posts.statuses, posts.statuses.get(0, {})
+            tell(status)
+            if "step" in status:
+                activity = f"{status['phase']} {plan.config.method.name}"
+                on_progress(Progress(activity, status["step"], plan.steps, status["loss"], status["pairs_per_second"]))
+            else:
+                on_progress(Progress(f"starting {placement}"))
 
+        board = Board.of_this_job()
+        if not is_private():
+            on_progress(Progress("asking the cluster for nodes"))
         placement = fit_or_explain(plan.config, runs)
+        if not in_study:
+            placement.explain()
         on_progress(Progress("preparing the data"))
-        launch(prepare_on_ray(plan, placement), placement, watch, runs)
+        launch(prepare_on_ray(plan, placement), placement, board, watch, runs)
     tell(folder.metrics.read_json())
-    folder.live.delete()

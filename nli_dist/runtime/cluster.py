@@ -23,7 +23,7 @@ import nli_dist
 from nli_dist.environment import environment
 from nli_dist.errors import InputError, RunError, first_line
 from nli_dist.runtime.fork_server import fork_server
-from nli_dist.storage import Location
+from nli_dist.storage import Location, fallback_region
 
 EMBEDDED_RESOURCE = "nli_dist_embedded"
 _OBJECT_STORE_BYTES = 500_000_000
@@ -59,14 +59,10 @@ CPU_WORKER_ENV = {
     "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "32",
     "LRU_CACHE_CAPACITY": "32",
 }
+NO_GPU_ENV = {"CUDA_VISIBLE_DEVICES": ""}
+"""For a task or actor that reserves no GPU. Ray lets it see all of its node's, which training workers may hold."""
 # Where storage is, but never how to log in to it: Ray writes a job's environment to its logs.
-_FORWARDED = (
-    "AWS_ENDPOINT_URL",
-    "AWS_ENDPOINT_URL_S3",
-    "AWS_REGION",
-    "AWS_DEFAULT_REGION",
-    "AWS_EC2_METADATA_DISABLED",
-)
+_FORWARDED = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_EC2_METADATA_DISABLED")
 
 
 def local_cores() -> int:
@@ -243,7 +239,7 @@ def _remote(stream: TextIO, address: str) -> Iterator[None]:
 
     # A submitted job has an environment already, and Ray refuses to set any part of it twice.
     given = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env")
-    wanted = _QUIET | {name: os.environ[name] for name in _FORWARDED if name in os.environ}
+    wanted = _QUIET | {name: os.environ[name] for name in _FORWARDED if name in os.environ} | fallback_region()
     runtime_env: dict[str, Any] = {
         "env_vars": {k: v for k, v in wanted.items() if k not in (given or {}).get("env_vars", {})}
     }

@@ -1,16 +1,17 @@
 """Run a run's workers under Ray Train, and replace them when they are lost.
 
-Ray Train's own retries would repeat every failure, a NaN loss included, with the same number of workers. Here a
-failure of ours ends the run at once, and a new group is fitted to the cluster as it then is.
+Ray Train's own retries would repeat every failure, a NaN loss included, and its retries after a pre-emption have no
+limit. Its elastic groups wait for ever for their smallest size, and restart healthy workers in order to grow, which
+loses the steps since a checkpoint. Here a failure of ours ends the run at once, and after any other a new group is
+fitted to the cluster as it then is.
 """
 
 import logging
-import threading
+import math
+import tempfile
 import time
-import uuid
 from collections.abc import Callable
-from concurrent.futures import Future
-from contextlib import suppress
+from concurrent.futures import wait
 from dataclasses import replace
 from typing import Any
 
@@ -19,24 +20,28 @@ import ray.train
 from ray.train.torch import TorchTrainer
 
 from nli_dist.errors import NliDistError, RunError, first_line
-from nli_dist.runtime.cluster import CPU_WORKER_ENV
+from nli_dist.runtime.background import in_background
+from nli_dist.runtime.board import Board, Posts
+from nli_dist.runtime.cluster import CPU_WORKER_ENV, NO_GPU_ENV
 from nli_dist.runtime.passes import warm_up
-from nli_dist.runtime.placement import Placement, describe, fit_or_explain, node_resources
+from nli_dist.runtime.placement import Placement, describe, node_resources, refit
 from nli_dist.runtime.rendezvous import torch_config
-from nli_dist.training.folder import read_if_there
 from nli_dist.training.prepared import PreparedRun
+
+Watch = Callable[[Placement, Posts], None]
 
 _POLL_SECONDS = 0.25
 _START_SECONDS = 180  # for the workers' imports, on top of the wait for resources
+_RAYS_START_SECONDS = 60  # after which Ray Train asks anew for a group that has not started
 logger = logging.getLogger("nli_dist")
 
 
-def launch(run: PreparedRun, placement: Placement, watch: Callable[[Placement], None], runs: int = 1) -> None:
+def launch(run: PreparedRun, placement: Placement, board: Board, watch: Watch, runs: int = 1) -> None:
     """Train until the run's folder holds its result. `watch` is called several times a second meanwhile."""
     allowed = run.config.scale.max_failures
     for failures in range(allowed + 1):
         try:
-            _attempt(replace(run, attempt=uuid.uuid4().hex), placement, watch)
+            _attempt(run, placement, board, watch)
             return
         except ray.train.TrainingFailedError as error:
             logging.getLogger("ray.train").error("The worker group failed.", exc_info=error)
@@ -54,66 +59,57 @@ def launch(run: PreparedRun, placement: Placement, watch: Callable[[Placement], 
                 failures + 1,
                 allowed,
             )
-            placement = _refit(run, runs)
+            _notice_dead_nodes()
+            placement = refit(run.config, runs, placement)
 
 
-def _refit(run: PreparedRun, runs: int) -> Placement:
-    """Ray takes some seconds to notice a dead node. Asking each node for a sign of life settles it."""
+def _notice_dead_nodes() -> None:
+    """Ray takes some seconds to notice one. Asking each node for a sign of life settles it."""
     here = [node["NodeID"] for node in ray.nodes() if node["Alive"]]
     ping = ray.remote(num_cpus=0, max_retries=0)(lambda: None)
     answers = [ping.options(label_selector={"ray.io/node-id": node}).remote() for node in here]
     ray.wait(answers, num_returns=len(answers), timeout=60)
-    return fit_or_explain(run.config, runs, patience=max(run.config.scale.wait_seconds, 1))
 
 
-def _attempt(run: PreparedRun, placement: Placement, watch: Callable[[Placement], None]) -> None:
-    folder = run.folder
-    folder.live.delete()
-    folder.attempt.write_json(run.attempt)
+def _attempt(run: PreparedRun, placement: Placement, board: Board, watch: Watch) -> None:
+    line, patience = board.open(run.folder), run.config.scale.wait_seconds + _START_SECONDS
+    # Ray Train holds no checkpoint of ours, so only its controller, which runs on this node, uses its storage.
+    scratch = tempfile.TemporaryDirectory(prefix="nli-train-", ignore_cleanup_errors=True)
     trainer = TorchTrainer(
         _work,
         # As bytes, or Ray Train's controller would import all that the run refers to.
-        train_loop_config={"run": ray.cloudpickle.dumps(run), "threads": placement.threads},
+        train_loop_config={"run": ray.cloudpickle.dumps(replace(run, line=line)), "threads": placement.threads},
         torch_config=torch_config(),
         scaling_config=ray.train.ScalingConfig(
-            num_workers=placement.workers,
-            use_gpu=placement.use_gpu,
-            resources_per_worker={"CPU": placement.cpus} | ({"GPU": 1} if placement.use_gpu else {}),
+            num_workers=placement.workers, use_gpu=placement.use_gpu, resources_per_worker=placement.resources
         ),
         run_config=ray.train.RunConfig(
-            name=f"train-{run.attempt[:8]}",
-            storage_path=folder.live.path,
-            storage_filesystem=folder.live.filesystem,
-            failure_config=ray.train.FailureConfig(max_failures=0),
-            worker_runtime_env={"env_vars": {} if placement.use_gpu else CPU_WORKER_ENV},
+            name=f"train-{line.attempt[:8]}",
+            storage_path=scratch.name,
+            failure_config=ray.train.FailureConfig(
+                max_failures=0,
+                max_preemption_failures=0,
+                controller_failure_limit=math.ceil(patience / _RAYS_START_SECONDS),
+            ),
+            worker_runtime_env={"env_vars": {} if placement.use_gpu else CPU_WORKER_ENV | NO_GPU_ENV},
         ),
     )
-    outcome: Future[object] = Future()
-
-    def fit() -> None:
-        try:
-            outcome.set_result(trainer.fit())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    thread = threading.Thread(target=fit, daemon=True)  # off the main thread, Ray Train leaves Ctrl-C to us
-    thread.start()
-    deadline = time.monotonic() + run.config.scale.wait_seconds + _START_SECONDS
-    started = False
+    outcome = in_background(trainer.fit)  # off the main thread, Ray Train leaves Ctrl-C to us
+    deadline = time.monotonic() + patience
     try:
         while not outcome.done():
-            thread.join(_POLL_SECONDS)
-            watch(placement)
-            started = started or read_if_there(folder.status(0)) is not None
-            if not started and time.monotonic() > deadline:
+            wait([outcome], _POLL_SECONDS)
+            posts = board.posts(run.folder)
+            watch(placement, posts)
+            if not posts.statuses and time.monotonic() > deadline:
                 raise RunError(
                     f"Waited scale.wait_seconds={run.config.scale.wait_seconds:g} for {placement}. The cluster has "
                     f"{describe(node_resources())}, but other work holds them."
                 )
         outcome.result()
     finally:
-        with suppress(OSError):
-            folder.attempt.delete()  # workers that are still going see this, and stop
+        board.close(run.folder)
+        scratch.cleanup()
 
 
 def _work(settings: dict[str, Any]) -> None:

@@ -12,6 +12,7 @@ from nli_dist import plugins
 from nli_dist.data.order import WINDOW_SHARDS, Order, Window
 from nli_dist.data.rows import SHARD_ROWS
 from nli_dist.errors import DamagedFile, NliDistError
+from nli_dist.runtime.cluster import NO_GPU_ENV
 from nli_dist.runtime.fork_client import FRESH
 from nli_dist.runtime.shipping import shipped_methods
 from nli_dist.stages.workspace import SHARDS_PER_TASK
@@ -46,8 +47,9 @@ def map_shards(
         return {"result": [ray.cloudpickle.dumps(result)]}
 
     # A fork has a CPU worker's single heap, for which a tokenizer's threads would queue.
+    variables = {FRESH: "1"} | ({} if gpus else NO_GPU_ENV)
     results = _numbers(-(-shards // per_task)).map_batches(
-        run, batch_size=None if not gpus else 1, num_gpus=gpus, runtime_env={"env_vars": {FRESH: "1"}}
+        run, batch_size=None if not gpus else 1, num_gpus=gpus, runtime_env={"env_vars": variables}
     )
     for batch in results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
         for value in map(ray.cloudpickle.loads, batch["result"].to_pylist()):  # what `run` has just made
@@ -63,16 +65,23 @@ def warm_up() -> None:
 
 
 def stream_rows(order: Order, batches: range) -> Iterator[pa.Table]:
-    """A worker's training rows, read and shuffled by Ray Data tasks a few windows ahead of it.
+    """A lone worker's training rows, read and shuffled by Ray Data tasks a few windows ahead of it."""
+    return _stream(order.read, order.windows(batches))
 
-    The tasks reserve no CPU: they are brief, and must run even where the training workers hold every core.
-    """
-    tasks = _window_groups(order.windows(batches))
+
+def stream_all_rows(order: Order, batches: range) -> Iterator[pa.Table]:
+    """As `stream_rows`, with every worker's rows, for `dealing.py` to share out."""
+    return _stream(order.read_all, order.windows(batches))
+
+
+def _stream(read_windows: Callable[[list[Window]], pa.Table], windows: Iterator[Window]) -> Iterator[pa.Table]:
+    """The tasks reserve no CPU: they are brief, and must run even where the training workers hold every core."""
+    tasks = _window_groups(windows)
     while ahead := list(itertools.islice(tasks, _TASKS_PER_STREAM)):
 
         def read(batch: pa.Table, ahead: Sequence[list[Window]] = ahead) -> pa.Table:
             try:
-                return order.read(ahead[batch["number"][0].as_py()])
+                return read_windows(ahead[batch["number"][0].as_py()])
             except DamagedFile as error:  # Ray Data would wrap it in its own error, which reads as a lost worker
                 return pa.table({_DAMAGE: [str(error)]})
 

@@ -1,20 +1,26 @@
-"""Fitting a run to the cluster: how many workers, on what, and whether they can all see the run's files."""
+"""Fitting a run to the cluster: how many workers, and on what. Nodes that are missing are asked for."""
 
-import time
-import uuid
-from collections.abc import Mapping
-from dataclasses import dataclass
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from nli_dist.config.schema import Config
+from nli_dist.config.max_nodes import max_nodes
+from nli_dist.config.schema import Config, ScaleSection
 from nli_dist.errors import InputError, RunError
-from nli_dist.runtime.cluster import EMBEDDED_RESOURCE
-from nli_dist.storage import Location
+from nli_dist.runtime.autoscaler import Answer, ask_for
+from nli_dist.runtime.cluster import EMBEDDED_RESOURCE, is_private
 
+logger = logging.getLogger("nli_dist")
+
+Nodes = Sequence[Mapping[str, float]]
+
+RUNS_TO_ASK_FOR = 4
+"""What `concurrency: auto` asks of an autoscaler whose limits are not known."""
 _CPU_ROWS_PER_WORKER = 16
 _BYTES_PER_RUN = 3e9  # Ray Train's processes for one small run
+_jobs_without_gpus: set[str] = set()  # the autoscaler takes seconds to refuse, so a search asks it only once
 
 
 @dataclass(frozen=True)
@@ -24,24 +30,33 @@ class Placement:
     cpus: int
     """Reserved for each worker."""
     threads: int
+    reasons: tuple[str, ...] = field(default=(), compare=False)
+    """A sentence for each of `scale.use_gpu` and `scale.workers` that was `auto`."""
 
     def __str__(self) -> str:
-        each = f"{self.cpus} CPU{'s' * (self.cpus > 1)}{' and 1 GPU' if self.use_gpu else ''}"
-        return f"{self.workers} worker{'s' * (self.workers > 1)} with {each}{' each' * (self.workers > 1)}"
+        each = f"{_counted(self.cpus, 'CPU')}{' and 1 GPU' if self.use_gpu else ''}"
+        return f"{_counted(self.workers, 'worker')} with {each}{' each' * (self.workers > 1)}"
 
-    def slots(self, nodes: list[Mapping[str, float]]) -> int:
+    @property
+    def resources(self) -> dict[str, float]:
+        """Of one worker."""
+        return {"CPU": self.cpus, "GPU": 1} if self.use_gpu else {"CPU": self.cpus}
+
+    def slots(self, nodes: Nodes) -> int:
         """How many such workers the nodes hold."""
-        return sum(
-            int(min(node.get("CPU", 0) // self.cpus, node.get("GPU", 0) if self.use_gpu else float("inf")))
-            for node in nodes
-        )
+        return sum(int(min(node.get(name, 0) // each for name, each in self.resources.items())) for node in nodes)
+
+    def explain(self) -> None:
+        """Tell the user what `auto` chose, and why."""
+        if self.reasons:
+            logger.info("A run gets %s. %s", self, " ".join(self.reasons))
 
 
 def node_resources() -> list[Mapping[str, float]]:
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
-def place(config: Config, nodes: list[Mapping[str, float]], runs: int = 1) -> Placement:
+def place(config: Config, nodes: Nodes, runs: int = 1) -> Placement:
     """Settle `auto`: every GPU if there are any, else one worker on each node with CPUs. `runs` share the cluster."""
     scale = config.scale
     gpus = int(sum(node.get("GPU", 0) for node in nodes))
@@ -49,118 +64,135 @@ def place(config: Config, nodes: list[Mapping[str, float]], runs: int = 1) -> Pl
     if scale.precision == "fp16" and not use_gpu:
         raise InputError("scale.precision=fp16 needs GPUs, and the cluster has none.")
     cores = [int(node.get(EMBEDDED_RESOURCE, node.get("CPU", 0))) for node in nodes if node.get("CPU", 0) >= 1] or [1]
-    most = (
-        min(gpus, config.train.batch_size)
-        if use_gpu
-        else min(len(cores), config.train.batch_size // _CPU_ROWS_PER_WORKER)
-    )
+    offered, rows = (gpus, 1) if use_gpu else (len(cores), _CPU_ROWS_PER_WORKER)
+    most = min(offered, config.train.batch_size // rows)
     workers = max(1, most // runs) if scale.workers == "auto" else scale.workers
+    reason = f"scale.workers=auto found {_counted(offered, 'GPU' if use_gpu else 'node')}"
+    reason += f", but gives no worker under {_counted(rows, 'row')} of a batch" * (max(most, 1) < offered)
+    reasons = (f"{reason}{f', for {runs} runs at once' * (runs > 1)}.",) * (scale.workers == "auto")
     if scale.cpus_per_worker != "auto":
-        return Placement(workers, use_gpu, scale.cpus_per_worker, scale.cpus_per_worker)
+        return Placement(workers, use_gpu, scale.cpus_per_worker, scale.cpus_per_worker, reasons)
     # The most cores that all workers can have alike. A worker never spans nodes.
     share = next((n for n in range(max(cores), 0, -1) if sum(c // n for c in cores) >= workers * runs), 1)
-    return Placement(workers, use_gpu, 1, min(share, 4)) if use_gpu else Placement(workers, use_gpu, share, share)
+    return Placement(workers, use_gpu, *((1, min(share, 4)) if use_gpu else (share, share)), reasons)
 
 
-def _node_types() -> list[Mapping[str, float]]:
-    """The nodes of the cluster at its largest, by its autoscaler's settings."""
-    config = ray._private.state.state.get_cluster_config()
-    groups = config.node_group_configs if config else []
-    return [dict(group.resources) for group in groups for _ in range(group.max_count if group.max_count >= 0 else 1000)]
-
-
-def fit_or_explain(config: Config, runs: int = 1, patience: float = 0) -> Placement:
-    """The run's placement. Waits up to `patience` seconds for missing nodes, unless an autoscaler will add them."""
-    deadline = time.monotonic() + patience
-    while True:
-        nodes, largest = node_resources(), _node_types()
-        wants_gpu = config.scale.use_gpu is not False and any(node.get("GPU") for node in largest)
-        known = nodes if any(node.get("GPU" if wants_gpu else "CPU") for node in nodes) else largest or nodes
-        placement = place(config, known, runs)
-        if placement.slots(nodes) < placement.workers and largest:
-            placement = place(config, largest, runs)
-        if max(placement.slots(nodes), placement.slots(largest)) >= placement.workers:
-            return placement
-        if time.monotonic() >= deadline or any(EMBEDDED_RESOURCE in node for node in nodes):
-            error = RunError if patience else InputError
-            raise error(
-                f"The run needs {placement}, but the cluster has {describe(largest or nodes)}. Change scale.* or add nodes."
-            )
-        time.sleep(1)
-
-
-def runs_at_once(config: Config, wanted: int, oversubscribe: bool) -> int:
-    """How many such runs the cluster holds at its largest, up to `wanted`.
-
-    A private cluster may offer more CPUs than there are cores. Only `oversubscribe` counts them.
-    """
-    nodes = _node_types() or node_resources()
-    placement = place(config, nodes, runs=10**6)  # the smallest that the settings allow
-    cores: list[Mapping[str, float]] = [
-        {**node, "CPU": node.get(EMBEDDED_RESOURCE, node.get("CPU", 0))} for node in nodes
-    ]
-    memory = sum(node.get("memory", 0) for node in nodes) or float("inf")
-    return int(
-        max(
-            1,
-            min(
-                wanted, placement.slots(nodes if oversubscribe else cores) // placement.workers, memory / _BYTES_PER_RUN
-            ),
+def fit_or_explain(config: Config, runs: int = 1) -> Placement:
+    """The run's placement, once the cluster has the nodes for it. They have `scale.wait_seconds` to arrive."""
+    config, device_reasons = _with_device(config)
+    largest = _largest(config)
+    wanted = place(config, largest or node_resources(), runs)
+    if largest and wanted.slots(largest) < wanted.workers:
+        raise InputError(_too_small(wanted, f"has at most {describe(largest)}"))
+    answer = _ask(wanted, config.scale.wait_seconds, insist=bool(largest))
+    placement = wanted if largest and answer is Answer.THERE else place(config, node_resources(), runs)
+    if placement.slots(node_resources()) < placement.workers:
+        if answer is Answer.REFUSED:
+            raise InputError(_too_small(wanted, f"has {describe(node_resources())}, and cannot grow to that"))
+        raise _late(wanted, config)
+    if answer is Answer.LATE:
+        logger.warning(
+            "The cluster did not grow to %s within scale.wait_seconds, so the run has %s.", wanted, placement
         )
+    return replace(placement, reasons=device_reasons + placement.reasons)
+
+
+def refit(config: Config, runs: int, before: Placement) -> Placement:
+    """After a loss: on the nodes that are left if the settings allow it, and otherwise once others have come."""
+    config = _on(config, use_gpu=before.use_gpu)
+    wanted = place(config, node_resources(), runs)
+    if _ask(wanted, config.scale.wait_seconds, insist=True) is not Answer.THERE:
+        raise _late(wanted, config)
+    return place(config, node_resources(), runs)
+
+
+def runs_at_once(configs: Sequence[Config], wanted: int, is_explicit: bool, limit: int | None = None) -> int:
+    """How many of these runs the cluster holds or grows to hold, up to `wanted` and `limit`. The user is told."""
+    runs = min(wanted, limit or wanted)
+    for config in {config.scale.model_dump_json(): config for config in configs}.values():
+        runs = _runs_held(config, runs, is_explicit)
+    if runs < wanted:
+        say = logger.warning if is_explicit else logger.info
+        say("The cluster has room for %s at once.", _counted(runs, "run"))
+    fit_or_explain(configs[0], runs).explain()
+    return runs
+
+
+def _runs_held(config: Config, wanted: int, is_explicit: bool) -> int:
+    """A private cluster may offer more CPUs than there are cores. They count only if the user named the number."""
+    config, _ = _with_device(config)
+    smallest = place(config, node_resources(), runs=10**6)
+    if not (largest := _largest(config)):
+        runs = wanted if is_explicit else min(wanted, RUNS_TO_ASK_FOR)
+        while runs and _ask(smallest, config.scale.wait_seconds, runs) is Answer.REFUSED:
+            runs = runs * 3 // 4
+    nodes = largest or node_resources()
+    cores = [{**node, "CPU": node.get(EMBEDDED_RESOURCE, node.get("CPU", 0))} for node in nodes]
+    memory = sum(node.get("memory", 0) for node in nodes) or float("inf")
+    held = smallest.slots(nodes if is_explicit else cores) // smallest.workers
+    return int(max(1, min(wanted, held, memory / _BYTES_PER_RUN)))
+
+
+def ask_for_a_node(*, with_gpu: bool) -> None:
+    """For a command that has no `scale` settings, on a cluster that may be empty. A CPU will do if there is no GPU."""
+    for use_gpu in (True, False) if with_gpu else (False,):
+        if _ask(Placement(1, use_gpu, 1, 1), ScaleSection().wait_seconds) is Answer.THERE:
+            return
+
+
+def describe(nodes: Nodes) -> str:
+    cpus, gpus = (int(sum(node.get(name, 0) for node in nodes)) for name in ("CPU", "GPU"))
+    return f"{_counted(cpus, 'CPU')} and {_counted(gpus, 'GPU')} on {_counted(len(nodes), 'node')}"
+
+
+def _with_device(config: Config) -> tuple[Config, tuple[str, ...]]:
+    """The settings with `scale.use_gpu` settled, and why, if it was `auto`."""
+    if config.scale.use_gpu != "auto":
+        return config, ()
+    largest, job = _largest(config), ray.get_runtime_context().gcs_address + ray.get_runtime_context().get_job_id()
+    if largest or job in _jobs_without_gpus:
+        use_gpu = any(node.get("GPU") for node in (*largest, *node_resources()))
+    else:
+        one = Placement(1, True, 1, 1)
+        if (answer := _ask(one, config.scale.wait_seconds)) is Answer.LATE:
+            raise _late(one, config, " To do without GPUs, set scale.use_gpu=false.")
+        if not (use_gpu := answer is Answer.THERE):
+            _jobs_without_gpus.add(job)
+    found = "GPUs" if use_gpu else "no GPU" if is_private() else "no GPU, and none that the cluster can add"
+    return _on(config, use_gpu=use_gpu), (f"scale.use_gpu=auto found {found}.",)
+
+
+def _on(config: Config, *, use_gpu: bool) -> Config:
+    return config.model_copy(update={"scale": config.scale.model_copy(update={"use_gpu": use_gpu})})
+
+
+def _largest(config: Config) -> Nodes:
+    """The nodes that the run may have, if that is known. A run on CPUs starts no GPU node while there are others."""
+    nodes = [] if is_private() else max_nodes()
+    return ([node for node in nodes if not node["GPU"]] if config.scale.use_gpu is False else []) or nodes
+
+
+def _ask(placement: Placement, seconds: float, runs: int = 1, *, insist: bool = False) -> Answer:
+    count = placement.workers * runs
+
+    def are_there() -> bool:
+        return placement.slots(node_resources()) >= count
+
+    if is_private():
+        return Answer.THERE if are_there() else Answer.REFUSED
+    return ask_for([placement.resources] * count, are_there, seconds, insist=insist)
+
+
+def _too_small(wanted: Placement, size: str) -> str:
+    return f"The run needs {wanted}, but the cluster {size}. Change scale.* or add nodes."
+
+
+def _late(wanted: Placement, config: Config, advice: str = "") -> RunError:
+    return RunError(
+        f"Waited scale.wait_seconds={config.scale.wait_seconds:g} for {wanted}, and the cluster still has "
+        f"{describe(node_resources())}.{advice}"
     )
 
 
-def describe(nodes: list[Mapping[str, float]]) -> str:
-    cpus, gpus = (sum(node.get(name, 0) for node in nodes) for name in ("CPU", "GPU"))
-    return f"{cpus:g} CPUs and {gpus:g} GPUs on {len(nodes)} node{'s' * (len(nodes) > 1)}"
-
-
-def check_visible(written: Mapping[str, Location], read: Mapping[str, Location]) -> None:
-    """Make sure that every other node sees these places, named by their settings, as the driver does."""
-    here = ray.get_runtime_context().get_node_id()
-    others = [node for node in ray.nodes() if node["Alive"] and node["NodeID"] != here]
-    if not others:
-        return
-    markers = {key: place / f".visible-{uuid.uuid4().hex}" for key, place in written.items()}
-    try:
-        for marker in markers.values():
-            marker.write(b"")
-        look = ray.remote(num_cpus=0, max_retries=0)(_unseen)
-        answers = [
-            look.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(
-                markers | dict(read)
-            )
-            for node in others
-        ]
-        for node, answer in zip(others, answers, strict=True):
-            try:
-                unseen = ray.get(answer)
-            except (
-                ray.exceptions.TaskUnschedulableError,
-                ray.exceptions.NodeDiedError,
-                ray.exceptions.WorkerCrashedError,
-            ):
-                continue  # the node has just left
-            if unseen:
-                place = {**written, **read}[unseen]
-                advice = (
-                    "Use an s3:// URI, or a disk that all nodes mount."
-                    if place.is_local
-                    else "Give every node the S3 credentials."
-                )
-                raise InputError(
-                    f"The node {node['NodeManagerHostname']} ({node['NodeManagerAddress']}) cannot see {unseen}={place}. {advice}"
-                )
-    finally:
-        for marker in markers.values():
-            marker.delete()
-
-
-def _unseen(places: Mapping[str, Location]) -> str | None:
-    for key, place in places.items():
-        try:
-            if not place.exists():
-                return key
-        except OSError:
-            return key
-    return None
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"

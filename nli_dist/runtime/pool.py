@@ -14,7 +14,8 @@ from nli_dist.errors import RunError, first_line
 from nli_dist.evaluation.scored import Scored
 from nli_dist.inference.classifier import Classifier, default_device
 from nli_dist.inference.scoring import Pool, Work
-from nli_dist.runtime.placement import node_resources
+from nli_dist.runtime.cluster import NO_GPU_ENV
+from nli_dist.runtime.placement import ask_for_a_node, node_resources
 from nli_dist.runtime.shipping import shipped_methods
 
 _MOST_THREADS = 4
@@ -39,6 +40,7 @@ def model_pool(classifier: Classifier) -> Iterator[Pool]:
     """
     on_cpu = copy.deepcopy(classifier)
     on_cpu.move_to(torch.device("cpu"))
+    ask_for_a_node(with_gpu=classifier.precision != "int8")
     free, nodes = ray.available_resources(), node_resources()
     gpus = 0 if classifier.precision == "int8" else int(free.get("GPU", 0))
     cpus = 1 if gpus else min([_MOST_THREADS, *(int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1)])
@@ -49,7 +51,9 @@ def model_pool(classifier: Classifier) -> Iterator[Pool]:
     actor = ray.remote(num_cpus=cpus, num_gpus=int(gpus > 0), max_restarts=3, max_task_retries=3)(_Copy)
     shipped_methods()  # has a user's own class travel with its code
     shared = ray.put(on_cpu)
-    copies = [actor.remote(shared, cpus) for _ in range(count)]
+    copies = [
+        actor.options(runtime_env={"env_vars": {} if gpus else NO_GPU_ENV}).remote(shared, cpus) for _ in range(count)
+    ]
 
     def in_order(work: Work, tables: Iterable[pa.Table]) -> Iterator[Scored]:
         sent = (each.run.remote(work, table) for each, table in zip(itertools.cycle(copies), tables))

@@ -3,14 +3,17 @@
 import gc
 import logging
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 
 import ray.train
 import ray.train.torch
 import torch
 
+from nli_dist.runtime.dealing import dealt_rows, new_dealer
 from nli_dist.runtime.passes import stream_rows
 from nli_dist.training.group import Group
+from nli_dist.training.loop import Stream
 from nli_dist.training.prepared import PreparedRun
 from nli_dist.training.worker import work
 from nli_dist.training.zero import import_deepspeed
@@ -48,5 +51,13 @@ def join_group(threads: int) -> Group:
     return Group(context.get_world_rank(), context.get_world_size(), device)
 
 
+def stream_for(group: Group) -> Stream:
+    """For one run. Every worker must call this."""
+    if group.size == 1:
+        return stream_rows
+    return partial(dealt_rows, group.from_leader(new_dealer() if group.leads else None))
+
+
 def run_worker(run: PreparedRun, threads: int) -> None:
-    work(run, join_group(threads), stream_rows)
+    group = join_group(threads)
+    work(run, group, stream_for(group))

@@ -22,7 +22,7 @@ from nli_dist.errors import DamagedFile, InputError, NliDistError, RunError
 from nli_dist.storage import Location
 from nli_dist.tracking.client import import_mlflow, is_missing, new_client, reaching_mlflow
 from nli_dist.tracking.names import with_mlflow_keys
-from nli_dist.training.folder import Log, RunFolder, read_if_there
+from nli_dist.training.folder import Log, Record, RunFolder
 from nli_dist.training.identity import may_change
 
 logger = logging.getLogger("nli_dist")
@@ -149,6 +149,8 @@ class Mirror:
     ) -> None:
         self.run = TrackedRun(folder.root, config.mlflow.experiment, parent)
         self._folder, self._config, self._fingerprints = folder, config, fingerprints
+        self.statuses: Mapping[int, Record] = {}
+        """The workers' latest, by rank. Whoever follows the run keeps this current."""
         self._sent: dict[str, int] | None = None
         self._system: list[Point] = []
         self._down = False
@@ -261,11 +263,9 @@ class Mirror:
             sent[cursor] = chunk[-1]["step"]
 
     def _sample_system(self) -> None:
-        rank = 0
-        while status := read_if_there(self._folder.status(rank)):
+        for rank, status in self.statuses.items():
             prefix = f"system/worker_{rank}_" if rank else "system/"
             self._system.append(({prefix + k: v for k, v in status["system"].items()}, _now(), status.get("step", 0)))
-            rank += 1
 
 
 def final_scores(metrics: Mapping[str, Any]) -> dict[str, float]:

@@ -77,6 +77,10 @@ class Engine:
     def __call__(self, batch: Batch) -> Outputs:
         return self._zero.forward(batch)
 
+    def close(self) -> None:
+        """After the last use. Its memory is free at the next garbage collection once nothing refers to it."""
+        self._zero.close()
+
     def set_lr(self, lr: float) -> None:
         for adam_group in self._adamw.param_groups:
             adam_group["lr"] = lr

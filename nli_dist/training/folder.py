@@ -1,4 +1,4 @@
-"""The files of a run's `output_dir`. Workers write them; the driver follows them, on local disk or S3 alike."""
+"""The files of a run's `output_dir`. They are the same on local disk and on S3."""
 
 import json
 from collections.abc import Iterable
@@ -74,7 +74,7 @@ class RunFolder:
         """All that a run writes. `run.json` is last, so that it outlasts the others when they are moved."""
         return [
             *(self.model, self.metrics, self.report, self.checkpoints, self.history.file, self.evaluations.file),
-            *(self.live, self.log, self.verdict, self.mlflow_link, self.divergence, self.config, self.identity),
+            *(self.log, self.mlflow_link, self.divergence, self.config, self.identity),
         ]
 
     @property
@@ -131,21 +131,3 @@ class RunFolder:
     @property
     def checkpoints(self) -> Location:
         return self.root / "checkpoints"
-
-    @property
-    def live(self) -> Location:
-        """What the driver and the workers tell each other while the run is going."""
-        return self.root / "live"
-
-    @property
-    def attempt(self) -> Location:
-        """Names the worker group that may write here. Any other stops."""
-        return self.live / "attempt.json"
-
-    @property
-    def verdict(self) -> Location:
-        """A search's answer to a trial's latest evaluation."""
-        return self.root / "verdict.json"
-
-    def status(self, rank: int) -> Location:
-        return self.live / f"worker-{rank}.json"

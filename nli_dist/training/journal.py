@@ -1,19 +1,18 @@
-"""A worker's side of the run folder. Files are written by background threads, so that no step waits for a disk."""
+"""What a worker writes to the run's folder and tells its command. Threads do both, so that no step waits for them."""
 
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from typing import Any, Self
 
 from nli_dist.errors import RunError
-from nli_dist.training.folder import read_if_there
 from nli_dist.training.group import Group
 from nli_dist.training.prepared import PreparedRun
 from nli_dist.training.system import SystemSampler
 
+VERDICT_SECONDS = 120
 _STATUS_SECONDS = 1.0
 
 
@@ -50,15 +49,16 @@ class Journal:
         if self._replaced:
             raise RunError("This worker group was stopped, or replaced by another.")
 
-    def search_says_stop(self, step: int) -> bool:
-        """Wait for the search's answer to this step's evaluation."""
-        while self._group.leads:
+    def search_says_stop(self) -> bool | None:
+        """The search's answer to the latest evaluation, or None if it gave none in time."""
+        line, verdict = self._run.line, None
+        if self._group.leads and line:
             self.check(wait=True)
-            verdict = read_if_there(self._run.folder.verdict)
-            if verdict and verdict["step"] >= step:
-                return self._group.from_leader(verdict["stop"] and verdict["step"] == step)
-            time.sleep(0.1)
-        return self._group.from_leader(False)
+            evaluations, deadline = self._run.folder.evaluations.read(), time.monotonic() + VERDICT_SECONDS
+            while (verdict := line.verdict(evaluations)) is None and time.monotonic() < deadline:
+                self.check()
+                time.sleep(0.1)
+        return self._group.from_leader(verdict)
 
     def _write(self, action: Callable[..., None], args: tuple[Any, ...]) -> None:
         if not (self._failed or self._replaced):
@@ -67,10 +67,6 @@ class Journal:
             self._failed = False
 
     def _report(self) -> None:
-        folder, sampler = self._run.folder, SystemSampler(self._group.device)
-        while not self._closed.wait(_STATUS_SECONDS):
-            with suppress(OSError):  # a lost status line is harmless; the writes that matter report their own errors
-                if self._run.attempt and read_if_there(folder.attempt) != self._run.attempt:
-                    self._replaced = True
-                    return
-                folder.status(self._group.rank).write_json(self.status | {"system": sampler.sample()})
+        line, sampler = self._run.line, SystemSampler(self._group.device)
+        while line and not self._replaced and not self._closed.wait(_STATUS_SECONDS):
+            self._replaced = not line.report(self._group.rank, self.status | {"system": sampler.sample()})

@@ -163,8 +163,11 @@ class Loop:
         self.journal.write(self.prepared.folder.evaluations.append, [{"step": state.step, **scores}])
         if state.step == self.schedule.steps:
             state.stopped = None
-        elif self.prepared.searched and not state.stopped and self.journal.search_says_stop(state.step):
-            state.stopped = "search"
+        elif self.prepared.searched and not state.stopped:
+            verdict = self.journal.search_says_stop()
+            if verdict is None:
+                state.tell(f"The search did not answer the evaluation at step {state.step}, so the trial went on.")
+            state.stopped = "search" if verdict else None
 
     def _save(self) -> None:
         self.journal.check(wait=True)

@@ -1,6 +1,7 @@
 """One worker's whole part in a run: start or resume, train, and finish."""
 
 import errno
+import gc
 
 import torch
 
@@ -33,7 +34,9 @@ def work(run: PreparedRun, group: Group, stream: Stream) -> None:
             loop.run(stream)
             state, precision = loop.state, loop.precision
             card = describe(run, loop.method, architecture, state)
-            del loop  # frees the engine's memory for the model that is scored
+            loop.engine.close()
+            del loop
+            gc.collect()  # frees the engine's memory for the model that is scored
             finish(run, card, architecture, state, precision, group, journal)
     except Diverged as error:
         run.folder.divergence.write(f"{error}\n".encode())

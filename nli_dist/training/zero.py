@@ -110,6 +110,10 @@ class Zero:
     def _adamw_tensors(self) -> list[Tensor]:
         return [tensor for adam_group in self._adamw.param_groups for tensor in adam_group["params"]]
 
+    def close(self) -> None:
+        """Undo the hooks by which DeepSpeed would keep the optimizer's state alive for good."""
+        self._engine.destroy()
+
     def forward(self, batch: Any) -> Any:
         return self._engine(batch)
 

@@ -70,7 +70,9 @@ def test_a_tally_of_parts_gives_sklearns_scores_for_the_whole():
     }
     negated = np.array([" not " in row["hypothesis"] for row in rows])
     groups = {(NLI[k], has): (gold == k) & (negated == has) for k in range(3) for has in (True, False)}
-    accuracy, n, label, has = min(((gold == predicted)[g].mean(), g.sum(), *key) for key, g in groups.items() if g.any())
+    accuracy, n, label, has = min(
+        ((gold == predicted)[g].mean(), g.sum(), *key) for key, g in groups.items() if g.any()
+    )
     worst = {"n": n, "accuracy": accuracy, "label": label, "has_artifact": has}
     assert scores["artifacts"]["negation"]["worst_group"] == worst
     assert not {"hard", "robust_accuracy", "stress"} & scores.keys()

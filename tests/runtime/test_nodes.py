@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -16,9 +17,17 @@ from tests.support.tiny import read_lines
 pytestmark = pytest.mark.slow
 
 STEPS = 240
+# The notice that a cloud gives before it takes a spot node. Ray Train would retry such a loss without limit.
+PRE_EMPT = """
+import os, time, ray
+from ray.core.generated.autoscaler_pb2 import DRAIN_NODE_REASON_PREEMPTION
+gcs = ray._raylet.GcsClient(os.environ["RAY_ADDRESS"])
+(node,) = (node for node in gcs.get_all_node_info().values() if not node.is_head_node)
+assert gcs.drain_node(node.node_id.hex(), DRAIN_NODE_REASON_PREEMPTION, "spot", int(time.time() * 1000) + 1000)[0]
+"""
 
 
-def test_a_run_on_s3_loses_a_node_and_mlflow_and_finishes(two_nodes, s3, mlflow_server, recipe, trained, tmp_path):
+def test_a_run_on_s3_loses_a_spot_node_and_mlflow_and_finishes(two_nodes, s3, mlflow_server, recipe, trained, tmp_path):
     from mlflow import MlflowClient
 
     maths = [
@@ -46,6 +55,7 @@ def test_a_run_on_s3_loses_a_node_and_mlflow_and_finishes(two_nodes, s3, mlflow_
         assert "starting 2 workers" in command.err
         mlflow_server.stop()
         try:
+            subprocess.run([sys.executable, "-c", PRE_EMPT], env=os.environ | env, check=True)
             two_nodes.kill_node(two_nodes.nodes[1])
             command.until(lambda: "when MLflow is back" in command.err, "it missed MLflow")
         finally:

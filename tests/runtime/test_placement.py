@@ -1,5 +1,7 @@
 import pytest
 
+from nli_dist import InputError
+from nli_dist.config.max_nodes import MAX_NODES, max_nodes
 from nli_dist.config.schema import Config
 from nli_dist.runtime.cluster import EMBEDDED_RESOURCE
 from nli_dist.runtime.placement import Placement, place
@@ -22,3 +24,17 @@ HEAD, GPU_NODE = {"memory": 1.0}, {"CPU": 32, "GPU": 4}
 def test_auto_fits_the_cluster(scale, nodes, runs, expected):
     placement = place(Config.parse({"data": {"train": "x"}, "scale": scale}), nodes, runs)
     assert placement == expected and placement.slots(nodes) >= placement.workers * runs
+
+
+def test_auto_says_when_the_batch_limits_its_workers():
+    placement = place(Config.parse({"data": {"train": "x"}, "train": {"batch_size": 32}}), [{"CPU": 4}] * 3)
+    assert placement.workers == 2
+    assert placement.reasons == ("scale.workers=auto found 3 nodes, but gives no worker under 16 rows of a batch.",)
+
+
+def test_the_largest_size_is_read_as_it_is_typed(monkeypatch):
+    monkeypatch.setenv(MAX_NODES, "1x8CPU, 2 x 4cpu + 1GPU,")
+    assert max_nodes() == [{"CPU": 8, "GPU": 0}, *[{"CPU": 4, "GPU": 1}] * 2]
+    monkeypatch.setenv(MAX_NODES, "4")
+    with pytest.raises(InputError, match="Write groups of nodes as in"):
+        max_nodes()

@@ -1,10 +1,17 @@
 """Files on a real S3 server, behind a proxy that adds delay, 503s and cut connections."""
 
+import os
 import random
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
+import psutil
 import pytest
 
+import nli_dist
+from nli_dist.storage import Location
+from nli_dist.training.folder import RunFolder
+from tests.support.commands import wait_for
 from tests.support.proxy import FaultyProxy
 
 pytestmark = pytest.mark.slow
@@ -65,3 +72,44 @@ def test_requests_are_signed_for_the_buckets_own_region(s3, proxy):
     (s3 / "file").write(b"x")
     assert (s3 / "file").exists() and (s3 / "file").read() == b"x"
     assert [signed.split("/")[2] for *_, signed in proxy.requests] == ["us-east-1", *["eu-north-1"] * 3]
+
+
+def test_a_run_and_a_search_end_with_the_weights_that_they_have_on_disk(
+    s3, proxy, recipe, trained, tmp_path, monkeypatch
+):
+    """The search also loses a trial's driver, and prepares its second trial only once the first has had a verdict."""
+    from nli_dist.commands.tune import trials
+    from nli_dist.runtime.board import Board
+    from nli_dist.runtime.cluster import connect
+
+    monkeypatch.chdir(tmp_path)
+    maths = ["train.max_steps=12", "train.eval_every=4", "train.log_every=4", "train.lr=1e-3"]
+    settings, on_disk = [*maths, "scale.cpus_per_worker=1", f"data.cache_dir={s3}/cache"], trained(*maths)
+    first, prepare, killed = RunFolder(s3 / "search/trials/000"), trials.prepare_on_ray, []
+
+    def prepare_late(plan, placement):
+        if plan.folder != first and not killed:
+            wait_for(lambda: len(Board.of_this_job().posts(first).verdicts) > 1, 300, "the first trial's verdicts")
+            killed.extend(own for own in psutil.process_iter() if is_trial_driver(own, cluster))
+            killed[0].kill()
+        return prepare(plan, placement)
+
+    monkeypatch.setattr(trials, "prepare_on_ray", prepare_late)
+    with connect(Location.of(tmp_path / "ray.log"), 2):
+        cluster = os.environ["RAY_AUTH_TOKEN"]
+        assert not s3.exists()
+        proxy.faults = 0.03
+        nli_dist.train(recipe, [*settings, f"output_dir={s3}/run"])
+        space = "tune={concurrency: 2, space: {train.lr: {grid: [1e-3, 2e-3]}}}"
+        result = nli_dist.tune(recipe, [*settings, space, f"output_dir={s3}/search"])
+
+    assert len(killed) == 1 and set(proxy.injected) == {"503", "cut", "cut midway"}
+    assert result.trials[0]["status"] == "finished" and result.trials[1]["score"] is not None
+    for folder in (s3 / "run", first.root):
+        for name in ("model/model.safetensors", "history.jsonl", "evaluations.jsonl"):
+            assert (folder / name).read() == (on_disk / name).read_bytes(), f"{folder}/{name}"
+
+
+def is_trial_driver(process, cluster):
+    with suppress(psutil.Error):
+        return "ImplicitFunc" in " ".join(process.cmdline()) and process.environ().get("RAY_AUTH_TOKEN") == cluster

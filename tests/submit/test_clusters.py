@@ -191,6 +191,7 @@ def test_generated_rayjobs_and_their_pods_pass_strict_validation(submitter, kube
             "image"
         ]
         assert spec["submitterPodTemplate"]["spec"]["containers"][0]["image"] == own
+        assert yaml.safe_load(spec["runtimeEnvYAML"])["env_vars"]["NLI_DIST_MAX_NODES"].startswith("4x4cpu")
 
 
 def test_status_handles_each_state_that_the_operator_writes(submitter, kubernetes, cli, name):
@@ -218,6 +219,7 @@ def test_status_handles_each_state_that_the_operator_writes(submitter, kubernete
         ),
         ("Failed", "SUCCEEDED", {"reason": "SubmissionFailed", "message": ""}, "failed", "SubmissionFailed"),
         ("Failed", "", {"reason": "PreRunningDeadlineExceeded", "message": "too slow"}, "failed", "too slow"),
+        ("Failed", "RUNNING", {"reason": "JobStatusCheckTimeoutExceeded"}, "failed", "Submit it again"),
         ("ValidationFailed", "", {"reason": "ValidationFailed", "message": "bad spec"}, "failed", "bad spec"),
     ]:
         set_status(kubernetes, "rayjob", name, jobDeploymentStatus=deployment, jobStatus=job, **more)

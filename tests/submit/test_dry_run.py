@@ -9,6 +9,7 @@ import yaml
 
 from cluster.local_cluster import free_port
 from nli_dist.commands.submit.payload import Payload
+from nli_dist.config.max_nodes import MAX_NODES, max_nodes
 
 JOBS = Path(__file__).parents[2] / "jobs"
 TRAIN = ["train", JOBS / "ldcrn-snli.yaml", "output_dir=s3://bucket/run"]
@@ -35,6 +36,10 @@ def groups(job):
     return {group["groupName"]: shape(group) for group in job["spec"]["rayClusterSpec"]["workerGroupSpecs"]}
 
 
+def variables_of(job):
+    return yaml.safe_load(job["spec"]["runtimeEnvYAML"])["env_vars"]
+
+
 def recipe_of(job):
     """As the job's shell would pass it on."""
     words = subprocess.run(
@@ -58,7 +63,7 @@ def recipe_of(job):
         ([*TUNE, "k8s.queue=research"], {"gpu": (4, 4, 1), "cpu": (1, 1, 0)}, False),
     ],
 )
-def test_the_cluster_is_sized_from_the_recipe(dry_run, arguments, expected, scales):
+def test_the_cluster_is_sized_from_the_recipe(dry_run, monkeypatch, arguments, expected, scales):
     job = manifest(dry_run(*arguments))
     cluster = job["spec"]["rayClusterSpec"]
     assert groups(job) == expected and cluster.get("enableInTreeAutoscaling", False) == scales
@@ -72,6 +77,14 @@ def test_the_cluster_is_sized_from_the_recipe(dry_run, arguments, expected, scal
         and job["spec"]["backoffLimit"] == 2
     )
     assert recipe_of(job)["scale"]["use_gpu"] == ("gpu" in expected)
+    monkeypatch.setenv(MAX_NODES, variables_of(job)[MAX_NODES])
+    assert [node["GPU"] for node in max_nodes()] == [gpus for _, most, gpus in expected.values() for _ in range(most)]
+
+
+def test_this_machines_region_gives_way_to_the_clusters(dry_run, monkeypatch):
+    monkeypatch.setenv("AWS_REGION", "eu-west-1")
+    variables = variables_of(manifest(dry_run(*TRAIN)))
+    assert variables["AWS_DEFAULT_REGION"] == "eu-west-1" and "AWS_REGION" not in variables
 
 
 def test_a_job_for_an_existing_cluster_keeps_to_the_operators_rules(dry_run):

@@ -5,8 +5,10 @@ Each `check_` function runs on every worker. One pair of processes runs them all
 
 import math
 import traceback
+import weakref
 from contextlib import contextmanager
 from dataclasses import replace
+from gc import collect  # by its own name, since `fp16_on_any_cpu` patches it
 from typing import NamedTuple
 from unittest.mock import patch
 
@@ -241,6 +243,17 @@ def check_large_parameters_and_an_empty_group(case, group):
             engine.learn(loss() + net[1].weight.float().square().sum())
 
 
+def check_a_closed_engine_frees_the_optimizers_state(case, group):
+    net = Net()
+    engine = start(net, case, group)
+    step(engine, net, group, 0)
+    moments = [weakref.ref(state["exp_avg"]) for state in engine._adamw.state.values()]
+    engine.close()
+    del engine, net
+    collect()
+    assert moments and all(moment() is None for moment in moments)
+
+
 def check_a_column_comes_in_the_order_of_the_batch(case, group):
     for column in (["007", None, "é", 4, "e"], ["alone"]):
         assert group.whole_column(column[group.rank :: group.size], len(column)) == column
@@ -269,6 +282,7 @@ CHECKS = {
         check_a_gradient_that_is_not_finite_is_never_applied_in_silence: CASES,
         check_the_step_that_doubles_the_loss_scale_has_the_right_gradient: [c for c in CASES if c.precision == "fp16"],
         check_large_parameters_and_an_empty_group: [c for c in CASES if c.precision == "bf16" and not c.offload],
+        check_a_closed_engine_frees_the_optimizers_state: [Case("fp32", 2), Case("fp32", 3)],
         check_a_column_comes_in_the_order_of_the_batch: CASES[:1],
         check_workers_with_mixed_cpus_take_one_precision: CASES[:1],
         check_no_batch_waits_for_the_device_to_be_timed: CASES[:1],

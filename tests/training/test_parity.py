@@ -87,13 +87,12 @@ def plain_pytorch(job):
 
 
 def run_cases(cases):
-    from nli_dist.runtime.passes import stream_rows
-    from nli_dist.runtime.ray_worker import join_group
+    from nli_dist.runtime.ray_worker import join_group, stream_for
 
     group = join_group(threads=1)
     for job, last_step in cases["cases"]:
         # The stream knows nothing of stages, so each method and number of workers takes Ray Data's at one of them.
-        stream = stream_rows if job.config.scale.zero_stage == 2 or group.size == 1 else jobs.local_stream
+        stream = stream_for(group) if job.config.scale.zero_stage == 2 or group.size == 1 else jobs.local_stream
         with stages.stages_taken() as taken, suppress(jobs.Crash):
             work(job, group, stream if last_step is None else jobs.crashing(stream, 2 * last_step))
         assert taken == [job.config.scale.zero_stage]

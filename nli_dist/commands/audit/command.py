@@ -106,8 +106,10 @@ def _count(rows: Rows, labels: tuple[str, ...], cache: Cache, cluster: bool) -> 
     if not cluster:
         return (count(range(index, index + 1)) for index in range(shards))
     from nli_dist.runtime.passes import map_shards  # Ray is imported only once `connect` has set its environment
-    from nli_dist.runtime.placement import check_visible
+    from nli_dist.runtime.placement import ask_for_a_node
+    from nli_dist.runtime.visibility import check_visible
 
+    ask_for_a_node(with_gpu=False)
     check_visible({"NLI_DIST_CACHE": cache.root}, {})
     return map_shards(count, shards)
 

@@ -140,13 +140,15 @@ def _train_all(
             on_progress(Progress("starting Ray"))
             cpus = max(cpu_workers(plan.config) for plan in plans) * (1 if asked == "auto" else asked)
             cluster.enter_context(connect(RunFolder(planned.root).log, cpus))
+            from nli_dist.runtime.board import Board
             from nli_dist.runtime.placement import fit_or_explain, runs_at_once
 
             on_progress(Progress("preparing the data"))
             for plan in to_train:  # one at a time, or several runs would fill the same cache entry
                 prepare_on_ray(plan, fit_or_explain(plan.config))
+            Board.of_this_job()  # before the runs' threads would each make one
             wanted = len(pending) if asked == "auto" else min(asked, len(pending))
-            at_once = min(runs_at_once(plan.config, wanted, asked != "auto") for plan in unfinished)
+            at_once = runs_at_once([plan.config for plan in unfinished], wanted, asked != "auto")
         with ThreadPoolExecutor(at_once) as pool:
             try:
                 futures = [pool.submit(train_family, family, at_once) for family in pending]

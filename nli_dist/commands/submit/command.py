@@ -10,7 +10,7 @@ from typing import Any
 
 from nli_dist.commands.submit.code import method_files
 from nli_dist.commands.submit.jobs import JobStatus, Target, check_name
-from nli_dist.commands.submit.manifest import CPU_WORKER_CORES, Size, ray_job
+from nli_dist.commands.submit.manifest import CPU_WORKER_CORES, Size, largest_size, ray_container, ray_job
 from nli_dist.commands.submit.payload import Payload
 from nli_dist.commands.submit.ray_jobs import RayJobs, dashboard_address
 from nli_dist.commands.submit.reach import Reach
@@ -177,7 +177,10 @@ def _to_kubernetes(
     from nli_dist.commands.submit.kuberay import KubeRay
 
     cluster = KubeRay(k8s.namespace, k8s.context)
-    own_image = cluster.cluster_image(k8s.cluster) if k8s.cluster else None
+    own_image = None
+    if k8s.cluster:
+        spec = cluster.cluster_spec(k8s.cluster)
+        own_image, variables = ray_container(spec["headGroupSpec"])["image"], largest_size(spec) | variables
     k8s = k8s.model_copy(update={"namespace": cluster.namespace, "image": k8s.image or own_image})
     manifest = ray_job(name, payload, variables, k8s, size)
     cluster.submit(manifest)

@@ -20,6 +20,7 @@ from nli_dist.errors import InputError, NliDistError, RunError, first_line
 _RAY: dict[str, Any] = {"group": "ray.io", "version": "v1"}
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _TIMEOUT_SECONDS = (10, 60)
+_LOST_HEAD = "its head was lost, which KubeRay does not retry. Submit it again to go on from its last checkpoint."
 _WAITING = {
     "": "KubeRay's operator has not taken it up yet. If this lasts, check that the operator runs and watches this namespace.",
     "Initializing": "Its Ray cluster is starting.",
@@ -51,12 +52,12 @@ class KubeRay:
         api = client.ApiClient(settings)
         self._objects, self._core = client.CustomObjectsApi(api), client.CoreV1Api(api)
 
-    def cluster_image(self, name: str) -> str:
-        """The image of an existing RayCluster's head."""
+    def cluster_spec(self, name: str) -> Manifest:
+        """That of an existing RayCluster."""
         cluster = self._call(
             "get rayclusters", self._objects.get_namespaced_custom_object, **_RAY, plural="rayclusters", name=name
         )
-        return cluster["spec"]["headGroupSpec"]["template"]["spec"]["containers"][0]["image"]
+        return cluster["spec"]
 
     def submit(self, manifest: Manifest) -> None:
         create = self._objects.create_namespaced_custom_object
@@ -172,6 +173,8 @@ def job_status(job: Manifest) -> JobStatus:
         return replace(known, state="succeeded" if outcome == "SUCCEEDED" else "stopped")
     if deployment in ("Complete", "Failed", "ValidationFailed"):
         causes = (status.get("reason"), last_error(status.get("message", "")))
+        if status.get("reason") == "JobStatusCheckTimeoutExceeded":
+            causes = (status["reason"], _LOST_HEAD)
         return replace(
             known, state="failed", message=": ".join(filter(None, causes)) or f"It ended as {outcome or deployment}."
         )

@@ -9,6 +9,7 @@ from typing import Any
 import nli_dist
 from nli_dist.commands.submit.payload import Payload
 from nli_dist.config.k8s import K8sSection, Pods
+from nli_dist.config.max_nodes import MAX_NODES, NodeGroup, max_nodes_text
 from nli_dist.config.plain_yaml import to_yaml
 
 Manifest = dict[str, Any]
@@ -39,6 +40,8 @@ def default_image(use_gpu: bool) -> str:
 
 def ray_job(name: str, payload: Payload, variables: Mapping[str, str], k8s: K8sSection, size: Size) -> Manifest:
     builder = _Builder(name, k8s, k8s.image or default_image(size.use_gpu))
+    cluster = None if k8s.cluster else builder.cluster(size)
+    variables = {**variables, **largest_size(cluster or {})}
     spec: Manifest = {
         "entrypoint": payload.entrypoint,
         "runtimeEnvYAML": to_yaml({"env_vars": {**variables, "RAY_JOB_STOP_WAIT_TIME_S": "20"}}),
@@ -50,7 +53,7 @@ def ray_job(name: str, payload: Payload, variables: Mapping[str, str], k8s: K8sS
         spec["clusterSelector"] = {"ray.io/cluster": k8s.cluster}
     else:
         # A retry gets a new cluster and the same entrypoint, which resumes from the last checkpoint.
-        spec |= {"shutdownAfterJobFinishes": True, "backoffLimit": k8s.retries, "rayClusterSpec": builder.cluster(size)}
+        spec |= {"shutdownAfterJobFinishes": True, "backoffLimit": k8s.retries, "rayClusterSpec": cluster}
         labels |= {"kueue.x-k8s.io/queue-name": k8s.queue} if k8s.queue else {}
     notes = {"nli-dist/command": payload.command, "nli-dist/recipe": to_yaml(payload.recipe)}  # only for people to read
     metadata = {
@@ -60,6 +63,32 @@ def ray_job(name: str, payload: Payload, variables: Mapping[str, str], k8s: K8sS
         "annotations": notes,
     }
     return {"apiVersion": "ray.io/v1", "kind": "RayJob", "metadata": metadata, "spec": spec}
+
+
+def ray_container(group: Manifest) -> Manifest:
+    return group["template"]["spec"]["containers"][0]
+
+
+def largest_size(cluster: Manifest) -> dict[str, str]:
+    """A RayCluster's nodes at its largest, as a job's variable. It is left out if some group's CPUs are not stated."""
+    groups, scales = [], cluster.get("enableInTreeAutoscaling")
+    for group in filter(None, [cluster.get("headGroupSpec"), *cluster.get("workerGroupSpecs", [])]):
+        resources, given = ray_container(group).get("resources", {}), group.get("rayStartParams") or {}
+        amounts, own = resources.get("requests", {}) | resources.get("limits", {}), group.get("resources") or {}
+        cpus = own.get("CPU", given.get("num-cpus", amounts.get("cpu")))
+        gpus = own.get("GPU", given.get("num-gpus", next((n for key, n in amounts.items() if key.endswith("gpu")), 0)))
+        if cpus is None:
+            return {}
+        pods = 0 if group.get("suspend") else group.get("maxReplicas" if scales else "replicas", 1)
+        groups.append(NodeGroup(pods * group.get("numOfHosts", 1), _rounded_up(cpus), _rounded_up(gpus)))
+    text = max_nodes_text(group for group in groups if group.nodes and group.cpus)
+    return {MAX_NODES: text} if text else {}
+
+
+def _rounded_up(quantity: object) -> int:
+    """As KubeRay reads `500m` of a CPU."""
+    text = str(quantity)
+    return math.ceil(float(text.removesuffix("m")) / (1000 if text.endswith("m") else 1))
 
 
 @dataclass(frozen=True)
@@ -89,13 +118,13 @@ class _Builder:
             template = self._node("gpu", k8s.gpu_workers, cpu=4 * gpus, memory=f"{16 * gpus}Gi", gpus=gpus)
             least, most = (math.ceil(size.workers * runs / gpus) for runs in (1, size.runs))
             groups.append(_group("gpu", template, least if scales else most, most))
-        # Beside GPUs, the CPU group runs Ray Data and the trials' drivers. Without them, each of its pods is a worker.
+        # Beside GPUs, the CPU group runs Ray Data. Without them, each of its pods is a worker.
         least, most = (math.ceil(runs / 4) if size.use_gpu else size.workers * runs for runs in (1, size.runs))
         template = self._node("cpu", k8s.cpu_workers, cpu=CPU_WORKER_CORES, memory="16Gi")
         groups.append(_group("cpu", template, least if scales else most, most))
         head = {
             "rayStartParams": {"num-cpus": "0", "disable-usage-stats": "true"},
-            "template": self._node("head", k8s.head, cpu=2, memory="8Gi"),
+            "template": self._node("head", k8s.head, cpu=2, memory=f"{max(8, 4 + 2 * size.runs)}Gi"),
         }
         spec: dict[str, Any] = {
             "rayVersion": version("ray"),

@@ -10,8 +10,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import urlsplit
 
+from nli_dist.config.max_nodes import MAX_NODES
 from nli_dist.errors import InputError
-from nli_dist.storage import S3, Location
+from nli_dist.storage import S3, Location, fallback_region
 
 _HUB_DATA = ("snli:", "mnli:", "hf:")
 _ALWAYS_PATHS = ("output_dir", "data.cache_dir", "method.vectors_from")
@@ -49,8 +50,9 @@ class Reach:
         if re.match(r"sqlite:///[^/]", uri):
             uri = f"sqlite:///{Location.of(uri.removeprefix('sqlite:///'))}"
         found = {"MLFLOW_TRACKING_URI": uri}
-        for name in ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION", "AWS_DEFAULT_REGION"):
-            if (value := os.environ.get(name)) and (self.same_machine or "://" not in value or not _is_local(value)):
+        own = {name: os.environ.get(name, "") for name in ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", MAX_NODES)}
+        for name, value in (own | fallback_region()).items():
+            if value and (self.same_machine or "://" not in value or not _is_local(value)):
                 _check_plain(name, value)
                 found[name] = value
         return found

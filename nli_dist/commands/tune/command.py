@@ -94,7 +94,7 @@ def _search(
     most = max(cpu_workers(search.trial_config(params)) for params in search.examples())
     on_progress(Progress("starting Ray"))
     with connect(folder.log, most * (1 if settings.concurrency == "auto" else settings.concurrency)):
-        from nli_dist.commands.tune.scheduling import run_search
+        from nli_dist.commands.tune.scheduling import drivers_on_head, run_search
         from nli_dist.commands.tune.trials import Trials
         from nli_dist.runtime.placement import fit_or_explain, runs_at_once
 
@@ -103,19 +103,16 @@ def _search(
             on_progress(Progress("preparing the data"))
             prepare_on_ray(replace(plan.yardstick, folder=folder), fit_or_explain(plan.yardstick.config))
             wanted = left if settings.concurrency == "auto" else min(left, settings.concurrency)
-            concurrency = min(
-                runs_at_once(search.trial_config(params), wanted, settings.concurrency != "auto")
-                for params in search.examples()
-            )
+            examples = [search.trial_config(params) for params in search.examples()]
+            concurrency = runs_at_once(examples, wanted, settings.concurrency != "auto", drivers_on_head())
             curves = [
                 [record[settings.objective] for record in search.trial_folder(t.number).evaluations.read()]
                 for t in ended
             ]
             with Trials(plan, trials, concurrency, parent, on_progress, check_lock) as source:
-                run_search(source, settings, concurrency, curves, folder.live)
+                run_search(source, settings, concurrency, curves)
         on_progress(Progress("scoring the best trial"))
         _conclude(plan, trials)
-    folder.live.delete()
 
 
 def _best(trials: list[Trial]) -> Trial:

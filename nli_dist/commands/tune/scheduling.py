@@ -1,9 +1,10 @@
 """Run a search's trials on Ray Tune. Each trial launches a Ray Train run of its own.
 
 Tune never stops a trial itself: a killed trial would keep its workers' placement group. When ASHA says stop, the
-trial is told through its folder, and it ends as early stopping does, with its workers given back.
+trial is told over the board, and it ends as early stopping does, with its workers given back.
 """
 
+import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -16,11 +17,13 @@ from ray.tune.search import ConcurrencyLimiter, Searcher
 from nli_dist.config.search import TuneSection
 from nli_dist.environment import environment
 from nli_dist.errors import NliDistError
+from nli_dist.runtime.board import Board
 from nli_dist.runtime.launch import launch
 from nli_dist.runtime.placement import Placement, node_resources
-from nli_dist.storage import Location
+from nli_dist.training.folder import Record
 from nli_dist.training.prepared import PreparedRun
 
+_HEAD = "node:__internal_head__"  # trials' drivers run there, since the autoscaler may remove any other node
 _TRIAL_DRIVER_BYTES = 2e9  # and no CPU, so that drivers can never hold the cores that their workers wait for
 _QUIET = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -34,6 +37,7 @@ class Assignment:
     number: int
     run: PreparedRun
     placement: Placement
+    board: Board
     concurrency: int
     objective: str
 
@@ -45,22 +49,39 @@ class Source(Protocol):
     """The driver's side of a search."""
 
     def next(self) -> Assignment | None:
-        """The next trial to run, or None when the budget is spent."""
+        """The next trial to run, or None if none is ready. It never waits, since Tune would stand still meanwhile."""
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether every trial has ended."""
 
     def ended(self, number: int, error: str | None) -> None: ...
+
+    def lost(self, number: int) -> None:
+        """The trial's own driver has died."""
 
     def tick(self) -> None:
         """Called several times a second."""
 
 
-def run_search(
-    source: Source, settings: TuneSection, concurrency: int, curves: Iterable[Sequence[float]], scratch: Location
-) -> None:
+def drivers_on_head() -> int:
+    """How many trials' drivers the head's memory holds."""
+    return int(_head_bytes() // _driver_bytes())
+
+
+def _head_bytes() -> float:
+    return next(node["memory"] for node in node_resources() if _HEAD in node)
+
+
+def _driver_bytes() -> float:
+    return min(_TRIAL_DRIVER_BYTES, _head_bytes() // 2)
+
+
+def run_search(source: Source, settings: TuneSection, concurrency: int, curves: Iterable[Sequence[float]]) -> None:
     """`curves` are the evaluations of the trials that ended before a resume, for ASHA to compare new ones with."""
+    scratch = tempfile.TemporaryDirectory(prefix="nli-tune-", ignore_cleanup_errors=True)
     tuner = tune.Tuner(
-        tune.with_resources(
-            _trial, {"memory": min(_TRIAL_DRIVER_BYTES, max(node["memory"] for node in node_resources()) // 2)}
-        ),
+        tune.with_resources(_trial, {"memory": _driver_bytes(), _HEAD: 0.001}),
         tune_config=tune.TuneConfig(
             search_alg=ConcurrencyLimiter(_Searcher(source), concurrency),
             scheduler=_CooperativeAsha(settings, curves) if settings.scheduler == "asha" else None,
@@ -68,30 +89,24 @@ def run_search(
             reuse_actors=True,
             trial_dirname_creator=lambda trial: trial.trial_id,
         ),
-        run_config=tune.RunConfig(
-            name="tune",
-            storage_path=scratch.path,
-            storage_filesystem=scratch.filesystem,
-            verbose=0,
-            callbacks=[_Ticks(source)],
-        ),
+        run_config=tune.RunConfig(name="tune", storage_path=scratch.name, verbose=0, callbacks=[_Ticks(source)]),
     )
-    with environment(_QUIET | {"TUNE_MAX_PENDING_TRIALS_PG": str(concurrency)}):
+    with scratch, environment(_QUIET | {"TUNE_MAX_PENDING_TRIALS_PG": str(concurrency)}):
         tuner.fit()
 
 
 def _trial(config: dict[str, Assignment]) -> None:
-    assignment, reported = config["trial"], 0
+    own, reported = config["trial"], 0
 
-    def watch(placement: Placement) -> None:
+    def report(evaluations: Sequence[Record]) -> None:
         nonlocal reported
-        for record in assignment.run.folder.evaluations.read()[reported:]:
+        for record in evaluations[reported:]:
             reported += 1
-            tune.report({"evaluation": reported, "step": record["step"], "score": record[assignment.objective]})
+            tune.report({"evaluation": reported, "step": record["step"], "score": record[own.objective]})
 
     try:
-        launch(assignment.run, assignment.placement, watch, assignment.concurrency)
-        watch(assignment.placement)
+        launch(own.run, own.placement, own.board, lambda _, posts: report(posts.evaluations), own.concurrency)
+        report(own.run.folder.evaluations.read())
         tune.report({"failure": ""})
     except NliDistError as error:
         tune.report({"failure": str(error)})
@@ -113,13 +128,15 @@ class _Searcher(_Unsaved, Searcher):
     def suggest(self, trial_id: str) -> Any:
         assignment = self._source.next()
         if assignment is None:
-            return Searcher.FINISHED
+            return Searcher.FINISHED if self._source.is_spent else None
         self._numbers[trial_id] = assignment.number
         return {"trial": assignment}
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
-        failure = (result or {}).get("failure", "The trial's driver failed. The search's logs/ray.log says why.")
-        self._source.ended(self._numbers.pop(trial_id), failure or None)
+        if result and "failure" in result:
+            self._source.ended(self._numbers.pop(trial_id), result["failure"] or None)
+        else:
+            self._source.lost(self._numbers.pop(trial_id))
 
     def save(self, checkpoint_path: str) -> None:
         pass
@@ -153,5 +170,6 @@ class _CooperativeAsha(AsyncHyperBandScheduler):
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         if "step" in result:
             stop = super().on_trial_result(tune_controller, trial, result) == TrialScheduler.STOP
-            trial.config["trial"].run.folder.verdict.write_json({"step": result["step"], "stop": stop})
+            own = trial.config["trial"]
+            own.board.answer(own.run.folder, result["step"], stop)
         return TrialScheduler.CONTINUE
