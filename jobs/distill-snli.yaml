@@ -6,8 +6,8 @@ method:
   name: distill
   teacher:
     encoder: cross-encoder/ms-marco-MiniLM-L6-v2
-    data: {augment: {word_order: 0.25}}
-    train: {epochs: 1, lr: 1.0e-4}
+    data: {augment: {word_order: 0.1}}
+    train: {epochs: 1, lr: 1.0e-4, dropout: 0}
     debias: {rule: expert, budget: 0.003}
 data:
   train: snli:train

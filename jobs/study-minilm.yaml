@@ -11,7 +11,7 @@ data:
     # hard: data/snli_1.0_test_hard.jsonl
     # rprh: data/counterfactual_test.tsv
     # hans: data/heuristics_evaluation_set.txt
-train: {max_steps: 1883, batch_size: 64, lr: 1.0e-4, warmup_steps: 200, weight_decay: 0.01, eval_every: 10000}
+train: {max_steps: 1658, batch_size: 64, lr: 1.0e-4, warmup_steps: 200, weight_decay: 0.01, dropout: 0, eval_every: 10000}
 study:
   seeds: [0]
   variants:

@@ -35,8 +35,10 @@ def work(run: PreparedRun, group: Group, stream: Stream) -> None:
             state, precision = loop.state, loop.precision
             card = describe(run, loop.method, architecture, state)
             loop.engine.close()
+            is_tight = loop.engine.stage > 0 or group.device.type == "cuda"
             del loop
-            gc.collect()  # frees the engine's memory for the model that is scored
+            if is_tight:  # the model that is scored needs the engine's memory, which cycles of references hold
+                gc.collect()
             finish(run, card, architecture, state, precision, group, journal)
     except Diverged as error:
         run.folder.divergence.write(f"{error}\n".encode())

@@ -3,8 +3,9 @@
 import json
 import os
 import re
+import subprocess
+import sys
 import tempfile
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -24,17 +25,6 @@ CPU_NODES, GPU_NODES = (2, {"CPU": 1}), (2, {"CPU": 2, "GPU": 1})
 
 def config(**scale):
     return Config.parse({"data": {"train": "x"}, "scale": scale})
-
-
-@contextmanager
-def connected(groups, monkeypatch):
-    from nli_dist.runtime.cluster import connect
-
-    with AutoscalingCluster(groups) as cluster:
-        for name, value in cluster.client_environment.items():
-            monkeypatch.setenv(name, value)
-        with connect(None):
-            yield
 
 
 @pytest.fixture
@@ -63,14 +53,25 @@ def test_a_search_runs_two_trials_at_once_and_shows_each(on_empty_cluster, recip
     assert re.search(r"Trial 1 (finished|stopped) at step \d+ after 0:", command.err)
 
 
-def test_gpu_nodes_are_asked_for_and_what_can_never_come_is_refused(monkeypatch):
-    from nli_dist.runtime.passes import map_shards
-    from nli_dist.runtime.placement import Placement, fit_or_explain, node_resources, runs_at_once
+def test_gpu_nodes_are_asked_for_and_what_can_never_come_is_refused():
+    """In a process of its own, since Ray keeps the first token that a process reads."""
+    with AutoscalingCluster([CPU_NODES, GPU_NODES]) as cluster:
+        script = f"from {__name__} import place_on_gpus; place_on_gpus()"
+        env, root = os.environ | cluster.client_environment, Path(__file__).parents[2]
+        done = subprocess.run([sys.executable, "-c", script], env=env, cwd=root, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
-    def gpus():
-        return sum(node.get("GPU", 0) for node in node_resources())
 
-    with connected([CPU_NODES, GPU_NODES], monkeypatch):
+def place_on_gpus():
+    from nli_dist.runtime.cluster import connect
+
+    with connect(None):
+        from nli_dist.runtime.passes import map_shards
+        from nli_dist.runtime.placement import Placement, fit_or_explain, node_resources, runs_at_once
+
+        def gpus():
+            return sum(node.get("GPU", 0) for node in node_resources())
+
         with pytest.raises(InputError, match=r"needs 3 workers with 1 CPU and 1 GPU each, but .* cannot grow to that"):
             fit_or_explain(config(use_gpu=True, workers=3))
         assert gpus() == 0
@@ -80,9 +81,9 @@ def test_gpu_nodes_are_asked_for_and_what_can_never_come_is_refused(monkeypatch)
         assert placement.reasons == ("scale.use_gpu=auto found GPUs.", "scale.workers=auto found 1 GPU.")
         assert list(map_shards(lambda _: os.environ["CUDA_VISIBLE_DEVICES"], 1)) == [""], "it reserved no GPU"
 
-        monkeypatch.setenv(MAX_NODES, "2x1cpu,2x2cpu+1gpu")
+        os.environ[MAX_NODES] = "2x1cpu,2x2cpu+1gpu"
         assert fit_or_explain(config()) == Placement(2, True, 1, 2) and gpus() == 2
         with pytest.raises(InputError, match="has at most 6 CPUs and 2 GPUs on 4 nodes"):
             fit_or_explain(config(workers=3))
-        monkeypatch.delenv(MAX_NODES)
+        del os.environ[MAX_NODES]
         assert runs_at_once([config()], 10, is_explicit=False) == 2

@@ -75,7 +75,7 @@ def test_requests_are_signed_for_the_buckets_own_region(s3, proxy):
 
 
 def test_a_run_and_a_search_end_with_the_weights_that_they_have_on_disk(
-    s3, proxy, recipe, trained, tmp_path, monkeypatch
+    s3, proxy, recipe, trained, tmp_path, monkeypatch, caplog
 ):
     """The search also loses a trial's driver, and prepares its second trial only once the first has had a verdict."""
     from nli_dist.commands.tune import trials
@@ -103,7 +103,7 @@ def test_a_run_and_a_search_end_with_the_weights_that_they_have_on_disk(
         space = "tune={concurrency: 2, space: {train.lr: {grid: [1e-3, 2e-3]}}}"
         result = nli_dist.tune(recipe, [*settings, space, f"output_dir={s3}/search"])
 
-    assert len(killed) == 1 and set(proxy.injected) == {"503", "cut", "cut midway"}
+    assert "The driver of trial 0 was lost" in caplog.text and set(proxy.injected) == {"503", "cut", "cut midway"}
     assert result.trials[0]["status"] == "finished" and result.trials[1]["score"] is not None
     for folder in (s3 / "run", first.root):
         for name in ("model/model.safetensors", "history.jsonl", "evaluations.jsonl"):
