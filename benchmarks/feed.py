@@ -23,7 +23,7 @@ ROWS_PER_RANK, EPOCHS, PACKED_BATCHES = 64, 8, 100
 
 
 def measure(train: str, ranks: int, folder: str) -> None:
-    from nli_dist.runtime.dealing import dealt_parts, new_dealer
+    from nli_dist.runtime.dealing import Dealt, new_dealer
     from nli_dist.runtime.placement import fit_or_explain
 
     recipe = {
@@ -38,7 +38,7 @@ def measure(train: str, ranks: int, folder: str) -> None:
     stored = sum(file.info().size for table in tables for file in table.folder.children() if ".parquet" in file.name)
 
     dealer, batches = new_dealer(), range(EPOCHS * order.batches_per_epoch)
-    streams = [dealt_parts(dealer, replace(order, rank=rank), batches) for rank in range(ranks)]
+    streams = [Dealt(dealer).parts(replace(order, rank=rank), batches) for rank in range(ranks)]
     rounds = [(time.perf_counter(), [len(part) for part in parts]) for parts in zip(*streams, strict=True)]
     most = max(map(sum, zip(*(sizes for _, sizes in rounds), strict=True))) / EPOCHS
     rate = EPOCHS * len(run.train) * (1 - 1 / len(rounds)) / (rounds[-1][0] - rounds[0][0])  # after the first table

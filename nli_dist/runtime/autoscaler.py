@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 import ray
-from ray._raylet import GcsClient
 from ray.autoscaler.v2.utils import is_autoscaler_v2
 from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
 from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
@@ -47,7 +46,7 @@ def ask_for(
 
 
 def _is_refused(request: PlacementGroup) -> bool:
-    status = GcsClient(ray.get_runtime_context().gcs_address).get_cluster_status(timeout_s=30)
+    status = ray._raylet.GcsClient(ray.get_runtime_context().gcs_address).get_cluster_status(timeout_s=30)
     refused = GetClusterStatusReply.FromString(status).autoscaling_state.infeasible_gang_resource_requests
     return any(request.id.hex() in each.details for each in refused)
 

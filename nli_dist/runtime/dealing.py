@@ -20,17 +20,16 @@ from nli_dist.runtime.passes import stream_all_rows
 _COMPRESSED = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
 
 
-class _Dealer:
-    """It keeps a table until every worker has had its part. They train in step, so that is one or two tables."""
+class _Deal:
+    """One stream. A table is kept until every worker has had its part. They train in step, so that is one or two."""
 
-    def __init__(self) -> None:
-        self._source: Iterator[pa.Table] | None = None
+    def __init__(self, order: Order, batches: range) -> None:
+        self._source = stream_all_rows(order, batches)
         self._tables: dict[int, pa.Table | DamagedFile | None] = {}
         self._taken = Counter[int]()
 
-    def part(self, order: Order, batches: range, number: int) -> bytes | DamagedFile | None:
+    def part(self, order: Order, number: int) -> bytes | DamagedFile | None:
         """The rows of `order.rank` in the stream's table of that number. None follows the last."""
-        self._source = self._source or stream_all_rows(order, batches)
         if number not in self._tables:
             try:
                 self._tables[number] = next(self._source, None)
@@ -47,23 +46,39 @@ class _Dealer:
         return sent.getvalue().to_pybytes()
 
 
+class _Dealer:
+    def __init__(self) -> None:
+        self._deals: dict[int, _Deal] = {}
+
+    def part(self, stream: int, order: Order, batches: range, number: int) -> bytes | DamagedFile | None:
+        if stream not in self._deals:
+            self._deals[stream] = _Deal(order, batches)
+        return self._deals[stream].part(order, number)
+
+
 def new_dealer() -> Any:
-    """For one stream of one group of workers. It runs on the caller's node, and ends with the caller."""
+    """For one group of workers. It runs on the caller's node, and ends with the caller."""
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
     return ray.remote(num_cpus=0, label_selector=here)(_Dealer).remote()
 
 
-def dealt_parts(dealer: Any, order: Order, batches: range) -> Iterator[bytes]:
-    """All that one worker receives."""
-    for number in itertools.count():
-        part = ray.get(dealer.part.remote(order, batches, number))
-        if part is None:
-            return
-        if isinstance(part, DamagedFile):
-            raise part
-        yield part
+class Dealt:
+    """One worker's side of a dealer. Every worker must open the same streams in the same order."""
 
+    def __init__(self, dealer: Any) -> None:
+        self._dealer, self._streams = dealer, itertools.count()
 
-def dealt_rows(dealer: Any, order: Order, batches: range) -> Iterator[pa.Table]:
-    """The rows that `passes.stream_rows` would give this worker."""
-    return (pa.ipc.open_stream(part).read_all() for part in dealt_parts(dealer, order, batches))
+    def rows(self, order: Order, batches: range) -> Iterator[pa.Table]:
+        """The rows that `passes.stream_rows` would give this worker."""
+        return (pa.ipc.open_stream(part).read_all() for part in self.parts(order, batches))
+
+    def parts(self, order: Order, batches: range) -> Iterator[bytes]:
+        """Those rows as they arrive."""
+        stream = next(self._streams)
+        for number in itertools.count():
+            part = ray.get(self._dealer.part.remote(stream, order, batches, number))
+            if part is None:
+                return
+            if isinstance(part, DamagedFile):
+                raise part
+            yield part

@@ -3,14 +3,13 @@
 import gc
 import logging
 from contextlib import suppress
-from functools import partial
 from importlib import import_module
 
 import ray.train
 import ray.train.torch
 import torch
 
-from nli_dist.runtime.dealing import dealt_rows, new_dealer
+from nli_dist.runtime.dealing import Dealt, new_dealer
 from nli_dist.runtime.passes import stream_rows
 from nli_dist.training.group import Group
 from nli_dist.training.loop import Stream
@@ -52,10 +51,10 @@ def join_group(threads: int) -> Group:
 
 
 def stream_for(group: Group) -> Stream:
-    """For one run. Every worker must call this."""
+    """Every worker must call this."""
     if group.size == 1:
         return stream_rows
-    return partial(dealt_rows, group.from_leader(new_dealer() if group.leads else None))
+    return Dealt(group.from_leader(new_dealer() if group.leads else None)).rows
 
 
 def run_worker(run: PreparedRun, threads: int) -> None:

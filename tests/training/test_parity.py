@@ -90,9 +90,10 @@ def run_cases(cases):
     from nli_dist.runtime.ray_worker import join_group, stream_for
 
     group = join_group(threads=1)
+    on_ray = stream_for(group)
     for job, last_step in cases["cases"]:
         # The stream knows nothing of stages, so each method and number of workers takes Ray Data's at one of them.
-        stream = stream_for(group) if job.config.scale.zero_stage == 2 or group.size == 1 else jobs.local_stream
+        stream = on_ray if job.config.scale.zero_stage == 2 or group.size == 1 else jobs.local_stream
         with stages.stages_taken() as taken, suppress(jobs.Crash):
             work(job, group, stream if last_step is None else jobs.crashing(stream, 2 * last_step))
         assert taken == [job.config.scale.zero_stage]
