@@ -74,7 +74,9 @@ class Dealt:
 
     def parts(self, order: Order, batches: range) -> Iterator[bytes]:
         """Those rows as they arrive."""
-        stream = next(self._streams)
+        return self._parts(next(self._streams), order, batches)
+
+    def _parts(self, stream: int, order: Order, batches: range) -> Iterator[bytes]:
         for number in itertools.count():
             part = ray.get(self._dealer.part.remote(stream, order, batches, number))
             if part is None:
