@@ -8,7 +8,7 @@ method:
     encoder: cross-encoder/ms-marco-MiniLM-L6-v2
     data: {augment: {word_order: 0.1}}
     train: {epochs: 1, lr: 1.0e-4, dropout: 0}
-    debias: {rule: expert, budget: 0.003}
+    debias: {rule: expert, budget: 0.005}
 data:
   train: snli:train
   validation: snli:validation

@@ -7,5 +7,5 @@ data:
   validation: snli:validation
   augment: {word_order: 0.1}
 train: {epochs: 1, batch_size: 64, lr: 1.0e-4, warmup_steps: 200, weight_decay: 0.01, dropout: 0, eval_every: 10000}
-debias: {rule: expert, budget: 0.003}
+debias: {rule: expert, budget: 0.005}
 mlflow: {experiment: robust-snli}

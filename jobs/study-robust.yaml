@@ -16,4 +16,4 @@ study:
   columns: [test, hard, rprh, hans, hans.labels.entailment.recall, hans.labels.non-entailment.recall]
   variants:
     baseline: {}
-    robust: {data.augment.word_order: 0.1, debias: {rule: expert, budget: 0.003}}
+    robust: {data.augment.word_order: 0.1, debias: {rule: expert, budget: 0.005}}
