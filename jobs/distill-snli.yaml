@@ -14,5 +14,5 @@ data:
   validation: snli:validation
   augment: {near_premise: 1.0}
 train: {epochs: 2, batch_size: 64, lr: 3.0e-4, warmup_steps: 200, weight_decay: 0.01, eval_every: 10000}
-debias: {rule: expert, budget: 0.01}
+debias: {rule: expert, budget: 0.015}
 mlflow: {experiment: distill-snli}

@@ -16,11 +16,7 @@ study:
   seeds: [0, 1, 2]
   variants:
     baseline: {}
-    baseline-expert: {debias: {rule: expert, budget: 0.01}}
-    student-one-pass:
-      method: {name: distill, teacher: runs/study-robust/robust-seed0}
-      data.augment.near_premise: 1.0
     student:
       method: {name: distill, teacher: runs/study-robust/robust-seed0}
       data.augment.near_premise: 1.0
-      debias: {rule: expert, budget: 0.01}
+      debias: {rule: expert, budget: 0.015}
