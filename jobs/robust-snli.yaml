@@ -1,4 +1,4 @@
-# A 6-layer encoder with word-order twins and the expert rule. Its scores have not been measured.
+# A 6-layer encoder with word-order twins and the expert rule. docs/results.md gives its scores.
 # It needs only a training set and a validation set, in English and with NLI's labels.
 # The twins make its one epoch 1.1 times as long as a plain one.
 encoder: cross-encoder/ms-marco-MiniLM-L6-v2
