@@ -1,4 +1,4 @@
-# Trains the model of robust-snli.yaml as a teacher, and then BERT-tiny as its student. Its scores have not been measured.
+# Trains the model of robust-snli.yaml as a teacher, and then BERT-tiny as its student. docs/results.md gives its scores.
 # Half of the student's rows are hypotheses under other premises, so its 2 epochs have the steps of 4 plain ones.
 # With a teacher at hand, add method.teacher=RUN. For a one-pass student that can be exported, add debias.rule=none.
 encoder: google/bert_uncased_L-2_H-128_A-2
