@@ -1,4 +1,4 @@
-"""Commands that examine a corpus, or compare models."""
+"""Commands that score models on labelled sets."""
 
 from typing import Annotated, Any
 
@@ -6,54 +6,55 @@ from typer import Argument, Option, Typer
 
 import nli_dist
 from nli_dist.cli import options
-from nli_dist.cli.display import out, print_comparison, print_json, print_page, print_table, progress_bar
+from nli_dist.cli.display import out, print_comparison, print_json, print_page, print_scores, progress_bar
 from nli_dist.cli.reading import parse_labels, reads_data
-from nli_dist.reports.text import audit_grid
+from nli_dist.reports.text import precision_notes
 
 app = Typer()
 
 
 @app.command()
 @reads_data()
-def audit(
-    data: Annotated[str, Argument(metavar="DATA", help="A labelled set.")],
-    against: Annotated[
-        list[str] | None, Option(metavar="DATA", help="Another set, to check for pairs in common.")
-    ] = None,
-    out_dir: options.Out = "reports/audit",
-    hard: Annotated[bool, Option("--hard", help="Write the hard subset, by the set's own n-gram expert.")] = False,
+def evaluate(
+    model: options.Model,
+    data: Annotated[list[str], Argument(metavar="DATA...", help="Labelled sets. NAME=DATA names one.")],
+    rule: options.Rule = None,
+    strength: options.Strength = None,
+    out_dir: options.Out = "reports/evaluate",
+    slices: options.Slices = None,
+    stress_rows: Annotated[
+        int, Option(help="Rows of each set for the stress tests and probes. 0 leaves them out.")
+    ] = 1000,
     expert_data: options.ExpertData = None,
-    expert_model: Annotated[
-        str | None, Option(metavar="MODEL", help="Write the hard subset by a hypothesis-only model.")
-    ] = None,
     keep: options.Keep = None,
     model_labels: options.ModelLabels = None,
-    cluster: options.Cluster = False,
+    precision: options.Precision = "fp32",
     json: options.Json = False,
     *,
     reading: dict[str, Any],
 ) -> None:
-    """Find a corpus's shortcuts. It needs no trained model."""
+    """Score one model."""
     with progress_bar() as show:
-        result = nli_dist.audit(
+        result = nli_dist.evaluate(
+            model,
             data,
-            against=against or (),
+            rule=rule,
+            strength=strength,
             out=out_dir,
-            hard=hard,
+            stress_rows=stress_rows,
             expert_data=expert_data,
-            expert_model=expert_model,
             model_labels=parse_labels(model_labels, "--model-labels"),
-            cluster=cluster,
+            precision=precision,
+            slices=slices or (),
             keep=keep or (),
             reading=reading,
             on_progress=show,
         )
     if json:
         return print_json(result)
-    out.print("\n".join(result["findings"]), end="\n\n")
-    print_table(*audit_grid(result))
-    if "hard" in result:
-        out.print(f"\nThe {result['hard']['n']:,} hard rows are in {result['hard']['file']}.", end="")
+    print_scores(result)
+    for note in precision_notes("The model", precision):
+        out.print(note)
     print_page(out_dir)
 
 

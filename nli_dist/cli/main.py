@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 from typer import Exit, Option, Typer
 
 import nli_dist
-from nli_dist.cli import analysis, cache, predicting, registry, remote, training
+from nli_dist.cli import analysis, cache, corpus, predicting, registry, remote, training
 from nli_dist.cli.display import Notices, err, out
 from nli_dist.errors import NliDistError, first_line
 
@@ -22,7 +22,7 @@ app = Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (training, predicting, analysis, registry, remote):
+for commands in (corpus, training, analysis, predicting, registry, remote):
     app.add_typer(commands.app)
 app.add_typer(remote.jobs, name="jobs")
 app.add_typer(cache.app, name="cache")

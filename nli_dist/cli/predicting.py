@@ -1,4 +1,4 @@
-"""Commands that run a model."""
+"""Commands that put a model to use."""
 
 import sys
 from contextlib import closing, redirect_stdout
@@ -8,56 +8,11 @@ from typer import Argument, Option, Typer
 
 import nli_dist
 from nli_dist.cli import options
-from nli_dist.cli.display import out, print_json, print_page, print_scores, progress_bar
+from nli_dist.cli.display import out
 from nli_dist.cli.reading import parse_labels, reads_data
-from nli_dist.reports.text import json_text, precision_notes
+from nli_dist.reports.text import json_text
 
 app = Typer()
-
-
-@app.command()
-@reads_data()
-def evaluate(
-    model: options.Model,
-    data: Annotated[list[str], Argument(metavar="DATA...", help="Labelled sets. NAME=DATA names one.")],
-    rule: options.Rule = None,
-    strength: options.Strength = None,
-    out_dir: options.Out = "reports/evaluate",
-    slices: options.Slices = None,
-    stress_rows: Annotated[
-        int, Option(help="Rows of each set for the stress tests and probes. 0 leaves them out.")
-    ] = 1000,
-    expert_data: options.ExpertData = None,
-    keep: options.Keep = None,
-    model_labels: options.ModelLabels = None,
-    precision: options.Precision = "fp32",
-    json: options.Json = False,
-    *,
-    reading: dict[str, Any],
-) -> None:
-    """Score one model."""
-    with progress_bar() as show:
-        result = nli_dist.evaluate(
-            model,
-            data,
-            rule=rule,
-            strength=strength,
-            out=out_dir,
-            stress_rows=stress_rows,
-            expert_data=expert_data,
-            model_labels=parse_labels(model_labels, "--model-labels"),
-            precision=precision,
-            slices=slices or (),
-            keep=keep or (),
-            reading=reading,
-            on_progress=show,
-        )
-    if json:
-        return print_json(result)
-    print_scores(result)
-    for note in precision_notes("The model", precision):
-        out.print(note)
-    print_page(out_dir)
 
 
 @app.command()
