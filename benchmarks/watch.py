@@ -1,6 +1,7 @@
 """Run `nli-dist` as a user does, and note when things happen and what each process holds."""
 
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -23,6 +24,8 @@ class Watched:
     """When each line of progress first came."""
     megabytes: dict[str, float] = field(default_factory=dict)
     """The peak resident memory of the driver, and of the largest process in each of Ray's roles."""
+    worker_peaks: dict[int, float] = field(default_factory=dict)
+    """By process id, each training worker's peak in megabytes."""
 
     def when(self, beginning: str) -> float:
         return min(moment for line, moment in self.announced.items() if line.startswith(beginning))
@@ -50,12 +53,14 @@ def watch(arguments: Sequence[object], folder: Path, module: str = "nli_dist") -
     listener.start()
     driver = psutil.Process(process.pid)
     while process.poll() is None:
-        with suppress(psutil.Error):
+        with suppress(psutil.Error, OSError):
             for each in (driver, *driver.children(recursive=True)):
                 title = " ".join(each.cmdline()[:1])
                 role = "driver" if each == driver else next((r for mark, r in _ROLES.items() if mark in title), None)
                 if role:
-                    seen.megabytes[role] = max(seen.megabytes.get(role, 0), each.memory_info().rss / 1e6)
+                    seen.megabytes[role] = max(seen.megabytes.get(role, 0), peak := _peak(each))
+                    if role == "worker":
+                        seen.worker_peaks[each.pid] = max(seen.worker_peaks.get(each.pid, 0), peak)
         with suppress(subprocess.TimeoutExpired):
             process.wait(_SAMPLE_SECONDS)
     seen.seconds = time.monotonic() - began
@@ -63,6 +68,13 @@ def watch(arguments: Sequence[object], folder: Path, module: str = "nli_dist") -
     if process.returncode:
         sys.exit(f"{module} {arguments[0]} failed:\n{''.join(seen.announced)}")
     return seen
+
+
+def _peak(process: psutil.Process) -> float:
+    """In megabytes. Linux keeps the highest that there has been, so a peak between two looks is not missed."""
+    status = Path(f"/proc/{process.pid}/status")
+    kept = re.search(r"VmHWM:\s*(\d+) kB", status.read_text()) if status.exists() else None
+    return (1024 * int(kept[1]) if kept else process.memory_info().rss) / 1e6
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

@@ -157,6 +157,25 @@ class Location:
         finally:
             aside.unlink(missing_ok=True)
 
+    @contextmanager
+    def staged(self) -> Iterator[Path]:
+        """As a durable `writer`, for a library that writes only to a path, and may leave files of its own beside it."""
+        parent = Path(self.path).parent if self.is_local else None
+        if parent:
+            parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(PARTIAL, f".{self.name}.", parent) as folder:
+            path = Path(folder) / f".{self.name}"
+            path.touch()
+            usual_mode = path.stat().st_mode
+            yield path
+            with path.open("rb") as file:
+                if not self.is_local:
+                    self._bucket.write(self._key, file)
+                    return
+                os.fsync(file.fileno())
+            path.chmod(usual_mode)
+            path.replace(self.path)
+
     def write_json(self, value: object, *, durable: bool = False) -> None:
         self.write((json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode(), durable=durable)
 

@@ -21,6 +21,8 @@ REGRESSION_TARGETS = ("length_difference", "overlap")
 ARTIFACT_COLUMNS = (*REGRESSION_TARGETS, "hypothesis_length", "negation", "contiguous")
 TOKENS = ("premise_tokens", "hypothesis_tokens")
 ID = "id"
+PLACE = "nli_dist:place"
+"""A row's shard and its position there: two numbers, since workers exchange fp32, which counts only to 16 million."""
 ROW_WEIGHT = "row_weight"
 POSSIBLE_LABELS = "possible_labels"
 DERIVED, SOURCE_ID = "derived", "source_id"
@@ -141,10 +143,12 @@ class Corpus:
         return len(self.tokens)
 
     def read(self, index: int) -> pa.Table:
-        """One shard's `TOKENS`, `label` and `columns`."""
+        """One shard's `TOKENS`, `label`, `PLACE` and `columns`."""
         places = {**self.columns, **dict.fromkeys([*TOKENS, "label"], self.tokens)}
         tables = {shards: shards.read(index) for shards in set(places.values())}
-        return pa.table({name: tables[shards][name] for name, shards in places.items()})
+        table = pa.table({name: tables[shards][name] for name, shards in places.items()})
+        place = np.column_stack([np.full(len(table), index), np.arange(len(table))])
+        return table.append_column(PLACE, matrix_column(place))
 
     def statistics(self) -> Statistics:
         return Statistics.from_json(((self.original or self.tokens).folder / STATISTICS).read_json())

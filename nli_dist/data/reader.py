@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,15 +13,17 @@ import pyarrow.compute as pc
 
 from nli_dist.config.reading import ReadOptions
 from nli_dist.data import cell_rules, formats
-from nli_dist.data.columns import HEURISTIC, KEEP, SLICE, TEXTS, Wanted, shown
+from nli_dist.data.columns import HEURISTIC, KEEP, SLICE, TEXTS, USUAL, Wanted, shown
 from nli_dist.data.formats.base import NOWHERE, Chunk, File, OnBadRow, ignore_bad_row, sample_of
 from nli_dist.data.label_rules import UNLABELLED, LabelRules
 from nli_dist.data.rivals import Rivals
 from nli_dist.data.sources import Source
 from nli_dist.errors import InputError
 from nli_dist.labels import DROP, MAX_LABELS
+from nli_dist.storage import Location
 
 MAX_SLICE_VALUES = 200
+POSITION, FILE, NUMBER, PROBLEM = "position", "file", "number", "problem"
 
 logger = logging.getLogger("nli_dist")
 
@@ -32,6 +34,14 @@ def tell(source: Source, notices: Iterable[str]) -> None:
     """Show the user a reader's notices."""
     for notice in notices:
         logger.warning("%s: %s", source.spec, notice)
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A part of a set that can be read by itself: a file, or some of a Parquet file's row groups."""
+
+    file: Location
+    groups: range | None = None
 
 
 class PairReader:
@@ -48,6 +58,12 @@ class PairReader:
     An id or a kept value is JSON text, which `columns.own_values` decodes. `allowed` is a model's labels: any other
     makes a bad row. A row with no label is dropped, or `with_unlabelled` gets the label "-". The first whole pass logs
     the `notices`, unless the reader is `quiet`.
+
+    With `every_row`, a row whose cells could be told apart is never left out, and four more columns say where it is and
+    what is wrong with it: its `POSITION` in the set, its `FILE`'s index, its `NUMBER` there, and its `PROBLEM` or null.
+    Such a row has the label "-". Where no labels are read, it is no error either.
+
+    With a `piece`, only that is read, though what its labels mean is still decided by the whole set.
     """
 
     def __init__(
@@ -62,6 +78,8 @@ class PairReader:
         quiet: bool = False,
         synonyms: bool = True,
         with_unlabelled: bool = False,
+        every_row: bool = False,
+        piece: Piece | None = None,
     ) -> None:
         self.source = source
         self.options = options
@@ -71,6 +89,13 @@ class PairReader:
         """Rows skipped under `skip_bad_rows`; final once a pass has ended."""
         self.notices: list[str] = []
         """What the user should know about how the set was read; final once a pass has ended."""
+        self.names: dict[str, str] = {}
+        """The set's own name for each of the premise, the hypothesis, the label and the id that it has a column for."""
+        self.positions = 0
+        """How many data rows there are, of any kind; final once a pass has ended."""
+        self.has_rivals = False
+        """Whether a column that was passed over disagrees with one that was taken; final once a pass has ended."""
+        self._every_row, self._piece = every_row, piece
         self._wanted = Wanted(options.columns, labelled, tuple(slices), tuple(keep))
         self._allowed = allowed
         self._quiet, self._synonyms, self._with_unlabelled = quiet, synonyms, with_unlabelled
@@ -84,28 +109,37 @@ class PairReader:
         self._skipped: Counter[str] = Counter()
         self._first_problem: tuple[str, bool] = "", False
         rivals, columns, has_weight = Rivals(), None, False
-        for chunk in self._chunks(self._on_bad_row):
+        for chunk in self._chunks(self._on_bad_row, self._piece, is_the_pass=True):
             rivals.add(chunk)
+            self.names = self.names or {role: chunk.names[role] for role in USUAL if role in chunk.names}
             if table := self._checked(chunk):
                 columns = columns or self._columns(table)
                 has_weight = has_weight or "weight" not in columns or pc.max(table["weight"]).as_py() > 0
                 yield pa.table({name: _column(table, name) for name in columns})
-        if columns is None:
+        if columns is None or (self._every_row and self._wanted.labelled and not self._kept):
             raise InputError(f"{self.source.spec} {self._why_empty()}")
         if not has_weight:
             raise InputError(
                 f"{self.source.spec}: every weight in {self.options.columns.weight!r} is 0, so no row would count."
             )
+        self.has_rivals = any(rivals.notices())
         self.notices = [*rivals.notices(), *self._label_notices()]
         tell(self.source, () if self._quiet else self.notices)
         self._quiet = True
 
-    def _chunks(self, on_bad_row: OnBadRow = ignore_bad_row) -> Iterator[Chunk]:
-        """The set's unchecked rows, each with an id."""
-        source, before = self.source, 0
-        files = [(NOWHERE, source.spec)] if source.table else [(file, source.describe(file)) for file in source.files]
-        for location, name in files:
-            file = File(location, name, self._wanted, self.options, on_bad_row)
+    def files(self, on_bad_row: OnBadRow = ignore_bad_row) -> list[File]:
+        source = self.source
+        named = [(NOWHERE, source.spec)] if source.table else [(file, source.describe(file)) for file in source.files]
+        return [File(location, name, self._wanted, self.options, on_bad_row) for location, name in named]
+
+    def _chunks(
+        self, on_bad_row: OnBadRow = ignore_bad_row, piece: Piece | None = None, *, is_the_pass: bool = False
+    ) -> Iterator[Chunk]:
+        """The set's unchecked rows, each with an id. Other passes than the caller's only look ahead."""
+        source, before, files = self.source, 0, self.files(on_bad_row)
+        if piece:
+            files = [replace(file, groups=piece.groups) for file in files if file.location == piece.file][:1]
+        for index, file in enumerate(files):
             for chunk in source.table.read(file) if source.table else formats.read(file):
                 # Rows that the format rejected are in no chunk, but each has a position.
                 positions = before + np.arange(1, len(chunk.rows) + 1)
@@ -113,10 +147,15 @@ class PairReader:
                     positions += np.searchsorted(file.rejected, chunk.rows)
                     del file.rejected[: np.searchsorted(file.rejected, chunk.rows[-1])]
                 before = int(positions[-1])
-                if "id" not in chunk.names:
-                    chunk = replace(chunk, table=chunk.table.append_column("id", pa.array(positions).cast(pa.string())))
-                yield chunk
+                added = {} if "id" in chunk.names else {"id": pa.array(positions).cast(pa.string())}
+                if self._every_row:
+                    added |= {POSITION: positions, FILE: np.full(len(positions), index), NUMBER: np.array(chunk.rows)}
+                yield replace(
+                    chunk, table=pa.table(dict(zip(chunk.table.column_names, chunk.table.columns, strict=True)) | added)
+                )
             before += len(file.rejected)
+        if is_the_pass:
+            self.positions = before
 
     def _columns(self, first: pa.Table) -> list[str]:
         """The columns of every table, though a source's files may differ in the optional ones."""
@@ -125,7 +164,7 @@ class PairReader:
         names += [name for name in required if not name.startswith(KEEP)]
         if HEURISTIC in first.column_names and (not self._wanted.labelled or self._has_few_heuristics):
             names.append(HEURISTIC)
-        return list(dict.fromkeys([*names, *required]))
+        return list(dict.fromkeys([*names, *required, *[POSITION, FILE, NUMBER, PROBLEM] * self._every_row]))
 
     @cached_property
     def _has_few_heuristics(self) -> bool:
@@ -156,13 +195,23 @@ class PairReader:
             keep = pc.invert(pc.or_(bad, unlabelled))
             self._kept.update({row["values"]: row["counts"] for row in labels.filter(keep).value_counts().to_pylist()})
             keep = pc.or_(keep, wanted)
+        problems: list[str | None] = [None] * len(table) * self._every_row
         for i in pc.indices_nonzero(bad).to_pylist():
             label = (
                 self._rules.label(chunk.table["label"][i].as_py(), chunk.class_names) if self._wanted.labelled else None
             )
             is_label = self._wanted.labelled and not labels[i].is_valid
             reason = label_problem(i) if is_label else cell_rules.problem(chunk.table, i)
-            self._reject(f"{chunk.file.at(chunk.rows[i])}: {reason}", label, is_label=is_label)
+            if self._wanted.labelled or not self._every_row:
+                self._reject(f"{chunk.file.at(chunk.rows[i])}: {reason}", label, is_label=is_label)
+            if self._every_row:
+                problems[i] = reason
+        if self._every_row:
+            if self._wanted.labelled:
+                table = table.set_column(
+                    table.column_names.index("label"), "label", pc.if_else(keep, table["label"], DROP)
+                )
+            return table.append_column(PROBLEM, pa.array(problems, pa.string()))
         return table if keep.false_count == 0 else table.filter(keep)
 
     def _on_bad_row(self, problem: str, label_cell: str | None) -> None:

@@ -1,11 +1,12 @@
 """A set's checked rows, kept in the cache as small shards that any node can read in parallel.
 
 One streaming pass over the user's file makes them. It needs no cluster, so a bad row is found before one starts.
+A cluster that is already there can share the work: see `spreading.py`.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -31,8 +32,11 @@ SHARD_BYTES = 64_000_000
 SLICE_PREFIX = "slice:"
 MAX_GROWTH = 1000
 """How many times their files' size a set's rows may take, once they take more than FREE_BYTES."""
-_CONTENT_VERSION = 2
+_CONTENT_VERSION = 3
 """Changes whenever the same file and settings give other shards."""
+
+Spread = Callable[[Location, Source, Callable[..., PairReader]], dict[str, Any] | None]
+"""May fill a cache entry by other means than one reader. It then gives the manifest."""
 
 
 @dataclass(frozen=True)
@@ -45,12 +49,14 @@ class Rows:
     label_counts: dict[str, int]
     unlabelled: int = 0
     bad: int = 0
+    names: Mapping[str, str] = field(default_factory=dict)
+    """As `PairReader.names`."""
 
     @staticmethod
     def of(folder: Location, manifest: dict[str, Any], fingerprint: str) -> "Rows":
         """From a cache entry whose manifest has what `write_rows` returns."""
         counts = manifest["label_counts"], manifest.get("unlabelled", 0), manifest.get("bad", 0)
-        return Rows(Shards(folder, tuple(manifest["sizes"])), fingerprint, *counts)
+        return Rows(Shards(folder, tuple(manifest["sizes"])), fingerprint, *counts, manifest.get("names", {}))
 
     def __len__(self) -> int:
         return len(self.shards)
@@ -70,19 +76,27 @@ def load_rows(
     allowed: Collection[str] | None = None,
     synonyms: bool = True,
     with_unlabelled: bool = False,
+    every_row: bool = False,
+    spread: Spread | None = None,
 ) -> Rows:
     """A labelled set's rows, read into the cache unless they are there. Either way, the reader's notices are shown.
 
     Without `synonyms`, labels such as `entailed` are names of their own, as in runs of format 1.
     `with_unlabelled` keeps rows that have no label, or a whole set that has no label column, with the label "-".
+    `every_row` is as in `PairReader`.
     """
     fingerprint = source.fingerprint()
 
     def build(folder: Location) -> dict[str, Any]:
         read = partial(PairReader, source, options, slices=slices, keep=keep, quiet=True)
-        reader = read(allowed=allowed, synonyms=synonyms, with_unlabelled=with_unlabelled)
+        labelled = partial(
+            read, allowed=allowed, synonyms=synonyms, with_unlabelled=with_unlabelled, every_row=every_row
+        )
+        reader = labelled()
         try:
-            written = write_rows(folder, _few_slices(_bounded(reader, source), source))
+            if manifest := spread and spread(folder, source, labelled):
+                return {"source": source.name, **manifest}
+            written = write_rows(folder, checked(reader, source, {}))
         except NoLabelColumn:
             if not with_unlabelled:
                 raise
@@ -98,6 +112,7 @@ def load_rows(
             "unlabelled": reader.unlabelled,
             "bad": reader.bad,
             "notices": reader.notices,
+            "names": reader.names,
         }
 
     settings = (
@@ -108,6 +123,7 @@ def load_rows(
         source.is_scitail,
         synonyms,
         *["with unlabelled"] * with_unlabelled,
+        *["every row"] * every_row,
     )
     folder, manifest = cache.entry("rows", (_CONTENT_VERSION, fingerprint, *settings), build)
     tell(source, manifest["notices"])
@@ -126,6 +142,7 @@ def labelled_part(rows: Rows, cache: Cache) -> Rows:
             **write_rows(folder, kept),
             "unlabelled": rows.unlabelled,
             "bad": rows.bad,
+            "names": rows.names,
         }
 
     return Rows.of(*cache.entry("rows", (rows.key, "labelled"), build), rows.fingerprint)
@@ -160,18 +177,21 @@ def _bounded(tables: Iterable[pa.Table], source: Source) -> Iterator[pa.Table]:
         yield table
 
 
-def _few_slices(tables: Iterable[pa.Table], source: Source) -> Iterator[pa.Table]:
-    seen: defaultdict[str, set[str]] = defaultdict(set)
-    for table in tables:
+def checked(tables: Iterable[pa.Table], source: Source, slices: dict[str, set[str]]) -> Iterator[pa.Table]:
+    """The same tables, within the limits on a whole set. `slices` gets each slice column's values."""
+    for table in _bounded(tables, source):
         for name in table.column_names:
             if name.startswith(SLICE_PREFIX):
-                seen[name].update(table[name].unique().to_pylist())
-                if len(seen[name]) > MAX_SLICE_VALUES:
-                    column = name.removeprefix(SLICE_PREFIX)
-                    raise InputError(
-                        f"{source.spec}: {column!r} has over {MAX_SLICE_VALUES} values, too many for a slice."
-                    )
+                slices.setdefault(name, set()).update(table[name].unique().to_pylist())
+        check_slices(slices, source)
         yield table
+
+
+def check_slices(slices: Mapping[str, set[str]], source: Source) -> None:
+    for name, values in slices.items():
+        if len(values) > MAX_SLICE_VALUES:
+            column = name.removeprefix(SLICE_PREFIX)
+            raise InputError(f"{source.spec}: {column!r} has over {MAX_SLICE_VALUES} values, too many for a slice.")
 
 
 def write_rows(folder: Location, tables: Iterable[pa.Table]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -34,6 +35,7 @@ _SPLITS = {
     "test": "test",
 }
 _NOT_DATA = re.compile(r"[._]|~\$|(readme|licen[cs]e|dataset_infos?)\b", re.IGNORECASE)
+_FILES_AT_ONCE = 8
 _WILDCARD = re.compile(r"[*?\[]")
 
 
@@ -57,14 +59,15 @@ class Source:
         """A digest of the content, whatever its path or age."""
         if self.table:
             return self.table.fingerprint()
-        whole = hashlib.sha256()
-        for file in self.files:
-            part = hashlib.sha256()
-            with _readable(self.describe(file)), file.open() as stream:
-                while block := stream.read(1 << 22):
-                    part.update(block)
-            whole.update(part.digest())
-        return whole.hexdigest()
+        with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
+            return hashlib.sha256(b"".join(pool.map(self._digest, self.files))).hexdigest()
+
+    def _digest(self, file: Location) -> bytes:
+        content = hashlib.sha256()
+        with _readable(self.describe(file)), file.open() as stream:
+            while block := stream.read(1 << 22):
+                content.update(block)
+        return content.digest()
 
     def describe(self, file: Location) -> str:
         """What a message calls one of the files."""

@@ -28,7 +28,7 @@ from nli_dist.models.fitting import WEIGHTS as LINEAR_WEIGHTS
 from nli_dist.models.fitting import Predictions, Predictor, predictor, text_predictor
 from nli_dist.models.heads import set_activations
 from nli_dist.models.pretrained import Architecture, loading, read_tokenizer
-from nli_dist.models.weights import fit_buffers, load_state
+from nli_dist.models.weights import fit_buffers, load_state, save_tensors
 from nli_dist.storage import Location
 
 FORMAT_VERSION = 2
@@ -118,7 +118,7 @@ def missing_files(folder: Location) -> list[str]:
 def save_model(
     folder: Location, card: Card, weights: Mapping[str, Tensor], architecture: Architecture, expert: SavedExpert
 ) -> None:
-    (folder / WEIGHTS).write(safetensors.torch.save(dict(weights)), durable=True)
+    save_tensors(folder / WEIGHTS, weights)
     with tempfile.TemporaryDirectory() as tokenizer:
         architecture.stock_tokenizer.save_pretrained(tokenizer)
         Location(tokenizer).copy_to(folder)
@@ -138,14 +138,21 @@ def read_architecture(card: Card, folder: Path) -> Architecture:
 
 
 def assemble(
-    card: Card, architecture: Architecture, weights: Mapping[str, Tensor], expert: Expert, device: torch.device
+    card: Card,
+    architecture: Architecture,
+    weights: Mapping[str, Tensor],
+    expert: Expert,
+    device: torch.device,
+    *,
+    lean: bool = False,
 ) -> TrainedClassifier:
+    """A `lean` model keeps `weights` themselves, and so needs no memory of its own. See `Architecture.blank`."""
     with torch.random.fork_rng(devices=[]):  # opening a model leaves the caller's random numbers alone
         options = method_options(MethodSection.parse(card.method), may_import=False)
-        method = build_method(options, architecture.blank(card.max_length), len(card.labels))
+        method = build_method(options, architecture.blank(card.max_length, hollow=lean), len(card.labels))
     if options.name not in METHODS:
         fit_buffers(method, weights)
-    load_state(method, weights)
+    load_state(method, weights, assign=lean)
     set_activations(method, card.activations)
     model = TrainedClassifier(method.to(device), architecture, card.labels, expert, card.aligned_labels, card.debias)
     model.method_name = card.trained_with or options.name

@@ -80,8 +80,5 @@ def merged_weights(network: nn.Module) -> dict[str, Tensor]:
     for module in network.modules():
         if isinstance(module, LoraLayer):
             module.merge()
-    return {
-        name.replace(_WRAPPED, "."): tensor.contiguous().clone()  # safetensors takes no tensors that share memory
-        for name, tensor in network.state_dict().items()
-        if not is_adapter(name)
-    }
+    state = network.state_dict()
+    return {name.replace(_WRAPPED, "."): tensor.contiguous() for name, tensor in state.items() if not is_adapter(name)}

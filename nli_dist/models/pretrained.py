@@ -3,7 +3,7 @@
 import copy
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -175,8 +175,16 @@ class Architecture:
         with loading("encoder", name) as transformers:
             return load_pretrained(transformers.AutoModel, name, self.config)
 
-    def blank(self, max_length: int) -> Encoder:
-        """The encoder with random weights, for saved ones to be loaded into."""
-        with loading("encoder", self.config.model_type) as transformers:
+    def blank(self, max_length: int, *, hollow: bool = False) -> Encoder:
+        """The encoder with random weights, for saved ones to be loaded into.
+
+        A `hollow` one's weights are never written, so they take no memory. Meanwhile no other thread may build a network.
+        """
+        from transformers.initialization import no_init_weights
+
+        with (
+            loading("encoder", self.config.model_type) as transformers,
+            no_init_weights() if hollow else nullcontext(),
+        ):
             model = transformers.AutoModel.from_config(self.config, dtype=torch.float32, trust_remote_code=False)
         return Encoder.wrap(model, self.tokenizer, max_length)

@@ -1,15 +1,21 @@
-"""Loading weights whole: one that is missing, wrongly shaped, left over or not a number is an error that names it.
+"""Saving weights, and loading them whole.
 
+A weight that is missing, wrongly shaped, left over or not a number is an error that names it.
 The errors are `ValueError`s, for the caller to say which model they are about.
 """
 
+import hashlib
 import logging
+import os
 import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
+import safetensors.torch
 import torch
 from torch import Tensor, nn
+
+from nli_dist.storage import Location
 
 logger = logging.getLogger("nli_dist")
 
@@ -51,7 +57,24 @@ def load_pretrained(auto_class: Any, name: str, config: Any) -> Any:
     return model
 
 
-def load_state(module: nn.Module, weights: Mapping[str, Tensor]) -> None:
+def save_tensors(file: Location, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> str:
+    """Write safetensors straight from the tensors' memory, and give the file's SHA-256. A tensor may have two names."""
+    distinct, seen = {}, set[int]()
+    for name, tensor in tensors.items():
+        distinct[name] = tensor.clone() if tensor.data_ptr() in seen else tensor.contiguous()
+        seen.add(tensor.data_ptr())
+    with file.staged() as path:
+        try:
+            safetensors.torch.save_file(distinct, path, metadata)
+        except safetensors.SafetensorError as error:  # such as a full disk, of which it keeps only the words
+            if number := re.search(r"os error (\d+)", str(error)):
+                raise OSError(int(number[1]), os.strerror(int(number[1]))) from None
+            raise
+        with path.open("rb") as written:
+            return hashlib.file_digest(written, "sha256").hexdigest()
+
+
+def load_state(module: nn.Module, weights: Mapping[str, Tensor], *, assign: bool = False) -> None:
     """`module.load_state_dict`, with errors of one line."""
     wanted = module.state_dict()
     given = {key if key in wanted else _unwrapped(key): value for key, value in weights.items()}
@@ -61,18 +84,16 @@ def load_state(module: nn.Module, weights: Mapping[str, Tensor]) -> None:
         misshapen={key: pair for key, pair in shapes.items() if pair[0] != pair[1]},
         surplus=given.keys() - wanted.keys(),
     )
-    module.load_state_dict(given)
+    module.load_state_dict(given, assign=assign)
     _check_finite(module)
 
 
 def fit_buffers(module: nn.Module, weights: Mapping[str, Tensor]) -> None:
     """Before `weights` are loaded into a new network, give it the buffers that training added, resized or retyped."""
     built, device = module.state_dict(keep_vars=True), next(module.parameters()).device
-    for name, stored in weights.items():
-        own = built.get(name)
-        if not isinstance(own, nn.Parameter) and (
-            own is None or (own.shape, own.dtype) != (stored.shape, stored.dtype)
-        ):
+    for name in (name for name in weights if not isinstance(built.get(name), nn.Parameter)):
+        own, stored = built.get(name), weights[name]
+        if own is None or (own.shape, own.dtype) != (stored.shape, stored.dtype):
             path, _, leaf = name.rpartition(".")
             module.get_submodule(path).register_buffer(leaf, torch.empty_like(stored, device=device))
 

@@ -60,7 +60,7 @@ class HoldOut:
         rest = Rows.of(*entry, digest(rows.fingerprint, self.wanted, self.seed, False))
         if not len(rest):
             raise InputError("The hold-out takes all of a training set's rows. Lower data.validation, or name a file.")
-        return replace(rest, unlabelled=rows.unlabelled, bad=rows.bad)
+        return replace(rest, unlabelled=rows.unlabelled, bad=rows.bad, names=rows.names)
 
 
 def _choose_premises(tables: Iterator[pa.Table], wanted: int, seed: int) -> np.ndarray:

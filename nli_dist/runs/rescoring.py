@@ -40,6 +40,7 @@ def take_over(plan: Plan, donor: RunFolder) -> None:
     debias, sets = with_model(donor.model, plan.config, partial(_choose, plan.config, plan.sets))
     for source, target in ((donor.history, folder.history), (donor.evaluations, folder.evaluations)):
         target.file.write(source.file.read())
+    folder.copy_dynamics(donor)
     for file in donor.model.children(recursive=True):
         if file != donor.model / CARD:
             (folder.model / file.uri.removeprefix(f"{donor.model}/")).write(file.read(), durable=True)

@@ -1,4 +1,4 @@
-"""Read and check a run's training, validation and test sets, and settle its labels. No cluster is needed."""
+"""Read and check a run's training, validation and test sets, and settle its labels. No cluster is started."""
 
 import logging
 from collections.abc import Collection, Sequence
@@ -13,6 +13,7 @@ from nli_dist.data.sources import Source, resolve
 from nli_dist.errors import InputError
 from nli_dist.labels import DROP, NLI, NOT_ENTAILMENT, label_set
 from nli_dist.runs.hold_out import HoldOut
+from nli_dist.runtime.reading import read_on_cluster
 from nli_dist.stages.mixing import Mixture
 
 logger = logging.getLogger("nli_dist")
@@ -126,6 +127,7 @@ class SetReader:
             allowed=allowed,
             synonyms=self.synonyms,
             with_unlabelled=self.with_unlabelled and isinstance(given, TrainingSet),
+            spread=read_on_cluster,
         )
         if options.model_dump() == shared.model_dump():  # which a resume compares by name
             return rows

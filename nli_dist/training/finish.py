@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from nli_dist.config.schema import LoraSection
-from nli_dist.errors import RunError
+from nli_dist.errors import DamagedFile, RunError
 from nli_dist.evaluation.debias import Debias
 from nli_dist.inference.debiasing import choose_and_score
 from nli_dist.inference.saved import Card, assemble, encoder_config, save_model
@@ -22,7 +22,8 @@ from nli_dist.methods.lookup import blaming
 from nli_dist.models.heads import activations
 from nli_dist.models.lora import add_adapters, merged_weights
 from nli_dist.models.pretrained import Architecture
-from nli_dist.training.checkpoints import Checkpoints
+from nli_dist.training.checkpoints import Checkpoints, load_stored
+from nli_dist.training.dynamics import sum_up
 from nli_dist.training.frozen import FrozenWeights
 from nli_dist.training.group import Group
 from nli_dist.training.journal import Journal
@@ -31,6 +32,7 @@ from nli_dist.training.starting import new_method
 from nli_dist.training.state import State
 
 FORMAT_VERSION = 1
+_MOST_OF_A_GPU = 0.8
 
 
 def describe(run: PreparedRun, method: Method[Any], architecture: Architecture, state: State) -> Card:
@@ -73,8 +75,20 @@ def _best_weights(run: PreparedRun, architecture: Architecture, step: int) -> di
         method = new_method(run, architecture)
     frozen = FrozenWeights(method, run.origin.name)
     frozen.check_digest(checkpoints.frozen_digest())
-    frozen.load_others(weights)
+    load_stored(method, weights, frozen.parameters)
     return merged_weights(method)
+
+
+def _scoring_device(weights: dict[str, Tensor], state: State, group: Group) -> torch.device:
+    """A GPU that held only its share of the model may have no room for the whole."""
+    if group.device.type == "cpu":
+        return group.device
+    torch.cuda.empty_cache()
+    free = torch.cuda.mem_get_info(group.device)[0]
+    if all(group.gather(sum(tensor.nbytes for tensor in weights.values()) < _MOST_OF_A_GPU * free)):
+        return group.device
+    state.tell("The model does not fit one GPU in fp32, so its final scores came from the workers' CPUs.")
+    return torch.device("cpu")
 
 
 def finish(
@@ -92,16 +106,22 @@ def finish(
     weights = _best_weights(run, architecture, group.from_leader(state.best_step))
     if card.method["name"] != config.method.name:
         weights = {name: tensor for name, tensor in weights.items() if name.startswith(("encoder.", "head."))}
+    device = _scoring_device(weights, state, group)
     with blaming(config.method.name, RunError):
-        model = assemble(card, architecture, weights, run.expert.load(group.device), group.device)
+        model = assemble(card, architecture, weights, run.expert.load(device), device, lean=True)
     hard_by = None
     if run.hard_by is not None:
         hard_by = copy.copy(model)
-        hard_by.expert = run.hard_by.load(group.device)
+        hard_by.expert = run.hard_by.load(device)
     card.debias, sets = choose_and_score(
         model, config.debias, run.validation.rows, run.tests, config.data.stress_rows, group, hard_by
     )
 
+    if group.leads:
+        try:
+            sum_up(run.folder, run.train.rows)
+        except DamagedFile as error:
+            state.tell(f"The run has no training dynamics, since {error}")
     room = config.data.max_length - architecture.tokenizer.pair.overhead
     metrics = {
         "format_version": FORMAT_VERSION,

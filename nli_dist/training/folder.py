@@ -74,7 +74,8 @@ class RunFolder:
         """All that a run writes. `run.json` is last, so that it outlasts the others when they are moved."""
         return [
             *(self.model, self.metrics, self.report, self.checkpoints, self.history.file, self.evaluations.file),
-            *(self.log, self.mlflow_link, self.divergence, self.config, self.identity),
+            *(self.log, self.mlflow_link, self.divergence, self.dynamics, self.dynamics_parts),
+            *(self.config, self.identity),
         ]
 
     @property
@@ -115,6 +116,20 @@ class RunFolder:
     def metrics(self) -> Location:
         """Written last: a run that has it is finished."""
         return self.root / "metrics.json"
+
+    @property
+    def dynamics(self) -> Location:
+        return self.root / "dynamics.parquet"
+
+    @property
+    def dynamics_parts(self) -> Location:
+        """What `dynamics` is made from when the run ends."""
+        return self.root / "dynamics.parts"
+
+    def copy_dynamics(self, donor: "RunFolder") -> None:
+        """For a folder that takes another run's model."""
+        if donor.dynamics.exists():
+            self.dynamics.write(donor.dynamics.read())
 
     @property
     def report(self) -> Location:

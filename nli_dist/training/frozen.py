@@ -1,15 +1,12 @@
 """The encoder's weights that LoRA freezes. Checkpoints leave them out, and they are read again from the run's origin."""
 
 import hashlib
-from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
-from torch import Tensor
-
-from nli_dist.errors import InputError, RunError
+from nli_dist.errors import InputError
 from nli_dist.methods.base import Method
 from nli_dist.models.lora import is_adapter
-from nli_dist.models.weights import fit_buffers
 
 
 class FrozenWeights:
@@ -21,10 +18,14 @@ class FrozenWeights:
         self._named = {name: value for name, value in named if not value.requires_grad and not is_adapter(name)}
         self._versions = {name: value._version for name, value in self._named.items()}
         self.parameters = set(self._named.values())
+
+    @cached_property
+    def digest(self) -> str:
+        """It must first be read before an engine takes the network."""
         content = hashlib.sha256()
         for name in sorted(self._named):
             content.update(self._named[name].detach().contiguous().numpy().data)
-        self.digest = content.hexdigest()
+        return content.hexdigest()
 
     def check_digest(self, expected: str | None) -> None:
         """Refuse weights other than those that the adapters were trained on."""
@@ -41,11 +42,3 @@ class FrozenWeights:
                 raise InputError(
                     f"The method changes encoder.{name}, which LoRA freezes and does not save. Set lora.rank=null."
                 )
-
-    def load_others(self, weights: Mapping[str, Tensor]) -> None:
-        """Give the network everything else, from a checkpoint."""
-        state = self._method.state_dict(keep_vars=True)
-        fit_buffers(self._method, weights)
-        missing, surplus = self._method.load_state_dict(weights, strict=False)
-        if unfit := [name for name in missing if state[name] not in self.parameters] + surplus:
-            raise RunError(f"The checkpoint does not fit the network: only one of them has {unfit[0]}.")

@@ -11,6 +11,12 @@ from torch import Tensor
 T = TypeVar("T")
 
 
+def span(values: int, rank: int, size: int) -> slice:
+    """A worker's part of a flattened tensor, as ZeRO stage 3 cuts it: equal parts, but for a short or empty end."""
+    each = -(-values // size)
+    return slice(min(rank * each, values), min((rank + 1) * each, values))
+
+
 @dataclass(frozen=True)
 class Group:
     rank: int
@@ -31,6 +37,19 @@ class Group:
 
     def from_leader(self, value: T) -> T:
         return self.gather(value if self.leads else None)[0]  # type: ignore[return-value]
+
+    def span(self, values: int) -> slice:
+        return span(values, self.rank, self.size)
+
+    def scatter(self, tensor: Tensor) -> Tensor:
+        """This worker's `span` of the first worker's tensor, on the CPU. The others' tensors give only the shape."""
+        if self.leads:
+            whole = tensor.detach().to(self.device).flatten()
+        else:
+            whole = torch.empty(tensor.numel(), dtype=tensor.dtype, device=self.device)
+        if self.size > 1:
+            dist.broadcast(whole, 0)
+        return whole[self.span(len(whole))].to("cpu", copy=True)
 
     def whole_batch(self, own: Mapping[str, Tensor], rows: int) -> dict[str, Tensor]:
         """Every worker's rows of a batch of `rows`, in the batch's order and in fp32, in one exchange.

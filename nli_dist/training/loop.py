@@ -17,14 +17,13 @@ from nli_dist.errors import Diverged, RunError
 from nli_dist.methods.base import Method
 from nli_dist.methods.lookup import blaming
 from nli_dist.methods.targets import Targets
-from nli_dist.training.attributes import Attributes
-from nli_dist.training.checkpoints import Checkpoint, Checkpoints
+from nli_dist.training.dynamics import Recorder, write_part
 from nli_dist.training.engine import Engine
 from nli_dist.training.feed import Share, prefetch
-from nli_dist.training.frozen import FrozenWeights
 from nli_dist.training.group import Group
 from nli_dist.training.journal import Journal
 from nli_dist.training.prepared import PreparedRun
+from nli_dist.training.saving import Saver
 from nli_dist.training.state import State
 from nli_dist.training.validation import validate
 
@@ -43,16 +42,13 @@ class Loop:
         state: State,
         group: Group,
         journal: Journal,
-        attributes: Attributes,
-        precision: str,
-        frozen: FrozenWeights | None = None,
+        saver: Saver,
     ) -> None:
         self.prepared, self.method, self.engine, self.state = run, method, engine, state
-        self.group, self.journal, self.attributes, self.precision = group, journal, attributes, precision
-        self.frozen = frozen
+        self.group, self.journal, self.saver = group, journal, saver
         self.settings, self.schedule = run.config.train, run.schedule
         self.order = Order(run.train, self.settings.batch_size, run.config.seed, group.rank, group.size)
-        self.checkpoints = Checkpoints(run.folder.checkpoints)
+        self._dynamics = Recorder()
         self._first_step = state.step + 1
         self._unchecked: list[Tensor] = []
         self._mark = 0.0
@@ -115,8 +111,10 @@ class Loop:
         with blaming(name, RunError):
             own = self.engine(share.batch)
         outputs, labels, columns = share.gathered(own, self.group, rows)
+        if self.group.leads and "logits" in outputs:
+            self._dynamics.add(outputs["logits"], labels, columns)
         targets = Targets(labels, columns, self.state.step, self.schedule.steps)
-        with blaming(name, RunError), self.attributes.watching():
+        with blaming(name, RunError), self.saver.attributes.watching():
             terms = _checked_terms(self.method.losses(outputs, targets), name)
         self.state.tell(*targets.ignored())
         return terms
@@ -144,7 +142,7 @@ class Loop:
             "step": self.state.step,
             "loss": loss,
             "pairs_per_second": self.state.pairs_per_second,
-            "precision": self.precision,
+            "precision": self.engine.precision,
             "notices": list(self.state.notices),
         }
 
@@ -158,8 +156,7 @@ class Loop:
         self.journal.status = self.journal.status | {"phase": "validating"}
         scores = validate(self.prepared, self.method, self.engine, self.group).model_dump()
         if state.observe(scores[self.settings.select_by], self.settings.patience):
-            self.journal.check(wait=True)  # so that copies of the weights do not pile up behind a slow disk
-            self.journal.write(self.checkpoints.save_best, state.step, self.engine.weights())
+            self.saver.best(state.step)
         self.journal.write(self.prepared.folder.evaluations.append, [{"step": state.step, **scores}])
         if state.step == self.schedule.steps:
             state.stopped = None
@@ -170,19 +167,8 @@ class Loop:
             state.stopped = "search" if verdict else None
 
     def _save(self) -> None:
-        self.journal.check(wait=True)
-        attributes, lost = self.attributes.save()
-        if lost:
-            self.state.tell(
-                f"A checkpoint cannot hold the method's {', '.join(f'self.{name}' for name in lost)}, so a resumed run "
-                "would differ. Keep state in tensors, arrays, numbers, text, lists, sets and dicts."
-            )
-        if self.frozen:
-            self.frozen.check_untouched()
-        state, digest = self.state.model_copy(deep=True), self.frozen.digest if self.frozen else None
-        weights, optimizer = self.engine.weights(), self.engine.optimizer_state()
-        checkpoint = Checkpoint(state, weights, optimizer, attributes, self.precision, digest)
-        self.journal.write(self.checkpoints.save, checkpoint, self.settings.keep_checkpoints)
+        self.journal.write(write_part, self.prepared.folder, self.state.step, self._dynamics.take())
+        self.saver.checkpoint(self.state)
 
 
 def _checked_terms(returned: Any, method: str) -> dict[str, Tensor]:

@@ -1,11 +1,18 @@
 """What a worker uses of its machine and its GPU."""
 
+import ctypes
 from contextlib import suppress
 
 import psutil
 import torch
 
 _MEGABYTE = 1e6
+
+
+def release_free_memory() -> None:
+    """Hand the heap's unused pages back. A CPU worker's allocator keeps them all, which only its steps gain by."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc alone has it
+        trim(0)
 
 
 class SystemSampler:

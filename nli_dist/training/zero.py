@@ -7,6 +7,7 @@ import math
 import os
 import sys
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ from nli_dist.training.group import Group
 MOMENTS = ("exp_avg", "exp_avg_sq")
 _BUCKET_VALUES = 2**24
 _NO_MODULE = -1
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def zero_stage(config: Config, precision: str, group: Group) -> int:
@@ -40,6 +42,9 @@ def deepspeed_config(config: Config, precision: str, group: Group) -> dict[str, 
     }
     if group.device.type == "cpu" and zero["stage"] < 3 and not config.scale.offload_optimizer:
         zero |= {"contiguous_gradients": False, "reduce_scatter": False}  # on gloo, these only add copies
+    if zero["stage"] == 3:  # by default, a billion values stay whole from the way forward until the way back
+        limits = ("stage3_max_reuse_distance", "stage3_prefetch_bucket_size", "sub_group_size")
+        zero |= dict.fromkeys(limits, _BUCKET_VALUES)
     if config.scale.offload_optimizer:
         zero["offload_optimizer"] = {"device": "cpu"}
     return {
@@ -69,6 +74,22 @@ def import_deepspeed(device: torch.device) -> Any:
     return deepspeed
 
 
+def _split(deepspeed: Any, module: nn.Module, settings: dict[str, Any], dtype: torch.dtype, group: Group) -> None:
+    """Share the first worker's parameters out, one at a time. `initialize` would first move them all to the device."""
+    deepspeed.init_distributed()
+    first: Any = None
+    for parameter in module.parameters():
+        if group.leads:
+            parameter.data = parameter.data.to(group.device, dtype).contiguous()
+        else:
+            parameter.data = torch.empty(parameter.shape, dtype=dtype, device=group.device)
+        if first is None:
+            deepspeed.zero.Init(nn.ParameterList([first := parameter]), config_dict_or_path=settings, dtype=dtype)
+        else:
+            first.convert_to_zero_parameters([parameter])
+    module.to(group.device)
+
+
 class Zero:
     """A module and its AdamW under DeepSpeed, behaving alike at every stage. Each worker makes the same calls."""
 
@@ -80,9 +101,12 @@ class Zero:
         self._plain = _is_plain(config, precision, group)
         self._trained = [p for p in module.parameters() if p.requires_grad]
         given = self._adamw_tensors()
-        self._engine, *_ = deepspeed.initialize(
-            model=module, optimizer=adamw, config=deepspeed_config(config, precision, group)
-        )
+        settings = deepspeed_config(config, precision, group)
+        if zero_stage(config, precision, group) == 3:
+            _split(deepspeed, module, settings, _DTYPES[precision], group)
+        self._engine, *_ = deepspeed.initialize(model=module, optimizer=adamw, config=settings)
+        # Stage 0 would otherwise add the workers' gradients up in one further copy of them all.
+        self._engine.allreduce_gradients = partial(self._engine.allreduce_gradients, bucket_size=_BUCKET_VALUES)
         self._optimizer = self._engine.optimizer
         self.stage: int = int(self._engine.zero_optimization_stage())
         # At stage 0, AdamW updates each parameter or its fp32 copy. At the others, it updates flat partitions, which
@@ -95,7 +119,6 @@ class Zero:
         if self._plain and precision == "bf16":
             self._optimizer.step = self._update_masters
         self._versions = {p: p._version for p in module.parameters() if self.stage == 3 and not p.requires_grad}
-        self._hold_small_parameters()
 
     def _hold_small_parameters(self) -> None:
         """Keep them whole until the next update, so that a loss can read them.
@@ -186,43 +209,48 @@ class Zero:
             self._adamw.state[tensor] = {"step": step, **{moment: torch.zeros_like(tensor) for moment in MOMENTS}}
         if link := getattr(self._optimizer, "_lazy_init_hp_params_optimizer_state", None):
             link()
+        self._hold_small_parameters()
 
-    def read(self, parameter: Tensor, moment: str | None = None) -> Tensor:
-        """A trained parameter's fp32 value, or one of its moments, whole."""
+    def read(self, parameter: Any, moment: str | None = None) -> Tensor:
+        """A parameter's value, or one of its moments: whole, or at stage 3 this worker's span of it, flattened.
+
+        It is in fp32 unless the parameter is frozen, and so is kept only in the precision that the module computes in.
+        """
+        fragments = self._deepspeed.utils
+        if self.stage == 3:
+            own = self._group.span(parameter.ds_numel)
+            return self._padded_part(parameter, moment)[: own.stop - own.start]
+        if not parameter.requires_grad:
+            return parameter
         if not self.stage:
             master = self._masters[parameter]
             return master if moment is None else self._adamw.state[master][moment]
         if moment is None:
-            return self._deepspeed.utils.safe_get_full_fp32_param(parameter)
-        return self._deepspeed.utils.safe_get_full_optimizer_state(parameter, moment)
+            return fragments.safe_get_full_fp32_param(parameter)
+        return fragments.safe_get_full_optimizer_state(parameter, moment)
 
-    def read_frozen(self, parameter: Any) -> Tensor:
-        """A parameter that AdamW does not hold, whole, in the precision that the module computes in."""
-        if self.stage < 3:
-            return parameter
+    def _padded_part(self, parameter: Any, moment: str | None) -> Tensor:
+        if parameter.requires_grad:  # DeepSpeed's public getters would move an offloaded state to the GPU
+            return self._optimizer._get_fp32_opt_state_partition(parameter, False, moment)[0]
         if parameter._version != self._versions[parameter]:
             raise InputError(
                 "The method changes a frozen parameter, and ZeRO stage 3 drops such changes. "
                 "Make it a buffer, or set scale.zero_stage=2."
             )
-        shares = [torch.empty_like(parameter.ds_tensor) for _ in range(self._group.size)]
-        torch.distributed.all_gather(shares, parameter.ds_tensor)
-        return torch.cat(shares)[: parameter.ds_numel].view(parameter.ds_shape)
+        return parameter.ds_tensor
 
     @torch.no_grad()
     def write(self, parameter: Any, moment: str | None, value: Tensor) -> None:
-        """Set what `read` gives."""
+        """Set what `read` gives, before `start_adamw` for a value and after it for a moment."""
         fragments = self._deepspeed.utils
-        if not self.stage:
+        if self.stage == 3:
             self.read(parameter, moment).copy_(value)
-        elif self.stage == 3:  # it pads a parameter to split evenly, and its setter does not
-            share = parameter.ds_tensor.ds_numel
-            padded = nn.functional.pad(value.flatten(), (0, share * self._group.size - value.numel()))
-            own = padded.view(self._group.size, share)[self._group.rank]
             if moment is None:
-                fragments.safe_set_local_fp32_param(parameter, own)
-            else:
-                fragments.safe_set_local_optimizer_state(parameter, own, moment)
+                parameter.ds_tensor[: len(value)].copy_(value)
+        elif not parameter.requires_grad:
+            pass  # it has no fp32 copy to set
+        elif not self.stage:
+            self.read(parameter, moment).copy_(value)
         elif moment is None:
             fragments.safe_set_full_fp32_param(parameter, value)
         else:

@@ -51,7 +51,7 @@ def last_weights(job):
     from nli_dist.training.checkpoints import Checkpoints
 
     checkpoints = Checkpoints(job.folder.checkpoints)
-    return checkpoints.load(checkpoints.steps()[-1]).weights
+    return dict(checkpoints.load(checkpoints.steps()[-1]).weights)
 
 
 def assert_same_weights(found, expected, atol=0.0):

@@ -12,6 +12,8 @@ from nli_dist import InputError, RunError
 from nli_dist.storage import Location
 from nli_dist.training.checkpoints import Checkpoint, Checkpoints
 from nli_dist.training.engine import OptimizerState
+from nli_dist.training.group import span
+from nli_dist.training.shares import Shared
 from nli_dist.training.state import State
 
 NEWEST, BEST = "step-000000008", "best-000000007.safetensors"
@@ -131,8 +133,8 @@ def test_a_released_checkpoint_is_checked_without_checksums(tmp_path, name, harm
 
 
 def test_a_newer_format_is_refused_and_left_in_place(root):
-    (root / NEWEST / "state.json").write_text(json.dumps({"format_version": 3}))
-    with pytest.raises(InputError, match="format version 3"):
+    (root / NEWEST / "state.json").write_text(json.dumps({"format_version": 4}))
+    with pytest.raises(InputError, match="format version 4"):
         reopened(root).set_aside_damaged()
     assert reopened(root).steps() == [4, 8]
 
@@ -153,13 +155,67 @@ def test_pruning_leaves_what_a_user_put_there_and_passes_an_older_damaged_checkp
     assert {entry.name for entry in root.iterdir()} == strays | ours
 
 
-def test_only_a_whole_checkpoint_is_copied_to_another_run(root, tmp_path):
-    copy, other = reopened(tmp_path / "copy"), reopened(tmp_path / "other")
-    reopened(root).copy_last_to(copy)
-    assert copy.set_aside_damaged() == [] and copy.load(8).attributes == b"counters"
-    HARMS["cut"](root / NEWEST / "state.json")
-    reopened(root).copy_last_to(other)
-    assert other.steps() == []
+WHOLE = {"w": torch.arange(35.0).view(5, 7), "scalar": torch.tensor(0.5), "count": torch.tensor([2**40 + 1])}
+
+
+def shares(size):
+    shapes = {"w": [5, 7], "scalar": []}
+    for rank in range(size):
+        parts = {name: WHOLE[name].flatten()[span(WHOLE[name].numel(), rank, size)] for name in shapes}
+        yield Shared(parts | ({} if rank else {"count": WHOLE["count"]}), shapes, rank, size)
+
+
+def save_in_shares(checkpoints, step, size):
+    best, own = {}, {}
+    for share in shares(size):
+        best |= checkpoints.write_best(step, share)
+    checkpoints.keep_best(step, best)
+    for share in shares(size):
+        own |= checkpoints.write(step, "weights", share) | checkpoints.write(step, "optimizer", share)
+    checkpoints.save(Checkpoint(State(step=step, best_step=step), {}, OptimizerState({}, step, {})), 2, own)
+
+
+@pytest.mark.parametrize("size", [2, 3, 12])
+def test_shares_come_back_whole_or_in_any_other_number_of_parts(root, size):
+    save_in_shares(reopened(root), 12, size)
+    found = reopened(root).load(12)
+    for tensors in (dict(found.weights), dict(found.optimizer.moments), reopened(root).load_best(12)):
+        torch.testing.assert_close(tensors, WHOLE, rtol=0, atol=0)
+    for readers in (1, 2, 5, 40):
+        parts = [found.weights.part("w", span(35, rank, readers)) for rank in range(readers)]
+        assert torch.cat(parts).tolist() == list(range(35))
+    assert json.loads((root / "step-000000012/state.json").read_text())["format_version"] == 3
+    assert {file.stat().st_mode for file in (root / "step-000000012").iterdir()} == {
+        (root / NEWEST / "state.json").stat().st_mode
+    }
+
+
+def test_a_worker_reads_only_the_shares_that_it_needs_and_any_damaged_one_is_found(root):
+    save_in_shares(reopened(root), 12, 5)
+    HARMS["changed"](root / "step-000000012/optimizer.3-of-5.safetensors")
+    moments = reopened(root).load(12).optimizer.moments
+    assert moments.part("w", slice(7, 21)).tolist() == list(range(7, 21))
+    with pytest.raises(RunError, match=r"optimizer\.3-of-5\.safetensors is damaged"):
+        moments["w"]
+    (sentence,) = reopened(root).set_aside_damaged()
+    assert sentence.endswith("goes on from step 8.") and not list(root.glob("best-000000012*"))
+
+
+def test_a_share_of_the_best_weights_is_restored_and_old_shares_are_pruned(root):
+    for step in (12, 16, 20):
+        save_in_shares(reopened(root), step, 2)
+    (root / "best-000000020.1-of-2.safetensors").unlink()
+    (sentence,) = reopened(root).set_aside_damaged()
+    assert "was restored" in sentence and reopened(root).load_best(20)["w"].equal(WHOLE["w"])
+    assert sorted(file.name[:14] for file in root.glob("best*")) == ["best-000000016"] * 2 + ["best-000000020"] * 2
+
+
+def test_a_share_that_went_to_another_disk_completes_no_checkpoint(root, tmp_path):
+    first, second = shares(2)
+    own = reopened(root).write(12, "weights", first) | reopened(tmp_path / "elsewhere").write(12, "weights", second)
+    with pytest.raises(RunError, match="the first cannot see"):
+        reopened(root).save(Checkpoint(State(step=12), {}, OptimizerState({}, 12, {})), 2, own)
+    assert reopened(root).steps() == [4, 8]
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@ Each `check_` function runs on every worker. One pair of processes runs them all
 """
 
 import math
+import tempfile
 import traceback
 import weakref
 from contextlib import contextmanager
@@ -13,17 +14,18 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 import pytest
-import safetensors.torch
 import torch
 from torch import nn
 from torch.testing import assert_close
 
 from nli_dist.config.schema import Config
 from nli_dist.errors import Diverged, InputError
-from nli_dist.models.weights import fit_buffers
+from nli_dist.storage import Location
+from nli_dist.training.checkpoints import load_stored
 from nli_dist.training.engine import Engine
 from nli_dist.training.group import Group
 from nli_dist.training.precision import choose_precision
+from nli_dist.training.shares import StoredTensors, write_tensors
 from nli_dist.training.state import State
 from nli_dist.training.zero import import_deepspeed
 from tests.support.two_workers import on_two_workers
@@ -98,10 +100,10 @@ def configured(sections):
     return Config.model_validate({"data": {"train": "never-read.jsonl"}, **sections})
 
 
-def start(net, case, group, resumed=None, clip=1.0):
+def start(net, case, group, resumed=None, clip=1.0, stored=None):
     scale = {"zero_stage": case.stage, "offload_optimizer": case.offload}
     train = {"batch_size": ROWS, "accumulate": ACCUMULATE, "clip": clip, "weight_decay": DECAY}
-    engine = Engine(net, configured({"scale": scale, "train": train}), case.precision, group, resumed)
+    engine = Engine(net, configured({"scale": scale, "train": train}), case.precision, group, resumed, stored=stored)
     assert engine.stage == case.stage
     engine.set_lr(LR)
     return engine
@@ -118,15 +120,24 @@ def step(engine, net, group, index, factor=1.0):
 
 def snapshot(engine, group):
     """The weights, after a trip through safetensors, and the optimizer's state, on every worker."""
-    weights, optimizer = group.from_leader((engine.weights(), engine.optimizer_state()))
-    return safetensors.torch.load(safetensors.torch.save(weights)), optimizer
+    weights, optimizer = engine.weights(), engine.optimizer_state()
+    weights, moments = (whole(engine, own, group) for own in (weights, optimizer.moments))
+    return weights, replace(optimizer, moments=moments)
+
+
+def whole(engine, own, group):
+    with tempfile.TemporaryDirectory() as folder:
+        everyones = group.gather(engine.shared({name: tensor.clone() for name, tensor in own.items()}))
+        files = {}
+        for content in everyones if engine.in_shares else [everyones[0].tensors]:
+            files |= write_tensors(Location.of(folder), "tensors", content)
+        return dict(StoredTensors(Location.of(folder), files))
 
 
 def resume(saved, case, group, dropout=0.0, clip=1.0):
     net = Net(dropout)
-    fit_buffers(net, saved[0])
-    net.load_state_dict(saved[0])
-    return start(net, case, group, saved[1], clip), net
+    load_stored(net, saved[0], set(), only_buffers=case.stage == 3)
+    return start(net, case, group, saved[1], clip, saved[0] if case.stage == 3 else None), net
 
 
 def plain_pytorch(steps, clip):
@@ -243,6 +254,29 @@ def check_large_parameters_and_an_empty_group(case, group):
             engine.learn(loss() + net[1].weight.float().square().sum())
 
 
+def check_stage_3_needs_only_the_first_workers_values(case, group):
+    net = Net()
+    for parameter in () if group.leads else net.parameters():
+        parameter.data.fill_(math.nan)
+    engine = start(net, case, group)
+    assert_close(snapshot(engine, group)[0], dict(Net().state_dict()), rtol=0, atol=0)
+    assert step(engine, net, group, 0) == pytest.approx(plain_pytorch(1, 1.0)[0][0][0], rel=TOLERANCE[case.precision])
+    assert engine.weights()["first.weight"].numel() <= -(-25 // group.size)
+
+
+def check_a_large_model_is_saved_in_shares_at_every_stage(case, group):
+    ends = []
+    for most in (10, 10**9):
+        net = Net()
+        with patch("nli_dist.training.engine.GATHERED_VALUES", most):
+            engine = start(net, case, group)
+        assert engine.in_shares == (most == 10 and group.size > 1)
+        step(engine, net, group, 0)
+        weights, optimizer = snapshot(engine, group)
+        ends.append(weights | optimizer.moments)
+    assert_close(*ends, rtol=0, atol=0)
+
+
 def check_a_closed_engine_frees_the_optimizers_state(case, group):
     net = Net()
     engine = start(net, case, group)
@@ -282,6 +316,8 @@ CHECKS = {
         check_a_gradient_that_is_not_finite_is_never_applied_in_silence: CASES,
         check_the_step_that_doubles_the_loss_scale_has_the_right_gradient: [c for c in CASES if c.precision == "fp16"],
         check_large_parameters_and_an_empty_group: [c for c in CASES if c.precision == "bf16" and not c.offload],
+        check_stage_3_needs_only_the_first_workers_values: [Case("fp32", 3), Case("bf16", 3)],
+        check_a_large_model_is_saved_in_shares_at_every_stage: [Case("fp32", 0), Case("bf16", 0), Case("bf16", 2)],
         check_a_closed_engine_frees_the_optimizers_state: [Case("fp32", 2), Case("fp32", 3)],
         check_a_column_comes_in_the_order_of_the_batch: CASES[:1],
         check_workers_with_mixed_cpus_take_one_precision: CASES[:1],

@@ -133,6 +133,7 @@ def _conclude(planned: SearchPlan, trials: list[Trial]) -> None:
         )
     folder.model.delete()
     own.model.copy_to(folder.model, last=CARD)
+    folder.copy_dynamics(own)
     metrics = own.metrics.read_json()
     for notice in metrics.get("notices", []):
         logger.warning("%s", notice)

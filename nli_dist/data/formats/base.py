@@ -50,6 +50,8 @@ class File:
     on_bad_row: OnBadRow
     rejected: list[int] = field(default_factory=list)
     """The numbers of the rejected rows that the reader has yet to count, in order."""
+    groups: range | None = None
+    """Of a Parquet file, the row groups to read, if not all."""
 
     @property
     def is_gzipped(self) -> bool:

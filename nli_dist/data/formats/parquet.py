@@ -1,6 +1,7 @@
 """Parquet files, read in batches whose size in bytes is bounded."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -9,7 +10,9 @@ import pyarrow.parquet as pq
 from nli_dist.data.formats import columnar, packed
 from nli_dist.data.formats.base import CHUNK_CHARACTERS, CHUNK_ROWS, MAX_ROW, Chunk, File
 from nli_dist.data.sizes import value_bytes
+from nli_dist.data.tokens import runs
 from nli_dist.errors import InputError
+from nli_dist.storage import Location
 
 _PREFIX_CODED_ROWS = 32
 
@@ -23,6 +26,15 @@ def read(file: File) -> Iterator[Chunk]:
         yield from columnar.chunks(file, parquet.schema_arrow, fields, _batches(file, stream, parquet, columns))
 
 
+def group_runs(location: Location, rows: int) -> list[range]:
+    """The file's row groups, in runs of about that many rows. A file that cannot be read has none."""
+    with suppress(OSError, pa.ArrowException), location.open() as stream:
+        metadata = _open(stream).metadata
+        sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
+        return [range(len(sizes))[run] for run in runs(sizes, rows)]
+    return []
+
+
 def _open(stream: Any, **options: Any) -> pq.ParquetFile:
     # With a buffer, pages are read as they are needed; without one, a whole row group is read at once.
     return pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False, **options)
@@ -32,7 +44,7 @@ def _batches(file: File, stream: Any, parquet: pq.ParquetFile, columns: list[str
     inside = tuple(f"{name}." for name in columns)
     leaves = [i for i, leaf in enumerate(parquet.schema) if f"{leaf.path}.".startswith(inside)]
     coded = _open(stream, metadata=parquet.metadata, read_dictionary=[parquet.schema[i].path for i in leaves])
-    for group in range(parquet.num_row_groups):
+    for group in file.groups or range(parquet.num_row_groups):
         if rows := parquet.metadata.row_group(group).num_rows:
             size = sum(_bytes_a_row(file, coded, group, leaf, rows) for leaf in leaves)
             count = max(1, min(CHUNK_ROWS, int(CHUNK_CHARACTERS / size)))
