@@ -1,6 +1,6 @@
 """Time and peak memory of each command, on a corpus and on one ten times its size.
 
-    python -m benchmarks.scale DATA [--pairs 550000] [--commands train,audit,evaluate,predict]
+    python -m benchmarks.scale DATA [--pairs 550000] [--commands train,audit,curate,evaluate,predict]
     python -m benchmarks.scale DATA --scoring 10000,100000,400000 [--model MODEL]
 
 The corpora pair DATA's premises with its labelled hypotheses at random. The encoder has BERT's tokenizer but one
@@ -62,6 +62,7 @@ def measure(folder: Path, commands: list[str]) -> dict[str, float]:
     found["train again: cache files written"] = len(cache().items() - filled.items())
     others = {
         "audit": ["corpus.parquet"],
+        "curate": ["corpus.parquet", "--run", "first", "--drop", "conflicts,doubted"],
         "evaluate": ["first", "corpus.parquet"],
         "predict": ["first", "corpus.parquet"],
     }
@@ -95,7 +96,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", metavar="DATA")
     parser.add_argument("--pairs", type=int, default=550_000)
-    parser.add_argument("--commands", default="train,audit,evaluate,predict", help="train always runs")
+    parser.add_argument("--commands", default="train,audit,curate,evaluate,predict", help="train always runs")
     parser.add_argument("--scoring", metavar="SIZES", help="numbers of pairs, with commas between")
     parser.add_argument("--model", help="for --scoring")
     given = parser.parse_args()

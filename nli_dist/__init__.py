@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from nli_dist.arguments.models import load_model
     from nli_dist.commands.audit.command import audit
     from nli_dist.commands.compare.command import compare
+    from nli_dist.commands.curate.command import curate
     from nli_dist.commands.demo import demo
     from nli_dist.commands.evaluate import evaluate
     from nli_dist.commands.export import export
@@ -35,6 +36,7 @@ __all__ = [
     "View",
     "audit",
     "compare",
+    "curate",
     "demo",
     "evaluate",
     "export",
@@ -49,7 +51,7 @@ __all__ = [
 
 _MODULES = {
     **{name: f"commands.{name}" for name in ("demo", "evaluate", "export", "predict", "train")},
-    **{name: f"commands.{name}.command" for name in ("audit", "compare", "promote", "study", "tune")},
+    **{name: f"commands.{name}.command" for name in ("audit", "compare", "curate", "promote", "study", "tune")},
     "rollback": "commands.promote.command",
     "load_model": "arguments.models",
     "Method": "methods.base",

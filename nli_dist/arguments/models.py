@@ -16,15 +16,29 @@ from nli_dist.training.folder import RunFolder
 Model = str | os.PathLike[str] | Classifier
 
 
-def load_model(model: Model, *, labels: ModelLabels | None = None, precision: str | None = None) -> Classifier:
+def load_model(
+    model: Model,
+    *,
+    labels: ModelLabels | None = None,
+    precision: str | None = None,
+    long: str | None = None,
+    max_length: int | None = None,
+    window: int | None = None,
+    window_label: str | None = None,
+) -> Classifier:
     """Open a run's folder, its `model/` folder, an MLflow URI, or a Hugging Face sequence classifier.
 
     `labels` names a Hugging Face model's logits, in order, if its config does not. As a mapping, it renames the labels
     of any model: `{"SUPPORTS": "entailment"}`. `precision` is "fp32", "bf16" or "int8"; without it, a model opens in fp32.
-    A model that is already open is left as it is, and a copy gets the new labels or precision.
+
+    A pair of more than `max_length` tokens is cut. With `long="window"`, its premise is read instead in overlapping
+    windows of up to `window` tokens, and one of them decides. `window_label` is the label that one window can establish,
+    for a model that has no `entailment`.
+
+    A model that is already open is left as it is, and a copy gets the new settings.
     """
     check_precision(precision)
-    return at_precision(_open(model, labels), precision)
+    return at_precision(_open(model, labels).reading(long, max_length, window, window_label), precision)
 
 
 def _open(model: Model, labels: ModelLabels | None) -> Classifier:

@@ -3,6 +3,8 @@
 A command replaces its own earlier report there, and no other file.
 """
 
+import hashlib
+import io
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -20,6 +22,8 @@ from nli_dist.storage import S3, Location
 
 PAGE = "report.html"
 HARD = "hard.jsonl"
+CLEAN = "clean"
+RECIPE = "recipe.yaml"
 
 _OWNERS = {
     ("history.jsonl",): "a run",
@@ -31,6 +35,8 @@ _OWNERS = {
 """The files that mark another command's folder."""
 _KEYS = {
     "audit.json": {"findings", "majority", "leakage"},
+    "curation.json": {"findings", "flagged", "dropped"},
+    "rows.jsonl": {"duplicate_of", "conflict", "leak", "shortcut", "dropped"},
     "evaluation.json": {"method", "debias", "sets"},
     "comparison.json": {"models", "sets"},
     "predictions.jsonl": {"set", "gold", "label", "probabilities", "hard"},
@@ -67,6 +73,14 @@ class Output:
                 "".join(json_text(record, ensure_ascii=False) + "\n" for record in records).encode()
             )
 
+    def receipt(self, name: str) -> dict[str, str]:
+        """For the result to record of a file that users may edit, so that a later report replaces it only if they did not."""
+        assert self.folder is not None
+        return {"file": str(self.folder / name), "sha256": _digest(self.folder / name)}
+
+    def may_write(self, name: str) -> bool:
+        return self.folder is not None and (not (self.folder / name).exists() or _is_report(self.folder, name))
+
     def finish(self, name: str, result: dict[str, Any], page: Callable[[], Page]) -> None:
         if self.folder is None:
             return
@@ -97,7 +111,7 @@ def _problems(
                 yield f"{folder / name} would become part of the set {source.spec}."
     for name in names:
         if (folder / name).exists() and not _is_report(folder, name):
-            yield f"{folder / name} is not from an earlier report, and would be written over."
+            yield f"{folder / name} is not from an earlier report, or was edited since, and would be written over."
 
 
 def _same(one: Location, other: Location) -> bool:
@@ -137,6 +151,10 @@ def _is_report(folder: Location, name: str) -> bool:
         return False
     if not file.info().size:
         return True
+    if name == RECIPE or name.startswith(CLEAN):
+        result, key = (folder / "audit.json", "recipe") if name == RECIPE else (folder / "curation.json", "clean")
+        receipt = _record(result).get(key) if result.exists() else None
+        return isinstance(receipt, dict) and receipt.get("sha256") == _digest(file)
     if name == PAGE:
         return is_page(_start(file))
     if name == HARD:  # its lines look like anyone's data, so it is known by the audit's count of them
@@ -161,6 +179,11 @@ def _record(file: Location) -> dict[str, Any]:
     except (ValueError, RecursionError):
         return {}
     return found if isinstance(found, dict) else {}
+
+
+def _digest(file: Location) -> str:
+    with file.open() as stream:
+        return hashlib.file_digest(io.BufferedReader(stream, 1 << 22), "sha256").hexdigest()
 
 
 def _start(file: Location) -> bytes:

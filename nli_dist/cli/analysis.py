@@ -8,7 +8,7 @@ import nli_dist
 from nli_dist.cli import options
 from nli_dist.cli.display import out, print_comparison, print_json, print_page, print_scores, progress_bar
 from nli_dist.cli.reading import parse_labels, reads_data
-from nli_dist.reports.text import precision_notes
+from nli_dist.reports.text import model_notes
 
 app = Typer()
 
@@ -29,11 +29,17 @@ def evaluate(
     keep: options.Keep = None,
     model_labels: options.ModelLabels = None,
     precision: options.Precision = "fp32",
+    long: options.Long = "cut",
+    max_length: options.MaxLength = None,
+    window: options.Window = None,
+    window_label: options.WindowLabel = None,
     json: options.Json = False,
     *,
     reading: dict[str, Any],
 ) -> None:
-    """Score one model."""
+    """Score one model, and say what it leans on."""
+    from nli_dist.evaluation.scores import ModelSummary
+
     with progress_bar() as show:
         result = nli_dist.evaluate(
             model,
@@ -45,6 +51,10 @@ def evaluate(
             expert_data=expert_data,
             model_labels=parse_labels(model_labels, "--model-labels"),
             precision=precision,
+            long=long,
+            max_length=max_length,
+            window=window,
+            window_label=window_label,
             slices=slices or (),
             keep=keep or (),
             reading=reading,
@@ -53,7 +63,7 @@ def evaluate(
     if json:
         return print_json(result)
     print_scores(result)
-    for note in precision_notes("The model", precision):
+    for note in model_notes("The model", ModelSummary.model_validate(result)):
         out.print(note)
     print_page(out_dir)
 
@@ -64,10 +74,15 @@ def compare(
     models: Annotated[list[str], Argument(metavar="MODEL MODEL...", help="The others are compared with the first.")],
     on: Annotated[list[str], Option(metavar="DATA", help="A labelled set. NAME=DATA names it.")],
     out_dir: options.Out = "reports/compare",
+    slices: options.Slices = None,
     expert_data: options.ExpertData = None,
     keep: options.Keep = None,
     model_labels: options.ModelLabels = None,
     precision: options.Precision = "fp32",
+    long: options.Long = "cut",
+    max_length: options.MaxLength = None,
+    window: options.Window = None,
+    window_label: options.WindowLabel = None,
     json: options.Json = False,
     *,
     reading: dict[str, Any],
@@ -77,10 +92,15 @@ def compare(
         result = nli_dist.compare(
             models,
             on,
+            slices=slices or (),
             out=out_dir,
             expert_data=expert_data,
             model_labels=parse_labels(model_labels, "--model-labels"),
             precision=precision,
+            long=long,
+            max_length=max_length,
+            window=window,
+            window_label=window_label,
             keep=keep or (),
             reading=reading,
             on_progress=show,

@@ -16,7 +16,16 @@ from rich.progress import Progress as Bar
 from rich.table import Table
 from rich.text import Text
 
-from nli_dist.reports.text import comparison_grid, comparison_notes, debias_text, json_text, set_notes, sets_grid
+from nli_dist.reports.text import (
+    compared_slice_grids,
+    comparison_grid,
+    comparison_notes,
+    debias_text,
+    json_text,
+    set_notes,
+    sets_grid,
+    slice_grid,
+)
 
 if TYPE_CHECKING:
     from nli_dist.progress import OnProgress, Progress
@@ -71,12 +80,22 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], text_colum
     console.print(table)
 
 
+def print_findings(findings: Sequence[str]) -> None:
+    if findings:
+        out.print("\n".join(findings), end="\n\n")
+
+
 def print_scores(result: dict[str, Any], lead: str = "") -> None:
     """A table and notes, from what `evaluate` returns or a run's metrics. `lead` begins the sentence under the table."""
     from nli_dist.evaluation.scores import Evaluation
 
     evaluation = Evaluation.model_validate(result)
+    print_findings(evaluation.findings)
     print_table(*sets_grid(evaluation))
+    for name, scores in evaluation.sets.items():
+        for column, values in scores.slices.items():
+            out.print()
+            print_table(*slice_grid(f"{name}: {column}", values))
     out.print("\n".join(["", f"{lead}Debiasing: {debias_text(evaluation.debias)}.", *set_notes(evaluation)]))
 
 
@@ -84,7 +103,12 @@ def print_comparison(result: dict[str, Any]) -> None:
     from nli_dist.evaluation.scores import Comparison
 
     comparison = Comparison.model_validate(result)
+    print_findings(comparison.findings)
     print_table(*comparison_grid(comparison))
+    for name, models in comparison.sets.items():
+        for grid in compared_slice_grids(name, models):
+            out.print()
+            print_table(*grid)
     for note in comparison_notes(comparison):
         out.print(note)
 

@@ -29,6 +29,22 @@ Precision = Annotated[
     str,
     Option(metavar="fp32|bf16|int8", help="Of the matrix products. A lower one is faster, and slightly less exact."),
 ]
+_LONG_PAIRS = "Long pairs"
+Long = Annotated[
+    str,
+    Option(metavar="cut|window", help="`window` reads all of a long premise, in parts.", rich_help_panel=_LONG_PAIRS),
+]
+MaxLength = Annotated[
+    int | None,
+    Option(metavar="TOKENS", help="The most to read at once, up to the encoder's limit.", rich_help_panel=_LONG_PAIRS),
+]
+Window = Annotated[
+    int | None, Option(metavar="TOKENS", help="How much of the premise is in a window.", rich_help_panel=_LONG_PAIRS)
+]
+WindowLabel = Annotated[
+    str | None,
+    Option(metavar="LABEL", help="What one window can establish, if not entailment.", rich_help_panel=_LONG_PAIRS),
+]
 Cluster = Annotated[
     bool, Option("--cluster", help="Spread the work on Ray: the cluster in RAY_ADDRESS, or this machine.")
 ]

@@ -24,7 +24,7 @@ def promote(
     version: Annotated[int | None, Option(help="The candidate. Default: the `challenger`.")] = None,
     margin: Annotated[float, Option(help="How much plain accuracy it may lose: 0.02 is 2 points.")] = 0.02,
     minimums: Annotated[
-        list[str] | None, Option("--min", metavar="SET[.SLICE]=SCORE", help="A least score, such as hans=0.6.")
+        list[str] | None, Option("--min", metavar="SET[.COLUMN.VALUE]=SCORE", help="A least score, such as hans=0.6.")
     ] = None,
     also: Annotated[list[str] | None, Option(metavar="NAME=DATA", help="A set that only --min applies to.")] = None,
     slices: options.Slices = None,

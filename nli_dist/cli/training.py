@@ -8,6 +8,7 @@ from typer import Argument, Option, Typer
 import nli_dist
 from nli_dist.cli import options
 from nli_dist.cli.display import out, print_json, print_page, print_scores, print_table, progress_bar
+from nli_dist.plurals import counted
 from nli_dist.reports.text import debias_text, narrow_study_grid, percent, trials_grid
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ def _train(recipe: "Recipe", overrides: list[str], json: bool) -> None:
     if json:
         return print_json(metrics | {key: value for key, value in asdict(result).items() if key != "metrics"})
     speed = f", {metrics['pairs_per_second']:,.0f} pairs/s" if metrics["pairs_per_second"] else ""
-    print_scores(metrics, f"{metrics['steps']:,} steps (best at {metrics['best_step']:,}){speed}. ")
+    print_scores(metrics, f"{counted(metrics['steps'], 'step')} (best at {metrics['best_step']:,}){speed}. ")
     _print_whereabouts(result)
 
 

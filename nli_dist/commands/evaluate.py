@@ -22,6 +22,7 @@ from nli_dist.arguments.sets import (
 )
 from nli_dist.data.rows import Rows
 from nli_dist.errors import InputError
+from nli_dist.evaluation.examples import Examples
 from nli_dist.evaluation.scored import Scored
 from nli_dist.evaluation.scores import (
     Evaluation,
@@ -30,9 +31,10 @@ from nli_dist.inference.model_labels import ModelLabels
 from nli_dist.inference.scoring import score_rows, sum_scores
 from nli_dist.progress import OnProgress, Progress, ignore
 from nli_dist.reports.evaluation import evaluation_page
-from nli_dist.reports.text import precision_notes
+from nli_dist.reports.findings import conclude
+from nli_dist.reports.text import model_notes, named_findings
 
-_KEYS = ("set", "premise", "hypothesis", "gold", "label", "probabilities", "hard")
+_KEYS = ("set", "premise", "hypothesis", "gold", "label", "probabilities", "hard", "truncated")
 
 
 @documents_reading
@@ -48,33 +50,48 @@ def evaluate(
     expert_data: OneSet | None = None,
     model_labels: ModelLabels | None = None,
     precision: str | None = None,
+    long: str | None = None,
+    max_length: int | None = None,
+    window: int | None = None,
+    window_label: str | None = None,
     keep: Sequence[str] = (),
     reading: Reading = None,
     on_progress: OnProgress = ignore,
 ) -> dict[str, Any]:
-    """Score a model on labelled sets, in this process. Returns `debias` and `sets`, as in `metrics.json`.
+    """Score a model on labelled sets, in this process. Returns `findings`, and `debias` and `sets` as in `metrics.json`.
 
     `out` gets a page, the scores, and each row's prediction with its `id` and the columns in `keep`.
     The stress tests and probes use `stress_rows` of each set.
     `expert_data` is a training set whose expert decides what is hard, in place of the model's own.
-    `precision` is as in `load_model`, and the result names the one that was used.
+    `precision` and the settings for `long` pairs are as in `load_model`, and the result names those that were used.
     """
     if stress_rows < 0:
         raise InputError("The number of rows for the stress tests cannot be negative.")
     given, training = named_sets(data, reading), expert_set(expert_data, reading)
     output = Output.at(out, ["predictions.jsonl", "evaluation.json"], sources_of(*given.values(), training), [model])
-    own = OwnColumns.of(keep, _KEYS)
-    classifier = copy.copy(load_model(model, labels=model_labels, precision=precision))
+    classifier = copy.copy(
+        load_model(
+            model,
+            labels=model_labels,
+            precision=precision,
+            long=long,
+            max_length=max_length,
+            window=window,
+            window_label=window_label,
+        )
+    )
+    own = OwnColumns.of(keep, [*_KEYS, *["evidence"] * bool(classifier.windowing)])
     loaded = {name: each.load(classifier.labels, slices, own.names) for name, each in given.items()}
     hard_by = share_expert([classifier], training)
     classifier.debias = classifier.debias_with(rule, strength)
     notes = [note for name, rows in loaded.items() for note in warn_of_language(name, rows, {"": classifier})]
-    notes += precision_notes("The model", classifier.precision)
+    notes += model_notes("The model", classifier.summary())
+    examples = {name: Examples() for name in loaded}
 
     with output.lines("predictions.jsonl") as write:
 
         def written(name: str, rows: Rows) -> Iterator[Scored]:
-            stream = score_rows(classifier, rows, hard_by=hard_by)
+            stream = examples[name].watch(score_rows(classifier, rows, hard_by=hard_by))
             for scored in with_progress(stream, f"scoring {name}", rows, on_progress):
                 write(_lines(name, scored, classifier.labels, own))
                 yield scored
@@ -85,8 +102,13 @@ def evaluate(
             name: sum_scores(classifier, rows, written(name, rows), stress_rows=stress_rows)
             for name, rows in loaded.items()
         }
+    concluded = {name: conclude(sets[name], rows.names, examples[name]) for name, rows in loaded.items()}
     evaluation = Evaluation(
-        method=classifier.method_name, debias=classifier.debias, precision=classifier.precision, sets=sets
+        **dict(classifier.summary()),
+        sets=sets,
+        columns={name: dict(rows.names) for name, rows in loaded.items()},
+        findings=named_findings({name: own.findings for name, own in concluded.items()}),
+        examples={name: own.examples for name, own in concluded.items()},
     )
     result = evaluation.model_dump()
     title = os.fspath(model) if isinstance(model, str | os.PathLike) else classifier.method_name
@@ -95,7 +117,7 @@ def evaluate(
 
 
 def _lines(name: str, scored: Scored, labels: Sequence[str], own: OwnColumns) -> Iterator[dict[str, Any]]:
-    pairs = scored.table.select(["premise", "hypothesis"]).to_pylist()
+    pairs, read = scored.table.select(["premise", "hypothesis"]).to_pylist(), scored.logits.what_was_read()
     for row, (start, pair) in enumerate(zip(own.values(scored.table), pairs, strict=True)):
         yield {
             **start,
@@ -105,4 +127,5 @@ def _lines(name: str, scored: Scored, labels: Sequence[str], own: OwnColumns) ->
             "label": scored.alignment.labels[scored.predicted[row]],
             "probabilities": dict(zip(labels, scored.probabilities[row].tolist(), strict=True)),
             "hard": None if scored.hard is None else bool(scored.hard[row]),
+            **read[row],
         }

@@ -1,30 +1,58 @@
 """`nli-dist export`."""
 
+import logging
 import os
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 from nli_dist.arguments.models import Model, load_model
-from nli_dist.errors import InputError, RunError, first_line
-from nli_dist.inference.classifier import TrainedClassifier
+from nli_dist.errors import InputError, RunError, first_line, suggestion
 from nli_dist.inference.export import export_model
+from nli_dist.inference.model_labels import ModelLabels
+from nli_dist.inference.onnx_file import check_installed
+from nli_dist.inference.trained import TrainedClassifier
 from nli_dist.storage import Location
 
+logger = logging.getLogger("nli_dist")
 
-def export(model: Model, folder: str | os.PathLike[str], *, rule: str | None = None) -> None:
-    """Write a classifier that stock Transformers loads, with the same logits. `rule="none"` leaves the debiasing out."""
+_PRECISIONS = {"transformers": ("fp32",), "onnx": ("fp32", "int8")}
+
+
+def export(
+    model: Model,
+    folder: str | os.PathLike[str],
+    *,
+    rule: str | None = None,
+    format: str = "transformers",
+    precision: str = "fp32",
+    model_labels: ModelLabels | None = None,
+) -> None:
+    """Write a classifier with the model's probabilities, for stock Transformers or, as "onnx", in fp32 or int8.
+
+    Nothing is written unless the result agrees with the model. `rule="none"` leaves the debiasing out.
+    """
+    if format not in _PRECISIONS:
+        raise InputError(f"There is no format '{format}'. {suggestion(str(format), _PRECISIONS)}")
+    if precision not in _PRECISIONS[format]:
+        raise InputError(f"An export is in fp32, or with --format onnx in int8. It cannot be {format} in {precision}.")
+    if format == "onnx":
+        check_installed()
     target = Location.of(folder)
     if target.exists() and (not target.is_folder() or target.children()):
         raise InputError(f"{target} is not empty. Export to a new folder.")
-    classifier = load_model(model)
-    if not isinstance(classifier, TrainedClassifier):
-        raise InputError("This is a stock Transformers classifier already.")
+    classifier = load_model(model, labels=model_labels)
+    if format == "transformers" and not isinstance(classifier, TrainedClassifier):
+        raise InputError("This is a stock Transformers classifier already. --format onnx exports it to ONNX.")
     if classifier.precision != "fp32":
         raise InputError(f"This model was opened in {classifier.precision}. Export it from its files.")
     with tempfile.TemporaryDirectory() as scratch:
-        export_model(classifier, classifier.debias_with(rule, None), Path(scratch))
+        onnx = precision if format == "onnx" else None
+        difference = export_model(classifier, classifier.debias_with(rule, None), Path(scratch), onnx)
         _copy_whole(Location.of(scratch), target)
+    logger.info(
+        "On the pairs that it was checked with, no probability differs from the model's by over %.1g.", difference
+    )
 
 
 def _copy_whole(source: Location, target: Location) -> None:

@@ -2,10 +2,12 @@
 
 import copy
 import logging
-from collections.abc import Generator, Sequence
-from contextlib import ExitStack
+from collections import deque
+from collections.abc import Generator, Iterator, Sequence
 from itertools import chain
 from typing import Any
+
+import pyarrow as pa
 
 from nli_dist.arguments.kept_columns import OwnColumns
 from nli_dist.arguments.models import Model, load_model
@@ -15,11 +17,13 @@ from nli_dist.arguments.sets import (
     Reading,
     documents_reading,
 )
-from nli_dist.data.reader import PairReader
-from nli_dist.inference.classifier import Classifier
+from nli_dist.data.reader import PROBLEM, PairReader
+from nli_dist.inference.classifier import Classifier, warn_of_truncation
 from nli_dist.inference.model_labels import ModelLabels
+from nli_dist.inference.requests import Answering, failed
 from nli_dist.inference.scoring import score_rows
-from nli_dist.runtime.cluster import connect
+from nli_dist.plurals import counted
+from nli_dist.runtime.on_request import spreader
 
 logger = logging.getLogger("nli_dist")
 
@@ -33,43 +37,79 @@ def predict(
     strength: float | None = None,
     model_labels: ModelLabels | None = None,
     precision: str | None = None,
+    long: str | None = None,
+    max_length: int | None = None,
+    window: int | None = None,
+    window_label: str | None = None,
+    min_confidence: float | None = None,
+    on_error: str = "raise",
     cluster: bool = False,
     keep: Sequence[str] = (),
     reading: Reading = None,
 ) -> Generator[dict[str, Any], None, None]:
-    """Label each pair, in input order: `id`, the columns in `keep`, `premise`, `hypothesis`, `label` and `probabilities`.
+    """Label each pair, in input order: `id`, the columns in `keep`, `premise`, `hypothesis`, and the model's answer.
 
+    The answer, and the settings from `long` to `on_error`, are as in `load_model(...).predict`.
     `cluster` sends the model and the rows to every GPU of a Ray cluster, or to its CPUs if it has none.
     `precision` is as in `load_model`. At any but fp32, each line also has `precision`.
     """
-    given = GivenSet.of(data, reading)
-    lowered = (precision or getattr(model, "precision", "fp32")) != "fp32"
-    own = OwnColumns.of(keep, ["premise", "hypothesis", "label", "probabilities", *["precision"] * lowered])
-    reader = PairReader(given.source, given.options, labelled=False, keep=own.names)
-    classifier = copy.copy(load_model(model, labels=model_labels, precision=precision))
+    given, answering = GivenSet.of(data, reading), Answering(min_confidence, on_error)
+    classifier = copy.copy(
+        load_model(
+            model,
+            labels=model_labels,
+            precision=precision,
+            long=long,
+            max_length=max_length,
+            window=window,
+            window_label=window_label,
+        )
+    )
     classifier.debias = classifier.debias_with(rule, strength)
-    return _predictions(classifier, reader, own, cluster)
+    keys = ["premise", "hypothesis", "label", "probabilities", "truncated", *["evidence"] * bool(classifier.windowing)]
+    own = OwnColumns.of(
+        keep, [*keys, *["error"] * answering.reports, *["precision"] * (classifier.precision != "fp32")]
+    )
+    reader = PairReader(given.source, given.options, labelled=False, keep=own.names, every_row=answering.reports)
+    return _predictions(classifier, reader, own, answering, cluster)
 
 
 def _predictions(
-    classifier: Classifier, reader: PairReader, own: OwnColumns, cluster: bool
+    classifier: Classifier, reader: PairReader, own: OwnColumns, answering: Answering, cluster: bool
 ) -> Generator[dict[str, Any], None, None]:
-    tables, pool, truncated = iter(reader), None, 0
+    tables, truncated, failures = iter(reader), 0, 0
     first = next(tables)  # a wrong column shows before a cluster starts
     classifier.warn_of_unknown(reader.source.spec, first["premise"].to_pylist(), first["hypothesis"].to_pylist())
     end = {} if classifier.precision == "fp32" else {"precision": classifier.precision}
-    with ExitStack() as stack:
-        if cluster:
-            stack.enter_context(connect(None))
-            from nli_dist.runtime.pool import model_pool  # only once `connect` has set Ray's environment
+    waiting: deque[tuple[dict[str, Any], str | None]] = deque()
 
-            pool = stack.enter_context(model_pool(classifier))
-        for scored in score_rows(classifier, chain([first], tables), pool=pool):
+    def usable() -> Iterator[pa.Table]:
+        """Every row joins `waiting`, and those with no problem go on to the model."""
+        for table in chain([first], tables):
+            pairs = table.select(["premise", "hypothesis"])
+            problems: list[str | None] = [None] * len(table)
+            if answering.reports:
+                premises, hypotheses = pairs.to_pydict().values()
+                problems = classifier.with_window_problems(premises, hypotheses, table[PROBLEM].to_pylist())
+            starts = (start | pair for start, pair in zip(own.values(table), pairs.to_pylist(), strict=True))
+            waiting.extend(zip(starts, problems, strict=True))
+            yield pairs.filter([not problem for problem in problems])
+
+    def unusable() -> Iterator[dict[str, Any]]:
+        nonlocal failures
+        while waiting and (problem := waiting[0][1]):
+            failures += 1
+            yield waiting.popleft()[0] | failed(problem, windowed=bool(classifier.windowing)) | end
+
+    with spreader(cluster) as spread, spread.pool(classifier) as pool:
+        for scored in score_rows(classifier, usable(), pool=pool):
             truncated += scored.logits.truncated
-            pairs = scored.table.select(["premise", "hypothesis"]).to_pylist()
-            parts = own.values(scored.table), pairs, classifier.verdicts(scored.logits, scored.debias)
-            yield from (start | pair | verdict | end for start, pair, verdict in zip(*parts, strict=True))
-    if truncated:
-        logger.warning("%s pairs were longer than the model takes, and were truncated.", f"{truncated:,}")
+            for verdict in classifier.verdicts(scored.logits, scored.debias):
+                yield from unusable()
+                yield waiting.popleft()[0] | answering.finished(verdict) | end
+    yield from unusable()
+    warn_of_truncation(truncated)
+    if failures:
+        logger.warning("%s could not be scored. See `error`.", counted(failures, "pair"))
     if reader.bad:
-        logger.warning("%s bad rows were skipped.", f"{reader.bad:,}")
+        logger.warning("%s skipped.", counted(reader.bad, "bad row was", "bad rows were"))

@@ -40,6 +40,7 @@ class DebiasSection(Settings):
     strength: Auto | Number = "auto"
     budget: Fraction = 0.005
     expert: Text = "hypothesis"
+    calibrate: bool = True
 
 
 class AugmentSection(Settings):

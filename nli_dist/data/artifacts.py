@@ -26,6 +26,13 @@ FLAGS = {
     "negation": Flag("negation", lambda values: values > 0),
 }
 ARTIFACTS = tuple(FLAGS)
+DESCRIPTIONS = {
+    "length": "a large difference in length",
+    "overlap": "high word overlap",
+    "subset": "all of the {hypothesis}'s content words in the {premise}",
+    "negation": "a negation in the {hypothesis}",
+}
+"""What follows "rows with" in a sentence. The braces take the set's own names for its texts."""
 
 NEGATIONS = frozenset({"not", "no", "never", "nobody", "nothing", "nowhere", "none"})
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from nli_dist.config.reading import Columns
@@ -72,6 +73,16 @@ def own_values(table: pa.Table) -> list[dict[str, Any]]:
     names = {"id": "id"} | names | {"id": "id"}
     columns = [json.loads(f"[{','.join(table[name].to_pylist())}]") for name in names.values()]
     return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def slice_masks(table: pa.Table) -> dict[tuple[str, str], np.ndarray]:
+    """Which of the table's rows have each value of each slice column."""
+    masks: dict[tuple[str, str], np.ndarray] = {}
+    for name in table.column_names:
+        if name.startswith(SLICE):
+            values, which = np.unique(table[name].fill_null("").to_numpy(), return_inverse=True)
+            masks |= {(name.removeprefix(SLICE), str(value)): which == k for k, value in enumerate(values)}
+    return masks
 
 
 def setting(role: str, name: str = "NAME") -> str:

@@ -105,6 +105,11 @@ class Statistics:
     def longer_than(self, tokens: int) -> int:
         return sum(count for length, count in self.lengths.items() if length > tokens)
 
+    def usual_length(self) -> int:
+        """The tokens that 95% of the pairs have at most."""
+        lengths, counts = zip(*sorted(self.lengths.items()), strict=True)
+        return lengths[int(np.searchsorted(np.cumsum(counts), 0.95 * sum(counts)))]
+
     def to_json(self) -> dict[str, Any]:
         arrays = {name: getattr(self, name).tolist() for name in ("artifact_labels", "moments", "token_rows")}
         return {"rows": self.words.rows, "words": self.words.counts, "lengths": list(self.lengths.items()), **arrays}

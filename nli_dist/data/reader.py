@@ -20,6 +20,7 @@ from nli_dist.data.rivals import Rivals
 from nli_dist.data.sources import Source
 from nli_dist.errors import InputError
 from nli_dist.labels import DROP, MAX_LABELS
+from nli_dist.plurals import counted
 from nli_dist.storage import Location
 
 MAX_SLICE_VALUES = 200
@@ -195,7 +196,7 @@ class PairReader:
             keep = pc.invert(pc.or_(bad, unlabelled))
             self._kept.update({row["values"]: row["counts"] for row in labels.filter(keep).value_counts().to_pylist()})
             keep = pc.or_(keep, wanted)
-        problems: list[str | None] = [None] * len(table) * self._every_row
+        problems: list[str | None] = [None] * (len(table) if self._every_row else 0)
         for i in pc.indices_nonzero(bad).to_pylist():
             label = (
                 self._rules.label(chunk.table["label"][i].as_py(), chunk.class_names) if self._wanted.labelled else None
@@ -245,7 +246,7 @@ class PairReader:
         yield from self._rules.notices(self._kept)
         kept = {label[:100] for label in self._kept}
         if lost := [(label, count) for label, count in self._skipped.most_common() if label not in kept]:
-            counts = ", ".join(f"{label[:40]!r} ({count:,} row{'s' * (count > 1)})" for label, count in lost[:8])
+            counts = ", ".join(f"{label[:40]!r} ({counted(count, 'row')})" for label, count in lost[:8])
             more = f" and {len(lost) - 8:,} more" if len(lost) > 8 else ""
             yield f"skipping bad rows dropped every row with the label {counts}{more}."
         first = next(iter(self._kept))

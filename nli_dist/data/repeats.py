@@ -41,18 +41,20 @@ class Repeats:
     """The first row with the same pair and label, or -1 where that is the row itself."""
     conflict: np.ndarray
     """Whether some row has the same pair with another label."""
+    pair: np.ndarray
+    """A number that rows with the same pair share, or -1 for a pair that stands once."""
 
     @staticmethod
     def of(hashes: np.ndarray, gold: np.ndarray) -> "Repeats":
         ordered = np.sort(hashes)
         again = np.unique(ordered[1:][ordered[1:] == ordered[:-1]])
-        original, conflict = np.full(len(hashes), -1, np.int32), np.zeros(len(hashes), bool)
+        (original, pair), conflict = np.full((2, len(hashes)), -1, np.int32), np.zeros(len(hashes), bool)
         if len(again):
             rows = np.flatnonzero(again[np.minimum(np.searchsorted(again, hashes), len(again) - 1)] == hashes)
             rows = rows[np.lexsort((gold[rows], hashes[rows]))]  # a stable sort, so the first row leads its group
             new_pair = np.append(True, np.diff(hashes[rows]) != 0)
             leads = new_pair | np.append(True, np.diff(gold[rows]) != 0)
             original[rows] = np.where(leads, -1, rows[leads][np.cumsum(leads) - 1])
-            pair = np.cumsum(new_pair) - 1
-            conflict[rows] = np.bincount(pair, leads)[pair] > 1
-        return Repeats(original, conflict)
+            pair[rows] = np.cumsum(new_pair) - 1
+            conflict[rows] = np.bincount(pair[rows], leads)[pair[rows]] > 1
+        return Repeats(original, conflict, pair)

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from nli_dist.data.columns import RIVAL, setting
 from nli_dist.data.formats.base import Chunk
 from nli_dist.labels import DROP, LETTERS, MAX_LABELS, label_key, synonym
+from nli_dist.plurals import counted
 
 Rivalry = tuple[str, str, str]
 """A role, the column taken for it, and the other column."""
@@ -37,8 +38,8 @@ class Rivals:
         differing = self._texts + Counter({rivalry: _disagreements(pairs) for rivalry, pairs in self._labels.items()})
         for (role, taken, other), count in differing.items():
             yield (
-                f"the {role} is taken from the column {taken!r}, but {other!r} differs from it in {count:,} "
-                f"row{'s' * (count > 1)}. Choose one with {setting(role)}."
+                f"the {role} is taken from the column {taken!r}, but {other!r} differs from it in "
+                f"{counted(count, 'row')}. Choose one with {setting(role)}."
             )
 
 

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from nli_dist.config.reading import ReadOptions
 from nli_dist.data.cache import Cache, Shards, write_shard
-from nli_dist.data.columns import NoLabelColumn, setting
+from nli_dist.data.columns import SLICE, NoLabelColumn, setting
 from nli_dist.data.formats.packed import FREE_BYTES
 from nli_dist.data.reader import MAX_SLICE_VALUES, PairReader, tell
 from nli_dist.data.sizes import cut
@@ -29,7 +29,6 @@ from nli_dist.storage import Location
 SHARD_ROWS = 2048
 SHARD_BYTES = 64_000_000
 """A shard of very long rows ends early, at this size."""
-SLICE_PREFIX = "slice:"
 MAX_GROWTH = 1000
 """How many times their files' size a set's rows may take, once they take more than FREE_BYTES."""
 _CONTENT_VERSION = 3
@@ -50,13 +49,15 @@ class Rows:
     unlabelled: int = 0
     bad: int = 0
     names: Mapping[str, str] = field(default_factory=dict)
-    """As `PairReader.names`."""
+    positions: int = 0
+    """These two are as in `PairReader`."""
 
     @staticmethod
     def of(folder: Location, manifest: dict[str, Any], fingerprint: str) -> "Rows":
         """From a cache entry whose manifest has what `write_rows` returns."""
         counts = manifest["label_counts"], manifest.get("unlabelled", 0), manifest.get("bad", 0)
-        return Rows(Shards(folder, tuple(manifest["sizes"])), fingerprint, *counts, manifest.get("names", {}))
+        of_reader = manifest.get("names", {}), manifest.get("positions", 0)
+        return Rows(Shards(folder, tuple(manifest["sizes"])), fingerprint, *counts, *of_reader)
 
     def __len__(self) -> int:
         return len(self.shards)
@@ -113,6 +114,7 @@ def load_rows(
             "bad": reader.bad,
             "notices": reader.notices,
             "names": reader.names,
+            "positions": reader.positions,
         }
 
     settings = (
@@ -150,7 +152,11 @@ def labelled_part(rows: Rows, cache: Cache) -> Rows:
 
 def sample(rows: Rows, count: int, seed: int, columns: list[str] | None = None) -> pa.Table:
     """A seeded sample without replacement, in random order. Memory follows `count`, not the set."""
-    chosen = np.random.default_rng(seed).choice(len(rows), min(count, len(rows)), replace=False)
+    return take(rows, np.random.default_rng(seed).choice(len(rows), min(count, len(rows)), replace=False), columns)
+
+
+def take(rows: Rows, chosen: np.ndarray, columns: list[str] | None = None) -> pa.Table:
+    """The rows at these places, in their order."""
     ordered = np.sort(chosen)
     starts = np.cumsum((0, *rows.shards.sizes))
     parts = np.split(ordered, np.searchsorted(ordered, starts[1:-1]))
@@ -181,7 +187,7 @@ def checked(tables: Iterable[pa.Table], source: Source, slices: dict[str, set[st
     """The same tables, within the limits on a whole set. `slices` gets each slice column's values."""
     for table in _bounded(tables, source):
         for name in table.column_names:
-            if name.startswith(SLICE_PREFIX):
+            if name.startswith(SLICE):
                 slices.setdefault(name, set()).update(table[name].unique().to_pylist())
         check_slices(slices, source)
         yield table
@@ -190,7 +196,7 @@ def checked(tables: Iterable[pa.Table], source: Source, slices: dict[str, set[st
 def check_slices(slices: Mapping[str, set[str]], source: Source) -> None:
     for name, values in slices.items():
         if len(values) > MAX_SLICE_VALUES:
-            column = name.removeprefix(SLICE_PREFIX)
+            column = name.removeprefix(SLICE)
             raise InputError(f"{source.spec}: {column!r} has over {MAX_SLICE_VALUES} values, too many for a slice.")
 
 

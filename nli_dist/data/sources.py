@@ -88,8 +88,16 @@ def is_table(data: object) -> bool:
 
 def as_path(data: Data, cache: Cache) -> str:
     """DATA as text that a recipe can hold. A table in memory is written to the cache, once for each content."""
-    if (table := MemoryTable.of(data)) is None:
-        return _spec(data)
+    table = MemoryTable.of(data)
+    return _spec(data) if table is None else _stored(table, cache)
+
+
+def as_files(source: Source, cache: Cache) -> Source:
+    """The source itself, or for a table in memory, its file in the cache."""
+    return resolve(_stored(source.table, cache)) if source.table else source
+
+
+def _stored(table: MemoryTable, cache: Cache) -> str:
     name = table.kind.lower() + table.suffix
 
     def build(folder: Location) -> dict[str, Any]:

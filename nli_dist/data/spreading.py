@@ -40,7 +40,7 @@ def pieces_of(source: Source) -> list[Piece]:
     for file in source.files:
         is_parquet = split_name(file.name)[1] in (".parquet", ".pq") and not file.name.lower().endswith(".gz")
         runs = parquet.group_runs(file, PIECE_ROWS) if is_parquet else []
-        pieces += [Piece(file, groups) for groups in runs or [None]]
+        pieces += [Piece(file, groups) for groups in runs] or [Piece(file)]
     return pieces
 
 
@@ -90,7 +90,8 @@ def read_in_pieces(
 
 
 def _read(scratch: Location, pieces: list[Piece], new_reader: Callable[..., PairReader], number: range) -> _Read | None:
-    reader, folder, slices, longest = new_reader(piece=pieces[number[0]]), scratch / str(number[0]), {}, 0
+    reader, folder, longest = new_reader(piece=pieces[number[0]]), scratch / str(number[0]), 0
+    slices: dict[str, set[str]] = {}
 
     def tables() -> Iterator[pa.Table]:
         nonlocal longest

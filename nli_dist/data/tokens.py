@@ -176,10 +176,6 @@ class PairTokenizer:
     def pairs(self, premises: Sequence[str], hypotheses: Sequence[str]) -> Pairs:
         return Pairs(self.encode(premises), self.encode(hypotheses))
 
-    def truncated(self, pairs: Pairs, max_length: int) -> int:
-        """How many of the pairs do not fit."""
-        return int((pairs.premise.lengths + pairs.hypothesis.lengths + self.pair.overhead > max_length).sum())
-
     def warn_of_unknown(self, name: str, premises: Sequence[str], hypotheses: Sequence[str]) -> bool:
         """Log a warning, and return true, if the tokenizer does not know much of the set called `name`."""
         return warn_of_unknown(name, premises, hypotheses, self.encode, self._unknown_id)

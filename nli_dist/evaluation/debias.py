@@ -25,8 +25,42 @@ class Logits:
 
     plain: np.ndarray
     rules: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
-    truncated: int = 0
-    """How many of the rows were too long for the model."""
+    cut: np.ndarray | None = None
+    """For each row, whether some of its text went unread."""
+    evidence: np.ndarray | None = None
+    """Where premises were read in windows: `[rows, 2]`, the start and end of the window that these logits are of."""
+
+    @staticmethod
+    def joined(parts: Sequence["Logits"]) -> "Logits":
+        def side(rule: str, number: int) -> np.ndarray:
+            return np.concatenate([part.rules[rule][number] for part in parts])
+
+        evidence = [part.evidence for part in parts if part.evidence is not None]
+        return Logits(
+            np.concatenate([part.plain for part in parts]),
+            {rule: (side(rule, 0), side(rule, 1)) for rule in parts[0].rules},
+            np.concatenate([part.cut_rows for part in parts]),
+            np.concatenate(evidence) if evidence else None,
+        )
+
+    @property
+    def cut_rows(self) -> np.ndarray:
+        return np.zeros(len(self.plain), bool) if self.cut is None else self.cut
+
+    @property
+    def truncated(self) -> int:
+        return int(self.cut_rows.sum())
+
+    def what_was_read(self) -> list[dict[str, Any]]:
+        """Each row's `truncated` and, with windows, its `evidence`."""
+        found = [{"truncated": cut} for cut in self.cut_rows.tolist()]
+        if self.evidence is None:
+            return found
+        return [own | {"evidence": span} for own, span in zip(found, self.evidence.tolist(), strict=True)]
+
+    def take(self, rows: np.ndarray) -> "Logits":
+        rules = {rule: (main[rows], shortcut[rows]) for rule, (main, shortcut) in self.rules.items()}
+        return Logits(self.plain[rows], rules, self.cut_rows[rows])
 
     def at(self, debias: Debias) -> np.ndarray:
         if debias.rule == NONE:

@@ -9,7 +9,6 @@ from typing import Any
 
 from pydantic import BaseModel, SerializerFunctionWrapHandler, computed_field, model_serializer
 
-from nli_dist.errors import InputError, suggestion
 from nli_dist.evaluation.debias import CurvePoint, Debias
 
 
@@ -29,6 +28,19 @@ class Accuracy(Record):
 
 class SliceScores(Accuracy):
     labels: dict[str, Accuracy]
+    interval: list[float] | None = None
+    macro_f1: float | None = None
+
+
+class Contrast(Record):
+    """How often something happens in some rows, and in a control: the other rows, weighted to have the same labels."""
+
+    n: int
+    rate: float | None
+    control_n: int
+    control: float | None
+    chance: float
+    """Of a rate so high, if the rows were like their control."""
 
 
 class Group(Accuracy):
@@ -40,12 +52,24 @@ class ArtifactScores(Accuracy):
     aligned_label: str
     aligned: Accuracy
     conflicting: Accuracy
+    aligned_control: Accuracy | None = None
+    conflicting_control: Accuracy | None = None
+    """These two are of rows with the same labels that lack the artifact."""
+    pull: Contrast | None = None
+    """How often the conflicting rows are answered with `aligned_label`."""
     worst_group: Group | None = None
     """The least accurate of the groups that `group_dro` trains on: each label with the artifact, and without it."""
 
 
 class ConfidenceBin(Accuracy):
     confidence: float | None
+
+
+class CoveragePoint(Accuracy):
+    """The rows that are answered at a threshold. `coverage` is their share."""
+
+    min_confidence: float
+    coverage: float
 
 
 class LengthScores(ConfidenceBin):
@@ -108,12 +132,17 @@ class SetScores(RowCounts):
     accuracy: float
     interval: list[float]
     hard: Accuracy | None = None
+    hard_errors: Contrast | None = None
     robust_accuracy: float | None = None
+    balanced_accuracy: float | None = None
+    auroc: float | None = None
+    """These two are for a set that is scored in two labels, and has rows of both."""
     labels: dict[str, LabelScores]
     confusion: list[list[int]]
     high_overlap_confusion: list[list[int]]
     errors: list[Mistake]
     calibration: Calibration
+    coverage: list[CoveragePoint] = []
     artifacts: dict[str, ArtifactScores]
     no_artifact: Accuracy
     length_buckets: dict[str, Accuracy]
@@ -121,6 +150,7 @@ class SetScores(RowCounts):
     slices: dict[str, dict[str, SliceScores]]
     frontier: dict[str, list[CurvePoint]]
     stress: dict[str, Accuracy] | None = None
+    english: bool = True
 
     @property
     def hard_accuracy(self) -> float | None:
@@ -141,6 +171,9 @@ class SetScores(RowCounts):
 class ModelSummary(Record):
     method: str
     debias: Debias
+    temperature: float = 1.0
+    windows: dict[str, int | None] | None = None
+    """With `--long window`: the `size` of a window, and the `max_length` of a pair."""
     precision: str | None = None
     """What `evaluate` or `compare` ran the model in. In `metrics.json`, what it was trained in."""
 
@@ -159,10 +192,31 @@ class AddedRows(Record):
     samples: list[AddedRow]
 
 
+class ErrorRow(Record):
+    id: Any
+    premise: str
+    """With windows, the one that decided."""
+    hypothesis: str
+    gold: str
+    label: str
+    confidence: float
+
+
+class Conclusions(Record):
+    findings: list[str]
+    examples: dict[str, list[ErrorRow]]
+    """By the title of their table."""
+
+
 class Evaluation(ModelSummary):
     """One model on several sets: `evaluation.json`, or that part of a run's `metrics.json`."""
 
     sets: dict[Hashable, SetScores]
+    columns: dict[Hashable, dict[str, str]] = {}
+    """Each set's own names for its columns."""
+    findings: list[str] = []
+    examples: dict[Hashable, dict[str, list[ErrorRow]]] = {}
+    """`evaluate` gives these two. A run's findings follow from its `sets`, and are not stored."""
     train: RowCounts | None = None
     added: dict[str, AddedRows] = {}
 
@@ -179,6 +233,7 @@ class Difference(Record):
 class Change(Record):
     """A row that a model has `fixed` or `broken`."""
 
+    id: Any = None
     change: str
     premise: str
     hypothesis: str
@@ -199,23 +254,7 @@ class Comparison(Record):
 
     models: dict[Hashable, ModelSummary]
     sets: dict[Hashable, dict[Hashable, ComparedScores]]
-
-
-def score_at(sets: Mapping[Any, SetScores], path: str) -> float | None:
-    """`path` is a set's name, or a dotted path into its scores. Where it ends at a slice, that slice's accuracy is meant."""
-    node: Any = {str(name): scores.model_dump() for name, scores in sets.items()}
-    rest = path
-    while rest:
-        keys = list(node) if isinstance(node, Mapping) else []
-        key = max((key for key in keys if rest == key or rest.startswith(f"{key}.")), key=len, default=None)
-        if key is None:
-            raise InputError(
-                f"There is no score '{path}'. {suggestion(rest.split('.')[0], keys) if keys else ''}".strip()
-            )
-        node, rest = node[key], rest[len(key) + 1 :]
-    score = node.get("accuracy", node) if isinstance(node, Mapping) else node
-    if not isinstance(score, float | None):
-        raise InputError(
-            f"'{path}' is not one score. {suggestion('', node) if isinstance(node, Mapping) else ''}".strip()
-        )
-    return score
+    columns: dict[Hashable, dict[str, str]] = {}
+    findings: list[str] = []
+    errors: dict[Hashable, dict[Hashable, dict[str, list[ErrorRow]]]] = {}
+    """The examples behind the findings, by set and model."""

@@ -8,15 +8,15 @@ import numpy as np
 import pyarrow as pa
 
 from nli_dist.data.artifacts import ARTIFACTS, Artifacts
-from nli_dist.data.rows import SLICE_PREFIX
+from nli_dist.data.columns import slice_masks
+from nli_dist.evaluation.confidence import auroc, calibration, calibration_sums, coverage, coverage_sums, ratio
+from nli_dist.evaluation.controls import errors_contrast, matched_accuracy, pull_contrast
 from nli_dist.evaluation.debias import Frontier, robust_accuracy
 from nli_dist.evaluation.intervals import wilson
 from nli_dist.evaluation.scored import Scored
 from nli_dist.evaluation.scores import (
     Accuracy,
     ArtifactScores,
-    Calibration,
-    ConfidenceBin,
     Group,
     Headline,
     LabelScores,
@@ -29,7 +29,6 @@ from nli_dist.evaluation.scores import (
 )
 from nli_dist.labels import Alignment
 
-CALIBRATION_BINS = 10
 LENGTH_BUCKETS = {"0-5": 0, "6-10": 6, "11-15": 11, "16+": 16}
 HYPOTHESIS_BUCKETS = {"1-5": 0, "6-12": 6, "13+": 13}
 
@@ -42,6 +41,8 @@ class Tally:
     alignment: Alignment
     counts: Counts = field(default_factory=dict)
     frontier: Frontier = field(default_factory=Frontier)
+    ranked: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
+    """For `auroc`, in a two-way set. This alone grows with the set, by 9 bytes a row."""
 
     def add_logits(self, logits: np.ndarray, gold: np.ndarray, hard: np.ndarray | None, table: pa.Table) -> None:
         """Count only what `headline` needs, which is quick.
@@ -51,25 +52,22 @@ class Tally:
         subsets: Counts = {("all",): np.ones(len(gold), bool)}
         if hard is not None:
             subsets["hard",] = hard
-        for name in table.column_names:
-            if name.startswith(SLICE_PREFIX):
-                values, which = np.unique(table[name].fill_null("").to_numpy(), return_inverse=True)
-                subsets |= {
-                    ("slice", name.removeprefix(SLICE_PREFIX), str(v)): which == k for k, v in enumerate(values)
-                }
+        subsets |= {("slice", *key): rows for key, rows in slice_masks(table).items()}
         self._add_confusions(subsets, gold, np.array(self.alignment.from_model)[logits.argmax(1)])
 
     def add(self, scored: Scored) -> None:
         """Count all that `scores` needs."""
         self.add_logits(scored.probabilities, scored.gold, scored.hard, scored.table)
-        artifacts = Artifacts.of(scored.table["premise"].to_pylist(), scored.table["hypothesis"].to_pylist())
-        self._add_confusions(_surface_subsets(artifacts), scored.gold, scored.predicted)
-        self._merge(_confidence_sums(scored, artifacts) | {("truncated",): np.array(scored.logits.truncated)})
+        self._add_confusions(_surface_subsets(scored.artifacts), scored.gold, scored.predicted)
+        self._merge(_confidence_sums(scored) | {("truncated",): np.array(scored.logits.truncated)})
+        if len(self.alignment.labels) == 2:
+            self.ranked.append((scored.merged[:, 0].copy(), scored.gold == 0))
         self.frontier += scored.frontier()
 
     def __iadd__(self, other: "Tally") -> Self:
         self._merge(other.counts)
         self.frontier += other.frontier
+        self.ranked += other.ranked
         return self
 
     def headline(self) -> Headline:
@@ -86,6 +84,8 @@ class Tally:
     def scores(self, aligned_labels: Mapping[str, str] | None = None, skipped: int = 0, bad_rows: int = 0) -> SetScores:
         """`aligned_labels` gives each artifact's usual label in the training data; without it, this set's is used."""
         labels, confusion, headline, hard = self.alignment.labels, self.counts["all",], self.headline(), self._hard()
+        two_way = len(labels) == 2 and confusion.sum(1).all()
+        on_hard = self.counts.get(("hard",))
         return SetScores(
             n=int(confusion.sum()),
             skipped=skipped,
@@ -94,12 +94,16 @@ class Tally:
             accuracy=headline.accuracy,
             interval=list(wilson(int(confusion.trace()), int(confusion.sum()))),
             hard=hard,
+            hard_errors=None if on_hard is None else errors_contrast(on_hard, confusion - on_hard),
+            balanced_accuracy=float((confusion.diagonal() / confusion.sum(1)).mean()) if two_way else None,
+            auroc=auroc(self.ranked) if two_way else None,
             robust_accuracy=None if hard is None else headline.robust_accuracy,
             labels=_label_scores(confusion, labels),
             confusion=confusion.tolist(),
             high_overlap_confusion=self.counts["artifact", "overlap"].tolist(),
             errors=_mistakes(confusion, labels),
-            calibration=_calibration(self.counts["calibration",]),
+            calibration=calibration(self.counts["calibration",]),
+            coverage=coverage(self.counts["coverage",]),
             artifacts={name: self._artifact(name, aligned_labels or {}) for name in ARTIFACTS},
             no_artifact=_accuracy(self.counts["artifact", "none"]),
             length_buckets={name: _accuracy(self.counts["length", name]) for name in LENGTH_BUCKETS},
@@ -133,12 +137,13 @@ class Tally:
 
     def _artifact(self, name: str, aligned_labels: Mapping[str, str]) -> ArtifactScores:
         confusion = self.counts["artifact", name]
+        rest = self.counts["all",] - confusion
         usual = self.alignment.index(aligned_labels[name]) if name in aligned_labels else int(confusion.sum(1).argmax())
         aligned = np.zeros_like(confusion)
         aligned[usual] = confusion[usual]
         groups = [
             Group(**dict(own), label=label, has_artifact=has)
-            for has, part in ((True, confusion), (False, self.counts["all",] - confusion))
+            for has, part in ((True, confusion), (False, rest))
             for label, own in _by_label(part, self.alignment.labels).labels.items()
             if own.n
         ]
@@ -147,6 +152,9 @@ class Tally:
             aligned_label=self.alignment.labels[usual],
             aligned=_accuracy(aligned),
             conflicting=_accuracy(confusion - aligned),
+            aligned_control=matched_accuracy(aligned, rest),
+            conflicting_control=matched_accuracy(confusion - aligned, rest),
+            pull=pull_contrast(confusion, rest, usual),
             worst_group=min(groups, key=lambda group: group.accuracy or 0),
         )
 
@@ -160,14 +168,10 @@ def _surface_subsets(artifacts: Artifacts) -> Counts:
     return subsets
 
 
-def _confidence_sums(scored: Scored, artifacts: Artifacts) -> Counts:
-    merged = scored.probabilities @ np.eye(len(scored.alignment.labels))[list(scored.alignment.from_model)]
-    confidence = merged[np.arange(len(merged)), scored.predicted]
-    bins = np.minimum((confidence * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
-    sums = [np.bincount(bins, weights, CALIBRATION_BINS) for weights in (None, confidence, scored.correct)]
-    counts: Counts = {("calibration",): np.column_stack(sums)}
-    per_row = np.column_stack([np.ones(len(merged)), confidence, scored.correct, merged])
-    for name, rows in _buckets(artifacts.hypothesis_length, HYPOTHESIS_BUCKETS):
+def _confidence_sums(scored: Scored) -> Counts:
+    counts: Counts = {("calibration",): calibration_sums(scored), ("coverage",): coverage_sums(scored)}
+    per_row = np.column_stack([np.ones(len(scored.table)), scored.confidence, scored.correct, scored.merged])
+    for name, rows in _buckets(scored.artifacts.hypothesis_length, HYPOTHESIS_BUCKETS):
         counts["confidence", name] = per_row[rows].sum(0)
     return counts
 
@@ -177,18 +181,18 @@ def _buckets(values: np.ndarray, lower_edges: Mapping[str, int]) -> list[tuple[s
     return [(name, bucket == number) for number, name in enumerate(lower_edges)]
 
 
-def _ratio(part: float, whole: float) -> float | None:
-    return float(part / whole) if whole else None
-
-
 def _accuracy(confusion: np.ndarray) -> Accuracy:
-    return Accuracy(n=int(confusion.sum()), accuracy=_ratio(confusion.trace(), confusion.sum()))
+    return Accuracy(n=int(confusion.sum()), accuracy=ratio(confusion.trace(), confusion.sum()))
 
 
 def _by_label(confusion: np.ndarray, labels: Sequence[str]) -> SliceScores:
     rows = confusion.sum(1)
-    each = {name: Accuracy(n=int(rows[k]), accuracy=_ratio(confusion[k, k], rows[k])) for k, name in enumerate(labels)}
-    return SliceScores(**dict(_accuracy(confusion)), labels=each)
+    each = {name: Accuracy(n=int(rows[k]), accuracy=ratio(confusion[k, k], rows[k])) for k, name in enumerate(labels)}
+    found = SliceScores(**dict(_accuracy(confusion)), labels=each)
+    if found.n:
+        found.interval = list(wilson(int(confusion.trace()), found.n))
+        found.macro_f1 = macro_f1(_label_scores(confusion, labels).values())
+    return found
 
 
 def _label_scores(confusion: np.ndarray, labels: Sequence[str]) -> dict[str, LabelScores]:
@@ -196,9 +200,9 @@ def _label_scores(confusion: np.ndarray, labels: Sequence[str]) -> dict[str, Lab
     return {
         name: LabelScores(
             n=int(gold[k]),
-            precision=_ratio(right[k], predicted[k]),
-            recall=_ratio(right[k], gold[k]),
-            f1=_ratio(2 * right[k], gold[k] + predicted[k]),
+            precision=ratio(right[k], predicted[k]),
+            recall=ratio(right[k], gold[k]),
+            f1=ratio(2 * right[k], gold[k] + predicted[k]),
         )
         for k, name in enumerate(labels)
     }
@@ -213,12 +217,7 @@ def _mistakes(confusion: np.ndarray, labels: Sequence[str]) -> list[Mistake]:
     return sorted(found, key=lambda mistake: -mistake.n)
 
 
-def _calibration(sums: np.ndarray) -> Calibration:
-    bins = [ConfidenceBin(n=int(n), confidence=_ratio(sure, n), accuracy=_ratio(right, n)) for n, sure, right in sums]
-    return Calibration(expected_error=_ratio(np.abs(sums[:, 1] - sums[:, 2]).sum(), sums[:, 0].sum()), bins=bins)
-
-
 def _confidence(sums: np.ndarray, labels: Sequence[str]) -> LengthScores:
     n, sure, right, *by_label = sums
-    mean = {name: _ratio(total, n) for name, total in zip(labels, by_label, strict=True)}
-    return LengthScores(n=int(n), confidence=_ratio(sure, n), accuracy=_ratio(right, n), probabilities=mean)
+    mean = {name: ratio(total, n) for name, total in zip(labels, by_label, strict=True)}
+    return LengthScores(n=int(n), confidence=ratio(sure, n), accuracy=ratio(right, n), probabilities=mean)

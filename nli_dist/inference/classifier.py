@@ -2,30 +2,31 @@
 
 import copy
 import logging
-import re
-from collections.abc import Collection, Iterable, Mapping, Sequence, Set
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral
+from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
 import torch
 from scipy.special import log_softmax, softmax
 
-from nli_dist.data.formats.base import MAX_TEXT
 from nli_dist.data.tokens import CHARACTERS_AT_ONCE, runs
 from nli_dist.errors import InputError, suggestion
 from nli_dist.evaluation.debias import EXPERT, NONE, Debias, Logits
-from nli_dist.methods.base import Method
+from nli_dist.evaluation.scores import ModelSummary
+from nli_dist.inference.requests import Answering, failed, listed_texts, text_problem
+from nli_dist.inference.windowing import Windowing
 from nli_dist.models.experts import Expert
 from nli_dist.models.pretrained import Architecture
+from nli_dist.plurals import counted
 
 logger = logging.getLogger("nli_dist")
 
-BATCH_ROWS = 128
-BATCH_TOKENS = 8192
 MAX_STRENGTH = 100
-_CACHED_VALUES = 768 * 1024  # tokens × hidden width
-_HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
+_LEAST_LENGTH = 8
+_LONG = ("cut", "window")
 
 
 def default_device() -> torch.device:
@@ -37,6 +38,15 @@ def check_rule(rule: str, offered: Collection[str], what: str) -> None:
         raise InputError(f"{what} does not offer the debiasing rule '{rule}'. {suggestion(rule, [NONE, *offered])}")
 
 
+def warn_of_truncation(count: int) -> None:
+    if count:
+        logger.warning(
+            "%s longer than the model takes, and %s truncated. --long window reads all of a long premise.",
+            counted(count, "pair was", "pairs were"),
+            "was" if count == 1 else "were",
+        )
+
+
 class Classifier:
     """Its public part is `labels`, `precision` and `predict`."""
 
@@ -44,8 +54,16 @@ class Classifier:
     method_name: str
     network: Any
     """The torch module that gives the logits."""
+    architecture: Architecture
     precision = "fp32"
     debias = Debias()
+    temperature = 1.0
+    """Divides the logits, after the debiasing."""
+    windowing: Windowing | None = None
+    """Without it, a long pair is cut."""
+    usual_window: int | None = None
+    columns: Mapping[str, list[str]] = MappingProxyType({})
+    """The training sets' own names for the premise, the hypothesis and the id."""
     expert: Expert | None = None
     """Decides the hard subset, and is the shortcut of the `expert` rule."""
     aligned_labels: Mapping[str, str] | None = None
@@ -61,23 +79,94 @@ class Classifier:
         *,
         rule: str | None = None,
         strength: float | None = None,
+        long: str | None = None,
+        max_length: int | None = None,
+        window: int | None = None,
+        window_label: str | None = None,
+        min_confidence: float | None = None,
+        on_error: str = "raise",
     ) -> list[dict[str, Any]]:
-        """For each pair, its `label` and its `probabilities` by label name.
+        """For each pair, its `label`, its `probabilities` by label name, and `truncated`: whether any text went unread.
 
         The texts are lists, or columns of pandas, NumPy, Arrow or `datasets`, and are paired by position.
         `rule` and `strength` override the debiasing that the model was saved with.
+        `long`, `max_length`, `window` and `window_label` are as in `load_model`. With windows, each answer has `evidence`.
+        Below `min_confidence`, the label is None. With `on_error="report"`, each answer has `error`, which is None
+        unless the pair could not be scored.
         """
-        first, second = _texts(premises, "premise"), _texts(hypotheses, "hypothesis")
+        first, second, answering = listed_texts(premises), listed_texts(hypotheses), Answering(min_confidence, on_error)
         if len(first) != len(second):
             raise InputError("Give a list of premises, and a list of as many hypotheses.")
-        debias = self.debias_with(rule, strength)
-        if not first:
-            return []
-        self._told_of_unknown = self._told_of_unknown or self.warn_of_unknown("the pairs given", first, second)
-        logits = self.logits(first, second, [debias.rule])
-        if logits.truncated:
-            logger.warning("%s pairs were longer than the model takes, and were truncated.", f"{logits.truncated:,}")
-        return self.verdicts(logits, debias)
+        model = copy.copy(self.reading(long, max_length, window, window_label))
+        model.debias = self.debias_with(rule, strength)
+        problems = [text_problem(number, *pair) for number, pair in enumerate(zip(first, second, strict=True), 1)]
+        if answering.reports:
+            problems = model.with_window_problems(first, second, problems)
+        elif any(problems):
+            raise InputError(next(filter(None, problems)))
+        first, second = (
+            [text for text, bad in zip(side, problems, strict=True) if not bad] for side in (first, second)
+        )
+        verdicts = []
+        if first:
+            self._told_of_unknown = self._told_of_unknown or self.warn_of_unknown("the pairs given", first, second)
+            logits = model.logits(first, second, [model.debias.rule])
+            warn_of_truncation(logits.truncated)
+            verdicts = model.verdicts(logits, model.debias)
+        answers = map(answering.finished, verdicts)
+        return [failed(bad, windowed=bool(model.windowing)) if bad else next(answers) for bad in problems]
+
+    def reading(self, long: str | None, max_length: int | None, window: int | None, window_label: str | None) -> Self:
+        """The model with these ways of reading long pairs. It is a copy that shares the weights, unless none is given."""
+        if (long, max_length, window, window_label) == (None,) * 4:
+            return self
+        if long not in (None, *_LONG):
+            raise InputError(f"--long cannot be {long!r}. {suggestion(str(long), _LONG)}")
+        other, longest = copy.copy(self), self.architecture.longest
+        if max_length is not None:
+            if not isinstance(max_length, Integral) or not _LEAST_LENGTH <= max_length <= longest:
+                raise InputError(
+                    f"--max-length must be from {_LEAST_LENGTH} to this encoder's limit, {longest:,}, not {max_length}."
+                )
+            other._read_up_to(int(max_length))
+        if window is not None and (not isinstance(window, Integral) or window < 1):
+            raise InputError(f"--window is a number of tokens, from 1 up, not {window}.")
+        if long == "window" or (long is None and self.windowing):
+            before = self.windowing or Windowing(self.usual_window)
+            other.windowing = Windowing(window or before.size, window_label or before.label)
+            other.windowing.deciding_labels(self.labels)
+        elif window or window_label:
+            raise InputError("--window and --window-label apply only with --long window.")
+        else:
+            other.windowing = None
+        return other
+
+    def with_window_problems(
+        self, premises: Sequence[str], hypotheses: Sequence[str], problems: Sequence[str | None]
+    ) -> list[str | None]:
+        """`problems`, and for each pair that has none yet, why it cannot be read in windows."""
+        found, good = list(problems), [row for row, problem in enumerate(problems) if not problem]
+        if self.windowing and good:
+            each = self.windowing.spans(self, [premises[row] for row in good], [hypotheses[row] for row in good])
+            for row, spans in zip(good, each, strict=True):
+                found[row] = spans if isinstance(spans, str) else None
+        return found
+
+    @property
+    def max_length(self) -> int:
+        """The most tokens that it reads at once."""
+        raise NotImplementedError
+
+    @property
+    def overhead(self) -> int:
+        """The special tokens around a pair."""
+        raise NotImplementedError
+
+    def count_tokens(self, texts: Sequence[str]) -> np.ndarray:
+        raise NotImplementedError
+
+    def _read_up_to(self, max_length: int) -> None:
+        raise NotImplementedError
 
     def warn_of_unknown(self, name: str, premises: Sequence[str], hypotheses: Sequence[str]) -> bool:
         """Log a warning, and return true, if the model's tokenizer does not know much of the set called `name`."""
@@ -113,9 +202,23 @@ class Classifier:
 
     def verdicts(self, logits: Logits, debias: Debias) -> list[dict[str, Any]]:
         return [
-            {"label": self.labels[row.argmax()], "probabilities": dict(zip(self.labels, row.tolist(), strict=True))}
-            for row in self.probabilities(logits, debias)
+            {
+                "label": self.labels[row.argmax()],
+                "probabilities": dict(zip(self.labels, row.tolist(), strict=True)),
+                **read,
+            }
+            for row, read in zip(self.probabilities(logits, debias), logits.what_was_read(), strict=True)
         ]
+
+    def summary(self) -> ModelSummary:
+        windows = self.windowing and {"size": self.windowing.size, "max_length": self.max_length}
+        settings = {
+            "debias": self.debias,
+            "temperature": self.temperature,
+            "precision": self.precision,
+            "windows": windows,
+        }
+        return ModelSummary.model_validate({"method": self.method_name, **settings})
 
     @property
     def rules(self) -> tuple[str, ...]:
@@ -133,28 +236,33 @@ class Classifier:
         return Debias() if rule == NONE else Debias(rule, self.debias.strength if strength is None else strength)
 
     def logits(self, premises: Sequence[str], hypotheses: Sequence[str], rules: Collection[str] = ()) -> Logits:
+        if self.windowing:
+            return self.windowing.logits(self, premises, hypotheses, rules)
+        return self.cut_logits(premises, hypotheses, rules)
+
+    def cut_logits(self, premises: Sequence[str], hypotheses: Sequence[str], rules: Collection[str] = ()) -> Logits:
+        """Of as much of each pair as fits."""
         sizes = (len(premise) + len(hypothesis) for premise, hypothesis in zip(premises, hypotheses, strict=True))
         parts = [self._logits(premises[rows], hypotheses[rows], rules) for rows in runs(sizes, CHARACTERS_AT_ONCE)]
-        return parts[0] if len(parts) == 1 else _joined(parts)
+        return Logits.joined(parts)
 
     def _logits(self, premises: Sequence[str], hypotheses: Sequence[str], rules: Collection[str]) -> Logits:
         logits = self._network_logits(premises, hypotheses, [rule for rule in self.own_rules if rule in rules])
         if self.merged is not None:
-            logits = Logits(_merge(logits.plain, self.merged), truncated=logits.truncated)
+            logits = Logits(_merge(logits.plain, self.merged), cut=logits.cut)
         if EXPERT in rules and self.expert is not None:
             logits.rules[EXPERT] = logits.plain, self.expert.log_probabilities(premises, hypotheses)
         return logits
 
-    @staticmethod
-    def probabilities(logits: Logits, debias: Debias) -> np.ndarray:
-        scores = logits.at(debias).astype(np.float64)
+    def probabilities(self, logits: Logits, debias: Debias) -> np.ndarray:
+        scores = logits.at(debias).astype(np.float64) / self.temperature
         if not np.isfinite(scores).all():
             raise InputError("The model's logits are not finite: its weights or its debiasing strength are too large.")
         return softmax(scores, axis=1)
 
     def log_probabilities(self, premises: Sequence[str], hypotheses: Sequence[str]) -> np.ndarray:
         """Without debiasing, so that a model can serve as another's shortcut expert."""
-        return log_softmax(self.logits(premises, hypotheses).plain, axis=1)
+        return log_softmax(self.cut_logits(premises, hypotheses).plain, axis=1)
 
     def move_to(self, device: torch.device) -> None:
         """A network in int8 stays on the CPU."""
@@ -166,27 +274,6 @@ class Classifier:
 
     def _network_logits(self, premises: Sequence[str], hypotheses: Sequence[str], rules: Sequence[str]) -> Logits:
         raise NotImplementedError
-
-
-def _texts(given: Any, side: str) -> list[str]:
-    ordered = isinstance(given, Iterable) and not isinstance(given, str | bytes | Set | Mapping)
-    if not ordered or getattr(given, "ndim", 1) != 1:
-        raise InputError(f"Give a list of premises, and a list of as many hypotheses, not a {type(given).__name__}.")
-    texts = given.to_pylist() if hasattr(given, "to_pylist") else list(given)
-    for row, text in enumerate(texts, 1):
-        if not isinstance(text, str) or not text.strip() or len(text) > MAX_TEXT:
-            raise InputError(f"The {side} of pair {row} must be text of 1 to {MAX_TEXT:,} characters.")
-        if _HALF_A_CHARACTER.search(text):
-            raise InputError(f"The {side} of pair {row} is not valid Unicode: it has a lone surrogate.")
-    return texts
-
-
-def _joined(parts: Sequence[Logits]) -> Logits:
-    def side(rule: str, number: int) -> np.ndarray:
-        return np.concatenate([part.rules[rule][number] for part in parts])
-
-    rules = {rule: (side(rule, 0), side(rule, 1)) for rule in parts[0].rules}
-    return Logits(np.concatenate([part.plain for part in parts]), rules, sum(part.truncated for part in parts))
 
 
 def _merge(logits: np.ndarray, places: Sequence[int]) -> np.ndarray:
@@ -204,72 +291,3 @@ class _MergedExpert:
 
     def log_probabilities(self, premises: Sequence[str], hypotheses: Sequence[str]) -> np.ndarray:
         return _merge(self.expert.log_probabilities(premises, hypotheses), self.places)
-
-
-def batch_tokens(precision: str, width: int) -> int:
-    """int8's products are so quick that the work between them counts, so its batches are kept within a CPU's cache."""
-    return min(_CACHED_VALUES // width, BATCH_TOKENS) if precision == "int8" else BATCH_TOKENS
-
-
-def by_length(
-    lengths: np.ndarray, kinds: np.ndarray | None = None, tokens: int = BATCH_TOKENS
-) -> tuple[list[np.ndarray], np.ndarray]:
-    """Batches of rows of similar length, and the permutation that puts their results back in order.
-
-    A batch has at most `BATCH_ROWS` rows and, padded, `tokens` tokens. Rows of different `kinds` are kept apart.
-    """
-    kinds = np.zeros_like(lengths) if kinds is None else kinds
-    order, starts = np.lexsort((lengths, kinds)), [0]
-    for at, (length, kind) in enumerate(zip(lengths[order].tolist(), kinds[order].tolist(), strict=True)):
-        rows = at - starts[-1]
-        if rows and (rows == BATCH_ROWS or (rows + 1) * length > tokens or kind != kinds[order[at - 1]]):
-            starts.append(at)
-    return np.split(order, starts[1:]), np.argsort(order)
-
-
-class TrainedClassifier(Classifier):
-    """A model that nli-dist trained."""
-
-    def __init__(
-        self,
-        method: Method[Any],
-        architecture: Architecture,
-        labels: Sequence[str],
-        expert: Expert,
-        aligned_labels: Mapping[str, str],
-        debias: Debias,
-    ) -> None:
-        self.network = method.eval()
-        self.architecture = architecture
-        self.method_name = method.options.name
-        self.labels = tuple(labels)
-        self.expert = expert
-        self.aligned_labels = aligned_labels
-        self.debias = debias
-        self.own_rules = method.options.rules
-
-    @property
-    def method(self) -> Method[Any]:
-        return self.network
-
-    def warn_of_unknown(self, name: str, premises: Sequence[str], hypotheses: Sequence[str]) -> bool:
-        return self.method.encoder.tokenizer.warn_of_unknown(name, premises, hypotheses)
-
-    @torch.inference_mode()
-    def _network_logits(self, premises: Sequence[str], hypotheses: Sequence[str], rules: Sequence[str]) -> Logits:
-        method, tokenizer, max_length = self.method, self.method.encoder.tokenizer, self.method.encoder.max_length
-        if not rules and method.plain_head() is not None:  # any other view may be made from the whole of a text
-            premises, hypotheses = tokenizer.shortened(premises, hypotheses, max_length)
-        pairs = tokenizer.pairs(premises, hypotheses)
-        lengths = pairs.premise.lengths + pairs.hypothesis.lengths + tokenizer.pair.overhead
-        batches, restore = by_length(
-            np.minimum(lengths, max_length), tokens=batch_tokens(self.precision, method.encoder.width)
-        )
-        parts = [method(method.encoder.pack(method.views(pairs.take(rows), rules))) for rows in batches]
-        outputs = {name: torch.cat([part[name] for part in parts]).float().cpu()[restore] for name in parts[0]}
-        offered = {rule: method.rule_logits(outputs, rule) for rule in rules}
-        return Logits(
-            outputs["logits"].numpy(),
-            {rule: (main.numpy(), cut.numpy()) for rule, (main, cut) in offered.items()},
-            tokenizer.truncated(pairs, max_length),
-        )

@@ -8,19 +8,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import safetensors.torch
 import torch
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from safetensors import SafetensorError
 from torch import Tensor
 
 from nli_dist.config.schema import MethodSection
 from nli_dist.errors import DamagedFile, InputError, check_version, first_line
 from nli_dist.evaluation.debias import Debias
-from nli_dist.inference.classifier import TrainedClassifier, default_device
+from nli_dist.inference.classifier import default_device
+from nli_dist.inference.trained import TrainedClassifier
 from nli_dist.methods import METHODS
 from nli_dist.methods.building import build_method, method_options
 from nli_dist.models.experts import LINEAR_EXPERTS, Expert, LinearExpert
@@ -31,7 +32,7 @@ from nli_dist.models.pretrained import Architecture, loading, read_tokenizer
 from nli_dist.models.weights import fit_buffers, load_state, save_tensors
 from nli_dist.storage import Location
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 CARD = "nli_dist.json"
 WEIGHTS = "model.safetensors"
 MODEL_EXPERT = "model"
@@ -53,6 +54,11 @@ class Card(BaseModel):
     labels: tuple[str, ...]
     max_length: int
     debias: Debias
+    temperature: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1.0
+    window: Annotated[int, Field(ge=1)] | None = None
+    """The premise's tokens in a window, unless a user says."""
+    columns: dict[str, list[str]] = {}
+    """The training sets' own names for the premise, the hypothesis and the id. These three came with format 3."""
     expert: str
     """The kind of expert in `expert/`."""
     aligned_labels: dict[str, str]
@@ -156,6 +162,7 @@ def assemble(
     set_activations(method, card.activations)
     model = TrainedClassifier(method.to(device), architecture, card.labels, expert, card.aligned_labels, card.debias)
     model.method_name = card.trained_with or options.name
+    model.temperature, model.usual_window, model.columns = card.temperature, card.window, card.columns
     return model
 
 

@@ -28,6 +28,7 @@ from nli_dist.labels import align
 from nli_dist.models.experts import is_hard
 
 _PHRASE_ROWS = 10_000
+_JUDGED_ROWS = 1000
 
 T = TypeVar("T")
 Work = Callable[[Classifier, pa.Table], Scored]
@@ -88,6 +89,8 @@ def sum_scores(
     for tally in workers.gather(own):
         whole += tally
     scores = whole.scores(model.aligned_labels, rows.unlabelled, rows.bad)
+    texts = sample(rows, _JUDGED_ROWS, 0, ["premise", "hypothesis"]).to_pydict()
+    scores.english = looks_english(texts["premise"] + texts["hypothesis"])
     if stress_rows:
         scores.stress = _stress(model, rows, stress_rows, workers) | _word_order(model, rows, stress_rows, workers)
     return scores
@@ -118,7 +121,8 @@ def _score_table(model: Classifier, table: pa.Table, *, labels: tuple[str, ...],
     logits, hard = model.logits(*texts, model.rules if labels else [model.debias.rule]), None
     hard_by = hard_by or model
     if labels and hard_by.expert is not None:
-        shortcut = logits.rules[EXPERT][1] if hard_by is model else hard_by.expert.log_probabilities(*texts)
+        known = hard_by is model and not model.windowing
+        shortcut = logits.rules[EXPERT][1] if known else hard_by.expert.log_probabilities(*texts)
         expert = align(hard_by.labels, labels)
         hard = is_hard(shortcut, label_indices(table["label"], expert), expert.from_model)
     alignment = align(model.labels, labels)

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 
 from nli_dist.data.packing import truncate
-from nli_dist.data.tokens import PairTokenizer, Ragged, Tokens, warn_of_unknown
+from nli_dist.data.tokens import CHARACTERS_AT_ONCE, PairTokenizer, Ragged, Tokens, runs, warn_of_unknown
 from nli_dist.errors import InputError
 from nli_dist.evaluation.debias import Logits
-from nli_dist.inference.classifier import Classifier, batch_tokens, by_length, default_device
+from nli_dist.inference.batching import batch_tokens, by_length
+from nli_dist.inference.classifier import Classifier, default_device
 from nli_dist.inference.model_labels import ModelLabels, stock_names
 from nli_dist.models.gelu import replace_gelu
 from nli_dist.models.pretrained import Architecture, loading, read_tokenizer
@@ -41,9 +42,9 @@ class StockClassifier(Classifier):
             replace_gelu(model)
             self.architecture = Architecture(config, tokenizer)
             self.network = model.to(default_device()).eval()
-            self.max_length: int = min(self.architecture.longest, tokenizer.model_max_length, _MOST_TOKENS)
+            self._max_length: int = min(self.architecture.longest, tokenizer.model_max_length, _MOST_TOKENS)
             self._pair_tokenizer = _pair_tokenizer(self.architecture)
-            self._segments = _reads_segments(model, tokenizer)
+            self.segments = _reads_segments(model, tokenizer)
             text_config = model.config.get_text_config()
             if getattr(text_config, "pad_token_id", None) is None:
                 text_config.pad_token_id = _NO_TOKEN  # without one, a decoder refuses even a batch with no padding
@@ -54,6 +55,22 @@ class StockClassifier(Classifier):
     def model(self) -> Any:
         return self.network
 
+    @property
+    def max_length(self) -> int:
+        return self._max_length
+
+    @property
+    def overhead(self) -> int:
+        return self.architecture.stock_tokenizer.num_special_tokens_to_add(pair=True)
+
+    def count_tokens(self, texts: Sequence[str]) -> np.ndarray:
+        return np.array(
+            [len(ids) for rows in runs(map(len, texts), CHARACTERS_AT_ONCE) for ids in self._ids(texts[rows])]
+        )
+
+    def _read_up_to(self, max_length: int) -> None:
+        self._max_length = max_length
+
     def warn_of_unknown(self, name: str, premises: Sequence[str], hypotheses: Sequence[str]) -> bool:
         tokenizer = self.architecture.stock_tokenizer
         # A byte-level tokenizer knows everything, and may give its end token as the unknown one.
@@ -63,8 +80,8 @@ class StockClassifier(Classifier):
     def _ids(self, texts: Sequence[str]) -> list[list[int]]:
         return self.architecture.stock_tokenizer(list(texts), add_special_tokens=False, verbose=False)["input_ids"]
 
-    def _encode(self, premises: Sequence[str], hypotheses: Sequence[str]) -> tuple[list[Tokens], int]:
-        """Each pair as Transformers would encode it, and how many were truncated.
+    def _encode(self, premises: Sequence[str], hypotheses: Sequence[str]) -> tuple[list[Tokens], np.ndarray]:
+        """Each pair as Transformers would encode it, and whether it was truncated.
 
         The `tokenizers` library is not asked to truncate: it pairs every piece that it cuts off one text with every
         piece that it cuts off the other, which takes gigabytes for two long texts.
@@ -75,8 +92,8 @@ class StockClassifier(Classifier):
             premises, hypotheses = ours.shortened(premises, hypotheses, self.max_length)
         sides = self._ids(premises), self._ids(hypotheses)
         first, second = (np.array([len(ids) for ids in side]) for side in sides)
-        room = self.max_length - tokenizer.num_special_tokens_to_add(pair=True)
-        truncated = int((first + second > room).sum())
+        room = self.max_length - self.overhead
+        truncated = first + second > room
         if ours is None:
             options = {"truncation": True, "max_length": self.max_length, "return_token_type_ids": True}
             whole = tokenizer(list(premises), list(hypotheses), **options)
@@ -94,7 +111,7 @@ class StockClassifier(Classifier):
         tokens = batch_tokens(self.precision, getattr(self.model.config.get_text_config(), "hidden_size", 1))
         batches, restore = by_length(lengths, self._kinds([ids for ids, _ in encoded], lengths), tokens)
         parts = [self.model(**self._inputs([encoded[row] for row in rows])).logits.cpu() for rows in batches]
-        return Logits(torch.cat(parts).numpy()[restore], truncated=truncated)
+        return Logits(torch.cat(parts).numpy()[restore], cut=truncated)
 
     def _kinds(self, ids: list[list[int]], lengths: np.ndarray) -> np.ndarray:
         """A number for each row, equal for rows that may share a batch."""
@@ -112,7 +129,7 @@ class StockClassifier(Classifier):
 
         ids, segments = zip(*batch, strict=True)
         inputs = {"input_ids": padded(ids, self._pad_id), "attention_mask": padded([1] * len(row) for row in ids)}
-        return inputs | {"token_type_ids": padded(segments)} if self._segments else inputs
+        return inputs | {"token_type_ids": padded(segments)} if self.segments else inputs
 
 
 def _check_task(name: str, config: Any) -> None:

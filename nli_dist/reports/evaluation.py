@@ -6,23 +6,41 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from nli_dist.data.stress import CHANGES
-from nli_dist.evaluation.scores import Accuracy, Calibration, Evaluation, SetScores
-from nli_dist.reports.figures import BLUE, GREY, new_figure
+from nli_dist.evaluation.scores import Accuracy, ArtifactScores, ErrorRow, Evaluation, SetScores
+from nli_dist.plurals import counted
+from nli_dist.reports.confidence import confidence_blocks
+from nli_dist.reports.figures import new_figure
+from nli_dist.reports.findings import conclude
 from nli_dist.reports.frontier import FRONTIER_NOTE, draw_frontier, has_frontier
 from nli_dist.reports.page import Block, Heading, Page, Plot
-from nli_dist.reports.text import Grid, debias_text, percent, points, set_notes, sets_grid
+from nli_dist.reports.text import (
+    Grid,
+    column_titles,
+    debias_text,
+    named_findings,
+    percent,
+    points,
+    set_notes,
+    sets_grid,
+    slice_grid,
+)
 
 _MOST_LABELS_DRAWN = 12
 
 
 def evaluation_page(title: str, result: Evaluation, notes: Sequence[str] = ()) -> Page:
+    stored = {name: conclude(scores, result.columns.get(name, {})).findings for name, scores in result.sets.items()}
     blocks: list[Block] = [
-        f"Method: {result.method}. Debiasing: {debias_text(result.debias)}.",
+        *(result.findings or named_findings(stored)),
+        Heading("Scores"),
+        f"Method: {result.method}. Debiasing: {debias_text(result.debias)}. Temperature: {result.temperature:g}.",
         sets_grid(result),
     ]
     blocks += [*set_notes(result), *notes]
     for name, scores in result.sets.items():
-        blocks += [Heading(str(name)), *_errors(scores), *_shortcuts(scores), *_slices(scores)]
+        titles = column_titles(result.columns.get(name, {}))
+        blocks += [Heading(str(name)), *_errors(scores, titles), *error_blocks(result.examples.get(name, {}), titles)]
+        blocks += [*_shortcuts(scores, titles), *_slices(scores, titles), *confidence_blocks(scores)]
     for kind, own in result.added.items():
         rows = [[str(row.source_id), row.premise, row.hypothesis, row.label] for row in own.samples]
         blocks += [
@@ -33,39 +51,44 @@ def evaluation_page(title: str, result: Evaluation, notes: Sequence[str] = ()) -
     return Page(f"Evaluation of {title}", blocks)
 
 
-def _cell(part: Accuracy) -> str:
-    return f"{percent(part.accuracy)} ({part.n:,})"
+def error_blocks(examples: Mapping[str, list[ErrorRow]], titles: Mapping[str, str]) -> Iterator[Block]:
+    for title, errors in examples.items():
+        rows = [[str(e.id), e.premise, e.hypothesis, e.gold, e.label, percent(e.confidence)] for e in errors]
+        yield from (Heading(title, 3), Grid([*titles.values(), "predicted", "confidence %"], rows, 5))
 
 
-def _errors(scores: SetScores) -> Iterator[Block]:
+def _cell(part: Accuracy | None) -> str:
+    return "–" if part is None else f"{percent(part.accuracy)} ({part.n:,})"
+
+
+def _errors(scores: SetScores, titles: Mapping[str, str]) -> Iterator[Block]:
     labels = scores.labels
     rows = [[name, f"{own.n:,}", *map(percent, (own.precision, own.recall, own.f1))] for name, own in labels.items()]
-    yield Grid(["label", "rows", "precision %", "recall %", "F1 %"], rows)
-    with new_figure(10, 3.2) as figure:
-        every, overlapping, calibration = figure.subplots(1, 3)
+    yield Grid([titles["label"], "rows", "precision %", "recall %", "F1 %"], rows)
+    with new_figure(8, 3.2) as figure:
+        every, overlapping = figure.subplots(1, 2)
         _confusion(every, scores.confusion, list(labels), "all rows")
         _confusion(overlapping, scores.high_overlap_confusion, list(labels), "rows with high overlap")
-        _calibration(calibration, scores.calibration)
-        yield Plot.of(figure, "Confusion matrices and calibration")
+        yield Plot.of(figure, "Confusion matrices")
     if scores.errors:
         rows = [[e.gold, e.predicted, f"{e.n:,}", percent(e.share)] for e in scores.errors[:12]]
         yield Grid(["gold", "predicted", "errors", "% of errors"], rows, 2)
 
 
-def _shortcuts(scores: SetScores) -> Iterator[Block]:
+def _artifact_cells(own: ArtifactScores) -> list[str]:
+    return [_cell(part) for part in (own, own.aligned, own.aligned_control, own.conflicting, own.conflicting_control)]
+
+
+def _shortcuts(scores: SetScores, titles: Mapping[str, str]) -> Iterator[Block]:
     yield Heading("Artifacts", 3)
     rest = scores.no_artifact
     yield (
-        "Aligned rows have the label that the artifact usually has. A model that leans on the artifact does worse on the "
-        "conflicting ones. "
+        "Aligned rows have the label that the artifact usually has. Each control has rows of the same labels without the "
+        "artifact. A model that leans on it beats the control on aligned rows, and trails it on conflicting ones. "
         + (f"On rows with no artifact, it scores {_cell(rest)}." if rest.n else "Every row has an artifact.")
     )
-    rows = [
-        [name, own.aligned_label, *map(_cell, (own, own.aligned, own.conflicting))]
-        for name, own in scores.artifacts.items()
-        if own.n
-    ]
-    yield Grid(["artifact", "usual label", "all % (rows)", "aligned", "conflicting"], rows, 2)
+    rows = [[name, own.aligned_label, *_artifact_cells(own)] for name, own in scores.artifacts.items() if own.n]
+    yield Grid(["artifact", "usual label", "all % (rows)", "aligned", "control", "conflicting", "control"], rows, 2)
     if has_frontier(scores):
         yield from (Heading("Debiasing", 3), FRONTIER_NOTE)
         with new_figure(7, 3.4) as figure:
@@ -74,12 +97,16 @@ def _shortcuts(scores: SetScores) -> Iterator[Block]:
     if stress := scores.stress:
         yield Heading("Stress tests and probes", 3)
         yield (
-            f"On {stress['unchanged'].n:,} rows. The first four changes keep the label. With a text hidden, any accuracy "
-            "above the majority label's comes from the other text alone."
+            f"On {counted(stress['unchanged'].n, 'row')}. The first four changes keep the label. With a text hidden, "
+            "any accuracy above the majority label's comes from the other text alone."
         )
         base = stress["unchanged"].accuracy or 0
         rows = [
-            [name.replace("_", " "), percent(own.accuracy), points((own.accuracy or 0) - base)]
+            [
+                " ".join(titles.get(word, word) for word in name.split("_")),
+                percent(own.accuracy),
+                points((own.accuracy or 0) - base),
+            ]
             for name, own in stress.items()
             if name in CHANGES
         ]
@@ -100,7 +127,7 @@ def _word_order(probe: Mapping[str, Accuracy]) -> Iterator[Block]:
     yield Grid(["probe", "accuracy % (rows)"], rows)
 
 
-def _slices(scores: SetScores) -> Iterator[Block]:
+def _slices(scores: SetScores, titles: Mapping[str, str]) -> Iterator[Block]:
     labels = list(scores.labels)
     yield Heading("Length", 3)
     yield Grid(
@@ -112,13 +139,16 @@ def _slices(scores: SetScores) -> Iterator[Block]:
         for name, own in scores.hypothesis_length.items()
     ]
     yield Grid(
-        ["words in the hypothesis", "accuracy % (rows)", "confidence %", *(f"mean p({name}) %" for name in labels)],
+        [
+            f"words in the {titles['hypothesis']}",
+            "accuracy % (rows)",
+            "confidence %",
+            *(f"mean p({name}) %" for name in labels),
+        ],
         rows,
     )
     for column, values in scores.slices.items():
-        yield Heading(f"By {column}", 3)
-        rows = [[value, _cell(own), *map(_cell, own.labels.values())] for value, own in values.items()]
-        yield Grid([column, "accuracy % (rows)", *labels], rows)
+        yield from (Heading(f"By {column}", 3), slice_grid(column, values))
 
 
 def _confusion(axes: Axes, counts: Sequence[Sequence[int]], labels: Sequence[str], title: str) -> None:
@@ -140,19 +170,3 @@ def _confusion(axes: Axes, counts: Sequence[Sequence[int]], labels: Sequence[str
                 va="center",
                 color="white" if shares[gold, predicted] > 0.55 else "black",
             )
-
-
-def _calibration(axes: Axes, calibration: Calibration) -> None:
-    filled = [each for each in calibration.bins if each.n]
-    axes.plot([0, 100], [0, 100], color=GREY, linewidth=1, linestyle="--")
-    axes.plot(
-        *([100 * getattr(each, key) for each in filled] for key in ("confidence", "accuracy")),
-        color=BLUE,
-        marker="o",
-        markersize=4,
-    )
-    axes.set(
-        title=f"calibration error {percent(calibration.expected_error)}%",
-        xlabel="confidence (%)",
-        ylabel="accuracy (%)",
-    )

@@ -20,7 +20,7 @@ FRONTIER_NOTE = (
 
 
 def has_frontier(scores: SetScores) -> bool:
-    return scores.hard_accuracy is not None
+    return scores.hard_accuracy is not None and bool(scores.frontier)
 
 
 def draw_frontier(figure: Figure, models: Mapping[Any, SetScores]) -> None:

@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nli_dist.data.cache import Cache, digest
-from nli_dist.data.rows import SLICE_PREFIX, Rows, hash_texts, write_rows
+from nli_dist.data.columns import SLICE
+from nli_dist.data.rows import Rows, hash_texts, write_rows
 from nli_dist.errors import InputError
 from nli_dist.labels import NOT_ENTAILMENT
 from nli_dist.storage import Location
@@ -36,14 +37,14 @@ class HoldOut:
 
         def candidates() -> Iterator[pa.Table]:
             shared = set.intersection(*(set(rows.shards.read(0).column_names) for rows in sets))
-            columns = ["premise", "hypothesis", "label", "id", *sorted(c for c in shared if c.startswith(SLICE_PREFIX))]
+            columns = ["premise", "hypothesis", "label", "id", *sorted(c for c in shared if c.startswith(SLICE))]
             for table in (table for rows in sets for table in rows.shards):
                 yield table.select(columns).filter(~pc.field("label").isin(pa.array(left_out, pa.string())))
 
         def build(folder: Location) -> dict[str, Any]:
             premises = _choose_premises(candidates(), wanted, seed)
             held = (table.filter(np.isin(hash_texts(table["premise"], seed), premises)) for table in candidates())
-            return {"source": "hold-out", **write_rows(folder, held)}
+            return {"source": "hold-out", **write_rows(folder, held), "names": sets[0].names}
 
         entry = cache.entry("rows", ([rows.key for rows in sets], wanted, seed), build)
         return HoldOut(Rows.of(*entry, digest(*(rows.fingerprint for rows in sets), wanted, seed, True)), wanted, seed)

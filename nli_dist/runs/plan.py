@@ -7,8 +7,9 @@ from pathlib import Path
 from nli_dist.arguments.models import locate_saved
 from nli_dist.config.schema import Config, TeacherSource
 from nli_dist.data.cache import Cache, digest
+from nli_dist.data.columns import SLICE
 from nli_dist.data.corpus import TEACHER
-from nli_dist.data.rows import SLICE_PREFIX, sample
+from nli_dist.data.rows import sample
 from nli_dist.data.tokens import PairTokenizer
 from nli_dist.data.words import NOT_ENGLISH, looks_english
 from nli_dist.errors import InputError, suggestion
@@ -20,6 +21,7 @@ from nli_dist.methods.base import TeacherOptions
 from nli_dist.methods.building import method_columns, method_options
 from nli_dist.methods.lookup import code_fingerprint, find_method
 from nli_dist.models.experts import FEATURES
+from nli_dist.plurals import counted
 from nli_dist.runs.lora_checks import check_lora
 from nli_dist.runs.origins import find_origin, tokenizer_of
 from nli_dist.runs.run_sets import RunSets, SetReader, find_sources
@@ -145,7 +147,7 @@ def _with_teachers(plan: Plan) -> Plan:
 
 def check_objective(objective: str, key: str, sets: RunSets) -> None:
     columns = sets.validation.shards.read(0).column_names
-    if objective == "worst_slice" and not any(name.startswith(SLICE_PREFIX) for name in columns):
+    if objective == "worst_slice" and not any(name.startswith(SLICE) for name in columns):
         raise InputError(f"{key}=worst_slice needs a column of the validation set to slice by: data.slices=[NAME].")
 
 
@@ -160,9 +162,9 @@ def check_before_training(plan: Plan) -> None:
     warmup = plan.config.train.warmup_steps
     if warmup > plan.steps > 0:
         logger.warning(
-            "train.warmup_steps=%d is longer than the run (%d steps), so the learning rate never reaches train.lr.",
+            "train.warmup_steps=%d is longer than the run (%s), so the learning rate never reaches train.lr.",
             warmup,
-            plan.steps,
+            counted(plan.steps, "step"),
         )
     training = zip((each.path for each in plan.config.data.training_sets), plan.sets.all_train.sets, strict=True)
     for name, rows in (*training, *plan.sets.tests.items()):

@@ -96,6 +96,7 @@ def prepare(plan: Plan, map_shards: MapShards, train: Train, gpus: int = 0) -> P
         None if judge == expert else judge,
         plan.earlier_model,
         added=added_rows(rows),
+        column_names=plan.sets.column_names,
     )
 
 

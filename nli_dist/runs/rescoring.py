@@ -1,17 +1,14 @@
 """Score a finished model without training workers: for a search's winner, and for a run that only changes the rule."""
 
 from collections.abc import Callable
-from dataclasses import asdict
 from functools import partial
 from typing import TypeVar
 
 import torch
 
 from nli_dist.config.schema import Config
-from nli_dist.evaluation.debias import Debias
-from nli_dist.evaluation.scores import SetScores
 from nli_dist.inference.classifier import Classifier
-from nli_dist.inference.debiasing import choose_and_score
+from nli_dist.inference.debiasing import Chosen, choose_and_score
 from nli_dist.inference.saved import CARD, Card, load_saved
 from nli_dist.runs.plan import Plan
 from nli_dist.runs.run_sets import RunSets
@@ -37,20 +34,18 @@ def with_model(folder: Location, config: Config, work: Callable[[Classifier], T]
 def take_over(plan: Plan, donor: RunFolder) -> None:
     """Finish a run with the weights of one that trained alike. Only its debiasing is chosen, and its sets scored."""
     folder = plan.folder
-    debias, sets = with_model(donor.model, plan.config, partial(_choose, plan.config, plan.sets))
+    chosen = with_model(donor.model, plan.config, partial(_choose, plan.config, plan.sets))
     for source, target in ((donor.history, folder.history), (donor.evaluations, folder.evaluations)):
         target.file.write(source.file.read())
     folder.copy_dynamics(donor)
     for file in donor.model.children(recursive=True):
         if file != donor.model / CARD:
             (folder.model / file.uri.removeprefix(f"{donor.model}/")).write(file.read(), durable=True)
-    card = Card.read(donor.model).model_copy(update={"debias": debias})
-    (folder.model / CARD).write_json(card.model_dump(mode="json"), durable=True)
-    scores = {"debias": asdict(debias), "sets": {name: own.model_dump() for name, own in sets.items()}}
-    folder.metrics.write_json(donor.metrics.read_json() | scores, durable=True)
+    (folder.model / CARD).write_json(chosen.on(Card.read(donor.model)).model_dump(mode="json"), durable=True)
+    folder.metrics.write_json(donor.metrics.read_json() | chosen.metrics(), durable=True)
 
 
-def _choose(config: Config, sets: RunSets, model: Classifier) -> tuple[Debias, dict[str, SetScores]]:
+def _choose(config: Config, sets: RunSets, model: Classifier) -> Chosen:
     return choose_and_score(model, config.debias, sets.validation, sets.tests, config.data.stress_rows)
 
 

@@ -37,6 +37,14 @@ class RunSets:
         return self.with_unlabelled or self.train
 
     @property
+    def column_names(self) -> dict[str, list[str]]:
+        """What the training sets call the premise, the hypothesis and the id."""
+        return {
+            role: list(dict.fromkeys(rows.names[role] for rows in self.all_train.sets if role in rows.names))
+            for role in ("premise", "hypothesis", "id")
+        }
+
+    @property
     def fingerprints(self) -> dict[str, str]:
         tests = {f"test.{name}": rows.fingerprint for name, rows in self.tests.items()}
         return {"train": self.all_train.fingerprint, "validation": self.validation.fingerprint, **tests}

@@ -54,9 +54,11 @@ def find_teacher(name: str, given: ModelLabels | None, labels: Sequence[str], ca
         content.update(tensor.cpu().reshape(-1).view(torch.uint8).numpy())
     for file in (place / "expert").children(recursive=True) if place and model.debias.rule == EXPERT else ():
         content.update(file.read())
-    return NamedTeacher(
-        digest(content.hexdigest(), model.labels, model.debias.rule, model.debias.strength), load, place
-    )
+    scaling = [model.temperature] * (
+        model.temperature != 1
+    )  # so that an uncalibrated teacher keeps the key that runs hold
+    key = digest(content.hexdigest(), model.labels, model.debias.rule, model.debias.strength, *scaling)
+    return NamedTeacher(key, load, place)
 
 
 def teacher_config(student: Config, own: Mapping[str, Any], cache: Cache) -> Config:

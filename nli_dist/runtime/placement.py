@@ -9,6 +9,7 @@ import ray
 from nli_dist.config.max_nodes import max_nodes
 from nli_dist.config.schema import Config, ScaleSection
 from nli_dist.errors import InputError, RunError
+from nli_dist.plurals import counted
 from nli_dist.runtime.autoscaler import Answer, ask_for
 from nli_dist.runtime.cluster import EMBEDDED_RESOURCE, is_private
 
@@ -34,8 +35,8 @@ class Placement:
     """A sentence for each of `scale.use_gpu` and `scale.workers` that was `auto`."""
 
     def __str__(self) -> str:
-        each = f"{_counted(self.cpus, 'CPU')}{' and 1 GPU' if self.use_gpu else ''}"
-        return f"{_counted(self.workers, 'worker')} with {each}{' each' * (self.workers > 1)}"
+        each = f"{counted(self.cpus, 'CPU')}{' and 1 GPU' if self.use_gpu else ''}"
+        return f"{counted(self.workers, 'worker')} with {each}{' each' * (self.workers > 1)}"
 
     @property
     def resources(self) -> dict[str, float]:
@@ -67,8 +68,8 @@ def place(config: Config, nodes: Nodes, runs: int = 1) -> Placement:
     offered, rows = (gpus, 1) if use_gpu else (len(cores), _CPU_ROWS_PER_WORKER)
     most = min(offered, config.train.batch_size // rows)
     workers = max(1, most // runs) if scale.workers == "auto" else scale.workers
-    reason = f"scale.workers=auto found {_counted(offered, 'GPU' if use_gpu else 'node')}"
-    reason += f", but gives no worker under {_counted(rows, 'row')} of a batch" * (max(most, 1) < offered)
+    reason = f"scale.workers=auto found {counted(offered, 'GPU' if use_gpu else 'node')}"
+    reason += f", but gives no worker under {counted(rows, 'row')} of a batch" * (max(most, 1) < offered)
     reasons = (f"{reason}{f', for {runs} runs at once' * (runs > 1)}.",) * (scale.workers == "auto")
     if scale.cpus_per_worker != "auto":
         return Placement(workers, use_gpu, scale.cpus_per_worker, scale.cpus_per_worker, reasons)
@@ -113,7 +114,7 @@ def runs_at_once(configs: Sequence[Config], wanted: int, is_explicit: bool, limi
         runs = _runs_held(config, runs, is_explicit)
     if runs < wanted:
         say = logger.warning if is_explicit else logger.info
-        say("The cluster has room for %s at once.", _counted(runs, "run"))
+        say("The cluster has room for %s at once.", counted(runs, "run"))
     fit_or_explain(configs[0], runs).explain()
     return runs
 
@@ -142,7 +143,7 @@ def ask_for_a_node(*, with_gpu: bool) -> None:
 
 def describe(nodes: Nodes) -> str:
     cpus, gpus = (int(sum(node.get(name, 0) for node in nodes)) for name in ("CPU", "GPU"))
-    return f"{_counted(cpus, 'CPU')} and {_counted(gpus, 'GPU')} on {_counted(len(nodes), 'node')}"
+    return f"{counted(cpus, 'CPU')} and {counted(gpus, 'GPU')} on {counted(len(nodes), 'node')}"
 
 
 def _with_device(config: Config) -> tuple[Config, tuple[str, ...]]:
@@ -192,7 +193,3 @@ def _late(wanted: Placement, config: Config, advice: str = "") -> RunError:
         f"Waited scale.wait_seconds={config.scale.wait_seconds:g} for {wanted}, and the cluster still has "
         f"{describe(node_resources())}.{advice}"
     )
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"

@@ -106,22 +106,9 @@ def _own_code(method: str, folder: Path) -> tuple[str, list[Path]]:
 def _upload(folder: RunFolder, run: TrackedRun, path: str) -> str:
     mlflow = import_mlflow()
     import pandas as pd
-    from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
-    from mlflow.types.schema import Object, Property
 
-    from nli_dist.tracking.served_model import DEFAULT_PARAMS, PRECISION_VARIABLE
+    from nli_dist.tracking.serving import PRECISION_VARIABLE, signature
 
-    probabilities = Object([Property(label, "double") for label in Card.read(folder.model).labels])
-    signature = mlflow.models.ModelSignature(
-        Schema([ColSpec("string", name) for name in _EXAMPLE]),
-        Schema([ColSpec("string", "label"), ColSpec(probabilities, "probabilities")]),
-        ParamSchema(
-            [
-                ParamSpec("strength", "double", DEFAULT_PARAMS["strength"]),
-                ParamSpec("rule", "string", DEFAULT_PARAMS["rule"]),
-            ]
-        ),
-    )
     package = Path(nli_dist.__file__).parent
     with (
         tempfile.TemporaryDirectory() as scratch,
@@ -136,7 +123,7 @@ def _upload(folder: RunFolder, run: TrackedRun, path: str) -> str:
             artifacts={"model": str(shutil.copytree(model, Path(scratch) / Path(MODEL_IN_ARTIFACTS).name))},
             code_paths=[str(package), *map(str, own_code)],
             model_config={"import": module},
-            signature=signature,
+            signature=signature(Card.read(folder.model)),
             input_example=pd.DataFrame(_EXAMPLE),
             pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in REQUIREMENTS],
             metadata={"nli_dist_format_version": FORMAT_VERSION},

@@ -222,9 +222,9 @@ class Checkpoints:
             if step not in kept and folder.is_folder():
                 (folder / _STATE).delete()  # first, so that a half-removed checkpoint is not taken for a whole one
                 folder.delete()
-        for step, best in self._numbered(_BEST_NAME):
+        for step, file in self._numbered(_BEST_NAME):
             if step not in named:
-                best.delete()
+                file.delete()
         for entry in self.folder.children():
             if entry.name.startswith(".best-") and entry.name.endswith(PARTIAL):
                 entry.delete()

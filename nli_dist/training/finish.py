@@ -4,13 +4,12 @@ The scores come from the model exactly as it is saved, in fp32 and outside DeepS
 """
 
 import copy
-from dataclasses import asdict
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from nli_dist.config.schema import LoraSection
+from nli_dist.config.schema import VALIDATION, LoraSection
 from nli_dist.errors import DamagedFile, RunError
 from nli_dist.evaluation.debias import Debias
 from nli_dist.inference.debiasing import choose_and_score
@@ -26,6 +25,7 @@ from nli_dist.training.checkpoints import Checkpoints, load_stored
 from nli_dist.training.dynamics import sum_up
 from nli_dist.training.frozen import FrozenWeights
 from nli_dist.training.group import Group
+from nli_dist.training.identity import calibration_of
 from nli_dist.training.journal import Journal
 from nli_dist.training.prepared import PreparedRun
 from nli_dist.training.starting import new_method
@@ -33,11 +33,12 @@ from nli_dist.training.state import State
 
 FORMAT_VERSION = 1
 _MOST_OF_A_GPU = 0.8
+_LEAST_WINDOW = 32
 
 
 def describe(run: PreparedRun, method: Method[Any], architecture: Architecture, state: State) -> Card:
-    """The card of the model to save, but for its debiasing."""
-    config = run.config
+    """The card of the model to save, but for its debiasing and temperature."""
+    config, statistics = run.config, run.train.statistics()
     plain = config.method.name not in METHODS and _only_trains_differently(method, architecture, config.lora)
     return Card(
         encoder=Card.read(run.origin.saved).encoder if run.origin.saved else run.origin.name,
@@ -49,7 +50,9 @@ def describe(run: PreparedRun, method: Method[Any], architecture: Architecture, 
         max_length=config.data.max_length,
         debias=Debias(),
         expert=run.expert.kind,
-        aligned_labels=run.train.statistics().aligned_labels(run.labels),
+        window=max(statistics.usual_length(), _LEAST_WINDOW),
+        columns=run.column_names,
+        aligned_labels=statistics.aligned_labels(run.labels),
         fitted=state.fitted,
     )
 
@@ -113,9 +116,8 @@ def finish(
     if run.hard_by is not None:
         hard_by = copy.copy(model)
         hard_by.expert = run.hard_by.load(device)
-    card.debias, sets = choose_and_score(
-        model, config.debias, run.validation.rows, run.tests, config.data.stress_rows, group, hard_by
-    )
+    wanted = calibration_of(run.folder, config.debias)
+    chosen = choose_and_score(model, wanted, run.validation.rows, run.tests, config.data.stress_rows, group, hard_by)
 
     if group.leads:
         try:
@@ -142,9 +144,9 @@ def finish(
         },
         **({"added": {kind: own.model_dump() for kind, own in run.added.items()}} if run.added else {}),
         "notices": state.notices,
-        "debias": asdict(card.debias),
-        "sets": {name: scores.model_dump() for name, scores in sets.items()},
+        **chosen.metrics(),
+        "columns": {name: dict(rows.names) for name, rows in {VALIDATION: run.validation.rows, **run.tests}.items()},
     }
-    journal.write(save_model, run.folder.model, card, weights, architecture, run.expert)
+    journal.write(save_model, run.folder.model, chosen.on(card), weights, architecture, run.expert)
     journal.write(run.folder.metrics.write_json, metrics)
     journal.check(wait=True)

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from nli_dist.config.plain_yaml import from_yaml, to_yaml
 from nli_dist.config.recipes import is_within
-from nli_dist.config.schema import Config
+from nli_dist.config.schema import Config, DebiasSection
 from nli_dist.data.words import WORDS_VERSION
 from nli_dist.errors import DamagedFile, InputError
 from nli_dist.methods.building import method_options
@@ -63,6 +63,11 @@ def words_version_of(folder: RunFolder | None) -> int:
     """That of the run in the folder if it has begun, and otherwise the newest."""
     stored = RunRecord.read(folder) if folder and folder.has_steps else None
     return stored.words_version if stored else WORDS_VERSION
+
+
+def calibration_of(folder: RunFolder, debias: DebiasSection) -> DebiasSection:
+    """A run of format 1, which is known by its version of words, ends as it would have: with no temperature."""
+    return debias if words_version_of(folder) > 1 else debias.model_copy(update={"calibrate": False})
 
 
 def may_change(key: str) -> bool:

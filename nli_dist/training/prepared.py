@@ -41,6 +41,8 @@ class PreparedRun:
     earlier_model: Location | None = None
     added: dict[str, AddedRows] = field(default_factory=dict)
     """The rows of `train` that are not the user's labelled ones, by kind."""
+    column_names: dict[str, list[str]] = field(default_factory=dict)
+    """What the training sets call the premise, the hypothesis and the id."""
     shipped: dict[str, bytes] = field(default_factory=dict)
     """For `plugins.SHIPPED`."""
     searched: bool = False

@@ -14,7 +14,8 @@ import nli_dist
 from nli_dist.data.generated import generate
 from nli_dist.errors import InputError
 from nli_dist.evaluation.debias import Debias
-from nli_dist.inference.classifier import BATCH_ROWS, BATCH_TOKENS, MAX_STRENGTH, by_length
+from nli_dist.inference.batching import BATCH_ROWS, BATCH_TOKENS, by_length
+from nli_dist.inference.classifier import MAX_STRENGTH
 from nli_dist.labels import BINARY, NLI
 from tests.support.classifiers import save_classifier
 from tests.support.tiny import texts, write_rows

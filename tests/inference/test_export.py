@@ -1,13 +1,18 @@
 import errno
+import json
 
 import numpy as np
 import pytest
 import torch
+from scipy.special import softmax
 
 import nli_dist
 from nli_dist.data.generated import generate
 from nli_dist.inference.export import export_model
+from nli_dist.inference.onnx_file import write_onnx
+from nli_dist.labels import NLI
 from nli_dist.storage import Location
+from tests.support.classifiers import save_classifier
 from tests.support.tiny import texts
 
 
@@ -46,7 +51,7 @@ def test_stock_transformers_gives_the_same_logits(cli, trained, encoders, archit
     )
     assert model.logits(*pairs).truncated > 0 and tuple(stock.config.id2label.values()) == model.labels
     with torch.no_grad():
-        np.testing.assert_allclose(stock(**inputs).logits, model.logits(*pairs).plain, atol=1e-5)
+        np.testing.assert_allclose(stock(**inputs).logits, model.logits(*pairs).plain / model.temperature, atol=1e-4)
 
 
 def test_what_cannot_be_exported_says_why(cli, trained, tmp_path):
@@ -56,7 +61,7 @@ def test_what_cannot_be_exported_says_why(cli, trained, tmp_path):
         (subtracting, "--rule none exports it"),
     ):
         code, _, err = cli("export", folder, "stock")
-        assert code == 2 and reason in err and not (tmp_path / "stock").exists()
+        assert code == 2 and reason in err and "method.name=distill" in err and not (tmp_path / "stock").exists()
     assert cli("export", subtracting, "stock", "--rule", "none")[0] == 0
     assert "is not empty" in cli("export", trained(), "stock")[2]
 
@@ -70,9 +75,9 @@ def test_a_full_disk_gives_one_line_and_leaves_nothing_in_the_way(cli, trained, 
             raise OSError(errno.ENOSPC, "No space left on device")
         real(file, content, **options)
 
-    def export_to_a_blocked_file(model, debias, folder):
+    def export_to_a_blocked_file(model, debias, folder, onnx):
         (folder / full).mkdir()  # the library's own error for a file that it cannot write
-        export_model(model, debias, folder)
+        export_model(model, debias, folder, onnx)
 
     if full == "empty target":
         target.mkdir()
@@ -85,3 +90,62 @@ def test_a_full_disk_gives_one_line_and_leaves_nothing_in_the_way(cli, trained, 
     assert code == 1 and err.startswith("Error: Cannot write the exported model") and err.count("\n") == 1
     assert target.exists() == (full == "empty target") and not list(target.glob("*"))
     assert cli("export", run, target)[0] == 0
+
+
+def onnx_probabilities(folder, pairs):
+    import onnxruntime
+    import transformers
+
+    session = onnxruntime.InferenceSession(folder / "model.onnx")
+    inputs = transformers.AutoTokenizer.from_pretrained(folder)(
+        *pairs, padding=True, truncation=True, return_tensors="np"
+    )
+    assert {each.name for each in session.get_inputs()} == set(inputs)
+    return softmax(session.run(["logits"], dict(inputs))[0], axis=1)
+
+
+def predicted(model, pairs):
+    return np.array([list(answer["probabilities"].values()) for answer in nli_dist.load_model(model).predict(*pairs)])
+
+
+@pytest.mark.parametrize(
+    "architecture",
+    [
+        "bert",
+        *(
+            pytest.param(name, marks=pytest.mark.slow)
+            for name in ("roberta", "distilbert", "deberta-v2", "modernbert", "llama", "gpt2")
+        ),
+    ],
+)
+def test_onnx_gives_the_calibrated_probabilities(cli, trained, encoders, tmp_path, architecture):
+    folder = trained(
+        f"encoder={encoders(architecture)}", "data.max_length=18", "train.max_steps=4", "method.name=baseline"
+    )
+    code, _, err = cli("export", folder, "onnx", "--format", "onnx")
+    assert code == 0 and "no probability differs" in err, err
+    pairs = texts([*generate(20, 7), {"premise": "A man.", "hypothesis": "A boy."}])
+    assert nli_dist.load_model(folder).temperature != 1 and not list(tmp_path.glob("onnx/*.safetensors"))
+    np.testing.assert_allclose(onnx_probabilities(tmp_path / "onnx", pairs), predicted(folder, pairs), atol=1e-4)
+    assert list(json.loads((tmp_path / "onnx/config.json").read_text())["id2label"].values()) == list(NLI)
+
+
+def test_a_hugging_face_classifier_exports_to_onnx_in_int8(tmp_path):
+    import onnx
+
+    stock, pairs = save_classifier(tmp_path / "stock"), texts(generate(40, 7))
+    nli_dist.export(stock, tmp_path / "onnx", format="onnx", precision="int8")
+    assert "MatMulInteger" in {node.op_type for node in onnx.load(tmp_path / "onnx/model.onnx").graph.node}
+    np.testing.assert_allclose(onnx_probabilities(tmp_path / "onnx", pairs), predicted(stock, pairs), atol=0.05)
+
+
+def test_a_file_that_disagrees_with_the_model_is_not_written(cli, trained, tmp_path, monkeypatch):
+    def write_a_wrong_file(model, *rest):
+        model.classifier.bias.data[0] += 0.01
+        write_onnx(model, *rest)
+
+    monkeypatch.setattr("nli_dist.inference.export.write_onnx", write_a_wrong_file)
+    code, _, err = cli("export", trained(), "onnx", "--format", "onnx")
+    assert code == 1 and "probabilities differ" in err and not (tmp_path / "onnx").exists()
+    assert "--format onnx" in cli("export", trained(), "stock", "--precision", "int8")[2]
+    assert "Did you mean 'onnx'" in cli("export", trained(), "stock", "--format", "onx")[2]

@@ -9,9 +9,9 @@ from nli_dist.data.generated import generate
 from nli_dist.data.packing import View
 from nli_dist.errors import InputError
 from nli_dist.evaluation.debias import Debias
-from nli_dist.inference.classifier import TrainedClassifier
 from nli_dist.inference.export import export_model
 from nli_dist.inference.from_stock import from_stock
+from nli_dist.inference.trained import TrainedClassifier
 from nli_dist.methods.baseline import Baseline, BaselineOptions
 from nli_dist.models.encoder import Encoder
 from nli_dist.models.pretrained import Architecture

@@ -9,10 +9,11 @@ from pathlib import Path
 import pytest
 
 import nli_dist
+from nli_dist.data.generated import generate
 from nli_dist.training.folder import RunFolder
 from tests.support.commands import Command, run, write_recipe
 from tests.support.servers import S3_SECRET
-from tests.support.tiny import read_lines
+from tests.support.tiny import read_lines, write_rows
 
 pytestmark = pytest.mark.slow
 
@@ -25,6 +26,29 @@ gcs = ray._raylet.GcsClient(os.environ["RAY_ADDRESS"])
 (node,) = (node for node in gcs.get_all_node_info().values() if not node.is_head_node)
 assert gcs.drain_node(node.node_id.hex(), DRAIN_NODE_REASON_PREEMPTION, "spot", int(time.time() * 1000) + 1000)[0]
 """
+
+
+def test_a_large_set_is_read_on_the_nodes_as_the_driver_would_read_it(two_nodes, tmp_path):
+    for part in range(3):
+        write_rows(tmp_path / f"part-{part}.jsonl", generate(1500, part))
+    script = """
+import logging
+from nli_dist.config.reading import ReadOptions
+from nli_dist.data.cache import Cache
+from nli_dist.data.rows import load_rows
+from nli_dist.data.sources import resolve
+from nli_dist.runtime import reading
+reading.LEAST_BYTES = 0
+logging.getLogger("nli_dist").addHandler(logging.FileHandler("said"))
+logging.getLogger("nli_dist").setLevel(logging.INFO)
+alone = load_rows(resolve("part-*"), ReadOptions(), Cache.at("alone"))
+spread = load_rows(resolve("part-*"), ReadOptions(), Cache.at("spread"), spread=reading.read_on_cluster)
+assert list(spread.shards) == list(alone.shards)
+"""
+    subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, env=os.environ | two_nodes.client_environment, check=True
+    )
+    assert "on the cluster, in 3 pieces" in (tmp_path / "said").read_text()
 
 
 def test_a_run_on_s3_loses_a_spot_node_and_mlflow_and_finishes(two_nodes, s3, mlflow_server, recipe, trained, tmp_path):

@@ -2,6 +2,7 @@
 
 `half` is a run that was cut off after step 4 of 6. `model` and `expected-*` come from the same run, uninterrupted.
 Version 2's run mixes two weighted sets, and has Chinese words, which the two versions of words read differently.
+Version 3's is calibrated, and its checkpoint is in the shares of two workers at ZeRO stage 3.
 """
 
 import json
@@ -16,7 +17,7 @@ from tests.support.tiny import read_lines, texts
 
 V1 = Path(__file__).parent / "v1"
 
-each_version = pytest.mark.parametrize("stored", [V1, V1.with_name("v2")], ids=["v1", "v2"])
+each_version = pytest.mark.parametrize("stored", [V1, V1.with_name("v2"), V1.with_name("v3")], ids=["v1", "v2", "v3"])
 
 
 @each_version
@@ -36,4 +37,5 @@ def test_a_stored_run_resumes_as_it_would_have(stored, process_group, tmp_path, 
     run_here(job)
     for line, wanted in zip(job.folder.history.read(), read_lines(stored / "expected-history.jsonl"), strict=True):
         assert line == pytest.approx(wanted, rel=1e-4)
-    assert nli_dist.load_model("half").expert.version == int(stored.name[1:])
+    model = nli_dist.load_model("half")
+    assert model.expert.version == (1 if stored == V1 else 2) and (model.temperature == 1) == (stored == V1)

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import subprocess
 from pathlib import Path
 
 from nli_dist.data.generated import generate
@@ -37,3 +38,21 @@ def two_way(folder, count, seed):
     rows = generate(count, seed)
     merged = [row | {"label": row["label"] if row["label"] == "entailment" else "not_entailment"} for row in rows]
     return write_rows(folder / "two-way.jsonl", merged)
+
+
+def readme_block(heading):
+    """The first shell block under a heading of the README."""
+    return (
+        (Path(__file__).parents[2] / "README.md")
+        .read_text()
+        .split(f"## {heading}\n")[1]
+        .split("```")[1]
+        .removeprefix("sh\n")
+    )
+
+
+def readme_commands(heading):
+    """The arguments of that block's nli-dist commands, as a shell gives them."""
+    block = re.sub(r"(?m)^nli-dist ", "show ", readme_block(heading))
+    quiet = 'show() { echo "$@"; }; mlflow() { :; }; curl() { :; }\n'
+    return [line.split() for line in subprocess.check_output(["sh", "-c", quiet + block], text=True).splitlines()]

@@ -214,3 +214,25 @@ def test_a_password_in_mlflows_address_is_never_shown(cli, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:hunter2@127.0.0.1:{free_port()}")
     code, _, err = cli("rollback", "any")
     assert code == 1 and "MLflow at http://127.0.0.1" in err and "hunter2" not in err
+
+
+def test_a_minimum_names_a_slice_by_itself_and_a_wrong_path_is_refused_before_scoring(
+    register, cli, name, tmp_path, monkeypatch
+):
+    register("run")
+    rows = [row | {"meta.desk": "ab"[n % 2] + ".1"} for n, row in enumerate(generate(40, 3))]
+    command = ["promote", name, "--on", f"dev={write_rows(tmp_path / 'dev.jsonl', rows)}", "--dry-run", "--json"]
+    wanted = nli_dist.evaluate("run", "dev.jsonl", slices=["meta.desk"])["sets"]["dev"]["slices"]["meta.desk"]["a.1"]
+    for path in ("dev.slices.meta.desk.a.1", "dev.meta.desk.a.1"):
+        code, out, err = cli(*command, "--min", f"{path}=0")
+        assert code == 0 and json.loads(out)["checks"][0]["values"]["score"] == wanted["accuracy"], err
+    monkeypatch.setattr("nli_dist.commands.promote.command.score_rows", None)
+    for path, message in {
+        "deb": "Did you mean 'dev'",
+        "dev.macro_f2": "Did you mean 'macro_f1'",
+        "dev.slices.meta.desk.c": "Choose from: a.1, b.1",
+        "dev.genre.fiction": "no column 'genre'",
+        "dev.labels": "not one score",
+    }.items():
+        code, _, err = cli(*command, "--min", f"{path}=0.5")
+        assert code == 2 and message in err, err

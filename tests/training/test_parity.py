@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import product
 
+import numpy as np
 import pytest
 import ray.cloudpickle
 import torch
@@ -19,6 +20,7 @@ from nli_dist.runs.plan import plan_run
 from nli_dist.runs.settings import resolve_config, with_keys
 from nli_dist.runtime.cluster import connect
 from nli_dist.storage import Location
+from nli_dist.training.dynamics import Dynamics
 from nli_dist.training.folder import RunFolder
 from nli_dist.training.starting import first_state, new_method
 from nli_dist.training.worker import work
@@ -42,7 +44,12 @@ SETTINGS = {
     "train.clip": 0.8,
 }
 CUT_AFTER = {1: 2, 2: 4, 3: None}  # by workers, the step that a moved run is cut off after
-MOVES = {"moved": {1: 0, 2: 1, 3: 2}, "moved-again": {1: 0, 2: 3, 3: 0}, "moved-to-3": {1: 0, 2: 2, 3: 3}}  # its stages
+MOVES = {
+    "moved": {1: 0, 2: 1, 3: 2},
+    "moved-again": {1: 0, 2: 3, 3: 0},
+    "moved-to-3": {1: 0, 2: 2, 3: 3},
+    "3-to-3": {1: 0, 2: 3, 3: 3},
+}  # its stages
 RESUMED_STAGES = (2, 3)
 # Beside each method: weighted sets with two-way rows, a user's method that goes on from a run, and derived rows.
 KINDS = [*METHODS, "mixed", "own", "derived"]
@@ -218,3 +225,21 @@ def test_each_row_counts_once_on_any_number_of_workers(runs, method):
     assert {name: n for name, (n, _) in alone[1].items()} == {"validation": 131, "test": 97, "two": 2}
     for workers, stage in LAYOUTS[1:]:
         assert counts(runs[0][method, workers, stage]) == alone
+
+
+def test_dynamics_and_temperature_are_the_same_on_any_workers_and_across_a_resume(runs):
+    first = runs[0]["multihead", 1, 0].folder
+    alone, temperature = Dynamics.read(first), first.metrics.read_json()["temperature"]
+    assert alone.sums[:, 0].sum() == 3 * 52 + 25
+    for job in [*(runs[0]["multihead", *layout] for layout in LAYOUTS[1:]), *(runs[0][name] for name in MOVES)]:
+        found = Dynamics.read(job.folder)
+        assert np.array_equal(found.keys, alone.keys)
+        np.testing.assert_allclose(found.sums, alone.sums, atol=1e-3)
+        assert job.folder.metrics.read_json()["temperature"] == pytest.approx(temperature, rel=0.02)
+
+
+def test_at_stage_3_each_worker_saves_its_own_share(runs):
+    checkpoint = runs[0]["baseline", 3, 3].folder.checkpoints / "step-000000005"
+    names = {file.name for file in checkpoint.children()}
+    assert {f"{kind}.{rank}-of-3.safetensors" for kind in ("weights", "optimizer") for rank in range(3)} <= names
+    assert "weights.safetensors" not in names

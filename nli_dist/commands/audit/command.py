@@ -4,7 +4,6 @@ import copy
 import logging
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +12,7 @@ import pyarrow as pa
 from scipy.special import log_softmax
 
 from nli_dist.arguments.kept_columns import OwnColumns
-from nli_dist.arguments.output import HARD, Output
+from nli_dist.arguments.output import HARD, RECIPE, Output
 from nli_dist.arguments.sets import (
     GivenSet,
     OneSet,
@@ -25,20 +24,22 @@ from nli_dist.arguments.sets import (
     named_sets,
     sources_of,
 )
-from nli_dist.commands.audit.measures import Counted, audit_rows, count_shards
 from nli_dist.commands.audit.page import audit_page, findings
+from nli_dist.commands.audit.recipe import next_steps, recipe_text
 from nli_dist.data.cache import Cache
 from nli_dist.data.columns import plain
 from nli_dist.data.corpus import label_indices
 from nli_dist.data.rows import Rows, sample
 from nli_dist.errors import InputError
+from nli_dist.evaluation.auditing import audit_rows, count_shards, labels_of
 from nli_dist.evaluation.debias import Debias
 from nli_dist.inference.model_labels import ModelLabels
-from nli_dist.labels import Alignment, align, label_set
+from nli_dist.labels import Alignment, align
 from nli_dist.models.experts import is_hard
 from nli_dist.models.fitting import fit_folds, out_of_fold_predictor, text_predictor
+from nli_dist.plurals import counted
 from nli_dist.progress import OnProgress, Progress, ignore
-from nli_dist.runtime.cluster import connect
+from nli_dist.runtime.on_request import spreader
 
 if TYPE_CHECKING:
     from nli_dist.inference.classifier import Classifier
@@ -61,6 +62,7 @@ def audit(
     expert_data: OneSet | None = None,
     expert_model: str | os.PathLike[str] | None = None,
     model_labels: ModelLabels | None = None,
+    slices: Sequence[str] = (),
     cluster: bool = False,
     keep: Sequence[str] = (),
     reading: Reading = None,
@@ -70,6 +72,7 @@ def audit(
 
     `hard` writes its hard subset to `out`: by a trained `expert_model`, by the n-gram expert of `expert_data`, or
     else by its own n-gram expert, out of fold. Its lines have `id` and the columns in `keep`.
+    `slices` are columns whose values are also audited apart. `out` also gets a `recipe.yaml` that suits the findings.
     `cluster` spreads the pass over the rows on Ray.
     """
     hard = hard or expert_data is not None or expert_model is not None
@@ -84,34 +87,24 @@ def audit(
     )
     own = OwnColumns.of(keep, [*_HARD_KEYS, "gold_label"], plain)  # read back, no kept column may pass for one of these
     on_progress(Progress("reading the data"))
-    rows = given.load(keep=own.names)
-    labels = label_set(rows.label_counts)
-    labels = align(labels, rows.label_counts).labels
+    rows = given.load(slices=slices, keep=own.names)
+    labels = labels_of(rows)
     loaded = {name: other.load() for name, other in others.items()}
     expert = _expert(given.source.spec, rows, labels, training, expert_model, model_labels) if hard else None
-    with connect(None) if cluster else nullcontext():
-        parts = _count(rows, labels, Cache.at(), cluster)
+    with spreader(cluster) as spread:
+        parts = spread.over(rows.shards, partial(count_shards, rows, labels))
         result = audit_rows(
             rows, labels, parts, loaded, lambda done: on_progress(Progress("auditing", done, len(rows)))
         )
     if expert is not None:
         result["hard"] = _write_hard(*expert, own, output)
-    result = {"findings": findings(result), **result}
+    if output.folder is not None and output.may_write(RECIPE):
+        (output.folder / RECIPE).write(recipe_text(given, rows, result, slices).encode())
+        result["recipe"] = output.receipt(RECIPE)
+    recipe = f"{os.fspath(out).rstrip('/')}/{RECIPE}" if out is not None and "recipe" in result else None
+    result = {"findings": findings(result), **result, "next": next_steps(given, list(others.values()), result, recipe)}
     output.finish("audit.json", result, lambda: audit_page(given.source.spec, result))
     return result
-
-
-def _count(rows: Rows, labels: tuple[str, ...], cache: Cache, cluster: bool) -> Iterator[Counted]:
-    count, shards = partial(count_shards, rows, labels), len(rows.shards.sizes)
-    if not cluster:
-        return (count(range(index, index + 1)) for index in range(shards))
-    from nli_dist.runtime.passes import map_shards  # Ray is imported only once `connect` has set its environment
-    from nli_dist.runtime.placement import ask_for_a_node
-    from nli_dist.runtime.visibility import check_visible
-
-    ask_for_a_node(with_gpu=False)
-    check_visible({"NLI_DIST_CACHE": cache.root}, {})
-    return map_shards(count, shards)
 
 
 def _expert(
@@ -145,7 +138,7 @@ def _opinions_of(model: "Classifier", name: str, rows: Rows) -> Opinions:
         truncated += scored.logits.truncated
         yield scored.table, log_softmax(scored.logits.plain, axis=1)
     if truncated:
-        logger.warning("%s: %s pairs were truncated for the expert model.", name, f"{truncated:,}")
+        logger.warning("%s: %s truncated for the expert model.", name, counted(truncated, "pair was", "pairs were"))
 
 
 def _write_hard(opinions: Opinions, alignment: Alignment, own: OwnColumns, output: Output) -> dict[str, Any]:

@@ -5,36 +5,36 @@ from typing import Any
 
 import numpy as np
 
+from nli_dist.data.artifacts import DESCRIPTIONS
 from nli_dist.data.words import NOT_ENGLISH
+from nli_dist.plurals import counted
 from nli_dist.reports.figures import BLUE, GREY, new_figure
 from nli_dist.reports.page import Block, Heading, Page, Plot
-from nli_dist.reports.text import Grid, percent
+from nli_dist.reports.text import Grid, audit_slice_grids, column_titles, percent
 
 Audit = Mapping[str, Any]
-_ARTIFACTS = {
-    "length": "a large difference in length",
-    "overlap": "high word overlap",
-    "subset": "all of the hypothesis's content words in the premise",
-    "negation": "a negation in the hypothesis",
-}
 _WORTH_A_SENTENCE = 0.05  # a skew can be certain and still too small to matter
 
 
 def findings(audit: Audit) -> list[str]:
-    found = []
+    found, titles = [], column_titles(audit["columns"])
     for text in ("hypothesis", "premise"):
         if (own := audit[f"{text}_only"]) and own["significant"]:
             found.append(
-                f"The {text} alone gives the label away: a model that sees nothing else scores {own['accuracy']:.1%}, "
+                f"The {titles[text]} alone gives the label away: a model that sees nothing else scores {own['accuracy']:.1%}, "
                 f"against {audit['majority']:.1%} for the commonest label."
             )
     if cues := [f"{_quoted(own[:3])} for {label}" for label, own in audit["words"].items() if own]:
         found.append(f"The strongest give-away words are {'; '.join(cues[:5])}.")
-    for name, own in _checked_artifacts(audit).items():
-        label = own["leans_to"]
-        if own["significant"] and own["labels"][label] - audit["labels"][label]["share"] >= _WORTH_A_SENTENCE:
+    parts = {DESCRIPTIONS[name].format(**titles): own for name, own in _checked_artifacts(audit).items()}
+    for column, values in audit["slices"].items():
+        value = max(values, key=lambda value: _skew(values[value], audit))
+        parts[f"the {column} '{value}'"] = values[value]
+    for what, own in parts.items():
+        if _skew(own, audit) >= _WORTH_A_SENTENCE:
+            label = own["leans_to"]
             found.append(
-                f"Rows with {_ARTIFACTS[name]} ({own['share']:.1%} of all) are {own['labels'][label]:.0%} {label}, "
+                f"Rows with {what} ({own['share']:.1%} of all) are {own['labels'][label]:.0%} {label}, "
                 f"against {audit['labels'][label]['share']:.0%} overall."
             )
     found = found or [_nothing_found(audit)]
@@ -46,8 +46,14 @@ def findings(audit: Audit) -> list[str]:
             f"Pairs with conflicting labels: {audit['conflicts']['n']:,}."
         )
     for name, own in audit["leakage"].items():
-        found.append(f"{own['n']:,} of the {own['of']:,} rows of {name} are in this set too.")
+        found.append(f"Of the {counted(own['of'], 'row')} of {name}, {counted(own['n'], 'is', 'are')} in this set too.")
     return found
+
+
+def _skew(part: Mapping[str, Any], audit: Audit) -> float:
+    """How much commoner a label is in a part of the set than in the whole, where that is beyond chance."""
+    label = part["leans_to"]
+    return part["labels"][label] - audit["labels"][label]["share"] if part["significant"] else 0.0
 
 
 def _quoted(cues: Sequence[Mapping[str, Any]]) -> str:
@@ -62,27 +68,35 @@ def _checked_artifacts(audit: Audit) -> dict[str, Any]:
 
 def _nothing_found(audit: Audit) -> str:
     checked = ["give-away words", *["each text alone"] * bool(audit["hypothesis_only"]), *_checked_artifacts(audit)]
-    return f"No shortcut stands out from chance in these {audit['n']:,} rows, of those checked: {', '.join(checked)}."
+    return (
+        f"No shortcut stands out from chance in {counted(audit['n'], 'row')}, of those checked: {', '.join(checked)}."
+    )
 
 
 def audit_page(title: str, audit: Audit) -> Page:
     balance = [[name, f"{own['n']:,}", percent(own["share"])] for name, own in audit["labels"].items()]
     blocks: list[Block] = [*audit["findings"], Heading("Labels")]
     blocks += [
-        f"{audit['n']:,} labelled rows; {audit['skipped']:,} more have no label.",
-        Grid(["label", "rows", "%"], balance),
+        f"{counted(audit['n'], 'labelled row')}, and {audit['skipped']:,} with no label.",
+        Grid([column_titles(audit["columns"])["label"], "rows", "%"], balance),
     ]
-    return Page(f"Audit of {title}", [*blocks, *_one_text(audit), *_words(audit), *_artifacts(audit), *_repeats(audit)])
+    blocks += [*_one_text(audit), *_words(audit), *_artifacts(audit)]
+    for grid in audit_slice_grids(audit):
+        blocks += [Heading(f"By {grid.header[0]}"), grid]
+    return Page(f"Audit of {title}", [*blocks, *_repeats(audit), Heading("What to do next"), *audit["next"]])
 
 
-def _examples(rows: Sequence[Mapping[str, str]], *more: str) -> Iterator[Grid]:
-    keys = [*more, "premise", "hypothesis", "label"]
+def _examples(audit: Audit, rows: Sequence[Mapping[str, str]], *more: str) -> Iterator[Grid]:
+    titles = {key: key for key in more} | column_titles(audit["columns"])
     if rows:
-        yield Grid(keys, [[row[key] for key in keys] for row in rows], len(keys))
+        yield Grid(list(titles.values()), [[str(row[key]) for key in titles] for row in rows], len(titles))
 
 
 def _one_text(audit: Audit) -> Iterator[Block]:
-    measured = {f"{text} only": own for text in ("premise", "hypothesis") if (own := audit[f"{text}_only"])}
+    titles = column_titles(audit["columns"])
+    measured = {
+        f"{titles[text][:30]} only": own for text in ("premise", "hypothesis") if (own := audit[f"{text}_only"])
+    }
     if measured:
         yield Heading("One text alone")
         yield "A linear model of word 1- and 2-grams, scored on held-out premises, with its 95% interval."
@@ -100,7 +114,8 @@ def _one_text(audit: Audit) -> Iterator[Block]:
 
 def _words(audit: Audit) -> Iterator[Block]:
     yield Heading("Give-away words")
-    yield "Hypothesis words by PMI with a label, among those whose tie to it is too strong for chance."
+    text = column_titles(audit["columns"])["hypothesis"]
+    yield f"Words of the {text} by PMI with a label, among those whose tie to it is too strong for chance."
     if not audit["english"]:
         yield "In Korean and in scripts without spaces, characters and pairs of them count as words."
     for label, cues in audit["words"].items():
@@ -108,7 +123,7 @@ def _words(audit: Audit) -> Iterator[Block]:
         yield from (Heading(label, 3), Grid(["word", "PMI", "rows with the label", "z"], rows) if rows else "None.")
     if audit["word_examples"]:
         yield Heading("Examples", 3)
-        yield from _examples(audit["word_examples"], "word")
+        yield from _examples(audit, audit["word_examples"], "word")
 
 
 def _artifacts(audit: Audit) -> Iterator[Block]:
@@ -138,4 +153,4 @@ def _repeats(audit: Audit) -> Iterator[Block]:
     parts |= {f"Rows of {name} that are in this set": own for name, own in audit["leakage"].items()}
     for title, own in parts.items():
         yield Heading(f"{title}: {own['n']:,}", 3)
-        yield from _examples(own["examples"])
+        yield from _examples(audit, own["examples"])

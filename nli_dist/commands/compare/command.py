@@ -24,9 +24,11 @@ from nli_dist.arguments.sets import (
     warn_of_language,
     with_progress,
 )
-from nli_dist.commands.compare.page import comparison_page
+from nli_dist.commands.compare.page import comparison_page, differences
+from nli_dist.data.columns import own_values
 from nli_dist.data.rows import Rows
 from nli_dist.errors import InputError
+from nli_dist.evaluation.examples import Examples
 from nli_dist.evaluation.intervals import Paired
 from nli_dist.evaluation.scored import Scored
 from nli_dist.evaluation.scores import (
@@ -34,13 +36,14 @@ from nli_dist.evaluation.scores import (
     ComparedScores,
     Comparison,
     Difference,
-    ModelSummary,
 )
 from nli_dist.inference.classifier import Classifier
 from nli_dist.inference.model_labels import ModelLabels
 from nli_dist.inference.scoring import score_rows, sum_scores
 from nli_dist.labels import align
 from nli_dist.progress import OnProgress, ignore
+from nli_dist.reports.findings import conclude
+from nli_dist.reports.text import named_findings
 
 _EXAMPLES = 5
 
@@ -51,9 +54,14 @@ def compare(
     on: Sets,
     *,
     out: str | os.PathLike[str] | None = None,
+    slices: Sequence[str] = (),
     expert_data: OneSet | None = None,
     model_labels: ModelLabels | None = None,
     precision: str | None = None,
+    long: str | None = None,
+    max_length: int | None = None,
+    window: int | None = None,
+    window_label: str | None = None,
     keep: Sequence[str] = (),
     reading: Reading = None,
     on_progress: OnProgress = ignore,
@@ -61,8 +69,10 @@ def compare(
     """Compare each model with the first, on the same rows.
 
     All share one hard subset: by the expert of `expert_data`, or else that of the first model that has one.
+    `slices` are columns whose values are scored apart. The result's `findings` say what it comes to.
     `out` gets a page, the scores, and each row that a model fixes or breaks, with its `id` and the columns in `keep`.
-    `precision` is as in `load_model`, for every model. To compare precisions, give models that are already open.
+    `precision` and the settings for `long` pairs are as in `load_model`, for every model.
+    To compare those, give models that are already open.
     """
     if isinstance(models, str) or len(models) < 2:
         raise InputError("Give two models or more. The first is the one that the others are compared with.")
@@ -71,10 +81,21 @@ def compare(
     output = Output.at(out, ["changes.jsonl", "comparison.json"], sources_of(*given.values(), training), named.values())
     own = OwnColumns.of(keep, ["set", "model", *Change.model_fields])
     classifiers = {
-        name: copy.copy(load_model(model, labels=model_labels, precision=precision)) for name, model in named.items()
+        name: copy.copy(
+            load_model(
+                model,
+                labels=model_labels,
+                precision=precision,
+                long=long,
+                max_length=max_length,
+                window=window,
+                window_label=window_label,
+            )
+        )
+        for name, model in named.items()
     }
     first_name, first = next(iter(classifiers.items()))
-    loaded = {name: each.load(first.labels, keep=own.names) for name, each in given.items()}
+    loaded = {name: each.load(first.labels, slices, own.names) for name, each in given.items()}
     for name, model in classifiers.items():
         for set_name, rows in loaded.items():
             if set(align(model.labels, rows.label_counts).labels) != set(align(first.labels, rows.label_counts).labels):
@@ -82,16 +103,29 @@ def compare(
     hard_by = share_expert(list(classifiers.values()), training)
     for name, rows in loaded.items():
         warn_of_language(name, rows, classifiers)
+    examples = {name: {key: Examples() for key in classifiers} for name in loaded}
     with output.lines("changes.jsonl") as write:
         sets = {
-            name: _compare_on(name, rows, classifiers, hard_by, own, write, on_progress)
+            name: _compare_on(name, rows, classifiers, hard_by, own, write, examples[name], on_progress)
             for name, rows in loaded.items()
         }
-    summaries = {
-        name: ModelSummary(method=model.method_name, debias=model.debias, precision=model.precision)
-        for name, model in classifiers.items()
+    concluded = {
+        name: {key: conclude(scores, rows.names, examples[name][key]) for key, scores in sets[name].items()}
+        for name, rows in loaded.items()
     }
-    comparison = Comparison(models=summaries, sets=sets)
+    findings = {
+        name: [*differences(sets[name]), *(f"{key}: {text}" for key, found in each.items() for text in found.findings)]
+        for name, each in concluded.items()
+    }
+    comparison = Comparison.model_validate(
+        {
+            "models": {name: model.summary() for name, model in classifiers.items()},
+            "sets": sets,
+            "columns": {name: rows.names for name, rows in loaded.items()},
+            "findings": named_findings(findings),
+            "errors": {name: {key: found.examples for key, found in each.items()} for name, each in concluded.items()},
+        }
+    )
     result = comparison.model_dump()
     output.finish("comparison.json", result, lambda: comparison_page(comparison))
     return result
@@ -121,9 +155,10 @@ class _Changes:
         self.paired["all"] += Paired.of(was, now)
         if scored.hard is not None:
             self.paired["hard"] += Paired.of(was[scored.hard], now[scored.hard])
-        changes = {}
+        changes, ids = {}, own_values(scored.table.select(["id"]))
         for row in np.flatnonzero(was != now).tolist():
             changes[row] = change = Change(
+                id=ids[row]["id"],
                 change="fixed" if now[row] else "broken",
                 premise=scored.table["premise"][row].as_py(),
                 hypothesis=scored.table["hypothesis"][row].as_py(),
@@ -150,6 +185,7 @@ def _compare_on(
     hard_by: Classifier | None,
     own: OwnColumns,
     write: Callable[[Iterable[Any]], object],
+    examples: Mapping[str, Examples],
     on_progress: OnProgress,
 ) -> dict[str, ComparedScores]:
     first, *others = models
@@ -157,7 +193,7 @@ def _compare_on(
     first_predicted: list[np.ndarray] = []  # a byte for each row
 
     def stream(key: str) -> Iterator[Scored]:
-        scored = score_rows(models[key], rows, hard_by=hard_by)
+        scored = examples[key].watch(score_rows(models[key], rows, hard_by=hard_by))
         return with_progress(scored, f"scoring {key} on {name}", rows, on_progress)
 
     def remembered() -> Iterator[Scored]:

@@ -1,16 +1,50 @@
-"""The page that compares models."""
+"""A comparison in plain sentences, and its page."""
 
-from nli_dist.evaluation.scores import Comparison
+from collections.abc import Iterator, Mapping
+
+from scipy import stats
+
+from nli_dist.evaluation.chance import CHANCE
+from nli_dist.evaluation.scores import ComparedScores, Comparison, Difference
+from nli_dist.plurals import counted
+from nli_dist.reports.evaluation import error_blocks
 from nli_dist.reports.figures import new_figure
 from nli_dist.reports.frontier import FRONTIER_NOTE, draw_frontier, has_frontier
 from nli_dist.reports.page import Block, Heading, Page, Plot
-from nli_dist.reports.text import Grid, comparison_grid, comparison_notes, debias_text
+from nli_dist.reports.text import (
+    Grid,
+    column_titles,
+    compared_slice_grids,
+    comparison_grid,
+    comparison_notes,
+    debias_text,
+)
+
+
+def differences(scores: Mapping[str, ComparedScores]) -> Iterator[str]:
+    """A sentence for each model but the first."""
+    first, *others = scores
+    for model in others:
+        parts = {"all": "on all rows", "hard": "on the hard subset"}
+        found = [f"{_how(own)} {parts[part]}" for part, own in scores[model].difference.items()]
+        yield f"Beside {first}, {model} is {', and '.join(found)}."
+
+
+def _how(own: Difference) -> str:
+    """By the sign test on the rows that changed. Between chance and certainty, a difference is named as unsure."""
+    chance = 2 * stats.binom.cdf(min(own.fixed, own.broken), own.fixed + own.broken, 0.5)
+    if chance >= 0.05:
+        return "no different beyond chance"
+    hedge, way = "probably " if chance >= CHANCE else "", "better" if own.accuracy > 0 else "worse"
+    return f"{hedge}{100 * abs(own.accuracy):.1f} points {way}"
 
 
 def comparison_page(result: Comparison) -> Page:
     first, *others = result.models
     models = [[str(name), own.method, debias_text(own.debias)] for name, own in result.models.items()]
     blocks: list[Block] = [
+        *result.findings,
+        Heading("Scores"),
         Grid(["model", "method", "debiasing"], models, 3),
         f"Differences are from {first}, in points, with 95% intervals from a paired bootstrap over rows. They do not cover the "
         "spread between training seeds, which `nli-dist study` measures. All models are judged on one hard subset.",
@@ -18,14 +52,21 @@ def comparison_page(result: Comparison) -> Page:
         *comparison_notes(result),
     ]
     for name, scores in result.sets.items():
-        blocks.append(Heading(str(name)))
+        blocks += [Heading(str(name)), *compared_slice_grids(name, scores)]
+        titles = column_titles(result.columns.get(name, {}))
         if has_frontier(scores[first]):
             with new_figure(9, 4.4) as figure:
                 draw_frontier(figure, scores)
                 blocks += [FRONTIER_NOTE, Plot.of(figure, f"Ordinary against hard accuracy on {name}")]
         for model in others:
             difference = scores[model].difference["all"]
-            blocks.append(Heading(f"{model} fixes {difference.fixed:,} rows and breaks {difference.broken:,}", 3))
-            if rows := [list(dict(row).values()) for kind in scores[model].examples.values() for row in kind]:
-                blocks.append(Grid(["example", "premise", "hypothesis", "gold", str(first), str(model)], rows, 6))
+            blocks.append(
+                Heading(f"{model} fixes {counted(difference.fixed, 'row')} and breaks {difference.broken:,}", 3)
+            )
+            if rows := [list(map(str, dict(row).values())) for kind in scores[model].examples.values() for row in kind]:
+                blocks.append(
+                    Grid([titles["id"], "example", *list(titles.values())[1:], str(first), str(model)], rows, 7)
+                )
+        for model, examples in result.errors.get(name, {}).items():
+            blocks += error_blocks({f"{model}: {title}": rows for title, rows in examples.items()}, titles)
     return Page(f"Comparison with {first}", blocks)

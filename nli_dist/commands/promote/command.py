@@ -16,8 +16,10 @@ from nli_dist.arguments.sets import (
     with_progress,
 )
 from nli_dist.commands.promote.gate import Check, Duel, minimum_check
+from nli_dist.commands.promote.minimums import full_path, load_sliced
 from nli_dist.data.rows import Rows
 from nli_dist.errors import InputError
+from nli_dist.evaluation.paths import example_scores, score_at
 from nli_dist.evaluation.scored import Scored
 from nli_dist.evaluation.scores import (
     SetScores,
@@ -75,6 +77,7 @@ def promote(
     compared, extra = named_sets(on, reading), named_sets(also, reading, required=False)
     if twice := compared.keys() & extra.keys():
         raise InputError(f"Two sets are named '{twice.pop()}'. Name one yourself, as NAME=DATA.")
+    least_at = [(full_path(path, compared | extra), least) for path, least in minimums.items()]
     registered = RegisteredModel(name)
     version, reigning = _candidate(registered, version), registered.alias(CHAMPION)
 
@@ -89,12 +92,16 @@ def promote(
             Check("the same labels", False, f"{', '.join(candidate.labels)} against {', '.join(champion.labels)}", {})
         )
         champion = None
-    sets, scores = {key: each.load(candidate.labels, slices) for key, each in (compared | extra).items()}, {}
+    paths, scores = [path for path, _ in least_at], {}
+    sets = {key: load_sliced(key, each, candidate.labels, slices, paths) for key, each in (compared | extra).items()}
+    shapes = {key: example_scores(candidate.labels, rows) for key, rows in sets.items()}
+    for path in paths:
+        score_at(shapes, path)  # a wrong one is refused before any scoring
     for set_name, rows in sets.items():
         rival = champion if set_name in compared else None
         scores[set_name], duel = _score(set_name, rows, candidate, rival, on_progress)
         checks += duel.checks(set_name, margin) if rival else []
-    checks += [minimum_check(scores, path, least) for path, least in minimums.items()]
+    checks += [minimum_check(scores, path, least) for path, least in least_at]
 
     decision = (
         "promoted"

@@ -8,7 +8,9 @@ import numpy as np
 
 from nli_dist.evaluation.debias import Hits
 from nli_dist.evaluation.intervals import Paired
-from nli_dist.evaluation.scores import SetScores, score_at
+from nli_dist.evaluation.paths import score_at
+from nli_dist.evaluation.scores import SetScores
+from nli_dist.plurals import counted
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Duel:
                 f"{name}: better robust accuracy",
                 new.robust_accuracy > old.robust_accuracy,
                 f"{new.robust_accuracy:.2%} against {old.robust_accuracy:.2%}, "
-                f"on {old.rows:,} rows of which {old.hard_rows:,} are hard",
+                f"on {counted(old.rows, 'row')} of which {counted(old.hard_rows, 'is', 'are')} hard",
                 {"candidate": new.scores(), "champion": old.scores(), "n": old.rows, "hard_n": old.hard_rows},
             ),
             Check(

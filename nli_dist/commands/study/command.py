@@ -29,7 +29,7 @@ from nli_dist.training.identity import may_change
 
 logger = logging.getLogger("nli_dist")
 
-_CHOSEN_AFTER_TRAINING = ("debias.rule", "debias.strength", "debias.budget")
+_CHOSEN_AFTER_TRAINING = ("debias.rule", "debias.strength", "debias.budget", "debias.calibrate")
 _FILES = ("study.json", "study.md", "study.csv", "frontier.png", "report.html")
 
 

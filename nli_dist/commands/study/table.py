@@ -5,15 +5,9 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-
 from nli_dist.commands.study.seeds import frontier_over_seeds, over_seeds
-from nli_dist.evaluation.debias import Logits
-from nli_dist.evaluation.scored import Scored
-from nli_dist.evaluation.scores import Evaluation, SetScores, score_at
-from nli_dist.evaluation.tally import Tally
-from nli_dist.labels import align
+from nli_dist.evaluation.paths import example_scores, score_at
+from nli_dist.evaluation.scores import Evaluation
 from nli_dist.runs.plan import Plan
 from nli_dist.runs.studies import Study
 
@@ -30,7 +24,12 @@ def choose_columns(planned: Study, plans: Mapping[tuple[str, int], Plan]) -> lis
     ]
     if dropped := [column for column in planned.settings.columns if column not in kept]:
         logger.warning("These columns are left out, since data.test has no such set: %s.", ", ".join(dropped))
-    known = {name: _example_scores(plan, name) for plan in plans.values() for name in ["validation", *plan.sets.tests]}
+    scored = {
+        name: (plan.sets.labels, rows)
+        for plan in plans.values()
+        for name, rows in {"validation": plan.sets.validation, **plan.sets.tests}.items()
+    }
+    known = {name: example_scores(*own) for name, own in scored.items()}
     for column in kept:
         if ".slices." not in column and ".stress." not in column:
             score_at(known, column)  # a mistyped one should not wait for the last run to end
@@ -42,15 +41,6 @@ def choose_columns(planned: Study, plans: Mapping[tuple[str, int], Plan]) -> lis
             "Compare them on whole sets, or with `nli-dist compare`, which uses one hard subset."
         )
     return kept + unused or ["validation"]
-
-
-def _example_scores(plan: Plan, name: str) -> SetScores:
-    """Scores of the right shape for a set, from one made-up row."""
-    tally = Tally(align(plan.sets.labels, plan.sets.tests.get(name, plan.sets.validation).label_counts))
-    row = pa.table({"premise": ["a"], "hypothesis": ["b"], "label": tally.alignment.labels[:1]})
-    logits = Logits(np.zeros((1, len(plan.sets.labels))))
-    tally.add(Scored(row, logits, np.exp(logits.plain) / len(plan.sets.labels), tally.alignment, hard=np.array([True])))
-    return tally.scores()
 
 
 def make_table(planned: Study, plans: Mapping[tuple[str, int], Plan], columns: list[str]) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from nli_dist.config.recipes import Overrides, Recipe
 from nli_dist.errors import RunError
 from nli_dist.inference.saved import CARD
 from nli_dist.inference.scoring import score_sets
+from nli_dist.plurals import counted
 from nli_dist.progress import OnProgress, Progress, ignore
 from nli_dist.runs.plan import check_before_training
 from nli_dist.runs.preparing import prepare_on_ray
@@ -90,7 +91,9 @@ def _search(
             trial.status, trial.error = "running", None
     ended = [trial for trial in trials if trial.status != "running"]
     if trials:
-        logger.info("Resuming %s: %d trials have ended.", search.values["output_dir"], len(ended))
+        logger.info(
+            "Resuming %s: %s ended.", search.values["output_dir"], counted(len(ended), "trial has", "trials have")
+        )
     most = max(cpu_workers(search.trial_config(params)) for params in search.examples())
     on_progress(Progress("starting Ray"))
     with connect(folder.log, most * (1 if settings.concurrency == "auto" else settings.concurrency)):

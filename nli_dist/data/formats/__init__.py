@@ -26,14 +26,15 @@ def read(file: File) -> Iterator[Chunk]:
     try:
         if file.location.info().size == 0:
             raise InputError(f"{file.name} is empty.")
-        yield from _format(file)(file)
+        yield from reader_of(file)(file)
     except UnicodeError:
         raise file.undecodable() from None
     except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
         raise InputError(f"{file.name} cannot be read, and may be damaged or cut short: {first_line(error)}") from None
 
 
-def _format(file: File) -> Callable[[File], Iterator[Chunk]]:
+def reader_of(file: File) -> Callable[[File], Iterator[Chunk]]:
+    """The function that reads the file's format."""
     stem, suffix = split_name(file.location.name)
     if suffix in (".parquet", ".pq"):
         return parquet.read

@@ -1,7 +1,7 @@
 """Arrow's stream format, which `datasets` writes, and its file format, also known as Feather."""
 
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 import pyarrow as pa
 
@@ -10,14 +10,30 @@ from nli_dist.data.formats.base import Chunk, File
 
 
 def read(file: File) -> Iterator[Chunk]:
+    with _open(file) as (schema, parts):
+        yield from columnar.chunks(file, schema, columnar.locate(file, schema), parts)
+
+
+def batches(file: File) -> Iterator[pa.RecordBatch]:
+    """Every column, as it is stored."""
+    with _open(file) as (_, parts):
+        yield from parts
+
+
+def is_stream(file: File) -> bool:
+    with file.binary() as stream:
+        return stream.read(6) != b"ARROW1"
+
+
+@contextmanager
+def _open(file: File) -> Iterator[tuple[pa.Schema, Iterable[pa.RecordBatch]]]:
     packed.check_gzip(file)
+    streams = is_stream(file)
     with file.binary() as stream:
         start = stream.read(128)
-        is_stream = not start.startswith(b"ARROW1")
-        stream.seek(0 if is_stream else max(8, start.find(b"\xff" * 4)))  # a file holds a stream, after some padding
+        stream.seek(0 if streams else max(8, start.find(b"\xff" * 4)))  # a file holds a stream, after some padding
         with suppress(OSError, pa.ArrowException):  # the reader below says what is damaged
             packed.check_arrow(file, pa.ipc.MessageReader.open_stream(stream))
         stream.seek(0)
-        reader = pa.ipc.open_stream(stream) if is_stream else pa.ipc.open_file(stream)
-        batches = reader if is_stream else map(reader.get_batch, range(reader.num_record_batches))
-        yield from columnar.chunks(file, reader.schema, columnar.locate(file, reader.schema), batches)
+        reader = pa.ipc.open_stream(stream) if streams else pa.ipc.open_file(stream)
+        yield reader.schema, reader if streams else map(reader.get_batch, range(reader.num_record_batches))

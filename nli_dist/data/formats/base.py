@@ -3,7 +3,7 @@
 import gzip
 import io
 from bisect import insort
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -132,6 +132,20 @@ class Chunk:
     """The file's own name for each column."""
     class_names: tuple[str, ...] | None = None
     """What the file's own metadata says that its integer labels mean."""
+
+
+@dataclass(frozen=True)
+class StoredText:
+    """A text file as it is written, for a copy that leaves some rows out."""
+
+    rows: Iterable[tuple[int, str]]
+    """Each row's number and text."""
+    opening: str = ""
+    between: str = "\n"
+    """What follows a row that does not end its line, if another comes after it."""
+    closing: str = ""
+    layout: Hashable = None
+    """Equal for files whose rows can stand under one `opening`."""
 
 
 def chunked(file: File, names: Mapping[str, str], records: Iterable[Record]) -> Iterator[Chunk]:

@@ -10,9 +10,10 @@ from itertools import islice
 from typing import Literal
 
 from nli_dist.data.columns import plain
-from nli_dist.data.formats.base import HEADER_ROWS, MAX_COLUMNS, MAX_ROW, Chunk, File, Record
+from nli_dist.data.formats.base import HEADER_ROWS, MAX_COLUMNS, MAX_ROW, Chunk, File, Record, StoredText
 from nli_dist.data.formats.header import is_blank, numbered, refuse, repeats, text_chunks, top
 from nli_dist.labels import NLI_NAMES, canonical
+from nli_dist.plurals import counted
 
 SEPARATORS = "\t,;|"
 _CLEAR_LEAD = 50  # rows that settle whether a TSV file uses quoting
@@ -38,10 +39,9 @@ class Header:
 
 
 def read(file: File) -> Iterator[Chunk]:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW))  # the module has no limit for one reader alone
-    file, header = (file, _find_header(file)) if file.options.header else _without_header(file)
+    file, header = _header(file)
     positions = file.wanted.locate(header.names, file.name)
-    is_quoted = header.separator != "\t" or _uses_quoting(file, header)
+    is_quoted = _uses_quoting(file, header)
 
     def rows(file: File) -> Iterator[tuple[int, list[str]]]:
         return (
@@ -50,6 +50,19 @@ def read(file: File) -> Iterator[Chunk]:
 
     usual_width = _usual_width(cells for _, cells in islice(rows(file.silent()), HEADER_ROWS))
     yield from text_chunks(file, header.names, positions, _records(file, header, positions, usual_width, rows(file)))
+
+
+def stored(file: File) -> StoredText:
+    file, header = _header(file)
+    is_quoted = _uses_quoting(file, header)
+    rows = ((number, text) for number, text, _ in _quoted_rows(file, header)) if is_quoted else _body(file, header)
+    opening = "".join(line for _, line in islice(file.lines(), header.number))
+    return StoredText(rows, opening, layout=(header.separator, header.padded, is_quoted, *header.names))
+
+
+def _header(file: File) -> tuple[File, Header]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW))  # the module has no limit for one reader alone
+    return (file, _find_header(file)) if file.options.header else _without_header(file)
 
 
 def _find_header(file: File) -> Header:
@@ -167,22 +180,22 @@ def _are_rows(lines: list[str], header: Header) -> bool:
 
 
 def _uses_quoting(file: File, header: Header) -> bool:
-    """Whether more rows look written with CSV quoting than without."""
-    if header.number and header.line.lstrip().startswith('"'):
+    """CSV does. Of TSV, whether more rows look written with CSV quoting than without."""
+    if header.separator != "\t" or (header.number and header.line.lstrip().startswith('"')):
         return True
     lead = 0
-    for _, stored, cells in _quoted_rows(file, header):
-        if '"' not in stored:
+    for _, text, cells in _quoted_rows(file, header):
+        if '"' not in text:
             continue
-        if cells is None or len(cells) < len(header.names) <= len(header.split(stored)):
+        if cells is None or len(cells) < len(header.names) <= len(header.split(text)):
             lead -= 1
-        elif any(re.search('["\t\r\n]', cell) and _quote(cell) in stored for cell in cells):
+        elif any(re.search('["\t\r\n]', cell) and _quote(cell) in text for cell in cells):
             lead += 1
         elif any('"' in cell for cell in cells):
             lead -= 1  # a program that quotes would have quoted this cell
         else:
             # Quotes around whole cells that need none: speech, unless they are on all text or, as from Excel, commas.
-            wrapped = [cell for cell in cells if _quote(cell) in stored]
+            wrapped = [cell for cell in cells if _quote(cell) in text]
             lead += 1 if len(wrapped) > 2 or wrapped == [cell for cell in cells if "," in cell] else -1
         if abs(lead) >= _CLEAR_LEAD:
             break
@@ -215,7 +228,7 @@ def _records(
         else:
             cause = f" (is there a {header.separator!r} in a text without quotes?)" if len(cells) > len(names) else ""
             usual = "the header has" if header.number else "most rows have"
-            file.reject(number, f"{usual} {len(names)} cells and this row has {len(cells)}{cause}.")
+            file.reject(number, f"{usual} {counted(len(names), 'cell')} and this row has {len(cells)}{cause}.")
 
 
 def _fit(cells: list[str], names: list[str], last_needed: int, usual_width: int) -> list[str] | None:

@@ -1,8 +1,10 @@
 """Excel workbooks."""
 
 import re
+import shutil
+import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime, time
 from itertools import islice
 from typing import Any
@@ -21,15 +23,11 @@ _CONTROL = re.compile("_x(00[01][0-9A-F])_")  # how a workbook stores a carriage
 
 
 def read(file: File) -> Iterator[Chunk]:
-    import openpyxl
-
     packed.check_gzip(file)
     with file.binary() as stream:
         try:
             packed.check_workbook(file, stream)
-            with warnings.catch_warnings(action="ignore"):  # about styles and extensions
-                book = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)
-            sheet, number, header = _find_table(file, book)
+            sheet, number, header = _find_table(file, _load(stream))
             if not file.options.header:
                 rows = [cells for _, cells in top(_rows(file, sheet)) if not is_blank(cells)]
                 width = max(map(len, rows))
@@ -40,6 +38,42 @@ def read(file: File) -> Iterator[Chunk]:
             raise
         except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise
             raise InputError(f"{file.name} cannot be read as an xlsx workbook: {first_line(error)}") from None
+
+
+def copy(file: File, sink: Any, is_dropped: Callable[[int], bool]) -> None:
+    """Write every sheet's values and number formats, less some rows of the pairs' sheet. A formula becomes its value."""
+    import openpyxl
+    from openpyxl.cell import WriteOnlyCell
+
+    def copied(cell: Any, sheet: Any) -> Any:
+        new = WriteOnlyCell(sheet, cell.value)
+        if isinstance(cell.value, str) and cell.data_type != "e":
+            new.data_type = "s"  # openpyxl would take text that starts with = for a formula
+        if cell.number_format not in (None, "General"):
+            new.number_format = cell.number_format
+        return new
+
+    with file.binary() as stream, tempfile.TemporaryFile() as spool:
+        book, written = _load(stream), openpyxl.Workbook(write_only=True)
+        pairs = _find_table(file, book)[0]
+        written.epoch = book.epoch
+        for sheet in book.worksheets:
+            target = written.create_sheet(sheet.title)
+            target.sheet_state = sheet.sheet_state
+            sheet.reset_dimensions()
+            for number, row in enumerate(islice(sheet.iter_rows(), MAX_SHEET_ROWS), 1):
+                if sheet is not pairs or not is_dropped(number):
+                    target.append([None if cell.value is None else copied(cell, target) for cell in row])
+        written.save(spool)  # a zip file is written with seeks, which a gzip stream does not allow
+        spool.seek(0)
+        shutil.copyfileobj(spool, sink)
+
+
+def _load(stream: Any) -> Any:
+    import openpyxl
+
+    with warnings.catch_warnings(action="ignore"):  # about styles and extensions
+        return openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)
 
 
 def _find_table(file: File, book: Any) -> tuple[Any, int, list[str]]:

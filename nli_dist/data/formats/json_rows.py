@@ -7,7 +7,7 @@ from itertools import count
 from typing import Any, TextIO
 
 from nli_dist.data.formats import objects
-from nli_dist.data.formats.base import MAX_ROW, Chunk, File
+from nli_dist.data.formats.base import MAX_ROW, Chunk, File, StoredText
 from nli_dist.data.formats.objects import Objects
 from nli_dist.data.values import Number
 from nli_dist.errors import InputError, first_line
@@ -24,6 +24,14 @@ def read_lines(file: File) -> Iterator[Chunk]:
 
 def read_array(file: File) -> Iterator[Chunk]:
     return objects.read(file, _items)
+
+
+def stored_lines(file: File) -> StoredText:
+    return StoredText(file.lines())
+
+
+def stored_array(file: File) -> StoredText:
+    return StoredText(_items(file, as_text=True), "[\n", ",\n", "\n]\n")
 
 
 def _lines(file: File) -> Objects:
@@ -47,7 +55,7 @@ def _lines(file: File) -> Objects:
             yield number, value
 
 
-def _items(file: File) -> Objects:
+def _items(file: File, *, as_text: bool = False) -> Objects:
     with file.text() as text:
         window, number = _Window(text), 1
         try:
@@ -56,7 +64,8 @@ def _items(file: File) -> Objects:
                 window.take("]")
             else:
                 for number in count(1):
-                    yield number, window.value()
+                    value, written = window.value()
+                    yield number, written if as_text else value
                     if window.take(",]") == "]":
                         break
             if window.peek():
@@ -93,7 +102,8 @@ class _Window:
         self._at += 1
         return found
 
-    def value(self) -> Any:
+    def value(self) -> tuple[Any, str]:
+        """The next value, and its text."""
         self.peek()
         while True:
             try:
@@ -104,8 +114,8 @@ class _Window:
                     raise
             else:
                 if end < len(self._held) or not self._grow():  # a number may go on
-                    self._at = end
-                    return value
+                    start, self._at = self._at, end
+                    return value, self._held[start:end]
 
     def _grow(self) -> bool:
         unread = len(self._held) - self._at

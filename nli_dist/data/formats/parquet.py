@@ -26,6 +26,13 @@ def read(file: File) -> Iterator[Chunk]:
         yield from columnar.chunks(file, parquet.schema_arrow, fields, _batches(file, stream, parquet, columns))
 
 
+def batches(file: File) -> Iterator[pa.RecordBatch]:
+    """Every column, as it is stored."""
+    with file.binary() as stream:
+        parquet = _open(stream)
+        yield from _batches(file, stream, parquet, parquet.schema_arrow.names)
+
+
 def group_runs(location: Location, rows: int) -> list[range]:
     """The file's row groups, in runs of about that many rows. A file that cannot be read has none."""
     with suppress(OSError, pa.ArrowException), location.open() as stream:

@@ -7,20 +7,23 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from scipy import stats
 
 from nli_dist.data.artifacts import ARTIFACTS, Artifacts
+from nli_dist.data.columns import SLICE, own_values, slice_masks
 from nli_dist.data.corpus import label_indices
-from nli_dist.data.rows import Rows, hash_texts, sample
-from nli_dist.data.words import Cue, WordCounts, looks_english, normalise, terms, words
+from nli_dist.data.repeats import Repeats, pair_hashes, text_hashes
+from nli_dist.data.rows import Rows, sample, take
+from nli_dist.data.words import Cue, WordCounts, looks_english, terms, words
 from nli_dist.evaluation.intervals import wilson
-from nli_dist.labels import Alignment, align
-from nli_dist.models.experts import SAMPLE_ROWS, LinearExpert, features
+from nli_dist.labels import Alignment, align, label_set
+from nli_dist.models.experts import LinearExpert, features
 
 TOP_WORDS = 15
+SAMPLE_ROWS = 100_000
 _CHANCE = 0.001  # of reporting a word, or an artifact, where labels are random
 _EXAMPLES = 3
+_SHOWN = ["id", "premise", "hypothesis", "label"]
 _HELD_OUT_FOLDS = 8
 _ENOUGH_HELD_OUT = 200
 
@@ -32,20 +35,29 @@ class Counted:
     words: WordCounts
     artifact_labels: np.ndarray
     artifact_pairs: np.ndarray
+    slices: dict[tuple[str, str], np.ndarray]
+    """By column and value: the rows with each label, and then those with each artifact."""
     hashes: np.ndarray
     gold: np.ndarray
     """These two have a value for each row, 9 bytes together. Nothing else grows with the set."""
 
 
+def labels_of(rows: Rows) -> tuple[str, ...]:
+    """The labels that a set is audited in."""
+    return align(label_set(rows.label_counts), rows.label_counts).labels
+
+
 def count_shards(rows: Rows, labels: Sequence[str], indices: range) -> Counted:
-    table = pa.concat_tables(rows.shards.read(index, ["premise", "hypothesis", "label"]) for index in indices)
+    table = pa.concat_tables(rows.shards.read(index) for index in indices)
     gold, hypotheses = label_indices(table["label"], align(labels, rows.label_counts)), table["hypothesis"].to_pylist()
     flags = np.array(list(Artifacts.of(table["premise"].to_pylist(), hypotheses).flags().values()), int)
+    per_row = np.hstack([np.eye(len(labels), dtype=int)[gold], flags.T])
     return Counted(
         WordCounts.of(hypotheses, gold.tolist(), len(labels)),
         flags @ np.eye(len(labels), dtype=int)[gold],
         flags @ flags.T,
-        _pair_hashes(table),
+        {key: per_row[own].sum(0) for key, own in slice_masks(table).items()},
+        pair_hashes(table),
         gold.astype(np.int8),
     )
 
@@ -61,7 +73,9 @@ def audit_rows(
     alignment, counts = align(labels, rows.label_counts), WordCounts.of([], [], len(labels))
     by_label, together = np.zeros((len(ARTIFACTS), len(labels)), int), np.zeros((len(ARTIFACTS),) * 2, int)
     hashes, gold, done = np.empty(len(rows), np.uint64), np.empty(len(rows), np.int8), 0
+    slices: dict[tuple[str, str], np.ndarray] = {}
     for part in parts:
+        slices |= {key: slices.get(key, 0) + own for key, own in part.slices.items()}
         counts += part.words
         by_label += part.artifact_labels
         together += part.artifact_pairs
@@ -69,62 +83,60 @@ def audit_rows(
         hashes[own], gold[own] = part.hashes, part.gold
         on_rows(done)
     prior = np.array(counts.rows) / len(rows)
-    drawn = sample(rows, SAMPLE_ROWS, 0, ["premise", "hypothesis", "label"])
+    drawn = sample(rows, SAMPLE_ROWS, 0, [*_SHOWN, *dict.fromkeys(SLICE + column for column, _ in slices)])
+    alone = {kind: _one_text_accuracy(kind, drawn, alignment) for kind in ("hypothesis", "premise")}
     cues = _cues(counts, labels)
     return {
         "n": len(rows),
         "skipped": rows.unlabelled,
         "bad_rows": rows.bad,
+        "columns": dict(rows.names),
         "english": all(looks_english(drawn[text][:1000].to_pylist()) for text in ("premise", "hypothesis")),
         "labels": {name: {"n": counts.rows[k], "share": prior[k]} for k, name in enumerate(labels)},
         "majority": float(prior.max()),
-        **{f"{kind}_only": _one_text_accuracy(kind, drawn, alignment) for kind in ("hypothesis", "premise")},
+        **{f"{kind}_only": scores for kind, (scores, _) in alone.items()},
         "words": cues,
         "word_examples": _word_examples(drawn, cues),
         "artifacts": {name: _artifact(by_label[a], prior, labels, len(rows)) for a, name in enumerate(ARTIFACTS)},
         "co_occurrence": {
             name: dict(zip(ARTIFACTS, together[a].tolist(), strict=True)) for a, name in enumerate(ARTIFACTS)
         },
-        **_repeats(rows, hashes, gold),
+        "slices": _slices(slices, labels, prior, len(rows), drawn, alone["hypothesis"][1]),
+        **_repeats(rows, Repeats.of(hashes, gold)),
         "leakage": {name: _leakage(hashes, other) for name, other in against.items()},
     }
 
 
-def _text_hashes(texts: pa.ChunkedArray, seed: int = 0) -> np.ndarray:
-    """Equal for texts that differ only in letter case, Unicode form, or spaces at their ends."""
-    if pc.all(pc.string_is_ascii(texts)).as_py():
-        return hash_texts(texts, seed)
-    return hash_texts(pa.array(map(normalise, texts.to_pylist()), texts.type), seed)
+def _one_text_accuracy(kind: str, table: pa.Table, alignment: Alignment) -> tuple[dict[str, Any] | None, np.ndarray]:
+    """An n-gram model's, on a held-out eighth of the rows, and for each row 1 if right, 0 if wrong, or NaN if not held out.
 
-
-def _pair_hashes(table: pa.Table) -> np.ndarray:
-    return _text_hashes(table["premise"], 1) ^ _text_hashes(table["hypothesis"], 2)
-
-
-def _one_text_accuracy(kind: str, table: pa.Table, alignment: Alignment) -> dict[str, Any] | None:
-    """An n-gram model's, on a held-out eighth of the rows. No premise is on both sides.
-
+    No premise is on both sides.
     An eighth of a small set proves nothing, so further eighths are held out in turn, until enough rows are scored.
     """
-    gold, folds = label_indices(table["label"], alignment), _text_hashes(table["premise"]) % _HELD_OUT_FOLDS
-    used = np.unique(folds)
+    gold, folds = label_indices(table["label"], alignment), text_hashes(table["premise"]) % _HELD_OUT_FOLDS
+    used, right = np.unique(folds), np.full(len(gold), np.nan)
     if len(used) < 2:
-        return None
+        return None, right
     inputs = features(kind, table["premise"].to_pylist(), table["hypothesis"].to_pylist())
-    scored, correct, turns = np.zeros(len(gold), bool), 0, 0
+    scored, turns = np.zeros(len(gold), bool), 0
     while turns < len(used) and scored.sum() < _ENOUGH_HELD_OUT:
         held = folds == used[turns]
         expert = LinearExpert.fit(kind, inputs[~held], gold[~held], len(alignment.labels))
-        correct += int((expert.predict(inputs[held]).argmax(1) == gold[held]).sum())
+        right[held] = expert.predict(inputs[held]).argmax(1) == gold[held]
         scored, turns = scored | held, turns + 1
-    n = int(scored.sum())
+    n, correct = int(scored.sum()), int(np.nansum(right))
     majority = np.bincount(gold[scored]).max() / n
     # Folds that trained one another's models are not independent. With all of them, the variance can double.
     inflation = 1 + (turns - 1) / (len(used) - 1)
     trials = round(n / inflation)
     hits = round(correct / n * trials)
     significant = stats.binom.sf(hits - 1, trials, majority) < _CHANCE
-    return {"n": n, "accuracy": correct / n, "interval": list(wilson(hits, trials)), "significant": bool(significant)}
+    return {
+        "n": n,
+        "accuracy": correct / n,
+        "interval": list(wilson(hits, trials)),
+        "significant": bool(significant),
+    }, right
 
 
 def _cues(counts: WordCounts, labels: Sequence[str]) -> dict[str, list[dict[str, Any]]]:
@@ -155,46 +167,66 @@ def _word_examples(table: pa.Table, cues: dict[str, list[dict[str, Any]]]) -> li
     wanted = {(label, cue["word"]) for label, ranked in cues.items() for cue in ranked[:2]}
     found: dict[tuple[str, str], dict[str, str]] = {}
     for batch in table.to_batches(1024):
-        for row in batch.to_pylist() if len(found) < len(wanted) else ():
+        for row in _shown(pa.table(batch)) if len(found) < len(wanted) else ():
             for key in wanted.intersection((row["label"], word) for word in terms(row["hypothesis"])):
                 found.setdefault(key, row | {"word": key[1]})
     return [found[key] for key in sorted(found)]
 
 
-def _artifact(counts: np.ndarray, prior: np.ndarray, labels: Sequence[str], rows: int) -> dict[str, Any]:
+def _artifact(
+    counts: np.ndarray, prior: np.ndarray, labels: Sequence[str], rows: int, tried: int = 1
+) -> dict[str, Any]:
+    """The labels of a part of the set, which is one of `tried` such parts."""
     n = int(counts.sum())
     if not n:
         return {"n": 0, "share": 0.0, "labels": None, "leans_to": None, "significant": False}
     leans = int((counts / n - prior).argmax())
-    significant = stats.binom.sf(counts[leans] - 1, n, prior[leans]) < _CHANCE / len(labels)
+    significant = stats.binom.sf(counts[leans] - 1, n, prior[leans]) < _CHANCE / len(labels) / tried
     shares = dict(zip(labels, (counts / n).tolist(), strict=True))
     return {"n": n, "share": n / rows, "labels": shares, "leans_to": labels[leans], "significant": bool(significant)}
 
 
-def _repeats(rows: Rows, hashes: np.ndarray, gold: np.ndarray) -> dict[str, Any]:
-    """Pairs that stand more than once, ignoring letter case and Unicode form; and those among them with more than one label."""
-    order = np.argsort(hashes)
-    ordered, labels = hashes[order], gold[order]
-    again = ordered[1:] == ordered[:-1]
-    repeated, conflicting = ordered[1:][again], np.unique(ordered[1:][again & (labels[1:] != labels[:-1])])
+def _slices(
+    counts: dict[tuple[str, str], np.ndarray],
+    labels: Sequence[str],
+    prior: np.ndarray,
+    rows: int,
+    drawn: pa.Table,
+    right: np.ndarray,
+) -> dict[str, dict[str, Any]]:
+    """For each value of each slice column: its labels, its artifacts, and how well its hypotheses alone are answered."""
+    found: dict[str, dict[str, Any]] = {}
+    masks, scored = slice_masks(drawn), ~np.isnan(right)
+    for (column, value), own in sorted(counts.items()):
+        by_label, held = own[: len(labels)], right[scored & masks.get((column, value), False)]
+        found.setdefault(column, {})[value] = {
+            **_artifact(by_label, prior, labels, rows, len(counts)),
+            "artifacts": dict(zip(ARTIFACTS, (own[len(labels) :] / by_label.sum()).tolist(), strict=True)),
+            "hypothesis_only": {"n": len(held), "accuracy": float(held.mean()) if len(held) else None},
+        }
+    return found
 
-    def examples(chosen: np.ndarray) -> list[dict[str, str]]:
-        """A few of the pairs, once with each of their labels."""
-        places = [np.flatnonzero(hashes == value) for value in chosen[:_EXAMPLES]]
-        return [_row(rows, place) for own in places for place in own[np.unique(gold[own], return_index=True)[1]]]
 
+def _repeats(rows: Rows, repeats: Repeats) -> dict[str, Any]:
+    """Rows whose pair has stood before, and pairs with more than one label. An example stands once with each label."""
+
+    def examples(chosen: np.ndarray) -> list[dict[str, Any]]:
+        firsts = [np.flatnonzero((repeats.pair == pair) & (repeats.original < 0)) for pair in chosen[:_EXAMPLES]]
+        return _shown(take(rows, np.concatenate(firsts), _SHOWN)) if firsts else []
+
+    pairs, conflicting = np.arange(repeats.pair.max() + 1), np.unique(repeats.pair[repeats.conflict])
+    again = int((repeats.pair >= 0).sum()) - len(pairs)
     return {
-        "duplicates": {"n": len(repeated), "examples": examples(np.setdiff1d(repeated, conflicting))},
+        "duplicates": {"n": again, "examples": examples(np.setdiff1d(pairs, conflicting))},
         "conflicts": {"n": len(conflicting), "examples": examples(conflicting)},
     }
 
 
 def _leakage(hashes: np.ndarray, other: Rows) -> dict[str, Any]:
-    leaked = np.flatnonzero(np.isin(np.concatenate([_pair_hashes(table) for table in other.shards]), hashes))
-    return {"n": len(leaked), "of": len(other), "examples": [_row(other, place) for place in leaked[:_EXAMPLES]]}
+    leaked = np.flatnonzero(np.isin(np.concatenate([pair_hashes(table) for table in other.shards]), hashes))
+    examples = _shown(take(other, leaked[:_EXAMPLES], _SHOWN)) if len(leaked) else []
+    return {"n": len(leaked), "of": len(other), "examples": examples}
 
 
-def _row(rows: Rows, place: int) -> dict[str, str]:
-    starts = np.cumsum((0, *rows.shards.sizes))
-    shard = int(np.searchsorted(starts, place, side="right")) - 1
-    return rows.shards.read(shard, ["premise", "hypothesis", "label"]).slice(place - starts[shard], 1).to_pylist()[0]
+def _shown(table: pa.Table) -> list[dict[str, Any]]:
+    return [start | row for start, row in zip(own_values(table), table.select(_SHOWN[1:]).to_pylist(), strict=True)]

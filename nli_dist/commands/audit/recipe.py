@@ -1,0 +1,88 @@
+"""A recipe that suits an audit's findings, and what to do next."""
+
+import math
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nli_dist.arguments.sets import GivenSet
+from nli_dist.config.plain_yaml import to_yaml
+from nli_dist.data.cache import Cache
+from nli_dist.data.rows import Rows, sample
+from nli_dist.data.sources import as_files, is_hub
+from nli_dist.data.twins import make_twins
+from nli_dist.data.words import length
+from nli_dist.labels import BINARY, NLI
+from nli_dist.storage import Location
+
+_ENGLISH, _MULTILINGUAL = "cross-encoder/ms-marco-MiniLM-L6-v2", "google-bert/bert-base-multilingual-cased"
+_ENOUGH_STEPS, _MOST_EPOCHS = 1500, 5
+_TOKENS_PER_WORD = 1.4
+_UNBALANCED = 3  # the commonest label's rows, over the rarest's
+
+
+def recipe_text(given: GivenSet, rows: Rows, audit: Mapping[str, Any], slices: Sequence[str]) -> str:
+    """YAML, with a comment for each choice that a finding made."""
+    texts = sample(rows, 2000, 0, ["premise", "hypothesis"]).to_pydict()
+    spec, batch = as_files(given.source, Cache.at()).spec, 64 if len(rows) >= 20_000 else 32
+    steps = math.ceil(len(rows) / batch)
+    epochs = min(math.ceil(_ENOUGH_STEPS / steps), _MOST_EPOCHS)
+    data = {"train": spec if is_hub(spec) else Location.of(spec).uri}
+    data |= {key: value for key, value in given.options.model_dump(mode="json", exclude_defaults=True).items() if value}
+    train = {"epochs": epochs, "batch_size": batch, "lr": 1e-4 if audit["english"] else 3e-5, "weight_decay": 0.01}
+    train["warmup_steps"] = min(200, steps * epochs // 10)
+    recipe: dict[str, Any] = {"encoder": _ENGLISH if audit["english"] else _MULTILINGUAL, "data": data, "train": train}
+    why = [] if audit["english"] else ["The encoder is multilingual, since the text does not look English."]
+    if slices:
+        recipe["data"]["slices"] = list(slices)
+    tokens = _TOKENS_PER_WORD * np.quantile([length(p) + length(h) for p, h in zip(*texts.values(), strict=True)], 0.95)
+    if tokens > 128:
+        recipe["data"]["max_length"] = 256 if tokens <= 256 else 512
+        why.append("data.max_length is raised, since many pairs are long.")
+    if (alone := audit["hypothesis_only"]) and alone["significant"]:
+        recipe["debias"] = {"rule": "expert", "budget": 0.005}
+        why.append(
+            "The expert rule subtracts what the hypothesis alone gives away, for at most 0.5 points of accuracy."
+        )
+    overlap = [audit["artifacts"][name] for name in ("overlap", "subset")]
+    entails = any(own["significant"] and own["leans_to"] == "entailment" for own in overlap)
+    if (
+        entails
+        and audit["english"]
+        and tuple(audit["labels"]) in (NLI, BINARY)
+        and make_twins(texts["premise"], texts["hypothesis"], 20, "probe")
+    ):
+        recipe["data"]["augment"] = {"word_order": 0.1}
+        why.append("Word-order twins are added, since rows with high word overlap lean to entailment.")
+    counts = [own["n"] for own in audit["labels"].values()]
+    if max(counts) > _UNBALANCED * min(counts):
+        recipe["train"] |= {"class_weights": "balanced", "select_by": "macro_f1"}
+        why.append("The labels are weighted, since one is much rarer than another.")
+    comments = ["Written by `nli-dist audit`. It holds out validation rows, unless you set data.validation.", *why]
+    return "".join(f"# {line}\n" for line in comments) + to_yaml(recipe)
+
+
+def next_steps(given: GivenSet, others: Sequence[GivenSet], audit: Mapping[str, Any], recipe: str | None) -> list[str]:
+    """Sentences, most of which end in a command that reads the set as the audit did."""
+    curate = "nli_dist.curate in Python"
+    if not any(each.source.table for each in (given, *others)):
+        against = [word for other in others for word in ("--against", other.source.spec)]
+        curate = shlex.join(["nli-dist", "curate", given.source.spec, *against, *_flags(given)])
+    faults = audit["duplicates"]["n"] or any(own["n"] for own in audit["leakage"].values())
+    train = f"Train a recipe that suits these findings: {shlex.join(['nli-dist', 'train', recipe])}" if recipe else None
+    return [
+        *[f"See which rows are repeats, conflicts or leaks, and get a clean file: {curate}"] * bool(faults),
+        train or "For a recipe that suits these findings, give the audit a folder that has no recipe.yaml of yours.",
+        "Then `nli-dist evaluate` says which shortcuts the model leans on, and `nli-dist curate --run` which labels it doubts.",
+    ]
+
+
+def _flags(given: GivenSet) -> list[str]:
+    options, labels = given.options, given.options.labels
+    flags = [word for role, name in options.columns if name for word in (f"--{role}-column", name)]
+    if labels:
+        flags += ["--labels", ",".join(map("=".join, labels.items()) if isinstance(labels, dict) else labels)]
+    flags += ["--encoding", options.encoding] * (options.encoding != "utf-8")
+    return flags + ["--no-header"] * (not options.header) + ["--skip-bad-rows"] * options.skip_bad_rows

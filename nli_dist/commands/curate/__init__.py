@@ -1,0 +1,1 @@
+"""`nli-dist curate`: which rows of a corpus are at fault, and the corpus without them."""

@@ -1,0 +1,75 @@
+"""`--drop`: which rows the clean file leaves out, and why."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from nli_dist.commands.curate.marks import Marks
+from nli_dist.commands.curate.z_filter import z_filter
+from nli_dist.data.rows import Rows
+from nli_dist.errors import InputError, suggestion
+
+Drop = str | Sequence[str] | Mapping[str, float | None]
+"""Kinds of row, as `"conflicts,doubted=0.05"`, a list of those, or a mapping from each kind to its share."""
+
+REASONS = (None, "leak", "repeat", "conflict", "doubted", "z-filter")
+"""By their codes. A row is dropped for the first that applies."""
+_USUAL_SHARES = {"doubted": 0.03, "z-filter": 0.2}
+_SPELLINGS = {
+    "leak": "leak leaks",
+    "repeat": "repeat repeats duplicate duplicates",
+    "conflict": "conflict conflicts",
+    "doubted": "doubted doubt doubts doubtedlabels labeldoubt",
+    "z-filter": "z zfilter zfiltering",
+}
+
+
+def parse_drop(drop: Drop) -> dict[str, float]:
+    """Each reason that applies, with the most that it may drop as a share of the labelled rows."""
+    if isinstance(drop, Mapping):
+        drop = [kind if share is None else f"{kind}={share}" for kind, share in drop.items()]
+    asked = {"leak": 1.0, "repeat": 1.0}
+    for item in filter(str.strip, (drop if isinstance(drop, str) else ",".join(drop)).split(",")):
+        name, *share = map(str.strip, re.split("[=:]", item, maxsplit=1))
+        plain = re.sub(r"[-_ ]", "", name.lower())
+        reason = next((reason for reason, names in _SPELLINGS.items() if plain in names.split()), None)
+        if reason is None:
+            raise InputError(f"--drop has no kind '{name[:40]}'. {suggestion(name, ['conflicts', *_USUAL_SHARES])}")
+        if share and reason not in _USUAL_SHARES:
+            raise InputError(f"--drop {name} drops every such row, so it takes no share.")
+        asked[reason] = _share(name, share[0]) if share else _USUAL_SHARES.get(reason, 1.0)
+    return asked
+
+
+def _share(name: str, text: str) -> float:
+    try:
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        share = -1
+    if not 0 <= share <= 1:
+        raise InputError(
+            f"--drop {name} takes a share from 0 to 1, such as {name}=0.03 or {name}=3%, not '{text[:40]}'."
+        )
+    return share
+
+
+def choose_reasons(rows: Rows, marks: Marks, doubt: np.ndarray | None, asked: Mapping[str, float]) -> np.ndarray:
+    """For each row, its code in `REASONS`."""
+    codes = np.zeros(len(rows), np.int8)
+    flags = {"leak": marks.leak, "repeat": marks.repeats.original >= 0, "conflict": marks.repeats.conflict}
+    for code, reason in enumerate(REASONS):
+        if reason is None or reason not in asked:
+            continue
+        left, most = codes == 0, round(asked[reason] * len(rows))
+        if reason == "doubted":
+            assert doubt is not None
+            codes[highest(doubt, left, most)] = code
+        else:
+            codes[left & flags[reason] if reason in flags else z_filter(rows, marks.gold, left, most)] = code
+    return codes
+
+
+def highest(values: np.ndarray, among: np.ndarray, count: int) -> np.ndarray:
+    """The places of that many of the highest values, from the highest down."""
+    return np.argsort(np.where(among, -values, np.inf), kind="stable")[: min(count, among.sum())].copy()

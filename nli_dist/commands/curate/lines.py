@@ -1,0 +1,97 @@
+"""`rows.jsonl`: a line for each row of the input, in order."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from nli_dist.arguments.kept_columns import OwnColumns
+from nli_dist.commands.curate.dropping import REASONS
+from nli_dist.commands.curate.marks import Marks
+from nli_dist.data.reader import FILE, NUMBER, POSITION, PROBLEM
+from nli_dist.data.rows import Rows
+from nli_dist.labels import DROP
+
+if TYPE_CHECKING:  # without a run, curate needs no torch
+    from nli_dist.commands.curate.doubt import Doubts
+
+KEYS = ("label", "duplicate_of", "conflict", "leak", "shortcut", "dropped", "problem")
+RUN_KEYS = ("label_doubt", "suggested_label", "confidence", "variability")
+_UNREADABLE = "its cells could not be read."
+
+
+@dataclass(frozen=True)
+class Curated:
+    """All that was found and decided, for each labelled row."""
+
+    marks: Marks
+    doubts: "Doubts | None"
+    reasons: np.ndarray
+
+    def values(self, places: np.ndarray) -> list[dict[str, Any]]:
+        """Of those rows, what their lines say, but for what needs other rows' ids."""
+        marks, doubts = self.marks, self.doubts
+        columns = {
+            "conflict": marks.repeats.conflict[places].tolist(),
+            "leak": marks.leak[places].tolist(),
+            "shortcut": _rounded(marks.shortcut[places]),
+            "dropped": [REASONS[code] for code in self.reasons[places]],
+        }
+        if doubts is not None:
+            columns["label_doubt"] = _rounded(doubts.doubt[places])
+            columns["suggested_label"] = [doubts.labels[label] for label in doubts.suggested[places]]
+            columns |= {name: _rounded(getattr(doubts, name)[places]) for name in ("confidence", "variability")}
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+    def lines(self, whole: Rows, own: OwnColumns) -> Iterator[list[dict[str, Any]]]:
+        """`whole` was read with `every_row`. A row that has no label, or is bad, has null for every mark."""
+        blank = dict.fromkeys([*KEYS, *(RUN_KEYS if self.doubts else ())])
+        original, done, position = self.marks.repeats.original, 0, 0
+        is_repeated, ids = np.zeros(len(original), bool), dict[int, Any]()
+        is_repeated[original[original >= 0]] = True
+
+        def unreadable(stop: int) -> list[dict[str, Any]]:
+            start = dict.fromkeys(["id", *own.keys.values()]) | blank | {"problem": _UNREADABLE}
+            return [start | {"id": None if "id" in whole.names else number} for number in range(position + 1, stop)]
+
+        for table in whole.shards:
+            lines, count = [], pc.sum(pc.not_equal(table["label"], DROP)).as_py()
+            marked = enumerate(self.values(np.arange(done, done + count)), done)
+            for start, row in zip(
+                own.values(table), table.select(["label", POSITION, PROBLEM]).to_pylist(), strict=True
+            ):
+                if row[POSITION] > position + 1:
+                    lines += unreadable(row[POSITION])
+                line, position = start | blank | {"problem": row[PROBLEM]}, row[POSITION]
+                if row["label"] != DROP:
+                    place, values = next(marked)
+                    if is_repeated[place]:
+                        ids[place] = start["id"]
+                    line |= values | {"label": row["label"], "duplicate_of": ids.get(original[place])}
+                lines.append(line)
+            done += count
+            yield lines
+        yield unreadable(whole.positions + 1)
+
+
+class DroppedRows:
+    """The dropped rows by their file and their number there, in a byte for each line of the input."""
+
+    def __init__(self, rows: Rows, reasons: np.ndarray) -> None:
+        self._files: dict[int, bytearray] = {}
+        done = 0
+        for index in range(len(rows.shards.sizes)):
+            table = rows.shards.read(index, [FILE, NUMBER])
+            for row in table.filter(reasons[done : (done := done + len(table))] > 0).to_pylist():
+                flags = self._files.setdefault(row[FILE], bytearray())
+                flags += bytes(row[NUMBER] - len(flags)) + b"\1"
+
+    def __contains__(self, row: Any) -> bool:
+        flags = self._files.get(row[0], b"")
+        return row[1] < len(flags) and bool(flags[row[1]])
+
+
+def _rounded(values: np.ndarray) -> list[float | None]:
+    return [None if np.isnan(value) else value for value in values.astype(float).round(7).tolist()]

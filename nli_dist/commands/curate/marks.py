@@ -1,0 +1,47 @@
+"""What is known of each labelled row of a set, in arrays of a few bytes a row."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from nli_dist.data.cache import Cache
+from nli_dist.data.corpus import label_indices
+from nli_dist.data.reader import PairReader
+from nli_dist.data.repeats import Repeats, found_in, pair_hashes
+from nli_dist.data.rows import Rows
+from nli_dist.labels import align
+from nli_dist.models.fitting import fit_folds, out_of_fold_predictor
+from nli_dist.runtime.on_request import Spreader
+from nli_dist.storage import Location
+
+_SEED = 0
+
+
+@dataclass(frozen=True)
+class Marks:
+    gold: np.ndarray
+    repeats: Repeats
+    leak: np.ndarray
+    """Whether the pair is in one of the other sets."""
+    shortcut: np.ndarray
+    """The probability of the row's label under a hypothesis-only expert that was not fitted on it."""
+
+
+def mark_rows(rows: Rows, labels: Sequence[str], others: Iterable[PairReader], spread: Spreader) -> Marks:
+    folds = fit_folds("hypothesis", rows, labels, _SEED, Cache.at())
+    parts = spread.over(rows.shards, partial(_mark_shards, rows, labels, folds))
+    hashes, gold, shortcut = map(np.concatenate, zip(*parts, strict=True))
+    leak = np.zeros(len(rows), bool)
+    for other in others:
+        leak |= found_in(hashes, other)
+    return Marks(gold, Repeats.of(hashes, gold), leak, shortcut)
+
+
+def _mark_shards(rows: Rows, labels: Sequence[str], folds: Location, indices: range) -> tuple[np.ndarray, ...]:
+    table = pa.concat_tables(rows.shards.read(index, ["premise", "hypothesis", "label"]) for index in indices)
+    gold = label_indices(table["label"], align(labels, rows.label_counts))
+    opinion = out_of_fold_predictor("hypothesis", folds, _SEED)(table)
+    return pair_hashes(table), gold.astype(np.int8), np.exp(opinion[np.arange(len(table)), gold])

@@ -1,0 +1,52 @@
+"""The errors that a report shows: those of which the model was surest, of each kind."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from nli_dist.data.columns import own_values, slice_masks
+from nli_dist.evaluation.scored import Scored
+from nli_dist.evaluation.scores import ErrorRow
+
+SUREST, HARD = ("surest",), ("hard",)
+
+Kind = tuple[str, ...]
+"""`SUREST`, `HARD`, `("artifact", NAME, PREDICTED_LABEL)` or `("slice", COLUMN, VALUE)`."""
+
+
+class Examples:
+    def __init__(self) -> None:
+        self._kept: dict[Kind, list[ErrorRow]] = {}
+
+    def __getitem__(self, kind: Kind) -> list[ErrorRow]:
+        return self._kept.get(kind, [])
+
+    def watch(self, stream: Iterable[Scored]) -> Iterator[Scored]:
+        for scored in stream:
+            self._add(scored)
+            yield scored
+
+    def _add(self, scored: Scored) -> None:
+        kinds: dict[Kind, np.ndarray] = {SUREST: ~scored.correct} | ({} if scored.hard is None else {HARD: scored.hard})
+        kinds |= {("slice", *key): rows for key, rows in slice_masks(scored.table).items()}
+        for name, flag in scored.artifacts.flags().items():
+            for label in np.unique(scored.predicted):
+                kinds["artifact", name, scored.alignment.labels[label]] = flag & (scored.predicted == label)
+        order = np.argsort(-scored.confidence, kind="stable")
+        for kind, rows in kinds.items():
+            most = 5 if kind == SUREST else 3
+            new = [_error_row(scored, row) for row in order[(rows & ~scored.correct)[order]][:most].tolist()]
+            self._kept[kind] = sorted(self[kind] + new, key=lambda error: -error.confidence)[:most]
+
+
+def _error_row(scored: Scored, row: int) -> ErrorRow:
+    table, labels, evidence = scored.table.slice(row, 1), scored.alignment.labels, scored.logits.evidence
+    premise = table["premise"][0].as_py()
+    return ErrorRow(
+        id=own_values(table.select(["id"]))[0]["id"],
+        premise=premise if evidence is None else premise[slice(*evidence[row])],
+        hypothesis=table["hypothesis"][0].as_py(),
+        gold=labels[scored.gold[row]],
+        label=labels[scored.predicted[row]],
+        confidence=float(scored.confidence[row]),
+    )

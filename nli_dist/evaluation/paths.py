@@ -1,0 +1,55 @@
+"""Dotted paths into sets' scores, such as `dev.slices.genre.fiction`, and how to check one before anything is scored."""
+
+from collections.abc import Mapping, Sequence
+from itertools import cycle, islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from nli_dist.data.columns import SLICE
+from nli_dist.data.rows import Rows
+from nli_dist.errors import InputError, suggestion
+from nli_dist.evaluation.debias import Logits
+from nli_dist.evaluation.scored import Scored
+from nli_dist.evaluation.scores import SetScores
+from nli_dist.evaluation.tally import Tally
+from nli_dist.labels import align
+
+
+def example_scores(labels: Sequence[str], rows: Rows) -> SetScores:
+    """Scores with every path that a model of these labels would have on the set, from made-up rows."""
+    columns = {"label": set(rows.label_counts)}
+    if names := [name for name in rows.shards.read(0).column_names if name.startswith(SLICE)]:
+        for index in range(len(rows.shards.sizes)):
+            for name, values in rows.shards.read(index, names).to_pydict().items():
+                columns.setdefault(name, set()).update(values)
+    size = max(map(len, columns.values()))
+    made_up = {name: list(islice(cycle(values), size)) for name, values in columns.items()}
+    table, tally = (
+        pa.table(made_up | {"premise": ["a"] * size, "hypothesis": ["b"] * size}),
+        Tally(align(labels, rows.label_counts)),
+    )
+    logits = Logits(np.zeros((size, len(labels))))
+    tally.add(Scored(table, logits, np.exp(logits.plain) / len(labels), tally.alignment, hard=np.ones(size, bool)))
+    return tally.scores()
+
+
+def score_at(sets: Mapping[Any, SetScores], path: str) -> float | None:
+    """`path` is a set's name, or a dotted path into its scores. Where it ends at a slice, that slice's accuracy is meant."""
+    node: Any = {str(name): scores.model_dump() for name, scores in sets.items()}
+    rest = path
+    while rest:
+        keys = list(node) if isinstance(node, Mapping) else []
+        key = max((key for key in keys if rest == key or rest.startswith(f"{key}.")), key=len, default=None)
+        if key is None:
+            raise InputError(
+                f"There is no score '{path}'. {suggestion(rest.split('.')[0], keys) if keys else ''}".strip()
+            )
+        node, rest = node[key], rest[len(key) + 1 :]
+    score = node.get("accuracy", node) if isinstance(node, Mapping) else node
+    if not isinstance(score, float | None):
+        raise InputError(
+            f"'{path}' is not one score. {suggestion('', node) if isinstance(node, Mapping) else ''}".strip()
+        )
+    return score

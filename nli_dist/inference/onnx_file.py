@@ -1,0 +1,83 @@
+"""A stock Transformers classifier as `model.onnx`. Its inputs are the tokenizer's, and its output is `logits`."""
+
+import logging
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from nli_dist.errors import InputError, first_line
+
+NAME = "model.onnx"
+_OPSET = 17
+_ONE_FILE_BYTES = 2_000_000_000  # Protobuf's limit. Larger weights go in files beside the graph.
+
+
+def check_installed() -> None:
+    if not (find_spec("onnx") and find_spec("onnxruntime")):
+        raise InputError("ONNX needs two more packages: pip install 'nli-dist[onnx]'.")
+
+
+class _ByPosition(torch.nn.Module):
+    def __init__(self, model: Any, names: Sequence[str]) -> None:
+        super().__init__()
+        self.model, self.names = model, names
+
+    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
+        return self.model(**dict(zip(self.names, inputs, strict=True))).logits
+
+
+def write_onnx(model: Any, example: Mapping[str, np.ndarray], folder: Path, precision: str) -> None:
+    """`example` is a padded batch, with every input that the tokenizer gives."""
+    names, large = list(example), 4 * model.num_parameters() > _ONE_FILE_BYTES
+    axes = {name: {0: "rows", 1: "tokens"} for name in names} | {"logits": {0: "rows"}}
+    with tempfile.TemporaryDirectory() as scratch, _quietly():
+        exact = (folder if precision == "fp32" else Path(scratch)) / NAME
+        try:
+            torch.onnx.export(
+                _ByPosition(model, names).eval(),
+                tuple(map(torch.from_numpy, example.values())),
+                str(exact),
+                input_names=names,
+                output_names=["logits"],
+                dynamic_axes=axes,
+                opset_version=_OPSET,
+                dynamo=False,
+            )
+        except (RuntimeError, TypeError, ValueError, LookupError) as error:
+            raise InputError(
+                f"Torch cannot write a {model.config.model_type} model as ONNX: {first_line(error)}"
+            ) from None
+        if precision == "int8":
+            from onnxruntime.quantization import quantize_dynamic
+
+            # Weights of 7 bits, since on a CPU without VNNI the sums of 8-bit products can overflow.
+            options = {"per_channel": True, "reduce_range": True, "use_external_data_format": large}
+            quantize_dynamic(exact, folder / NAME, ["MatMul"], **options)
+
+
+def onnx_runner(folder: Path) -> Callable[[Mapping[str, np.ndarray]], np.ndarray]:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(folder / NAME, options, ["CPUExecutionProvider"])
+    return lambda inputs: session.run(["logits"], dict(inputs))[0]
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The tracer warns of every branch that it fixes. Whether one matters shows when the file is checked."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)

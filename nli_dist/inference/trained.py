@@ -1,0 +1,79 @@
+"""A model that nli-dist trained, as a classifier."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from nli_dist.evaluation.debias import Debias, Logits
+from nli_dist.inference.batching import batch_tokens, by_length
+from nli_dist.inference.classifier import Classifier
+from nli_dist.methods.base import Method
+from nli_dist.models.experts import Expert
+from nli_dist.models.pretrained import Architecture
+
+
+class TrainedClassifier(Classifier):
+    def __init__(
+        self,
+        method: Method[Any],
+        architecture: Architecture,
+        labels: Sequence[str],
+        expert: Expert,
+        aligned_labels: Mapping[str, str],
+        debias: Debias,
+    ) -> None:
+        self.network = method.eval()
+        self.architecture = architecture
+        self.method_name = method.options.name
+        self.labels = tuple(labels)
+        self.expert = expert
+        self.aligned_labels = aligned_labels
+        self.debias = debias
+        self.own_rules = method.options.rules
+
+    @property
+    def method(self) -> Method[Any]:
+        return self.network
+
+    @property
+    def max_length(self) -> int:
+        return self.method.encoder.max_length
+
+    @property
+    def overhead(self) -> int:
+        return self.method.encoder.tokenizer.pair.overhead
+
+    def count_tokens(self, texts: Sequence[str]) -> np.ndarray:
+        return self.method.encoder.tokenizer.encode(texts).lengths
+
+    def _read_up_to(self, max_length: int) -> None:
+        """The weights stay shared with the model that this one is a copy of, and its limit stays as it was."""
+        network, encoder = copy.copy(self.network), copy.copy(self.network.encoder)
+        encoder.max_length = max_length
+        network._modules = network._modules | {"encoder": encoder}
+        self.network = network
+
+    def warn_of_unknown(self, name: str, premises: Sequence[str], hypotheses: Sequence[str]) -> bool:
+        return self.method.encoder.tokenizer.warn_of_unknown(name, premises, hypotheses)
+
+    @torch.inference_mode()
+    def _network_logits(self, premises: Sequence[str], hypotheses: Sequence[str], rules: Sequence[str]) -> Logits:
+        method, tokenizer, max_length = self.method, self.method.encoder.tokenizer, self.method.encoder.max_length
+        if not rules and method.plain_head() is not None:  # any other view may be made from the whole of a text
+            premises, hypotheses = tokenizer.shortened(premises, hypotheses, max_length)
+        pairs = tokenizer.pairs(premises, hypotheses)
+        lengths = pairs.premise.lengths + pairs.hypothesis.lengths + tokenizer.pair.overhead
+        batches, restore = by_length(
+            np.minimum(lengths, max_length), tokens=batch_tokens(self.precision, method.encoder.width)
+        )
+        parts = [method(method.encoder.pack(method.views(pairs.take(rows), rules))) for rows in batches]
+        outputs = {name: torch.cat([part[name] for part in parts]).float().cpu()[restore] for name in parts[0]}
+        offered = {rule: method.rule_logits(outputs, rule) for rule in rules}
+        return Logits(
+            outputs["logits"].numpy(),
+            {rule: (main.numpy(), cut.numpy()) for rule, (main, cut) in offered.items()},
+            lengths > max_length,
+        )

@@ -1,0 +1,123 @@
+"""Reports name the shortcut that a model has, and none that it lacks. These models answer by rules that are known."""
+
+import random
+import zlib
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import nli_dist
+from nli_dist.evaluation.chance import chance_of_excess
+from nli_dist.evaluation.controls import matched_accuracy, pull_contrast
+from nli_dist.evaluation.debias import Logits
+from nli_dist.inference.classifier import Classifier
+from nli_dist.labels import NLI
+
+
+class ByRule(Classifier):
+    """The premise states the label. `answer` takes that, the hypothesis, and a random number of the pair's own."""
+
+    labels, method_name, max_length = NLI, "by rule", 512
+
+    def __init__(self, answer, sure=0.8):
+        self.answer, self.sure = answer, sure
+
+    def warn_of_unknown(self, name, premises, hypotheses):
+        return False
+
+    def _network_logits(self, premises, hypotheses, rules):
+        answers = [
+            self.answer(SimpleNamespace(gold=p.split()[0], text=h, luck=random.Random(zlib.crc32((p + h).encode()))))
+            for p, h in zip(premises, hypotheses, strict=True)
+        ]
+        return Logits(np.log([[self.sure if a == label else (1 - self.sure) / 2 for label in NLI] for a in answers]))
+
+
+def rows(count=3000, seed=0):
+    """Long premises are mostly entailment, and negations mostly contradiction."""
+    luck, made = random.Random(seed), []
+    for n in range(count):
+        label = luck.choice(NLI)
+        long, negated = (luck.random() < (0.6 if label == usual else 0.15) for usual in ("entailment", "contradiction"))
+        premise = f"{label} is what they have in the story {n}{' and it goes on and on for a while' * long}"
+        claim = f"the people {'are not' if negated else 'really are'} with some of those things"
+        made.append({"key": f"r{n}", "source": premise, "claim": claim, "label": label, "desk": "abc"[n % 3]})
+    return made
+
+
+def reads(row):
+    return row.gold if row.luck.random() < 0.7 else row.luck.choice(NLI)
+
+
+READING = {"columns": {"id": "key", "premise": "source"}}
+READER = ByRule(reads)
+LEANER = ByRule(lambda row: "contradiction" if " not " in row.text else reads(row), sure=0.99)
+FAVOURER = ByRule(lambda row: "entailment" if row.luck.random() < 0.5 else reads(row))
+
+
+def test_the_exact_test_is_fishers_and_adds_up_over_strata():
+    fisher = stats.fisher_exact([[9, 3], [4, 16]], alternative="greater").pvalue
+    assert chance_of_excess([9], [12], [4], [20]) == pytest.approx(fisher)
+    assert chance_of_excess([1, 1, 5], [1, 1, 9], [0, 0, 0], [1, 3, 0]) == pytest.approx(1 / 2 * 1 / 4)
+    assert chance_of_excess([50_300], [100_000], [50_000], [100_000]) == pytest.approx(stats.norm.sf(1.337), abs=1e-3)
+
+
+def test_a_control_has_the_labels_of_its_part():
+    part, rest = np.array([[0, 0, 0], [6, 2, 1], [1, 0, 0]]), np.array([[50, 0, 0], [1, 9, 0], [30, 20, 50]])
+    assert matched_accuracy(part, rest).accuracy == pytest.approx(0.9 * 0.9 + 0.1 * 0.5)
+    pull = pull_contrast(part, rest, 0)
+    assert (pull.n, pull.rate, pull.control) == (10, 0.7, pytest.approx(0.9 * 0.1 + 0.1 * 0.3))
+
+
+def test_a_model_that_leans_on_a_planted_cue_is_named_with_its_errors(tmp_path):
+    data = rows()
+    result = nli_dist.evaluate(LEANER, data, reading=READING, out=tmp_path)
+    first, *others = result["findings"]
+    assert first.startswith("It leans on a negation in the claim: it answers contradiction for 100% of such rows")
+    assert not any("leans on" in text for text in others) and "overconfident" in others[-1]
+    errors = next(iter(result["examples"]["data"].values()))
+    assert first.endswith(f"key {', '.join(error['id'] for error in errors)}.") and len(errors) == 3
+    assert all(" not " in data[int(error["id"][1:])]["claim"] and error["gold"] != "contradiction" for error in errors)
+    page = (tmp_path / "report.html").read_text()
+    assert page.index("It leans on") < page.index("<table") and ">source</th>" in page and ">premise</th>" not in page
+
+
+def test_a_model_that_only_favours_a_label_leans_on_nothing():
+    result = nli_dist.evaluate(FAVOURER, rows(), reading=READING)
+    length = result["sets"]["data"]["artifacts"]["length"]
+    assert length["aligned"]["accuracy"] > length["conflicting"]["accuracy"] + 0.3
+    for part in ("aligned", "conflicting"):
+        assert length[part]["accuracy"] == pytest.approx(length[f"{part}_control"]["accuracy"], abs=0.06)
+    assert result["findings"][0].startswith("No shortcut stands out")
+    assert result["findings"][1].startswith("It favours the label entailment")
+
+
+@pytest.mark.parametrize(("count", "seed"), [(3000, 1), (3000, 2), (60, 3), (1, 4)])
+def test_a_model_that_reads_gets_no_finding(count, seed):
+    findings = nli_dist.evaluate(READER, rows(count, seed), slices=["desk"], reading=READING)["findings"]
+    assert len(findings) == 3 and findings[0].startswith("No shortcut") and findings[1].startswith("No slice")
+    assert "matches" in findings[2] or "may be chance" in findings[2]
+
+
+def test_a_set_that_has_the_artifact_everywhere_still_opens_with_it():
+    data = [
+        {"premise": f"{label} {n} dogs saw the cats", "hypothesis": "the cats saw dogs", "label": label}
+        for n in range(60)
+        for label in ("entailment", "non-entailment")
+    ]
+    first = nli_dist.evaluate(ByRule(lambda row: "entailment"), data)["findings"][0]
+    assert "high word overlap, it scores 100% where the label is entailment, and 0% where it is not" in first
+
+
+def test_the_worst_slice_is_named_and_has_an_interval():
+    data = [row | {"claim": f"{row['claim']} {row['desk'] * 3}"} for row in rows(900)]
+    weak = ByRule(lambda row: row.luck.choice(NLI) if row.text.endswith("bbb") else reads(row))
+    result = nli_dist.compare({"reader": READER, "weak": weak}, data, slices=["desk"], reading=READING)
+    own = result["sets"]["data"]["weak"]["slices"]["desk"]["b"]
+    wilson = stats.binomtest(round(own["accuracy"] * 300), 300).proportion_ci(method="wilson")
+    assert own["interval"] == pytest.approx(list(wilson))
+    assert result["findings"][0].startswith("Beside reader, weak is") and "points worse" in result["findings"][0]
+    assert any(text.startswith("weak: Its worst slice is desk 'b'") for text in result["findings"])
+    assert "reader: No slice is worse than the rest beyond chance." in result["findings"]

@@ -1,0 +1,111 @@
+"""A user's own requests, through `mlflow models serve`."""
+
+import io
+import json
+import shutil
+import subprocess
+
+import pandas as pd
+import pytest
+import requests
+
+import nli_dist
+from cluster.local_cluster import free_port
+from nli_dist.data.generated import generate
+from tests.support.commands import run
+from tests.support.own import readme_block, readme_commands
+from tests.support.servers import BIN, Server, answers
+
+pytestmark = pytest.mark.slow
+
+PAIR = {"source": "A man is in the park.", "statement": "The man is running."}
+
+
+@pytest.fixture(scope="module")
+def served(encoders, tmp_path_factory):
+    """The README's model, at an address of its own."""
+    folder, port = tmp_path_factory.mktemp("served"), free_port()
+    rows = pd.DataFrame(generate(200, 0)).set_axis(["source", "statement", "verdict"], axis=1)
+    rows.rename_axis("ref").to_csv(folder / "claims.csv")
+    columns = "data.columns={id: ref, premise: source, hypothesis: statement, label: verdict}"
+    (train,) = readme_commands("Checking claims against documents")
+    (folder / train[1]).parent.mkdir(parents=True)
+    (folder / train[1]).write_text(f"encoder: {encoders('bert')}\ndata: {{train: claims.csv}}\ntrain: {{max_steps: 5}}")
+    run(*train, columns, cwd=folder)
+    serve = next(
+        line for line in readme_block("Checking claims against documents").splitlines() if "models serve" in line
+    )
+    variable, _, *words = serve.removesuffix("&").split()
+    command = [BIN / "mlflow", *words, "--host", "127.0.0.1", "--port", port]
+    with Server(command, folder, lambda: answers(f"http://127.0.0.1:{port}/ping"), dict([variable.split("=")])):
+        yield f"127.0.0.1:{port}", nli_dist.load_model(next(folder.glob("runs/*")))
+
+
+def post(served, **request):
+    return requests.post(f"http://{served[0]}/invocations", timeout=60, **request)
+
+
+def predictions(served, **request):
+    response = post(served, **request)
+    assert response.status_code == 200, response.text
+    return json.loads(response.text, parse_constant=pytest.fail)["predictions"]
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+def test_the_readmes_request_is_answered(served):
+    block = readme_block("Checking claims against documents")
+    curl = block[block.index("curl") :].replace("127.0.0.1:5000", served[0])
+    first, second = json.loads(subprocess.run(["sh", "-c", curl], capture_output=True, check=True).stdout)[
+        "predictions"
+    ]
+    assert (first["id"], first["truncated"], first["error"], len(first["evidence"])) == ("c1", False, None, 2)
+    assert (second["id"], second["label"]) == ("c2", None) and "premise of pair 2" in second["error"]
+
+
+def test_long_documents_and_abstaining_are_as_in_python(served):
+    document = " ".join(row["premise"] for row in generate(200, 1))
+    records = [PAIR, {"premise": document, "hypothesis": PAIR["statement"]}]
+    for params in ({}, {"long": "window", "window": 20, "max_length": 64}, {"min_confidence": 1}):
+        wanted = served[1].predict([PAIR["source"], document], [PAIR["statement"]] * 2, **params)
+        found = predictions(served, json={"dataframe_records": records, "params": params})
+        for number, (own, answer) in enumerate(zip(found, wanted, strict=True), 1):
+            assert own == answer | {"id": number, "probabilities": pytest.approx(answer["probabilities"], abs=1e-5)}
+
+
+def test_every_form_of_request_gives_the_same_answers(served):
+    records = [{"ref": "007", "source": "None", "statement": "NA"}, {"ref": "null", **PAIR}]
+    frame, wanted = pd.DataFrame(records), predictions(served, json={"dataframe_records": records})
+    assert [own["id"] for own in wanted] == ["007", "null"]
+    for form in (
+        {"json": {"dataframe_split": frame.to_dict("split")}},
+        {"json": {"inputs": frame.to_dict("list")}},
+        {"json": {"inputs": records}},
+        {"json": {"instances": records}},
+        {"data": "\ufeff".encode() + frame.to_csv(index=False).encode(), "headers": {"Content-Type": "text/csv"}},
+    ):
+        assert predictions(served, **form) == wanted, form
+    ids = [
+        own["id"]
+        for own in predictions(served, json={"dataframe_records": [PAIR | {"id": 2**60 + 1}, PAIR | {"id": 4}]})
+    ]
+    assert ids == [2**60 + 1, 4]
+
+
+def test_an_empty_batch_is_answered_and_wrong_names_are_not(served):
+    for body in ({"dataframe_records": []}, {"inputs": []}, {"dataframe_split": {"columns": list(PAIR), "data": []}}):
+        assert predictions(served, json=body) == []
+    assert predictions(served, data="source,statement\n", headers={"Content-Type": "text/csv"}) == []
+    for records, message in (
+        ([{"text": "a", "claim": "b"}], "'premise' or 'source'"),
+        ([PAIR | {"source": ""}], "pair 1"),
+    ):
+        response = post(served, json={"dataframe_records": records})
+        assert response.status_code == 400 and message in response.json()["message"]
+
+
+def test_mlflow_still_needs_its_csv_reading_mended():
+    from mlflow.pyfunc import scoring_server
+    from mlflow.types import ColSpec, Schema
+
+    read = scoring_server.parse_csv_input(io.StringIO("text\nNone\n"), Schema([ColSpec("string", "text")]))
+    assert read["text"].isna().all()
