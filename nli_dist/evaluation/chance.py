@@ -20,8 +20,10 @@ def chance_of_excess(
     least, distribution = 0, np.ones(1)
     for own, size, other, other_size in zip(hits, rows, other_hits, other_rows, strict=True):
         if size and other_size:
-            count = stats.hypergeom(size + other_size, own + other, size)
-            reach = _DEVIATIONS * (count.std() + 1)
-            values = np.arange(max(int(count.mean() - reach), 0), int(count.mean() + reach) + 1)
-            least, distribution = least + values[0] - own, np.convolve(distribution, np.exp(count.logpmf(values)))
+            total, all_hits = size + other_size, own + other
+            mean = all_hits * size / total
+            reach = _DEVIATIONS * (mean**0.5 + 1)  # the variance is below the mean
+            values = np.arange(max(int(mean - reach), 0), int(mean + reach) + 1)
+            chances = np.exp(stats.hypergeom.logpmf(values, total, all_hits, size))
+            least, distribution = least + values[0] - own, np.convolve(distribution, chances)
     return float(min(distribution[max(-least, 0) :].sum(), 1))

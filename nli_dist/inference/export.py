@@ -101,6 +101,7 @@ def _from_trained(model: TrainedClassifier, debias: Debias) -> tuple[Any, Any, b
     if encoder.summary == "last":  # the stock classifier finds the last token by the padding after it
         tokenizer.pad_token = _padding(tokenizer, encoder.tokenizer.pair.specials[-1])
         config.pad_token_id = tokenizer.pad_token_id
+    config.num_labels = len(model.labels)
     with loading("classifier", kind) as transformers:
         stock = transformers.AutoModelForSequenceClassification.from_config(config, dtype=torch.float32)
     base = {f"{stock.base_model_prefix}.{name}": value for name, value in encoder.model.state_dict().items()}

@@ -27,7 +27,8 @@ a8,,It is red.,REFUTES,x
 a9,A cat eats.,It fasts.,REFUTES,y
 broken again
 """
-FLAGS = "--id-column ref --premise-column source --label-column verdict --labels SUPPORTS=entailment,REFUTES=contradiction".split()  # noqa: SIM905
+FLAGS = shlex.split("--id-column ref --premise-column source --label-column verdict")
+FLAGS += ["--labels", "SUPPORTS=entailment,REFUTES=contradiction"]
 
 
 @pytest.fixture

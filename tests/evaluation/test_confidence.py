@@ -1,6 +1,7 @@
 """Calibration, coverage, and the scores of two-way sets."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,8 @@ import nli_dist
 from nli_dist.data.generated import generate
 from nli_dist.evaluation.calibration import fit_temperature
 from tests.support.tiny import read_lines, texts
+
+LONGER = "train={epochs: 8, batch_size: 25, lr: 3e-3, warmup_steps: 2}"
 
 
 @pytest.mark.parametrize("from_model", [(0, 1, 2), (0, 1, 1)])
@@ -29,10 +32,8 @@ def test_a_few_rows_that_are_all_right_do_not_make_a_model_certain():
 
 
 def test_a_run_is_calibrated_after_its_rule_and_keeps_its_answers(trained, recipe):
-    from pathlib import Path
-
     rule, rows = "debias={rule: expert, strength: 0.33}", read_lines(Path(recipe["data"]["validation"]))
-    runs = trained(rule), trained(rule, "debias.calibrate=false")
+    runs = trained(LONGER, rule), trained(LONGER, rule, "debias.calibrate=false")
     after, before = (
         np.array([list(a["probabilities"].values()) for a in nli_dist.load_model(run).predict(*texts(rows))])
         for run in runs
@@ -49,7 +50,7 @@ def test_coverage_auroc_and_balanced_accuracy_match_the_rows(trained, tmp_path):
     rows = [
         row | {"label": "entailment" if row["label"] == "entailment" else "non-entailment"} for row in generate(2500, 3)
     ]
-    sets = nli_dist.evaluate(trained(), {"two": rows, "three": generate(20, 1)}, out=tmp_path)["sets"]
+    sets = nli_dist.evaluate(trained(LONGER), {"two": rows, "three": generate(20, 1)}, out=tmp_path)["sets"]
     lines = [line for line in read_lines(tmp_path / "predictions.jsonl") if line["set"] == "two"]
     gold, answers = (np.array([line[key] == "entailment" for line in lines]) for key in ("gold", "label"))
     assert sets["two"]["auroc"] == pytest.approx(
