@@ -212,7 +212,7 @@ def _repeats(rows: Rows, repeats: Repeats) -> dict[str, Any]:
 
     def examples(chosen: np.ndarray) -> list[dict[str, Any]]:
         firsts = [np.flatnonzero((repeats.pair == pair) & (repeats.original < 0)) for pair in chosen[:_EXAMPLES]]
-        return _shown(take(rows, np.concatenate(firsts), _SHOWN)) if firsts else []
+        return [row for own in firsts for row in sorted(_shown(take(rows, own, _SHOWN)), key=lambda row: row["label"])]
 
     pairs, conflicting = np.arange(repeats.pair.max() + 1), np.unique(repeats.pair[repeats.conflict])
     again = int((repeats.pair >= 0).sum()) - len(pairs)

@@ -262,7 +262,7 @@ class Classifier:
 
     def log_probabilities(self, premises: Sequence[str], hypotheses: Sequence[str]) -> np.ndarray:
         """Without debiasing, so that a model can serve as another's shortcut expert."""
-        return log_softmax(self.cut_logits(premises, hypotheses).plain, axis=1)
+        return log_softmax(self.cut_logits(premises, hypotheses).plain / self.temperature, axis=1)
 
     def move_to(self, device: torch.device) -> None:
         """A network in int8 stays on the CPU."""

@@ -90,7 +90,8 @@ class SavedExpert:
         """For rows that the expert was not fitted on."""
         if self.kind != MODEL_EXPERT:
             return Predictions((self.folder.name,), partial(predictor, self.kind, self.folder))
-        return Predictions((weights_digest(self.folder),), self._model_predictor, runs_a_model=True)
+        key = weights_digest(self.folder), Card.read(self.folder).temperature
+        return Predictions(key, self._model_predictor, runs_a_model=True)
 
     def _model_predictor(self) -> Predictor:
         return text_predictor(self.load())

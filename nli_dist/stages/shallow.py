@@ -50,6 +50,7 @@ def _recipe(workspace: Workspace, run: str, labels: list[str]) -> dict[str, Any]
         **({"lora": config.lora.model_dump()} if config.lora.rank else {}),
         "data": {"train": file, "validation": file, "labels": labels, "max_length": config.data.max_length},
         "train": schedule | {"eval_every": 10**9},
+        "debias": {"calibrate": False},
     }
 
 

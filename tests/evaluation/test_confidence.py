@@ -1,6 +1,7 @@
 """Calibration, coverage, and the scores of two-way sets."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +12,14 @@ from sklearn.metrics import balanced_accuracy_score, log_loss, roc_auc_score
 import nli_dist
 from nli_dist.data.generated import generate
 from nli_dist.evaluation.calibration import fit_temperature
-from tests.support.tiny import read_lines, texts
+from tests.support.tiny import read_lines, texts, write_rows
 
-LONGER = "train={epochs: 8, batch_size: 25, lr: 3e-3, warmup_steps: 2}"
+
+@pytest.fixture(scope="module")
+def learned(trained, tmp_path_factory):
+    """Gives a run that has had rows enough to learn something."""
+    rows = write_rows(tmp_path_factory.mktemp("more") / "train.jsonl", generate(700, 0))
+    return partial(trained, f"data.train={rows}", "train={epochs: 4, batch_size: 25, lr: 3e-3, warmup_steps: 2}")
 
 
 @pytest.mark.parametrize("from_model", [(0, 1, 2), (0, 1, 1)])
@@ -31,9 +37,9 @@ def test_a_few_rows_that_are_all_right_do_not_make_a_model_certain():
     )
 
 
-def test_a_run_is_calibrated_after_its_rule_and_keeps_its_answers(trained, recipe):
+def test_a_run_is_calibrated_after_its_rule_and_keeps_its_answers(learned, recipe):
     rule, rows = "debias={rule: expert, strength: 0.33}", read_lines(Path(recipe["data"]["validation"]))
-    runs = trained(LONGER, rule), trained(LONGER, rule, "debias.calibrate=false")
+    runs = learned(rule), learned(rule, "debias.calibrate=false")
     after, before = (
         np.array([list(a["probabilities"].values()) for a in nli_dist.load_model(run).predict(*texts(rows))])
         for run in runs
@@ -46,11 +52,11 @@ def test_a_run_is_calibrated_after_its_rule_and_keeps_its_answers(trained, recip
     assert losses[1] == min(losses)
 
 
-def test_coverage_auroc_and_balanced_accuracy_match_the_rows(trained, tmp_path):
+def test_coverage_auroc_and_balanced_accuracy_match_the_rows(learned, tmp_path):
     rows = [
         row | {"label": "entailment" if row["label"] == "entailment" else "non-entailment"} for row in generate(2500, 3)
     ]
-    sets = nli_dist.evaluate(trained(LONGER), {"two": rows, "three": generate(20, 1)}, out=tmp_path)["sets"]
+    sets = nli_dist.evaluate(learned(), {"two": rows, "three": generate(20, 1)}, out=tmp_path)["sets"]
     lines = [line for line in read_lines(tmp_path / "predictions.jsonl") if line["set"] == "two"]
     gold, answers = (np.array([line[key] == "entailment" for line in lines]) for key in ("gold", "label"))
     assert sets["two"]["auroc"] == pytest.approx(

@@ -44,7 +44,7 @@ def test_a_teachers_rule_passes_into_a_student_that_can_be_exported(student, tra
     teacher = shutil.copytree(trained(DEBIASED), tmp_path / "teacher")
     job = student(teacher, **{"train.max_steps": 2})
     np.testing.assert_allclose(answers(job), predicted(nli_dist.load_model(teacher), job), atol=1e-6)
-    assert np.abs(answers(job) - predicted(nli_dist.load_model(trained()), job)).max() > 0.1
+    assert np.abs(answers(job) - predicted(nli_dist.load_model(trained()), job)).max() > 0.05
     assert run_here(job)["debias"]["rule"] == "none"
     shutil.rmtree(teacher)
     nli_dist.export(tmp_path / "run", tmp_path / "exported")

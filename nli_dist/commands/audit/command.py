@@ -136,7 +136,7 @@ def _opinions_of(model: "Classifier", name: str, rows: Rows) -> Opinions:
     truncated = 0
     for scored in score_rows(model, rows.shards):
         truncated += scored.logits.truncated
-        yield scored.table, log_softmax(scored.logits.plain, axis=1)
+        yield scored.table, log_softmax(scored.logits.plain / model.temperature, axis=1)
     if truncated:
         logger.warning("%s: %s truncated for the expert model.", name, counted(truncated, "pair was", "pairs were"))
 

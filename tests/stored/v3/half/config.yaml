@@ -1,0 +1,97 @@
+output_dir: half
+seed: 0
+encoder: encoder
+method:
+  name: ldcrn
+  lambda: 0.5
+  top_k: 50
+  fusion: con
+  label_vectors: pmi
+  void_premise: mean
+  pair_loss: true
+  hypothesis_loss: true
+  hypothesis_layers: null
+  min_count: 10
+  smoothing: 5.0
+  premise_sample: 1000
+  vectors_from: null
+debias:
+  rule: void
+  strength: 0.2
+  budget: 0.005
+  expert: hypothesis
+  calibrate: true
+data:
+  columns:
+    premise: null
+    hypothesis: null
+    label: null
+    id: null
+    weight: null
+  labels: null
+  header: true
+  encoding: utf-8
+  skip_bad_rows: false
+  train:
+  - train.jsonl
+  - path: claims.csv
+    columns:
+      premise: source
+      hypothesis: statement
+      label: verdict
+      id: claim_id
+      weight: trust
+    labels:
+      supports: entailment
+      refutes: contradiction
+      not enough info: neutral
+    repeat: 2.0
+  validation: 12
+  test: {}
+  augment:
+    word_order: 0.0
+    near_premise: 0.0
+    teacher: null
+    teacher_labels: null
+  max_length: 24
+  slices: []
+  stress_rows: 0
+  seed: 0
+  cache_dir: null
+train:
+  epochs: 3
+  max_steps: 6
+  batch_size: 16
+  accumulate: 1
+  lr: 0.01
+  warmup_steps: 1
+  weight_decay: 0.05
+  clip: 1.0
+  select_by: accuracy
+  dropout: 0.0
+  log_every: 1
+  eval_every: 3
+  checkpoint_every: 3
+  keep_checkpoints: 2
+  patience: null
+  class_weights: balanced
+  init_from: null
+  init_labels: null
+lora:
+  rank: null
+  alpha: null
+  dropout: 0.0
+  targets: null
+scale:
+  workers: auto
+  use_gpu: auto
+  zero_stage: 3
+  precision: fp32
+  offload_optimizer: false
+  compile: false
+  cpus_per_worker: auto
+  max_failures: 3
+  wait_seconds: 600.0
+mlflow:
+  experiment: nli-dist
+  register: null
