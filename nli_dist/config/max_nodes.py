@@ -12,6 +12,8 @@ from typing import NamedTuple
 from nli_dist.errors import InputError
 
 MAX_NODES = "NLI_DIST_MAX_NODES"
+RUNS_TO_ASK_FOR = 4
+"""How many runs `concurrency: auto` asks room for, where the cluster's limits are not known."""
 _MOST_IN_A_GROUP = 1000  # KubeRay's default maximum is 2³¹ − 1
 _GROUP = re.compile(r"(\d{1,10})x(\d{1,5})cpu(?:\+(\d{1,3})gpu)?")
 

@@ -103,7 +103,7 @@ def audit_rows(
         },
         "slices": _slices(slices, labels, prior, len(rows), drawn, alone["hypothesis"][1]),
         **_repeats(rows, Repeats.of(hashes, gold)),
-        "leakage": {name: _leakage(hashes, other) for name, other in against.items()},
+        "leakage": {name: _leakage(rows, hashes, other) for name, other in against.items()},
     }
 
 
@@ -222,10 +222,12 @@ def _repeats(rows: Rows, repeats: Repeats) -> dict[str, Any]:
     }
 
 
-def _leakage(hashes: np.ndarray, other: Rows) -> dict[str, Any]:
-    leaked = np.flatnonzero(np.isin(np.concatenate([pair_hashes(table) for table in other.shards]), hashes))
-    examples = _shown(take(other, leaked[:_EXAMPLES], _SHOWN)) if len(leaked) else []
-    return {"n": len(leaked), "of": len(other), "examples": examples}
+def _leakage(rows: Rows, hashes: np.ndarray, other: Rows) -> dict[str, Any]:
+    """The other set's rows that are in this one. The examples are this set's, with its ids."""
+    theirs = np.concatenate([pair_hashes(table) for table in other.shards])
+    leaked = theirs[np.isin(theirs, hashes)]
+    places = np.array([(hashes == value).argmax() for value in leaked[:_EXAMPLES]])
+    return {"n": len(leaked), "of": len(other), "examples": _shown(take(rows, places, _SHOWN)) if len(places) else []}
 
 
 def _shown(table: pa.Table) -> list[dict[str, Any]]:

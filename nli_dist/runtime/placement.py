@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import ray
 
-from nli_dist.config.max_nodes import max_nodes
+from nli_dist.config.max_nodes import RUNS_TO_ASK_FOR, max_nodes
 from nli_dist.config.schema import Config, ScaleSection
 from nli_dist.errors import InputError, RunError
 from nli_dist.plurals import counted
@@ -17,8 +17,6 @@ logger = logging.getLogger("nli_dist")
 
 Nodes = Sequence[Mapping[str, float]]
 
-RUNS_TO_ASK_FOR = 4
-"""What `concurrency: auto` asks of an autoscaler whose limits are not known."""
 _CPU_ROWS_PER_WORKER = 16
 _BYTES_PER_RUN = 3e9  # Ray Train's processes for one small run
 _jobs_without_gpus: set[str] = set()  # the autoscaler takes seconds to refuse, so a search asks it only once

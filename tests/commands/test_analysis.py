@@ -51,6 +51,7 @@ def test_audit_counts_duplicates_conflicts_and_leakage(tmp_path):
     audit = nli_dist.audit(train, against=[file("test.jsonl", ("c", "d", "no"), ("d", "c", "no"))])
     assert (audit["duplicates"]["n"], audit["conflicts"]["n"], audit["leakage"]["test"]["n"]) == (2, 1, 1)
     assert [row["label"] for row in audit["conflicts"]["examples"]] == ["no", "yes"]
+    assert [row["id"] for row in audit["leakage"]["test"]["examples"]] == [3]
 
 
 def test_audit_writes_the_hard_subset(trained, recipe, tmp_path):

@@ -96,7 +96,10 @@ def _data_map(doubts: "Doubts") -> Iterator[Block]:
         for axes in map_axes:
             extent = (0, max(0.3, variability[met].max()), 0, 1)
             cells = axes.hexbin(variability[met], confidence[met], gridsize=32, extent=extent, mincnt=1, bins="log")
-            figure.colorbar(cells, ax=axes, label="rows" if every == 1 else f"rows, of one in {every}")
+            scale = figure.colorbar(
+                cells, ax=axes, format="{x:,.0f}", label="rows" if every == 1 else f"rows, of one in {every}"
+            )
+            scale.minorticks_off()
             axes.set(xlabel="variability (deviation)", ylabel="confidence (mean)")
         doubt_axes.stairs(*np.histogram(doubts.doubt, 25, (0, 1)), fill=True, color=BLUE)
         doubt_axes.set(xlabel="doubt about the label", ylabel="rows")

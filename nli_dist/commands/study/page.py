@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -118,7 +119,8 @@ def _runs_plot(study: Study) -> Plot:
                     )
                     if name == study["baseline"]:
                         axes.axvline(100 * found["mean"], color=GREY, linewidth=1, linestyle="--")
-            axes.set(xlabel=f"{column} (%)", yticks=range(len(names)), yticklabels=names, ylim=(len(names) - 0.5, -0.5))
+            title = "\n".join(textwrap.wrap(column.replace(".", ". "), 24)).replace(". ", ".")
+            axes.set(xlabel=f"{title} (%)", yticks=range(len(names)), yticklabels=names, ylim=(len(names) - 0.5, -0.5))
             axes.set_xlim(widened(axes.get_xlim()))
         for axes in panels.flat[len(columns) :]:
             axes.remove()

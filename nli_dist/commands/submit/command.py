@@ -15,6 +15,7 @@ from nli_dist.commands.submit.payload import Payload
 from nli_dist.commands.submit.ray_jobs import RayJobs, dashboard_address
 from nli_dist.commands.submit.reach import Reach
 from nli_dist.config.k8s import K8sSection
+from nli_dist.config.max_nodes import RUNS_TO_ASK_FOR
 from nli_dist.config.recipes import Overrides, Recipe, override_keys
 from nli_dist.config.schema import Config
 from nli_dist.config.sections import read_for
@@ -25,7 +26,6 @@ logger = logging.getLogger("nli_dist")
 
 K8S = "k8s"
 COMMANDS = ("train", "tune", "study")
-_DEFAULT_RUNS_AT_ONCE = 4
 _POLL_SECONDS = 2.0
 _PATIENCE_SECONDS = 120
 
@@ -138,9 +138,9 @@ def _check(command: str, values: dict[str, Any]) -> _Work:
     if command == "study":
         study = Study.check(values)
         configs, asked = list(study.configs().values()), study.settings.concurrency
-        return _Work(study.resolved(), configs, min(_DEFAULT_RUNS_AT_ONCE if asked == "auto" else asked, len(configs)))
+        return _Work(study.resolved(), configs, min(RUNS_TO_ASK_FOR if asked == "auto" else asked, len(configs)))
     search = Search.check(values)
-    at_once = _DEFAULT_RUNS_AT_ONCE if search.settings.concurrency == "auto" else search.settings.concurrency
+    at_once = RUNS_TO_ASK_FOR if search.settings.concurrency == "auto" else search.settings.concurrency
     return _Work(
         search.resolved(),
         [search.trial_config(params) for params in search.examples()],
