@@ -59,6 +59,10 @@ def by_cleanlab(table: pa.Table, gold: np.ndarray, validation: str, folder: Path
     }
 
 
+def steps_in(folder: Path) -> int:
+    return sum(json.loads(file.read_text())["steps"] for file in folder.glob("*/metrics.json"))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("train", metavar="TRAIN")
@@ -78,14 +82,22 @@ def main() -> None:
         ways = [lambda: by_curate(table, given.validation, folder)]
         ways += [lambda: by_cleanlab(table, gold, given.validation, folder, given.folds)] * bool(given.folds)
         for way in ways:
-            began = time.monotonic()
+            began, before = time.monotonic(), steps_in(folder)
             for name, doubt in way().items():
                 found = flipped[np.argsort(-doubt, kind="stable")[:count]].mean()
                 rows.append(
-                    [name, f"{found:.1%}", f"{roc_auc_score(flipped, doubt):.3f}", f"{time.monotonic() - began:,.0f}"]
+                    [
+                        name,
+                        f"{found:.1%}",
+                        f"{roc_auc_score(flipped, doubt):.3f}",
+                        f"{steps_in(folder) - before:,}",
+                        f"{time.monotonic() - began:,.0f}",
+                    ]
                 )
                 print(*rows[-1], sep=", ", flush=True)
-    print_table(["ranked by", "flipped, of the most doubted 3%", "AUROC", "seconds, with training"], rows)
+    print_table(
+        ["ranked by", "flipped, of the most doubted 3%", "AUROC", "training steps", "seconds, with training"], rows
+    )
 
 
 if __name__ == "__main__":

@@ -249,7 +249,8 @@ class Classifier:
     def _logits(self, premises: Sequence[str], hypotheses: Sequence[str], rules: Collection[str]) -> Logits:
         logits = self._network_logits(premises, hypotheses, [rule for rule in self.own_rules if rule in rules])
         if self.merged is not None:
-            logits = Logits(_merge(logits.plain, self.merged), cut=logits.cut)
+            summed = _merge(logits.plain / self.temperature, self.merged)  # the calibrated probabilities add up
+            logits = Logits(summed * self.temperature, cut=logits.cut)
         if EXPERT in rules and self.expert is not None:
             logits.rules[EXPERT] = logits.plain, self.expert.log_probabilities(premises, hypotheses)
         return logits

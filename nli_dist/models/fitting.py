@@ -35,7 +35,7 @@ def fit_expert(
     """The folder of an expert for rows outside the training set."""
 
     def build(folder: Location) -> dict[str, Any]:
-        _, inputs, gold = _sample(kind, rows, labels, seed, version)
+        _, inputs, gold = _sample(kind, rows, labels, seed, version, SAMPLE_ROWS)
         (folder / WEIGHTS).write(LinearExpert.fit(kind, inputs, gold, len(labels), version=version).to_bytes())
         return {"rows": rows.key, "expert": kind}
 
@@ -43,12 +43,18 @@ def fit_expert(
 
 
 def fit_folds(
-    kind: str, rows: Rows, labels: Sequence[str], seed: int, cache: Cache, version: int = WORDS_VERSION
+    kind: str,
+    rows: Rows,
+    labels: Sequence[str],
+    seed: int,
+    cache: Cache,
+    version: int = WORDS_VERSION,
+    most: int = SAMPLE_ROWS,
 ) -> Location:
-    """The folder of one expert for each fold, fitted on the other folds."""
+    """The folder of one expert for each fold, fitted on the other folds of `most` rows or fewer."""
 
     def build(folder: Location) -> dict[str, Any]:
-        table, inputs, gold = _sample(kind, rows, labels, seed, version)
+        table, inputs, gold = _sample(kind, rows, labels, seed, version, most)
         folds = _folds(kind, table, seed)
         for fold in range(FOLDS):
             others = np.flatnonzero(folds != fold)
@@ -57,7 +63,7 @@ def fit_folds(
             )
         return {"rows": rows.key, "expert": kind}
 
-    return cache.entry("experts", (kind, rows.key, labels, seed, version, FOLDS), build)[0]
+    return cache.entry("experts", (kind, rows.key, labels, seed, version, FOLDS, min(most, len(rows))), build)[0]
 
 
 def predictor(kind: str, folder: Location) -> Predictor:
@@ -89,6 +95,8 @@ def _features(kind: str, table: pa.Table, version: int) -> Any:
     return features(kind, table["premise"].to_pylist(), table["hypothesis"].to_pylist(), version=version)
 
 
-def _sample(kind: str, rows: Rows, labels: Sequence[str], seed: int, version: int) -> tuple[pa.Table, Any, np.ndarray]:
-    table = sample(rows, SAMPLE_ROWS, seed, ["premise", "hypothesis", "label"])
+def _sample(
+    kind: str, rows: Rows, labels: Sequence[str], seed: int, version: int, most: int
+) -> tuple[pa.Table, Any, np.ndarray]:
+    table = sample(rows, most, seed, ["premise", "hypothesis", "label"])
     return table, _features(kind, table, version), one_label_each(table, labels)

@@ -199,3 +199,11 @@ def test_a_cluster_gives_the_same_rows(trained, tmp_path):
     run(*command, "--cluster", cwd=tmp_path)
     here, there = (read_lines(Path(tmp_path, folder, "rows.jsonl")) for folder in ("here", "reports/curate"))
     assert there == [pytest.approx(line, abs=1e-5) for line in here]
+
+
+def test_beside_two_way_rows_neutral_is_still_no_repeat_of_contradiction():
+    labels = ["neutral", "contradiction", "non-entailment", "entailment"]
+    rows = [
+        {"premise": premise, "hypothesis": "b", "label": label} for premise, label in zip("aacd", labels, strict=True)
+    ]
+    assert nli_dist.curate(rows)["flagged"] == {"repeat": 0, "conflict": 2, "leak": 0}

@@ -70,3 +70,11 @@ def test_coverage_auroc_and_balanced_accuracy_match_the_rows(learned, tmp_path):
         assert point["coverage"] == kept.mean()
         assert point["accuracy"] == (pytest.approx((gold == answers)[kept].mean()) if kept.any() else None)
     assert len({point["n"] for point in sets["two"]["coverage"]}) > 2
+
+
+def test_labels_that_take_one_name_add_their_calibrated_probabilities(learned):
+    model, pairs = nli_dist.load_model(learned()), texts(generate(5, 9))
+    two = nli_dist.load_model(model, labels={"neutral": "other", "contradiction": "other"})
+    assert model.temperature != 1
+    for three, found in zip(model.predict(*pairs), two.predict(*pairs), strict=True):
+        assert found["probabilities"]["entailment"] == pytest.approx(three["probabilities"]["entailment"], abs=1e-6)
