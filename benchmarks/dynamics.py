@@ -3,7 +3,8 @@
     python -m benchmarks.dynamics DATA [--steps 300]
 
 A run's speed varies by more than this cost, so two runs would not show it. Instead, one run times the step, and then all
-that was done for the record is done again by itself, for as many batches. BERT-tiny has the quickest step, and so the largest share.
+that was done for the record is done again by itself, for as many batches.
+BERT-tiny has the quickest step, and so the largest share.
 """
 
 import argparse

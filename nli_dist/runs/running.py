@@ -159,11 +159,11 @@ def _train(
             check_lock()
             mirror.statuses, status = posts.statuses, posts.statuses.get(0, {})
             tell(status)
+            activity = f"{status.get('phase')} {plan.config.method.name}"
             if "step" in status:
-                activity = f"{status['phase']} {plan.config.method.name}"
                 on_progress(Progress(activity, status["step"], plan.steps, status["loss"], status["pairs_per_second"]))
-            else:
-                on_progress(Progress(f"starting {placement}"))
+            else:  # a run that had only its scoring left takes no step
+                on_progress(Progress(activity if status.get("phase") == "scoring" else f"starting {placement}"))
 
         board = Board.of_this_job()
         if not is_private():
