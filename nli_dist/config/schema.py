@@ -186,6 +186,16 @@ class Config(Settings):
             values = {"data": {}} | values  # so that the message asks for data.train
             if isinstance(values.get("method"), str | type):
                 values["method"] = {"name": values["method"]}
+            train, debias = values.get("train"), values.get("debias", {})
+            if (
+                isinstance(train, dict)
+                and isinstance(debias, dict)
+                and train.get("init_from")
+                and train.get("max_steps") == 0
+            ):
+                values["debias"] = {
+                    "calibrate": False
+                } | debias  # a model that is only taken over keeps its probabilities
         return values
 
     @model_validator(mode="after")

@@ -42,13 +42,15 @@ def choose_and_score(
     stress_rows: int = 0,
     workers: Workers = ALONE,
     hard_by: Classifier | None = None,
+    temperature: float = 1.0,
 ) -> Chosen:
     """The sets are `validation` and each of `tests`. The model is left as it is.
 
     The expert of `hard_by` decides the validation set's hard subset, in place of the model's own.
+    `temperature` is kept, where none is to be fitted.
     """
     model = copy.copy(model)
-    model.debias, model.temperature = Debias(), 1.0
+    model.debias, model.temperature = Debias(), temperature
     plain, own, whole = list(score_rows(model, validation, hard_by=hard_by, workers=workers)), Frontier(), Frontier()
     for scored in plain:
         own += scored.frontier([] if wanted.strength == "auto" else [wanted.strength])

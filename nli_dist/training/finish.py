@@ -37,11 +37,12 @@ _LEAST_WINDOW = 32
 
 
 def describe(run: PreparedRun, method: Method[Any], architecture: Architecture, state: State) -> Card:
-    """The card of the model to save, but for its debiasing and temperature."""
+    """The card of the model to save, before its debiasing is chosen and its temperature fitted."""
     config, statistics = run.config, run.train.statistics()
     plain = config.method.name not in METHODS and _only_trains_differently(method, architecture, config.lora)
+    earlier = Card.read(run.origin.saved) if run.origin.saved else None
     return Card(
-        encoder=Card.read(run.origin.saved).encoder if run.origin.saved else run.origin.name,
+        encoder=earlier.encoder if earlier else run.origin.name,
         encoder_config=encoder_config(architecture),
         method={"name": "baseline"} if plain else config.method.model_dump(mode="json"),
         trained_with=config.method.name,
@@ -49,6 +50,7 @@ def describe(run: PreparedRun, method: Method[Any], architecture: Architecture, 
         labels=run.labels,
         max_length=config.data.max_length,
         debias=Debias(),
+        temperature=earlier.temperature if earlier and config.train.init_from and not state.step else 1.0,
         expert=run.expert.kind,
         window=max(statistics.usual_length(), _LEAST_WINDOW),
         columns=run.column_names,
@@ -117,7 +119,9 @@ def finish(
         hard_by = copy.copy(model)
         hard_by.expert = run.hard_by.load(device)
     wanted = calibration_of(run.folder, config.debias)
-    chosen = choose_and_score(model, wanted, run.validation.rows, run.tests, config.data.stress_rows, group, hard_by)
+    chosen = choose_and_score(
+        model, wanted, run.validation.rows, run.tests, config.data.stress_rows, group, hard_by, card.temperature
+    )
 
     if group.leads:
         try:

@@ -26,6 +26,7 @@ from nli_dist.runs.plan import check_before_training, plan_run
 from nli_dist.runs.settings import resolve_config, settings_digest
 from nli_dist.training import zero
 from nli_dist.training.checkpoints import Checkpoints
+from nli_dist.training.engine import Engine
 from nli_dist.training.feed import pack_rows
 from nli_dist.training.starting import new_method
 from nli_dist.training.worker import work
@@ -147,7 +148,7 @@ def run_cases(group, cases):
 
     with (
         patch.object(zero, "deepspeed_config", splitting),
-        patch.object(zero.Zero, "read_frozen", autospec=True, side_effect=zero.Zero.read_frozen) as gathered,
+        patch.object(Engine, "_frozen", autospec=True, side_effect=Engine._frozen) as gathered,
         patch("gc.collect"),
         stages_taken() as taken,
     ):
@@ -261,6 +262,8 @@ class TestOnOneWorker:
         run = job({"train.init_from": str(earlier), "train.max_steps": 0})
         assert run_here(run)["notices"] == []
         assert probabilities(str(run.folder.model)) == probabilities(earlier)
+        anew = job({"train.init_from": str(earlier), "train.max_steps": 0, "debias.calibrate": True})
+        assert run_here(anew)["temperature"] != run.folder.metrics.read_json()["temperature"]
 
     def test_a_resume_on_other_frozen_weights_is_refused_until_they_are_back(self, job, encoders, tmp_path):
         file = shutil.copytree(encoders("bert"), tmp_path / "encoder") / "model.safetensors"
