@@ -1,18 +1,27 @@
 """What a worker uses of its machine and its GPU."""
 
 import ctypes
+import sys
 from contextlib import suppress
 
 import psutil
 import torch
 
 _MEGABYTE = 1e6
+_M_MMAP_THRESHOLD, _M_MMAP_MAX = -3, -4  # from glibc's malloc.h
 
 
 def release_free_memory() -> None:
     """Hand the heap's unused pages back. A CPU worker's allocator keeps them all, which only its steps gain by."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc alone has it
         trim(0)
+
+
+def return_large_blocks() -> None:
+    """From now on, hand each block of 4 MiB or more back when it is freed. Steps are slower, and the heap has no large holes."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_MMAP_MAX, 2**16)
+        mallopt(_M_MMAP_THRESHOLD, 2**22)
 
 
 class SystemSampler:

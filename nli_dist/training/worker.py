@@ -20,7 +20,7 @@ from nli_dist.training.precision import choose_precision
 from nli_dist.training.prepared import PreparedRun
 from nli_dist.training.saving import Saver
 from nli_dist.training.starting import start
-from nli_dist.training.system import release_free_memory
+from nli_dist.training.system import release_free_memory, return_large_blocks
 from nli_dist.training.zero import zero_stage
 
 
@@ -61,6 +61,8 @@ def _start(run: PreparedRun, architecture: Architecture, group: Group, journal: 
     )
     last = checkpoints.load(steps[-1]) if steps else None
     split = zero_stage(run.config, "fp32", group) == 3
+    if split:  # stage 3 is chosen for its memory, and frees each layer's weights as it goes
+        return_large_blocks()
     begun = start(run, architecture, group, last, split=split)
     method, state, frozen = begun.method, begun.state, begun.frozen
     state.tell(*damage)

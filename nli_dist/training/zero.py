@@ -42,9 +42,9 @@ def deepspeed_config(config: Config, precision: str, group: Group) -> dict[str, 
     }
     if group.device.type == "cpu" and zero["stage"] < 3 and not config.scale.offload_optimizer:
         zero |= {"contiguous_gradients": False, "reduce_scatter": False}  # on gloo, these only add copies
-    if zero["stage"] == 3:  # by default, a billion values stay whole from the way forward until the way back
+    if zero["stage"] == 3:  # by default, a billion values are gathered ahead of their use, or stay whole after it
         limits = ("stage3_max_reuse_distance", "stage3_prefetch_bucket_size", "sub_group_size")
-        zero |= dict.fromkeys(limits, _BUCKET_VALUES)
+        zero |= dict.fromkeys(limits, _BUCKET_VALUES) | {"stage3_max_live_parameters": 2 * _BUCKET_VALUES}
     if config.scale.offload_optimizer:
         zero["offload_optimizer"] = {"device": "cpu"}
     return {

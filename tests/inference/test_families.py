@@ -133,7 +133,7 @@ def test_export_sets_debertas_activation_and_refuses_one_that_a_family_cannot_ha
 
 def test_any_other_head_is_not_taken_over(tmp_path):
     blind = nli_dist.load_model(save_classifier(tmp_path / "bert"))
-    blind._segments = False  # as a tokenizer that gives no segment ids would have it, where training gives them
+    blind.segments = False  # as a tokenizer that gives no segment ids would have it, where training gives them
     for model in (
         blind,
         nli_dist.load_model(tmp_path / "bert", labels=["entailment", "other", "other"]),

@@ -92,7 +92,8 @@ def test_training_goes_on_from_a_stock_decoder_with_its_logits(cli, recipe, enco
     first_state(network, job)
     with torch.no_grad():
         found = network.eval()(network.encoder.pack(network.views(network.encoder.tokenizer.pairs(*PAIRS))))["logits"]
-    np.testing.assert_allclose(found, nli_dist.load_model(run).logits(*PAIRS).plain, atol=1e-5)
+    model = nli_dist.load_model(run)
+    np.testing.assert_allclose(found, model.logits(*PAIRS).plain / model.temperature, atol=1e-5)
 
 
 def test_only_ldcrns_second_view_is_shallow(encoders):
