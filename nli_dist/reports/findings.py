@@ -34,8 +34,9 @@ class Finding(NamedTuple):
 def conclude(scores: SetScores, names: Mapping[str, str], examples: Examples | None = None) -> Conclusions:
     """`names` are the set's own for its columns."""
     titles, examples = column_titles(names), examples or Examples()
-    shortcuts = [*_artifacts(scores, titles), *_hard(scores, titles), *_word_order(scores)]
-    found = shortcuts or [Finding(f"No shortcut stands out from chance in {counted(scores.n, 'row')}.")]
+    one_text = [*_hard(scores, titles)] or [*_premise_hidden(scores, titles)]
+    shortcuts = [*_artifacts(scores, titles), *one_text, *_word_order(scores)]
+    found = shortcuts or [_no_shortcut(scores, titles)]
     found += [*_favoured_label(scores), *_stress(scores, titles), *_worst_slice(scores), _calibration(scores)]
     sentences, shown = [], {}
     for text, kind, title in found:
@@ -46,6 +47,17 @@ def conclude(scores: SetScores, names: Mapping[str, str], examples: Examples | N
     if examples[SUREST]:
         shown["The errors of which it was surest"] = examples[SUREST]
     return Conclusions(findings=sentences, examples=shown)
+
+
+def _no_shortcut(scores: SetScores, titles: Mapping[str, str]) -> Finding:
+    if scores.artifacts["length"].pull is None:
+        return Finding(
+            "These scores were stored without the controls that show a shortcut. `nli-dist evaluate` has them."
+        )
+    text = f"No shortcut stands out from chance in {counted(scores.n, 'row')}."
+    if scores.hard is None:
+        text += f" The {titles['hypothesis']}'s give-away words are checked in full only with --expert-data."
+    return Finding(text)
 
 
 def _excess(contrast: Contrast | None) -> float:
@@ -107,6 +119,17 @@ def _hard(scores: SetScores, titles: Mapping[str, str]) -> Iterator[Finding]:
             HARD,
             "Errors on the hard subset",
         )
+
+
+def _premise_hidden(scores: SetScores, titles: Mapping[str, str]) -> Iterator[Finding]:
+    if probe := (scores.stress or {}).get("premise_hidden"):
+        commonest = max(label.n for label in scores.labels.values()) / scores.n
+        gain = (probe.accuracy or 0) - commonest
+        if gain >= _WORTH_A_SENTENCE and stats.binom.sf(_right(probe) - 1, probe.n, commonest) < CHANCE:
+            yield Finding(
+                f"It has learned to answer from the {titles['hypothesis']} alone: with the {titles['premise']} hidden it "
+                f"scores {probe.accuracy:.0%}, against {commonest:.0%} for the commonest label."
+            )
 
 
 def _word_order(scores: SetScores) -> Iterator[Finding]:

@@ -29,7 +29,9 @@ class ByRule(Classifier):
 
     def _network_logits(self, premises, hypotheses, rules):
         answers = [
-            self.answer(SimpleNamespace(gold=p.split()[0], text=h, luck=random.Random(zlib.crc32((p + h).encode()))))
+            self.answer(
+                SimpleNamespace(gold=p.partition(" ")[0], text=h, luck=random.Random(zlib.crc32((p + h).encode())))
+            )
             for p, h in zip(premises, hypotheses, strict=True)
         ]
         return Logits(np.log([[self.sure if a == label else (1 - self.sure) / 2 for label in NLI] for a in answers]))
@@ -82,6 +84,25 @@ def test_a_model_that_leans_on_a_planted_cue_is_named_with_its_errors(tmp_path):
     assert all(" not " in data[int(error["id"][1:])]["claim"] and error["gold"] != "contradiction" for error in errors)
     page = (tmp_path / "report.html").read_text()
     assert page.index("It leans on") < page.index("<table") and ">source</th>" in page and ">premise</th>" not in page
+
+
+def test_without_an_expert_a_cue_word_shows_when_the_premise_is_hidden():
+    data = [row | {"claim": f"{row['label']} {row['claim']}"} for row in rows(300)]
+    cued = ByRule(lambda row: next((label for label in NLI if row.text.startswith(label)), "neutral"))
+    unprobed, probed = (nli_dist.evaluate(cued, data, reading=READING, stress_rows=n)["findings"][0] for n in (0, 300))
+    assert "only with --expert-data" in unprobed and "with the source hidden it scores 100%" in probed
+
+
+def test_compare_warns_of_a_hard_subset_that_is_easier(trained, tmp_path):
+    """The expert expects entailment after "Clearly", and this model answers contradiction wherever it sees that."""
+    contrary = ByRule(lambda row: "contradiction" if row.text.startswith("Clearly") else "neutral")
+    data = [
+        {"premise": f"A man {n}", "hypothesis": f"{cue} he is.", "label": "contradiction"}
+        for n in range(50)
+        for cue in ("Clearly", "Actually")
+    ]
+    nli_dist.compare({"a": nli_dist.load_model(trained()), "b": contrary}, data, out=tmp_path)
+    assert "data, for b: the hard subset is easier" in (tmp_path / "report.html").read_text()
 
 
 def test_a_model_that_only_favours_a_label_leans_on_nothing():
