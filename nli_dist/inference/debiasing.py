@@ -14,7 +14,7 @@ from nli_dist.evaluation.debias import Debias, Frontier
 from nli_dist.evaluation.scored import Scored
 from nli_dist.evaluation.scores import SetScores
 from nli_dist.inference.classifier import Classifier
-from nli_dist.inference.saved import Card
+from nli_dist.inference.saved import FORMAT_VERSION, Card
 from nli_dist.inference.scoring import ALONE, Workers, score_rows, score_sets, sum_scores
 from nli_dist.labels import align
 
@@ -26,7 +26,9 @@ class Chosen:
     sets: dict[str, SetScores]
 
     def on(self, card: Card) -> Card:
-        return card.model_copy(update={"debias": self.debias, "temperature": self.temperature})
+        return card.model_copy(
+            update={"format_version": FORMAT_VERSION, "debias": self.debias, "temperature": self.temperature}
+        )
 
     def metrics(self) -> dict[str, Any]:
         """Its part of `metrics.json`."""
