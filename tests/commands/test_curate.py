@@ -162,7 +162,7 @@ def test_an_audit_slices_says_what_is_next_and_writes_a_recipe_that_suits(cli, e
     code, out, _ = cli(*command, "--json")
     result, recipe = json.loads(out), tmp_path / "reports/audit/recipe.yaml"
     assert code == 0 and result["slices"]["desk"]["b"]["labels"]["neutral"] == 1
-    assert result["findings"][0].startswith("The what was said alone") and any(
+    assert result["findings"][0].startswith("The hypothesis alone (what was said)") and any(
         "desk 'b'" in text for text in result["findings"]
     )
     assert cli(*shlex.split(result["next"][0].partition(": nli-dist ")[2]))[0] == 0

@@ -106,7 +106,10 @@ def test_a_table_gives_the_results_of_its_file(trained, tmp_path):
     def results(data):
         audit = nli_dist.audit(data, against=data, expert_data=data, out=tmp_path / "out")
         compared = nli_dist.compare({"a": model, "b": model}, data, expert_data=data)
-        return audit, compared, nli_dist.evaluate(model, data), list(nli_dist.predict(model, data))
+        naming = ("columns", "recipe", "next")  # these name the file or its columns
+        reports = audit, compared, nli_dist.evaluate(model, data)
+        found = [{key: value for key, value in report.items() if key not in naming} for report in reports]
+        return found, list(nli_dist.predict(model, data))
 
     expected = results(file)
     for table in (ROWS, pd.DataFrame(ROWS), pa.Table.from_pylist(ROWS), datasets.Dataset.from_list(ROWS), own):

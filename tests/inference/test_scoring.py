@@ -4,7 +4,6 @@ import json
 import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
 from types import SimpleNamespace
 
 import pytest
@@ -26,14 +25,16 @@ def sets(recipe):
 def test_a_saved_model_is_scored_under_any_rule_without_workers(trained, sets):
     folder, (validation, test) = trained("method.name=ldcrn"), sets
     model, stored = nli_dist.load_model(folder), json.loads((folder / "metrics.json").read_text())
-    debias, scores = choose_and_score(model, DebiasSection(), validation, {"test": test})
-    assert (asdict(debias), {name: own.model_dump() for name, own in scores.items()}) == (
-        stored["debias"],
-        stored["sets"],
-    )
+    chosen = choose_and_score(model, DebiasSection(), validation, {"test": test})
+    assert chosen.metrics() == {key: stored[key] for key in ("debias", "temperature", "sets")}
 
-    other, scores = choose_and_score(model, DebiasSection(rule="expert", strength=0.77), validation, {})
-    assert (other, model.debias) == (Debias("expert", 0.77), debias)
+    other = choose_and_score(model, DebiasSection(rule="expert", strength=0.77), validation, {})
+    assert (other.debias, model.debias, model.temperature) == (
+        Debias("expert", 0.77),
+        chosen.debias,
+        chosen.temperature,
+    )
+    scores = other.sets
     (point,) = (point for point in scores["validation"].frontier["expert"] if point.strength == 0.77)
     assert scores["validation"].accuracy == point.accuracy != stored["sets"]["validation"]["accuracy"]
 
@@ -59,14 +60,13 @@ def test_workers_count_every_row_once_even_if_one_has_no_row(trained, sets):
         workers = SimpleNamespace(rank=rank, size=3, gather=gather)
         return choose_and_score(model, DebiasSection(rule="expert"), validation, {"test": test}, 2, workers)
 
-    debias, alone = choose_and_score(model, DebiasSection(rule="expert"), validation, {"test": test}, 2)
+    alone = choose_and_score(model, DebiasSection(rule="expert"), validation, {"test": test}, 2)
     counted = {"n", "confusion", "hard", "frontier", "stress", "artifacts"}
     with ThreadPoolExecutor(3) as pool:
-        for chosen, scores in pool.map(score, range(3)):
-            assert chosen == debias
-            assert all(
-                scores[name].model_dump(include=counted) == alone[name].model_dump(include=counted) for name in alone
-            )
+        for chosen in pool.map(score, range(3)):
+            assert (chosen.debias, chosen.temperature) == (alone.debias, alone.temperature)
+            for name, scores in alone.sets.items():
+                assert chosen.sets[name].model_dump(include=counted) == scores.model_dump(include=counted)
 
 
 def test_the_work_and_its_results_can_be_sent_to_other_processes(trained, sets):

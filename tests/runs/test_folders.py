@@ -20,7 +20,7 @@ SECTIONS = {"train": [], "tune": ["tune.space={seed: {grid: [1]}}"], "study": ["
 @pytest.fixture
 def train(cli, recipe, tmp_path, monkeypatch, process_group):
     """`nli-dist train` on the folder `run`, with its worker in this process. `test_faults.py` has it on Ray."""
-    monkeypatch.setattr(running, "_train", lambda plan, *_: run_here(prepare(plan, map_here, run_here)))
+    monkeypatch.setattr(running, "_train", lambda plan, *_, **named: run_here(prepare(plan, map_here, run_here)))
     monkeypatch.setattr(running, "head_start", nullcontext)
     return lambda *more: cli("train", write_recipe(tmp_path, recipe), "output_dir=run", "train.max_steps=9", *more)
 

@@ -72,7 +72,8 @@ def audit(
 
     `hard` writes its hard subset to `out`: by a trained `expert_model`, by the n-gram expert of `expert_data`, or
     else by its own n-gram expert, out of fold. Its lines have `id` and the columns in `keep`.
-    `slices` are columns whose values are also audited apart. `out` also gets a `recipe.yaml` that suits the findings.
+    `slices` are columns whose values are also audited apart. With `out`, the result says what to do `next`, and
+    `out` gets a `recipe.yaml` that suits the findings.
     `cluster` spreads the pass over the rows on Ray.
     """
     hard = hard or expert_data is not None or expert_model is not None
@@ -98,11 +99,13 @@ def audit(
         )
     if expert is not None:
         result["hard"] = _write_hard(*expert, own, output)
-    if output.folder is not None and output.may_write(RECIPE):
-        (output.folder / RECIPE).write(recipe_text(given, rows, result, slices).encode())
-        result["recipe"] = output.receipt(RECIPE)
-    recipe = f"{os.fspath(out).rstrip('/')}/{RECIPE}" if out is not None and "recipe" in result else None
-    result = {"findings": findings(result), **result, "next": next_steps(given, list(others.values()), result, recipe)}
+    result = {"findings": findings(result), **result}
+    if out is not None and output.folder is not None:
+        recipe = f"{os.fspath(out).rstrip('/')}/{RECIPE}" if output.may_write(RECIPE) else None
+        if recipe:
+            (output.folder / RECIPE).write(recipe_text(given, rows, result, slices).encode())
+            result["recipe"] = output.receipt(RECIPE)
+        result["next"] = next_steps(given, list(others.values()), result, recipe)
     output.finish("audit.json", result, lambda: audit_page(given.source.spec, result))
     return result
 

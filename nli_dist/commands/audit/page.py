@@ -20,8 +20,9 @@ def findings(audit: Audit) -> list[str]:
     found, titles = [], column_titles(audit["columns"])
     for text in ("hypothesis", "premise"):
         if (own := audit[f"{text}_only"]) and own["significant"]:
+            column = "" if titles[text] == text else f" ({titles[text]})"
             found.append(
-                f"The {titles[text]} alone gives the label away: a model that sees nothing else scores {own['accuracy']:.1%}, "
+                f"The {text} alone{column} gives the label away: a model that sees nothing else scores {own['accuracy']:.1%}, "
                 f"against {audit['majority']:.1%} for the commonest label."
             )
     if cues := [f"{_quoted(own[:3])} for {label}" for label, own in audit["words"].items() if own]:
