@@ -207,3 +207,10 @@ def test_beside_two_way_rows_neutral_is_still_no_repeat_of_contradiction():
         {"premise": premise, "hypothesis": "b", "label": label} for premise, label in zip("aacd", labels, strict=True)
     ]
     assert nli_dist.curate(rows)["flagged"] == {"repeat": 0, "conflict": 2, "leak": 0}
+
+
+def test_the_recipe_of_a_file_with_no_header_reads_it_so(cli, encoders, tmp_path):
+    (tmp_path / "bare.csv").write_text("".join(",".join(row.values()) + "\n" for row in generate(60, 0)))
+    assert cli("audit", "bare.csv", "--no-header")[0] == 0
+    recipe = tmp_path / "reports/audit/recipe.yaml"
+    assert plan_run(resolve_config(recipe, [f"encoder={encoders('bert')}", "output_dir=run"])).sets.labels == NLI

@@ -30,7 +30,7 @@ def recipe_text(given: GivenSet, rows: Rows, audit: Mapping[str, Any], slices: S
     steps = math.ceil(len(rows) / batch)
     epochs = min(math.ceil(_ENOUGH_STEPS / steps), _MOST_EPOCHS)
     data = {"train": spec if is_hub(spec) else Location.of(spec).uri}
-    data |= {key: value for key, value in given.options.model_dump(mode="json", exclude_defaults=True).items() if value}
+    data |= given.options.model_dump(mode="json", exclude_defaults=True)
     train = {"epochs": epochs, "batch_size": batch, "lr": 1e-4 if audit["english"] else 3e-5, "weight_decay": 0.01}
     train["warmup_steps"] = min(200, steps * epochs // 10)
     recipe: dict[str, Any] = {"encoder": _ENGLISH if audit["english"] else _MULTILINGUAL, "data": data, "train": train}
