@@ -1,5 +1,6 @@
 """A file or folder, on local disk or on S3."""
 
+import hashlib
 import io
 import json
 import os
@@ -106,6 +107,10 @@ class Location:
             return self._bucket.read(self._key)
         with self.open() as file:
             return file.read()
+
+    def sha256(self) -> str:
+        with self.open() as file:
+            return hashlib.file_digest(io.BufferedReader(file, 1 << 22), "sha256").hexdigest()
 
     def read_json(self) -> Any:
         try:

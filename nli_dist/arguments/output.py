@@ -3,8 +3,6 @@
 A command replaces its own earlier report there, and no other file.
 """
 
-import hashlib
-import io
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -76,7 +74,7 @@ class Output:
     def receipt(self, name: str) -> dict[str, str]:
         """For the result to record of a file that users may edit, so that a later report replaces it only if they did not."""
         assert self.folder is not None
-        return {"file": str(self.folder / name), "sha256": _digest(self.folder / name)}
+        return {"file": str(self.folder / name), "sha256": (self.folder / name).sha256()}
 
     def may_write(self, name: str) -> bool:
         return self.folder is not None and (not (self.folder / name).exists() or _is_report(self.folder, name))
@@ -154,7 +152,7 @@ def _is_report(folder: Location, name: str) -> bool:
     if name == RECIPE or name.startswith(CLEAN):
         result, key = (folder / "audit.json", "recipe") if name == RECIPE else (folder / "curation.json", "clean")
         receipt = _record(result).get(key) if result.exists() else None
-        return isinstance(receipt, dict) and receipt.get("sha256") == _digest(file)
+        return isinstance(receipt, dict) and receipt.get("sha256") == file.sha256()
     if name == PAGE:
         return is_page(_start(file))
     if name == HARD:  # its lines look like anyone's data, so it is known by the audit's count of them
@@ -179,11 +177,6 @@ def _record(file: Location) -> dict[str, Any]:
     except (ValueError, RecursionError):
         return {}
     return found if isinstance(found, dict) else {}
-
-
-def _digest(file: Location) -> str:
-    with file.open() as stream:
-        return hashlib.file_digest(io.BufferedReader(stream, 1 << 22), "sha256").hexdigest()
 
 
 def _start(file: Location) -> bytes:

@@ -15,13 +15,13 @@ from nli_dist.data.corpus import label_indices
 from nli_dist.data.repeats import Repeats, pair_hashes, text_hashes
 from nli_dist.data.rows import Rows, sample, take
 from nli_dist.data.words import Cue, WordCounts, looks_english, terms, words
+from nli_dist.evaluation.chance import CHANCE
 from nli_dist.evaluation.intervals import wilson
 from nli_dist.labels import Alignment, align, label_set
 from nli_dist.models.experts import LinearExpert, features
 
 TOP_WORDS = 15
 SAMPLE_ROWS = 100_000
-_CHANCE = 0.001  # of reporting a word, or an artifact, where labels are random
 _EXAMPLES = 3
 _SHOWN = ["id", "premise", "hypothesis", "label"]
 _HELD_OUT_FOLDS = 8
@@ -130,7 +130,7 @@ def _one_text_accuracy(kind: str, table: pa.Table, alignment: Alignment) -> tupl
     inflation = 1 + (turns - 1) / (len(used) - 1)
     trials = round(n / inflation)
     hits = round(correct / n * trials)
-    significant = stats.binom.sf(hits - 1, trials, majority) < _CHANCE
+    significant = stats.binom.sf(hits - 1, trials, majority) < CHANCE
     return {
         "n": n,
         "accuracy": correct / n,
@@ -142,7 +142,7 @@ def _one_text_accuracy(kind: str, table: pa.Table, alignment: Alignment) -> tupl
 def _cues(counts: WordCounts, labels: Sequence[str]) -> dict[str, list[dict[str, Any]]]:
     """Words whose tie to a label passes an exact test, corrected for the number of words and labels tried."""
     ranked, found = counts.cues(), {}
-    threshold = _CHANCE / max(1, sum(map(len, ranked)))
+    threshold = CHANCE / max(1, sum(map(len, ranked)))
     for name, cues, rows in zip(labels, ranked, counts.rows, strict=True):
         chance = stats.binom.sf([cue.count - 1 for cue in cues], [cue.total for cue in cues], rows / sum(counts.rows))
         found[name] = _strongest(cue for cue, p in zip(cues, chance, strict=True) if p < threshold)
@@ -181,7 +181,7 @@ def _artifact(
     if not n:
         return {"n": 0, "share": 0.0, "labels": None, "leans_to": None, "significant": False}
     leans = int((counts / n - prior).argmax())
-    significant = stats.binom.sf(counts[leans] - 1, n, prior[leans]) < _CHANCE / len(labels) / tried
+    significant = stats.binom.sf(counts[leans] - 1, n, prior[leans]) < CHANCE / len(labels) / tried
     shares = dict(zip(labels, (counts / n).tolist(), strict=True))
     return {"n": n, "share": n / rows, "labels": shares, "leans_to": labels[leans], "significant": bool(significant)}
 

@@ -1,15 +1,14 @@
 """What a caller gives `predict`, checked: the texts, and what to do about doubtful answers and unusable pairs."""
 
-import re
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 from nli_dist.data.formats.base import MAX_TEXT
+from nli_dist.data.values import SURROGATE
 from nli_dist.errors import InputError, suggestion
 
-_HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
 _ON_ERROR = ("raise", "report")
 
 
@@ -51,6 +50,6 @@ def text_problem(number: int, premise: Any, hypothesis: Any) -> str | None:
     for side, text in (("premise", premise), ("hypothesis", hypothesis)):
         if not isinstance(text, str) or not text.strip() or len(text) > MAX_TEXT:
             return f"The {side} of pair {number} must be text of 1 to {MAX_TEXT:,} characters."
-        if _HALF_A_CHARACTER.search(text):
+        if SURROGATE.search(text):
             return f"The {side} of pair {number} is not valid Unicode: it has a lone surrogate."
     return None

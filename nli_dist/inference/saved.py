@@ -1,7 +1,5 @@
 """The `model/` folder: safetensors, the tokenizer and JSON. It needs nothing outside itself. See `docs/formats.md`."""
 
-import hashlib
-import io
 import json
 import tempfile
 from collections.abc import Mapping
@@ -104,8 +102,7 @@ class SavedExpert:
 
 
 def weights_digest(folder: Location) -> str:
-    with (folder / WEIGHTS).open() as file:
-        return hashlib.file_digest(io.BufferedReader(file, 1 << 22), "sha256").hexdigest()
+    return (folder / WEIGHTS).sha256()
 
 
 def find_model(where: Location) -> Location | None:

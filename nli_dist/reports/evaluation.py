@@ -29,9 +29,11 @@ _MOST_LABELS_DRAWN = 12
 
 
 def evaluation_page(title: str, result: Evaluation, notes: Sequence[str] = ()) -> Page:
-    stored = {name: conclude(scores, result.columns.get(name, {})).findings for name, scores in result.sets.items()}
+    findings = result.findings or named_findings(
+        {name: conclude(scores, result.columns.get(name, {})).findings for name, scores in result.sets.items()}
+    )
     blocks: list[Block] = [
-        *(result.findings or named_findings(stored)),
+        *findings,
         Heading("Scores"),
         f"Method: {result.method}. Debiasing: {debias_text(result.debias)}. Temperature: {result.temperature:g}.",
         sets_grid(result),

@@ -1,6 +1,6 @@
 """Two changes to how MLflow's scoring server reads a request. It has no setting or hook for either.
 
-`tests/tracking/test_serving.py` notices when MLflow no longer needs them.
+`tests/tracking/test_serving.py` notices when MLflow no longer needs the one for CSV.
 """
 
 from typing import Any

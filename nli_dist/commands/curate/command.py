@@ -100,13 +100,9 @@ def curate(
         on_progress(Progress("choosing the rows to drop"))
         curated = Curated(marks, doubts, choose_reasons(rows, marks, doubts.doubt if doubts else None, asked))
         before, kept = audited("auditing the set", rows, spread), curated.reasons == 0
-        after = (
-            before
-            if kept.all()
-            else audited("auditing what is kept", _part(rows, kept), spread)
-            if kept.any()
-            else None
-        )
+        after = before if kept.all() else None
+        if after is None and kept.any():
+            after = audited("auditing what is kept", _part(rows, kept), spread)
     result = _counts(rows, curated, asked, list(others)) | {"before": before, "after": after}
     result = {"findings": findings(result), **result, "examples": _examples(rows, curated)}
     if output.folder is not None:
@@ -132,7 +128,6 @@ def _part(rows: Rows, kept: np.ndarray) -> Rows:
 
 def _counts(rows: Rows, curated: Curated, asked: dict[str, float], against: list[str]) -> dict[str, Any]:
     marks, doubts, dropped = curated.marks, curated.doubts, np.bincount(curated.reasons, minlength=len(REASONS))
-    flagged = {"repeat": marks.repeats.original >= 0, "conflict": marks.repeats.conflict, "leak": marks.leak}
     return {
         "format_version": 1,
         "n": len(rows),
@@ -140,7 +135,7 @@ def _counts(rows: Rows, curated: Curated, asked: dict[str, float], against: list
         "bad_rows": rows.bad,
         "kept": int(dropped[0]),
         "against": against,
-        "flagged": {name: int(flag.sum()) for name, flag in flagged.items()}
+        "flagged": {name: int(flag.sum()) for name, flag in marks.flags.items()}
         | ({"doubted": int((doubts.doubt > 0.9).sum())} if doubts else {}),
         "dropped": {
             reason: {"n": int(count), "share": float(count / len(rows))}

@@ -3,12 +3,11 @@
 import copy
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from nli_dist.arguments.models import Model, is_stock, load_model
-from nli_dist.data.corpus import label_indices
 from nli_dist.data.rows import Rows
 from nli_dist.evaluation.debias import Debias
 from nli_dist.inference.classifier import Classifier
@@ -54,14 +53,13 @@ class Judge:
 
     def doubts(self, rows: Rows, spread: Spreader, on_rows: Callable[[int], None]) -> Doubts:
         alignment = align(self.model.labels, rows.label_counts)
-        merging = np.eye(len(alignment.labels))[list(alignment.from_model)]
         doubt, confidence, variability = np.full((3, len(rows)), np.nan, np.float32)
         suggested, done, truncated = np.zeros(len(rows), np.int8), 0, 0
         with spread.pool(self.model) as pool:
             for scored in score_rows(self.model, rows.shards, pool=pool):
-                own, merged = slice(done, done := done + len(scored.table)), scored.probabilities @ merging
-                last = merged[np.arange(len(merged)), label_indices(scored.table["label"], alignment)]
-                doubt[own], suggested[own] = 1 - last, merged.argmax(1)
+                own, aligned = slice(done, done := done + len(scored.table)), replace(scored, alignment=alignment)
+                last = aligned.merged[np.arange(len(scored.table)), aligned.gold]
+                doubt[own], suggested[own] = 1 - last, aligned.merged.argmax(1)
                 if self.dynamics is not None:
                     passes, total, squares = self.dynamics.of(scored.table).T
                     confidence[own] = mean = np.where(passes > 0, (total + last) / (passes + 1), np.nan)

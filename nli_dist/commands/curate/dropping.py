@@ -56,8 +56,7 @@ def _share(name: str, text: str) -> float:
 
 def choose_reasons(rows: Rows, marks: Marks, doubt: np.ndarray | None, asked: Mapping[str, float]) -> np.ndarray:
     """For each row, its code in `REASONS`."""
-    codes = np.zeros(len(rows), np.int8)
-    flags = {"leak": marks.leak, "repeat": marks.repeats.original >= 0, "conflict": marks.repeats.conflict}
+    codes, flags = np.zeros(len(rows), np.int8), marks.flags
     for code, reason in enumerate(REASONS):
         if reason is None or reason not in asked:
             continue

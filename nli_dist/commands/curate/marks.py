@@ -31,6 +31,11 @@ class Marks:
     shortcut: np.ndarray
     """The probability of the row's label under a hypothesis-only expert that was not fitted on it."""
 
+    @property
+    def flags(self) -> dict[str, np.ndarray]:
+        """Which rows have each fault, by the reason that would drop them."""
+        return {"repeat": self.repeats.original >= 0, "conflict": self.repeats.conflict, "leak": self.leak}
+
 
 def mark_rows(rows: Rows, labels: Sequence[str], others: Iterable[PairReader], spread: Spreader) -> Marks:
     folds = fit_folds("hypothesis", rows, labels, _SEED, Cache.at(), most=SAMPLE_ROWS)
