@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from pathlib import Path
 
 import openpyxl
 import pandas as pd
@@ -34,8 +35,6 @@ TEXTS = {  # each is a list of its parts, of which those marked * are dropped
 
 
 def cleaned(data, out, **settings):
-    from pathlib import Path
-
     return Path(nli_dist.curate(data, out=out, **settings)["clean"]["file"])
 
 

@@ -51,7 +51,7 @@ def test_stock_transformers_gives_the_same_logits(cli, trained, encoders, archit
     )
     assert model.logits(*pairs).truncated > 0 and tuple(stock.config.id2label.values()) == model.labels
     with torch.no_grad():
-        np.testing.assert_allclose(stock(**inputs).logits, model.logits(*pairs).plain / model.temperature, atol=1e-4)
+        np.testing.assert_allclose(stock(**inputs).logits * model.temperature, model.logits(*pairs).plain, atol=1e-5)
 
 
 def test_what_cannot_be_exported_says_why(cli, trained, tmp_path):

@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pyarrow as pa
 import pytest
+from scipy.special import softmax
 
 import nli_dist
 from nli_dist import InputError
@@ -44,7 +45,8 @@ def test_a_teachers_rule_passes_into_a_student_that_can_be_exported(student, tra
     teacher = shutil.copytree(trained(DEBIASED), tmp_path / "teacher")
     job = student(teacher, **{"train.max_steps": 2})
     np.testing.assert_allclose(answers(job), predicted(nli_dist.load_model(teacher), job), atol=1e-6)
-    assert np.abs(answers(job) - predicted(nli_dist.load_model(trained()), job)).max() > 0.05
+    uncalibrated = softmax(np.log(answers(job)) * nli_dist.load_model(teacher).temperature, axis=1)
+    assert np.abs(uncalibrated - predicted(nli_dist.load_model(trained("debias.calibrate=false")), job)).max() > 0.1
     assert run_here(job)["debias"]["rule"] == "none"
     shutil.rmtree(teacher)
     nli_dist.export(tmp_path / "run", tmp_path / "exported")
