@@ -2,6 +2,8 @@
 
 import copy
 import itertools
+import logging
+import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -10,16 +12,21 @@ import pyarrow as pa
 import ray
 import torch
 
+from nli_dist.config.schema import ScaleSection
 from nli_dist.errors import RunError, first_line
 from nli_dist.evaluation.scored import Scored
 from nli_dist.inference.classifier import Classifier, default_device
 from nli_dist.inference.scoring import Pool, Work
 from nli_dist.runtime.cluster import NO_GPU_ENV
-from nli_dist.runtime.placement import ask_for_a_node, node_resources
+from nli_dist.runtime.placement import Nodes, Placement, ask_for_a_node, node_resources
 from nli_dist.runtime.shipping import shipped_methods
+
+logger = logging.getLogger("nli_dist")
 
 _MOST_THREADS = 4
 _TABLES_AHEAD = 2
+_SETTLE_SECONDS = 5  # Ray counts a finished task's CPU as taken for a second or two
+_WAIT_SECONDS = ScaleSection().wait_seconds
 
 
 class _Copy:
@@ -32,32 +39,53 @@ class _Copy:
         return work(self._classifier, table)
 
 
+def fit_copies(free: Nodes, *, with_gpu: bool) -> Placement | None:
+    """The copies that each node's free resources hold: one on every GPU, or else one on every few CPUs."""
+    cores = [int(node["CPU"]) for node in free if node.get("CPU", 0) >= 1]
+    if not cores:
+        return None
+    if with_gpu and (gpus := Placement(1, True, 1, 1).slots(free)):
+        return Placement(gpus, True, 1, 1)
+    cpus = min(_MOST_THREADS, *cores)
+    return Placement(sum(own // cpus for own in cores), False, cpus, cpus)
+
+
+def _wait_for_room(*, with_gpu: bool) -> Placement:
+    ask_for_a_node(with_gpu=with_gpu)
+    start, told = time.monotonic(), False
+    while True:
+        copies = fit_copies(list(ray._private.state.available_resources_per_node().values()), with_gpu=with_gpu)
+        waited = time.monotonic() - start
+        if copies and (waited > _SETTLE_SECONDS or copies == fit_copies(node_resources(), with_gpu=with_gpu)):
+            return copies
+        if not copies and waited > _WAIT_SECONDS:
+            raise RunError(
+                f"Waited {_WAIT_SECONDS:g} s for a free CPU on the Ray cluster. Try later, or leave out --cluster."
+            )
+        if waited > _SETTLE_SECONDS and not told:
+            logger.info("The Ray cluster has no free CPU. Waiting up to %g s for one.", _WAIT_SECONDS)
+            told = True
+        time.sleep(0.2)
+
+
 @contextmanager
 def model_pool(classifier: Classifier) -> Iterator[Pool]:
     """Gives a function that maps work over tables, in order. There is a copy for each free GPU, or for every few CPUs.
 
-    A model in int8 takes CPUs alone.
+    A model in int8 takes CPUs alone. If other work holds the whole cluster, this waits for it.
     """
     on_cpu = copy.deepcopy(classifier)
     on_cpu.move_to(torch.device("cpu"))
-    ask_for_a_node(with_gpu=classifier.precision != "int8")
-    free, nodes = ray.available_resources(), node_resources()
-    gpus = 0 if classifier.precision == "int8" else int(free.get("GPU", 0))
-    cpus = 1 if gpus else min([_MOST_THREADS, *(int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1)])
-    count = gpus or min(int(free.get("CPU", 0)) // cpus, sum(int(node.get("CPU", 0)) // cpus for node in nodes))
-    if not count:
-        lacks = "too few free CPUs for int8" if classifier.precision == "int8" else "no free GPU, and too few free CPUs"
-        raise RunError(f"The Ray cluster has {lacks}. Wait, or leave out --cluster.")
-    actor = ray.remote(num_cpus=cpus, num_gpus=int(gpus > 0), max_restarts=3, max_task_retries=3)(_Copy)
+    room = _wait_for_room(with_gpu=classifier.precision != "int8")
+    actor = ray.remote(num_cpus=room.cpus, num_gpus=int(room.use_gpu), max_restarts=3, max_task_retries=3)(_Copy)
     shipped_methods()  # has a user's own class travel with its code
     shared = ray.put(on_cpu)
-    copies = [
-        actor.options(runtime_env={"env_vars": {} if gpus else NO_GPU_ENV}).remote(shared, cpus) for _ in range(count)
-    ]
+    actor = actor.options(runtime_env={"env_vars": {} if room.use_gpu else NO_GPU_ENV})
+    copies = [actor.remote(shared, room.threads) for _ in range(room.workers)]
 
     def in_order(work: Work, tables: Iterable[pa.Table]) -> Iterator[Scored]:
         sent = (each.run.remote(work, table) for each, table in zip(itertools.cycle(copies), tables))
-        waiting = deque(itertools.islice(sent, _TABLES_AHEAD * count))
+        waiting = deque(itertools.islice(sent, _TABLES_AHEAD * len(copies)))
         while waiting:
             try:
                 result = ray.get(waiting.popleft())
