@@ -34,3 +34,9 @@ CHANGES: dict[str, Callable[[str, str], Pair]] = {
     "premise_hidden": lambda p, h: ("", h),
     "hypothesis_hidden": lambda p, h: (p, ""),
 }
+WORD_ORDER_PROBES = {
+    "word_order": ("entailed", "not_entailed"),
+    "word_order_entailed": ("entailed",),
+    "word_order_not_entailed": ("not_entailed",),
+}
+"""The scores on word-order twins, each with the halves of a twin that it counts."""

@@ -9,15 +9,16 @@ import pyarrow as pa
 
 from nli_dist.data.columns import SLICE
 from nli_dist.data.rows import Rows
+from nli_dist.data.stress import CHANGES, WORD_ORDER_PROBES
 from nli_dist.errors import InputError, suggestion
 from nli_dist.evaluation.debias import Logits
 from nli_dist.evaluation.scored import Scored
-from nli_dist.evaluation.scores import SetScores
+from nli_dist.evaluation.scores import Accuracy, SetScores
 from nli_dist.evaluation.tally import Tally
 from nli_dist.labels import align
 
 
-def example_scores(labels: Sequence[str], rows: Rows) -> SetScores:
+def example_scores(labels: Sequence[str], rows: Rows, *, stress: bool = False) -> SetScores:
     """Scores with every path that a model of these labels would have on the set, from made-up rows."""
     columns = {"label": set(rows.label_counts)}
     if names := [name for name in rows.shards.read(0).column_names if name.startswith(SLICE)]:
@@ -32,7 +33,10 @@ def example_scores(labels: Sequence[str], rows: Rows) -> SetScores:
     )
     logits = Logits(np.zeros((size, len(labels))))
     tally.add(Scored(table, logits, np.exp(logits.plain) / len(labels), tally.alignment, hard=np.ones(size, bool)))
-    return tally.scores()
+    scores = tally.scores()
+    if stress:
+        scores.stress = dict.fromkeys([*CHANGES, *WORD_ORDER_PROBES], Accuracy(n=size, accuracy=0.0))
+    return scores
 
 
 def score_at(sets: Mapping[Any, SetScores], path: str) -> float | None:

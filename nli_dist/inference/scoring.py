@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from nli_dist.data.corpus import label_indices
 from nli_dist.data.rows import SHARD_ROWS, Rows, sample
-from nli_dist.data.stress import CHANGES
+from nli_dist.data.stress import CHANGES, WORD_ORDER_PROBES
 from nli_dist.data.twins import make_twins
 from nli_dist.data.words import looks_english
 from nli_dist.evaluation.debias import EXPERT
@@ -160,7 +160,8 @@ def _word_order(model: Classifier, rows: Rows, count: int, workers: Workers) -> 
             says_entailed = scored.predicted == model.labels.index("entailment")
             hits[half] += int((says_entailed == (half == "entailed")).sum())
     hits = sum(workers.gather(hits), Counter[str]())
-    return {"word_order": Accuracy(n=2 * len(twins), accuracy=hits.total() / (2 * len(twins)))} | {
-        f"word_order_{half}": Accuracy(n=len(twins), accuracy=hits[half] / len(twins))
-        for half in ("entailed", "not_entailed")
+    sizes = {name: len(halves) * len(twins) for name, halves in WORD_ORDER_PROBES.items()}
+    return {
+        name: Accuracy(n=sizes[name], accuracy=sum(hits[half] for half in halves) / sizes[name])
+        for name, halves in WORD_ORDER_PROBES.items()
     }

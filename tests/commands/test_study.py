@@ -10,6 +10,7 @@ import nli_dist
 from nli_dist.commands.study.command import _training_key
 from nli_dist.commands.study.page import study_frontier_png
 from nli_dist.commands.study.seeds import frontier_over_seeds, over_seeds
+from nli_dist.commands.study.table import choose_columns
 from nli_dist.config.sections import read_for
 from nli_dist.evaluation.scores import Evaluation
 from nli_dist.runs.plan import plan_run
@@ -78,11 +79,21 @@ def test_every_shipped_study_is_valid_and_shrinks(file):
         ("{variants: {a: {seed: 1}}}", "cannot set seed"),
         ("{variants: {a: {}}, baseline: b}", "not among the variants"),
         ("{variants: {a: {}}, columns: [test.lables]}", "Did you mean 'labels'?"),
+        ("{variants: {a: {}}, columns: [test.slices.genre.news]}", "no score 'test.slices.genre.news'"),
+        ("{variants: {a: {data.stress_rows: 9}}, columns: [test.stress.negaton]}", "Did you mean 'negation'?"),
+        ("{variants: {a: {data.stress_rows: 0}, b: {data.stress_rows: 9}}, columns: [test.stress.negation]}", "'a'"),
     ],
 )
 def test_a_bad_study_exits_2_before_anything_starts(cli, recipe, tmp_path, study, message):
     code, _, err = cli("study", write_recipe(tmp_path, recipe), f"study={study}")
     assert code == 2 and message in err and not (tmp_path / "runs").exists()
+
+
+def test_slices_and_stress_tests_can_be_columns(recipe, tmp_path):
+    columns = ["test.slices.label.neutral", "test.stress.word_order_entailed", "test.stress.negation"]
+    variants = {"a": {"data.slices": ["label"], "data.stress_rows": 9}}
+    planned = Study.check(recipe | {"output_dir": str(tmp_path), "study": {"variants": variants, "columns": columns}})
+    assert choose_columns(planned, {key: plan_run(config) for key, config in planned.configs().items()}) == columns
 
 
 def test_variants_share_a_training_only_if_it_gives_both_their_weights(recipe, tmp_path):

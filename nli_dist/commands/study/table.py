@@ -6,6 +6,8 @@ from dataclasses import asdict
 from typing import Any
 
 from nli_dist.commands.study.seeds import frontier_over_seeds, over_seeds
+from nli_dist.config.schema import VALIDATION
+from nli_dist.errors import InputError
 from nli_dist.evaluation.paths import example_scores, score_at
 from nli_dist.evaluation.scores import Evaluation
 from nli_dist.runs.plan import Plan
@@ -17,30 +19,38 @@ logger = logging.getLogger("nli_dist")
 def choose_columns(planned: Study, plans: Mapping[tuple[str, int], Plan]) -> list[str]:
     """Those asked for whose set is there: overrides may have left a recipe's challenge sets out."""
     sets = list(dict.fromkeys(name for plan in plans.values() for name in plan.sets.tests))
-    kept = [
-        c
-        for c in planned.settings.columns
-        if any(c == name or c.startswith(f"{name}.") for name in [*sets, "validation"])
-    ]
+    kept = [c for c in planned.settings.columns if any(_is_of(c, name) for name in [*sets, VALIDATION])]
     if dropped := [column for column in planned.settings.columns if column not in kept]:
         logger.warning("These columns are left out, since data.test has no such set: %s.", ", ".join(dropped))
-    scored = {
-        name: (plan.sets.labels, rows)
-        for plan in plans.values()
-        for name, rows in {"validation": plan.sets.validation, **plan.sets.tests}.items()
-    }
-    known = {name: example_scores(*own) for name, own in scored.items()}
-    for column in kept:
-        if ".slices." not in column and ".stress." not in column:
-            score_at(known, column)  # a mistyped one should not wait for the last run to end
-    unused = [name for name in sets if not any(c == name or c.startswith(f"{name}.") for c in kept)]
+    for variant in planned.settings.variants:
+        _check_columns(variant, plans[variant, planned.settings.seeds[0]], kept)
+    unused = [name for name in sets if not any(_is_of(c, name) for c in kept)]
     hard_by = {(plan.config.debias.expert, plan.fingerprints["train"]) for plan in plans.values()}
     if len(hard_by) > 1:
         logger.warning(
             "The variants differ in debias.expert or in their training data, so each has hard subsets of its own. "
             "Compare them on whole sets, or with `nli-dist compare`, which uses one hard subset."
         )
-    return kept + unused or ["validation"]
+    return kept + unused or [VALIDATION]
+
+
+def _is_of(column: str, set_name: str) -> bool:
+    return column == set_name or column.startswith(f"{set_name}.")
+
+
+def _check_columns(variant: str, plan: Plan, columns: list[str]) -> None:
+    """A column that the variant's scores will lack should not wait for the last run to end."""
+    stressed = plan.sets.tests if plan.config.data.stress_rows else {}
+    known = {
+        name: example_scores(plan.sets.labels, rows, stress=name in stressed)
+        for name, rows in {VALIDATION: plan.sets.validation, **plan.sets.tests}.items()
+    }
+    for column in columns:
+        if any(_is_of(column, name) for name in known):
+            try:
+                score_at(known, column)
+            except InputError as error:
+                raise InputError(f"{error} (in the variant '{variant}')") from None
 
 
 def make_table(planned: Study, plans: Mapping[tuple[str, int], Plan], columns: list[str]) -> dict[str, Any]:
@@ -49,7 +59,7 @@ def make_table(planned: Study, plans: Mapping[tuple[str, int], Plan], columns: l
 
     def scores(variant: str, column: str) -> list[float] | None:
         runs = [metrics[variant, seed].sets for seed in settings.seeds]
-        if not any(column == name or column.startswith(f"{name}.") for name in runs[0]):
+        if not any(_is_of(column, name) for name in runs[0]):
             return None
         found = [score for sets in runs if (score := score_at(sets, column)) is not None]
         return found if len(found) == len(runs) else None
