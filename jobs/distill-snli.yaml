@@ -4,6 +4,8 @@
 encoder: google/bert_uncased_L-2_H-128_A-2
 method:
   name: distill
+  weight: 1.0
+  temperature: 2
   teacher:
     encoder: cross-encoder/ms-marco-MiniLM-L6-v2
     data: {augment: {word_order: 0.1}}
@@ -13,6 +15,6 @@ data:
   train: snli:train
   validation: snli:validation
   augment: {near_premise: 1.0}
-train: {epochs: 2, batch_size: 64, lr: 3.0e-4, warmup_steps: 200, weight_decay: 0.01, eval_every: 10000}
+train: {epochs: 2, batch_size: 64, lr: 6.0e-4, warmup_steps: 200, weight_decay: 0.01, dropout: 0, eval_every: 10000}
 debias: {rule: expert, budget: 0.015}
 mlflow: {experiment: distill-snli}

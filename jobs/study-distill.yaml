@@ -1,5 +1,5 @@
 # distill-snli.yaml beside a plain model of as many steps. 6,026 steps are two epochs of 96,409 rows and as many derived ones.
-# The teacher is a run of study-robust.yaml, so run that first.
+# Train its teacher first: nli-dist train jobs/robust-snli.yaml output_dir=runs/robust
 # Challenge sets are not on the Hub: download them as docs/data.md shows, and take the # off their lines.
 output_dir: runs/study-distill
 encoder: google/bert_uncased_L-2_H-128_A-2
@@ -11,12 +11,12 @@ data:
     # hard: data/snli_1.0_test_hard.jsonl
     # rprh: data/counterfactual_test.tsv
     # hans: data/heuristics_evaluation_set.txt
-train: {max_steps: 6026, batch_size: 64, lr: 3.0e-4, warmup_steps: 200, weight_decay: 0.01, eval_every: 10000}
+train: {max_steps: 6026, batch_size: 64, lr: 6.0e-4, warmup_steps: 200, weight_decay: 0.01, dropout: 0, eval_every: 10000}
 study:
   seeds: [0, 1, 2]
   variants:
     baseline: {}
     student:
-      method: {name: distill, teacher: runs/study-robust/robust-seed0}
+      method: {name: distill, teacher: runs/robust, weight: 1.0, temperature: 2}
       data.augment.near_premise: 1.0
       debias: {rule: expert, budget: 0.015}
