@@ -59,7 +59,7 @@ def make_table(planned: Study, plans: Mapping[tuple[str, int], Plan], columns: l
 
     def scores(variant: str, column: str) -> list[float] | None:
         runs = [metrics[variant, seed].sets for seed in settings.seeds]
-        if not any(_is_of(column, name) for name in runs[0]):
+        if not any(_is_of(column, str(name)) for name in runs[0]):
             return None
         found = [score for sets in runs if (score := score_at(sets, column)) is not None]
         return found if len(found) == len(runs) else None
