@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from nli_dist.config.recipes import is_within
 from nli_dist.data.columns import SLICE
 from nli_dist.data.rows import Rows
 from nli_dist.data.stress import CHANGES, WORD_ORDER_PROBES
@@ -45,7 +46,7 @@ def score_at(sets: Mapping[Any, SetScores], path: str) -> float | None:
     rest = path
     while rest:
         keys = list(node) if isinstance(node, Mapping) else []
-        key = max((key for key in keys if rest == key or rest.startswith(f"{key}.")), key=len, default=None)
+        key = max((key for key in keys if is_within(rest, key)), key=len, default=None)
         if key is None:
             raise InputError(
                 f"There is no score '{path}'. {suggestion(rest.split('.')[0], keys) if keys else ''}".strip()

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 
 from nli_dist.arguments.sets import GivenSet
+from nli_dist.config.recipes import is_within
 from nli_dist.data.rows import Rows
 from nli_dist.errors import InputError, suggestion
 from nli_dist.evaluation.scores import SetScores
@@ -12,7 +13,7 @@ _SCORES = {*SetScores.model_fields, *SetScores.model_computed_fields}
 
 def full_path(path: str, sets: Collection[str]) -> str:
     """`SET.COLUMN.VALUE` is short for `SET.slices.COLUMN.VALUE`."""
-    name = max((name for name in sets if path == name or path.startswith(f"{name}.")), key=len, default=None)
+    name = max((name for name in sets if is_within(path, name)), key=len, default=None)
     if name is None:
         raise InputError(f"There is no score '{path}'. {suggestion(path.split('.')[0], sets)}")
     first, dot, rest = path[len(name) + 1 :].partition(".")

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from nli_dist.commands.study.seeds import frontier_over_seeds, over_seeds
+from nli_dist.config.recipes import is_within
 from nli_dist.config.schema import VALIDATION
 from nli_dist.errors import InputError
 from nli_dist.evaluation.paths import example_scores, score_at
@@ -19,12 +20,12 @@ logger = logging.getLogger("nli_dist")
 def choose_columns(planned: Study, plans: Mapping[tuple[str, int], Plan]) -> list[str]:
     """Those asked for whose set is there: overrides may have left a recipe's challenge sets out."""
     sets = list(dict.fromkeys(name for plan in plans.values() for name in plan.sets.tests))
-    kept = [c for c in planned.settings.columns if any(_is_of(c, name) for name in [*sets, VALIDATION])]
+    kept = [c for c in planned.settings.columns if any(is_within(c, name) for name in [*sets, VALIDATION])]
     if dropped := [column for column in planned.settings.columns if column not in kept]:
         logger.warning("These columns are left out, since data.test has no such set: %s.", ", ".join(dropped))
     for variant in planned.settings.variants:
         _check_columns(variant, plans[variant, planned.settings.seeds[0]], kept)
-    unused = [name for name in sets if not any(_is_of(c, name) for c in kept)]
+    unused = [name for name in sets if not any(is_within(c, name) for c in kept)]
     hard_by = {(plan.config.debias.expert, plan.fingerprints["train"]) for plan in plans.values()}
     if len(hard_by) > 1:
         logger.warning(
@@ -32,10 +33,6 @@ def choose_columns(planned: Study, plans: Mapping[tuple[str, int], Plan]) -> lis
             "Compare them on whole sets, or with `nli-dist compare`, which uses one hard subset."
         )
     return kept + unused or [VALIDATION]
-
-
-def _is_of(column: str, set_name: str) -> bool:
-    return column == set_name or column.startswith(f"{set_name}.")
 
 
 def _check_columns(variant: str, plan: Plan, columns: list[str]) -> None:
@@ -46,7 +43,7 @@ def _check_columns(variant: str, plan: Plan, columns: list[str]) -> None:
         for name, rows in {VALIDATION: plan.sets.validation, **plan.sets.tests}.items()
     }
     for column in columns:
-        if any(_is_of(column, name) for name in known):
+        if any(is_within(column, name) for name in known):
             try:
                 score_at(known, column)
             except InputError as error:
@@ -59,7 +56,7 @@ def make_table(planned: Study, plans: Mapping[tuple[str, int], Plan], columns: l
 
     def scores(variant: str, column: str) -> list[float] | None:
         runs = [metrics[variant, seed].sets for seed in settings.seeds]
-        if not any(_is_of(column, str(name)) for name in runs[0]):
+        if not any(is_within(column, str(name)) for name in runs[0]):
             return None
         found = [score for sets in runs if (score := score_at(sets, column)) is not None]
         return found if len(found) == len(runs) else None
