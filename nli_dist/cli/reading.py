@@ -12,7 +12,7 @@ from nli_dist.errors import InputError
 
 Command = Callable[..., None]
 
-_ROLES = ("premise", "hypothesis", "label", "id")
+_ROLES = ("premise", "hypothesis", "label", "id", "group")
 _RENAMES = re.compile(r"[^<>!]=")  # the label <=50K renames nothing
 
 
@@ -27,6 +27,7 @@ _FLAGS = (
     _flag("hypothesis_column", None, "NAME", "The hypothesis's column."),
     _flag("label_column", None, "NAME", "The label's column."),
     _flag("id_column", None, "NAME", "The column to pass through as `id`."),
+    _flag("group_column", None, "NAME", "The column that says which rows belong together, such as a document's id."),
     _flag("labels", None, "A,B,C|A=B,C=D", "What the labels 0, 1, 2... mean, or a new name for each label."),
     _flag("no_header", False, None, "The first line is data. The columns are named 1, 2, 3..."),
     _flag("encoding", "utf-8", None, "The text files' encoding."),

@@ -18,6 +18,8 @@ class Columns(Settings):
     id: str | None = None
     weight: str | None = None
     """How much each row counts in training. This column has no usual name."""
+    group: str | None = None
+    """Rows with the same value here belong together, such as those about one document. It has no usual name either."""
 
 
 class ReadOptions(Settings):

@@ -1,4 +1,4 @@
-"""Which of a file's columns hold the premise, the hypothesis, the label, the id, the weight and the user's own."""
+"""Which of a file's columns hold the premise, the hypothesis, the label, the id, the weight, the group and the user's own."""
 
 import json
 import re
@@ -14,6 +14,7 @@ from nli_dist.config.reading import Columns
 from nli_dist.errors import InputError
 
 TEXTS = ("premise", "hypothesis")
+GROUP = "group"
 SLICE = "slice:"
 KEEP = "keep:"
 HEURISTIC = f"{SLICE}heuristic"
@@ -37,14 +38,14 @@ Field = tuple[str, ...]
 
 
 class MissingColumn(InputError):
-    """A file lacks a column that was to be kept. `has` says which it has."""
+    """A file lacks a column that was to be kept, or to group its rows by. `has` says which columns it has."""
 
-    def __init__(self, file: str, kept: str, has: str) -> None:
-        super().__init__(file, kept, has)
-        self.file, self.kept, self.has = file, kept, has
+    def __init__(self, file: str, kept: str, has: str, purpose: str = "to keep") -> None:
+        super().__init__(file, kept, has, purpose)
+        self.file, self.kept, self.has, self.purpose = file, kept, has, purpose
 
     def __str__(self) -> str:
-        return f"{self.file} has no column {self.kept!r} to keep; {self.has}."
+        return f"{self.file} has no column {self.kept!r} {self.purpose}; {self.has}."
 
 
 class NoLabelColumn(InputError):
@@ -100,6 +101,8 @@ class Wanted:
     labelled: bool
     slices: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
+    grouped: bool = False
+    """Whether the group column is read, if one is named."""
 
     @cached_property
     def required(self) -> tuple[str, ...]:
@@ -108,6 +111,7 @@ class Wanted:
             *(["label"] if self.labelled else []),
             *(["id"] if self.columns.id else []),
             *(["weight"] if self.labelled and self.columns.weight else []),
+            *([GROUP] if self.grouped and self.columns.group else []),
             *(SLICE + name for name in self.slices),
             *(KEEP + name for name in self.keep),
         ]
@@ -175,6 +179,8 @@ class Wanted:
         has, given = f"its columns are {shown(header)}", self.given(role)
         if role.startswith(KEEP):
             return MissingColumn(file, role.removeprefix(KEEP), has)
+        if role == GROUP:
+            return MissingColumn(file, str(given), has, "to group its rows by")
         if role.startswith(SLICE):
             return InputError(f"{file} has no column {given!r} to slice by; {has}.")
         what = f"column {given!r} for the {role}" if given else f"{role} column"

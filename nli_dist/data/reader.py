@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from nli_dist.config.reading import ReadOptions
 from nli_dist.data import cell_rules, formats
-from nli_dist.data.columns import HEURISTIC, KEEP, SLICE, TEXTS, USUAL, Wanted, shown
+from nli_dist.data.columns import GROUP, HEURISTIC, KEEP, SLICE, TEXTS, USUAL, Wanted, shown
 from nli_dist.data.formats.base import NOWHERE, Chunk, File, OnBadRow, ignore_bad_row, sample_of
 from nli_dist.data.label_rules import UNLABELLED, LabelRules
 from nli_dist.data.rivals import Rivals
@@ -53,6 +53,7 @@ class PairReader:
     - `premise`, `hypothesis` and, if `labelled`, `label`;
     - `id`: the user's, or else the row's position among the set's data rows, from 1;
     - `weight`, as float32, if `labelled` and `options` names its column;
+    - `group`, as trimmed text or null for an empty cell, if `labelled` or `with_unlabelled` and `options` names its column;
     - `slice:NAME` for each of `slices`, and for HANS's `heuristic`;
     - `keep:NAME` for each of `keep`.
 
@@ -91,13 +92,13 @@ class PairReader:
         self.notices: list[str] = []
         """What the user should know about how the set was read; final once a pass has ended."""
         self.names: dict[str, str] = {}
-        """The set's own name for each of the premise, the hypothesis, the label and the id that it has a column for."""
+        """The set's own name for each of the premise, the hypothesis, the label, the id and the group that it has."""
         self.positions = 0
         """How many data rows there are, of any kind; final once a pass has ended."""
         self.has_rivals = False
         """Whether a column that was passed over disagrees with one that was taken; final once a pass has ended."""
         self._every_row, self._piece = every_row, piece
-        self._wanted = Wanted(options.columns, labelled, tuple(slices), tuple(keep))
+        self._wanted = Wanted(options.columns, labelled, tuple(slices), tuple(keep), labelled or with_unlabelled)
         self._allowed = allowed
         self._quiet, self._synonyms, self._with_unlabelled = quiet, synonyms, with_unlabelled
 
@@ -112,7 +113,7 @@ class PairReader:
         rivals, columns, has_weight = Rivals(), None, False
         for chunk in self._chunks(self._on_bad_row, self._piece, is_the_pass=True):
             rivals.add(chunk)
-            self.names = self.names or {role: chunk.names[role] for role in USUAL if role in chunk.names}
+            self.names = self.names or {role: chunk.names[role] for role in (*USUAL, GROUP) if role in chunk.names}
             if table := self._checked(chunk):
                 columns = columns or self._columns(table)
                 has_weight = has_weight or "weight" not in columns or pc.max(table["weight"]).as_py() > 0
@@ -272,4 +273,7 @@ class PairReader:
 def _column(table: pa.Table, name: str) -> pa.Array | pa.ChunkedArray:
     if name not in table.column_names:
         return pa.repeat("", len(table))
+    if name == GROUP:
+        groups = pc.utf8_trim_whitespace(table[name])
+        return pc.if_else(pc.equal(groups, ""), None, groups)
     return pc.utf8_trim_whitespace(table[name]) if name.startswith(SLICE) else table[name]

@@ -101,7 +101,7 @@ def load_rows(
         except NoLabelColumn:
             if not with_unlabelled:
                 raise
-            reader = read(labelled=False)
+            reader = read(labelled=False, with_unlabelled=True)
             tables = (table.append_column("label", pa.repeat(DROP, len(table))) for table in reader)
             written = write_rows(folder, _bounded(tables, source))
             reader.notices.append(

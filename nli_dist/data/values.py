@@ -32,6 +32,20 @@ def to_json(value: Any) -> str:
     return text if text.isascii() else SURROGATE.sub("\ufffd", text)
 
 
+def group_text(value: Any) -> str:
+    """A cell as the name of a group. A whole number has one spelling, whichever type holds it."""
+    if isinstance(value, float | np.floating | Decimal | Number):
+        text = value.spelling if isinstance(value, Number) else str(value)
+        number = Decimal(text) if math.isfinite(float(text)) else None
+        if number is None:
+            return "" if math.isnan(float(text)) else text
+        return str(int(number)) if number == number.to_integral_value() else text
+    value = plain_value(value)
+    if isinstance(value, str):
+        return SURROGATE.sub("\ufffd", value)
+    return "" if value is None else to_json(value)
+
+
 def plain_value(value: Any, depth: int = 0) -> Any:
     """`value` in JSON's own types. NaN and its like become None, dates ISO text, and other objects their text."""
     if value is None or type(value) in (str, int, bool):

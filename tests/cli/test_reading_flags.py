@@ -31,6 +31,14 @@ def test_labels_in_neither_form_are_refused(text, message):
 @pytest.mark.parametrize("command", ["audit", "evaluate", "compare", "promote", "predict"])
 def test_every_command_that_reads_data_has_the_reading_flags(cli, command):
     code, out, _ = cli(command, "--help")
-    flags = ["--premise-column", "--hypothesis-column", "--id-column", "--no-header", "--encoding", "--skip-bad-rows"]
+    flags = [
+        "--premise-column",
+        "--hypothesis-column",
+        "--id-column",
+        "--group-column",
+        "--no-header",
+        "--encoding",
+        "--skip-bad-rows",
+    ]
     assert code == 0 and all(flag in out for flag in flags) and "--reading" not in out
     assert ("--label-column" in out) == ("--labels" in out) == (command != "predict")

@@ -7,10 +7,10 @@ from contextlib import suppress
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nli_dist.data.columns import Field, holds_objects, is_own
+from nli_dist.data.columns import GROUP, Field, holds_objects, is_own
 from nli_dist.data.formats.base import CHUNK_CHARACTERS, CHUNK_ROWS, MAX_ROW, Chunk, File
 from nli_dist.data.sizes import cut, row_bytes
-from nli_dist.data.values import to_json
+from nli_dist.data.values import group_text, to_json
 from nli_dist.errors import InputError, first_line
 
 
@@ -60,7 +60,7 @@ def _pick(batch: pa.RecordBatch | pa.Table, field: Field) -> pa.Array:
 
 def _column(file: File, role: str, name: str, values: pa.ChunkedArray) -> pa.Array:
     try:
-        return _json(values) if is_own(role) else _text(values)
+        return _json(values) if is_own(role) else _groups(values) if role == GROUP else _text(values)
     except (pa.ArrowException, ValueError, OverflowError) as error:
         if role not in file.wanted.required:
             return pa.repeat("null" if is_own(role) else "", len(values))
@@ -74,6 +74,12 @@ def _text(values: pa.ChunkedArray) -> pa.Array:
     text = values.cast(pa.string()).combine_chunks()
     text.validate(full=True)
     return text.fill_null("")
+
+
+def _groups(values: pa.ChunkedArray) -> pa.Array:
+    if pa.types.is_integer(values.type) or pa.types.is_string(values.type):
+        return _text(values)
+    return pa.array(map(group_text, values.to_pylist(maps_as_pydicts="lossy")), pa.string())
 
 
 def _json(values: pa.ChunkedArray) -> pa.Array:

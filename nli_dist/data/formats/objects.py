@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
-from nli_dist.data.columns import Field, holds_objects, is_own
+from nli_dist.data.columns import GROUP, Field, holds_objects, is_own
 from nli_dist.data.formats.base import HEADER_ROWS, MAX_COLUMNS, Chunk, File, Record, chunked
-from nli_dist.data.values import SURROGATE, Number, plain_value, to_json
+from nli_dist.data.values import SURROGATE, Number, group_text, plain_value, to_json
 
 Objects = Iterator[tuple[int, Any]]
 """Each row's number and value."""
@@ -81,7 +81,7 @@ def _at(value: Any, field: Field) -> Any:
 def _cell(file: File, role: str, field: Field, found: Mapping[Any, Any]) -> str:
     value = _at(found, field)
     try:
-        return to_json(value) if is_own(role) else _text(value)
+        return to_json(value) if is_own(role) else group_text(value) if role == GROUP else _text(value)
     except ValueError as error:
         if role in file.wanted.required:
             raise ValueError(f"{'.'.join(field)!r} {error}.") from None
