@@ -1,26 +1,64 @@
-"""Temperature scaling (Guo et al., 2017): one number that divides the logits, so that confidence matches accuracy."""
+"""Temperature scaling (Guo et al., 2017): one number that divides the logits, so that confidence matches accuracy.
 
-from collections.abc import Sequence
+Debiasing changes the size of the logits, so each rule and strength needs a temperature of its own.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax, logsumexp
 
-TEMPERATURES = (0.2, 10.0)
+from nli_dist.evaluation.debias import STRENGTHS, Debias, Logits
+
+LOWEST_TEMPERATURE, HIGHEST_TEMPERATURE = 0.2, 10.0
+MAX_STRENGTH = 100
+"""The highest debiasing strength that a user may ask a saved model for."""
+_FITTED_STRENGTHS = (*STRENGTHS, 1.25, 1.5, 2.0, 3.0, 5.0, 10.0, 30.0, MAX_STRENGTH)
 
 
-def fit_temperature(logits: np.ndarray, gold: np.ndarray, from_model: Sequence[int]) -> float:
+@dataclass(frozen=True)
+class Temperatures:
+    """A model's temperature under every debiasing rule and strength."""
+
+    default: float = 1.0
+    """For a rule that has no fitted temperatures."""
+    fitted: Mapping[Debias, float] = field(default_factory=dict)
+
+    def at(self, debias: Debias) -> float:
+        """Between two strengths at which the rule was fitted, the temperature is interpolated linearly."""
+        points = sorted((point.strength, value) for point, value in self.fitted.items() if point.rule == debias.rule)
+        if not points:
+            return self.default
+        strengths, values = zip(*points, strict=True)
+        return float(np.interp(debias.strength, strengths, values))
+
+
+def fit_temperatures(logits: Logits, gold: np.ndarray, from_model: Sequence[int], chosen: Debias) -> Temperatures:
+    """Fit a temperature without debiasing, for `chosen`, and for every rule of `logits` at a range of strengths."""
+    points = [Debias(), *(Debias(rule, strength) for rule in logits.rules for strength in _FITTED_STRENGTHS), chosen]
+    fitted = {  # above a strength of 1 the logits grow with it, and so must the limit on the temperature
+        point: fit_temperature(logits.at(point), gold, from_model, HIGHEST_TEMPERATURE * max(point.strength, 1))
+        for point in dict.fromkeys(points)
+    }
+    return Temperatures(fitted[chosen], fitted)
+
+
+def fit_temperature(
+    logits: np.ndarray, gold: np.ndarray, from_model: Sequence[int], highest: float = HIGHEST_TEMPERATURE
+) -> float:
     """The one with the least cross-entropy. `from_model` gives each logit's place among the labels of `gold`.
 
     As in Platt's method, the targets are a little short of certain, so a few rows that are all right give no extreme value.
     """
     places, labels = np.array(from_model), max(from_model) + 1
-    targets = (np.eye(labels)[gold] * len(gold) + 1) / (len(gold) + labels)
+    targets = (np.eye(labels)[:, gold] * len(gold) + 1) / (len(gold) + labels)
+    by_label = [logits.T[places == label].astype(np.float64) for label in range(labels)]
 
     def loss(log_temperature: float) -> float:
-        own = log_softmax(logits.astype(np.float64) / np.exp(log_temperature), axis=1)
-        merged = np.column_stack([logsumexp(own[:, places == label], axis=1) for label in range(labels)])
-        return float(-(targets * merged).sum(1).mean())
+        merged = np.stack([np.logaddexp.reduce(own / np.exp(log_temperature)) for own in by_label])
+        return float((targets * (np.logaddexp.reduce(merged) - merged)).sum(0).mean())
 
-    best = minimize_scalar(loss, bounds=np.log(TEMPERATURES), method="bounded", options={"xatol": 1e-6})
+    bounds = np.log([LOWEST_TEMPERATURE, highest])
+    best = minimize_scalar(loss, bounds=bounds, method="bounded", options={"xatol": 1e-6})
     return float(f"{np.exp(best.x):.3g}")  # so that the order of a sum, on other workers, changes nothing

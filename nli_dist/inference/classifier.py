@@ -14,6 +14,7 @@ from scipy.special import log_softmax, softmax
 
 from nli_dist.data.tokens import CHARACTERS_AT_ONCE, runs
 from nli_dist.errors import InputError, suggestion
+from nli_dist.evaluation.calibration import MAX_STRENGTH, Temperatures
 from nli_dist.evaluation.debias import EXPERT, NONE, Debias, Logits
 from nli_dist.evaluation.scores import ModelSummary
 from nli_dist.inference.requests import Answering, failed, listed_texts, text_problem
@@ -24,7 +25,6 @@ from nli_dist.plurals import counted
 
 logger = logging.getLogger("nli_dist")
 
-MAX_STRENGTH = 100
 _LEAST_LENGTH = 8
 _LONG = ("cut", "window")
 
@@ -57,8 +57,7 @@ class Classifier:
     architecture: Architecture
     precision = "fp32"
     debias = Debias()
-    temperature = 1.0
-    """Divides the logits, after the debiasing."""
+    temperatures = Temperatures()
     windowing: Windowing | None = None
     """Without it, a long pair is cut."""
     usual_window: int | None = None
@@ -221,6 +220,15 @@ class Classifier:
         return ModelSummary.model_validate({"method": self.method_name, **settings})
 
     @property
+    def temperature(self) -> float:
+        """Divides the logits after the debiasing, and follows `debias`. Setting it gives every rule that temperature."""
+        return self.temperatures.at(self.debias)
+
+    @temperature.setter
+    def temperature(self, value: float) -> None:
+        self.temperatures = Temperatures(value)
+
+    @property
     def rules(self) -> tuple[str, ...]:
         return self.own_rules if self.expert is None else (*self.own_rules, EXPERT)
 
@@ -249,21 +257,22 @@ class Classifier:
     def _logits(self, premises: Sequence[str], hypotheses: Sequence[str], rules: Collection[str]) -> Logits:
         logits = self._network_logits(premises, hypotheses, [rule for rule in self.own_rules if rule in rules])
         if self.merged is not None:
-            summed = _merge(logits.plain / self.temperature, self.merged)  # the calibrated probabilities add up
-            logits = Logits(summed * self.temperature, cut=logits.cut)
+            temperature = self.temperatures.at(Debias())
+            summed = _merge(logits.plain / temperature, self.merged)  # the calibrated probabilities add up
+            logits = Logits(summed * temperature, cut=logits.cut)
         if EXPERT in rules and self.expert is not None:
             logits.rules[EXPERT] = logits.plain, self.expert.log_probabilities(premises, hypotheses)
         return logits
 
     def probabilities(self, logits: Logits, debias: Debias) -> np.ndarray:
-        scores = logits.at(debias).astype(np.float64) / self.temperature
+        scores = logits.at(debias).astype(np.float64) / self.temperatures.at(debias)
         if not np.isfinite(scores).all():
             raise InputError("The model's logits are not finite: its weights or its debiasing strength are too large.")
         return softmax(scores, axis=1)
 
     def log_probabilities(self, premises: Sequence[str], hypotheses: Sequence[str]) -> np.ndarray:
         """Without debiasing, so that a model can serve as another's shortcut expert."""
-        return log_softmax(self.cut_logits(premises, hypotheses).plain / self.temperature, axis=1)
+        return log_softmax(self.cut_logits(premises, hypotheses).plain / self.temperatures.at(Debias()), axis=1)
 
     def move_to(self, device: torch.device) -> None:
         """A network in int8 stays on the CPU."""

@@ -1,4 +1,4 @@
-"""Choose a trained model's debiasing and temperature on validation data, and score every set with them."""
+"""Choose a trained model's debiasing and temperatures on validation data, and score every set with them."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -9,12 +9,12 @@ import numpy as np
 
 from nli_dist.config.schema import VALIDATION, DebiasSection
 from nli_dist.data.rows import Rows
-from nli_dist.evaluation.calibration import fit_temperature
-from nli_dist.evaluation.debias import Debias, Frontier
+from nli_dist.evaluation.calibration import Temperatures, fit_temperatures
+from nli_dist.evaluation.debias import Debias, Frontier, Logits
 from nli_dist.evaluation.scored import Scored
 from nli_dist.evaluation.scores import SetScores
 from nli_dist.inference.classifier import Classifier
-from nli_dist.inference.saved import FORMAT_VERSION, Card
+from nli_dist.inference.saved import Card
 from nli_dist.inference.scoring import ALONE, Workers, score_rows, score_sets, sum_scores
 from nli_dist.labels import align
 
@@ -22,13 +22,17 @@ from nli_dist.labels import align
 @dataclass(frozen=True)
 class Chosen:
     debias: Debias
-    temperature: float
+    temperatures: Temperatures
     sets: dict[str, SetScores]
 
+    @property
+    def temperature(self) -> float:
+        """The temperature of the chosen rule and strength."""
+        return self.temperatures.at(self.debias)
+
     def on(self, card: Card) -> Card:
-        return card.model_copy(
-            update={"format_version": FORMAT_VERSION, "debias": self.debias, "temperature": self.temperature}
-        )
+        """The card with this debiasing and these temperatures, ready for `save_model` or `copy_model`."""
+        return card.calibrated(self.debias, self.temperatures)
 
     def metrics(self) -> dict[str, Any]:
         """Its part of `metrics.json`."""
@@ -44,15 +48,15 @@ def choose_and_score(
     stress_rows: int = 0,
     workers: Workers = ALONE,
     hard_by: Classifier | None = None,
-    temperature: float = 1.0,
+    temperatures: Temperatures | None = None,
 ) -> Chosen:
     """The sets are `validation` and each of `tests`. The model is left as it is.
 
     The expert of `hard_by` decides the validation set's hard subset, in place of the model's own.
-    `temperature` is kept, where none is to be fitted.
+    `temperatures` are kept if none are to be fitted. Without them, the temperature is then 1.
     """
     model = copy.copy(model)
-    model.debias, model.temperature = Debias(), temperature
+    model.debias, model.temperatures = Debias(), temperatures or Temperatures()
     plain, own, whole = list(score_rows(model, validation, hard_by=hard_by, workers=workers)), Frontier(), Frontier()
     for scored in plain:
         own += scored.frontier([] if wanted.strength == "auto" else [wanted.strength])
@@ -60,18 +64,16 @@ def choose_and_score(
         whole += part
     model.debias = debias = whole.choose(wanted, model.own_rules)
     if wanted.calibrate:
-        model.temperature = _temperature(
+        model.temperatures = _temperatures(
             plain, debias, align(model.labels, validation.label_counts).from_model, workers
         )
 
     debiased = (replace(each, debias=debias, probabilities=model.probabilities(each.logits, debias)) for each in plain)
     sets = {VALIDATION: sum_scores(model, validation, debiased, workers=workers)}
-    return Chosen(debias, model.temperature, sets | score_sets(model, tests, stress_rows=stress_rows, workers=workers))
+    return Chosen(debias, model.temperatures, sets | score_sets(model, tests, stress_rows=stress_rows, workers=workers))
 
 
-def _temperature(own: list[Scored], debias: Debias, from_model: Sequence[int], workers: Workers) -> float:
-    parts = [
-        part for each in workers.gather([(scored.logits.at(debias), scored.gold) for scored in own]) for part in each
-    ]
-    logits, gold = map(np.concatenate, zip(*parts, strict=True))
-    return fit_temperature(logits, gold, from_model)
+def _temperatures(own: list[Scored], debias: Debias, from_model: Sequence[int], workers: Workers) -> Temperatures:
+    parts = [part for each in workers.gather([(scored.logits, scored.gold) for scored in own]) for part in each]
+    logits, gold = zip(*parts, strict=True)
+    return fit_temperatures(Logits.joined(logits), np.concatenate(gold), from_model, debias)

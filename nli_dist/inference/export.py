@@ -89,7 +89,7 @@ def _from_trained(model: TrainedClassifier, debias: Debias) -> tuple[Any, Any, b
         )
     head = copy.deepcopy(head)
     for tensor in head.out.parameters():
-        tensor.data /= model.temperature
+        tensor.data /= model.temperatures.at(Debias())
     config, place = copy.deepcopy(encoder.model.config), STOCK_HEADS.get(kind)
     if place is None or not place.make_room(config, head, encoder.summary):
         raise InputError(

@@ -9,7 +9,7 @@ import torch
 from nli_dist.config.schema import Config
 from nli_dist.inference.classifier import Classifier
 from nli_dist.inference.debiasing import Chosen, choose_and_score
-from nli_dist.inference.saved import CARD, Card, load_saved
+from nli_dist.inference.saved import Card, copy_model, load_saved
 from nli_dist.runs.plan import Plan
 from nli_dist.runs.run_sets import RunSets
 from nli_dist.runtime.cluster import is_private
@@ -38,10 +38,7 @@ def take_over(plan: Plan, donor: RunFolder) -> None:
     for source, target in ((donor.history, folder.history), (donor.evaluations, folder.evaluations)):
         target.file.write(source.file.read())
     folder.copy_dynamics(donor)
-    for file in donor.model.children(recursive=True):
-        if file != donor.model / CARD:
-            (folder.model / file.uri.removeprefix(f"{donor.model}/")).write(file.read(), durable=True)
-    (folder.model / CARD).write_json(chosen.on(Card.read(donor.model)).model_dump(mode="json"), durable=True)
+    copy_model(donor.model, folder.model, chosen.on(Card.read(donor.model)))
     folder.metrics.write_json(donor.metrics.read_json() | chosen.metrics(), durable=True)
 
 

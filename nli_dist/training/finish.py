@@ -37,11 +37,11 @@ _LEAST_WINDOW = 32
 
 
 def describe(run: PreparedRun, method: Method[Any], architecture: Architecture, state: State) -> Card:
-    """The card of the model to save, before its debiasing is chosen and its temperature fitted."""
+    """The card of the model to save, before its debiasing is chosen and its temperatures fitted."""
     config, statistics = run.config, run.train.statistics()
     plain = config.method.name not in METHODS and _only_trains_differently(method, architecture, config.lora)
     earlier = Card.read(run.origin.saved) if run.origin.saved else None
-    return Card(
+    card = Card(
         encoder=earlier.encoder if earlier else run.origin.name,
         encoder_config=encoder_config(architecture),
         method={"name": "baseline"} if plain else config.method.model_dump(mode="json"),
@@ -50,13 +50,15 @@ def describe(run: PreparedRun, method: Method[Any], architecture: Architecture, 
         labels=run.labels,
         max_length=config.data.max_length,
         debias=Debias(),
-        temperature=earlier.temperature if earlier and config.train.init_from and not state.step else 1.0,
         expert=run.expert.kind,
         window=max(statistics.usual_length(), _LEAST_WINDOW),
         columns=run.column_names,
         aligned_labels=statistics.aligned_labels(run.labels),
         fitted=state.fitted,
     )
+    if earlier and config.train.init_from and not state.step:  # the weights are unchanged, so their temperatures hold
+        return card.calibrated(Debias(), earlier.calibration)
+    return card
 
 
 def _only_trains_differently(method: Method[Any], architecture: Architecture, lora: LoraSection) -> bool:
@@ -120,7 +122,7 @@ def finish(
         hard_by.expert = run.hard_by.load(device)
     wanted = calibration_of(run.folder, config.debias)
     chosen = choose_and_score(
-        model, wanted, run.validation.rows, run.tests, config.data.stress_rows, group, hard_by, card.temperature
+        model, wanted, run.validation.rows, run.tests, config.data.stress_rows, group, hard_by, card.calibration
     )
 
     if group.leads:

@@ -150,11 +150,7 @@ def test_a_study_trains_each_set_of_weights_once_and_makes_its_table(recipe, tmp
         "test"
     ]
     weaker = json.loads((root / "weaker-seed3/metrics.json").read_text())["sets"]["test"]
-    assert weaker["confusion"] == scored["confusion"]
-    assert weaker["calibration"] != scored["calibration"], "it has a temperature of its own"
-    plain = nli_dist.load_model(root / "plain-seed3")
-    plain.temperature = nli_dist.load_model(root / "weaker-seed3").temperature
-    assert nli_dist.evaluate(plain, recipe["data"]["test"], rule="expert", strength=0.5)["sets"]["test"] == weaker
+    assert weaker == scored, "a model has the temperature of whichever rule is selected"
     assert nli_dist.evaluate(root / "weaker-seed3", recipe["data"]["test"])["sets"]["test"] == weaker
 
     other = "bf16" if json.loads((root / "plain-seed3/metrics.json").read_text())["precision"] == "fp32" else "fp32"
