@@ -13,6 +13,7 @@ from nli_dist.data.values import plain_value
 from nli_dist.errors import InputError
 from nli_dist.inference.classifier import Classifier
 from nli_dist.inference.saved import Card
+from nli_dist.tracking.request_parsing import Cell
 
 PRECISION_VARIABLE = "NLI_DIST_SERVE_PRECISION"
 # A parameter in a signature must have a default of its own type. These stand for leaving it out of `predict`.
@@ -38,6 +39,8 @@ def signature(card: Card) -> ModelSignature:
 
 
 def answer(model: Classifier, request: pd.DataFrame, params: Mapping[str, Any]) -> pd.DataFrame:
+    cells = {name: [cell.value if isinstance(cell, Cell) else cell for cell in request[name]] for name in request}
+    request = pd.DataFrame(cells, index=range(len(request)), dtype=object)
     if len(request) == 1 and all(isinstance(cell, list | np.ndarray) for cell in request.iloc[0]):
         request = _rows_of(request.iloc[0])
     columns = {role: _column(request, role, names) for role, names in _names(model.columns).items()}

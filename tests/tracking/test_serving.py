@@ -6,6 +6,8 @@ import shutil
 import subprocess
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import requests
 
@@ -91,6 +93,53 @@ def test_every_form_of_request_gives_the_same_answers(served):
     assert ids == [2**60 + 1, 4]
 
 
+@pytest.mark.parametrize(
+    "ids",
+    [[2**53, 2**53 + 1, 7, None], [2**53 + 1, 0.5, 3.0], ["007", 7, True, None], [10**30, -1], [[1, None], {"a": 1}]],
+)
+def test_ids_come_back_exactly_in_every_layout(served, ids):
+    records = [PAIR | {"ref": own} for own in ids]
+    columns = {name: [record[name] for record in records] for name in records[0]}
+    split = {"columns": list(columns), "data": [list(record.values()) for record in records]}
+    gaps = [PAIR if own is None else PAIR | {"id": own} for own in ids]
+    for body in (
+        *({layout: rows} for layout in ("dataframe_records", "inputs", "instances") for rows in (records, gaps)),
+        *({"dataframe_split": split}, {"inputs": columns}, {"instances": columns}),
+    ):
+        assert json.dumps([own["id"] for own in predictions(served, json=body)]) == json.dumps(ids), body
+
+
+def test_ids_come_back_exactly_from_csv_parquet_and_long_decimals(served):
+    def ids(content, kind):
+        return [own["id"] for own in predictions(served, data=content, headers={"Content-Type": kind})]
+
+    texts = ["007", str(2**53 + 1), "", "1.10"]
+    assert ids("ref,source,statement\n" + "".join(f"{own},a,b\n" for own in texts), "text/csv") == texts
+    table, file = pa.Table.from_pylist([PAIR | {"ref": 2**53 + 1}, PAIR | {"ref": None}]), io.BytesIO()
+    pq.write_table(table, file)
+    assert ids(file.getvalue(), "application/vnd.apache.parquet") == [2**53 + 1, None]
+    body = '{"inputs": {"source": "a", "statement": "b", "ref": [12345678901234567890.12, 0.1]}}'
+    assert ids(body, "application/json") == ["12345678901234567890.12", 0.1]
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ({"params": {"min-confidence": 0.9}}, "Did you mean 'min_confidence'?"),
+        ({"params": {"min_confidence": "high"}}, "min_confidence"),
+        ({"params": ["long"]}, "must be a dictionary"),
+        ({"min_confidence": 0.9}, "Put it under 'params'"),
+        ({"parameters": {"min_confidence": 0.9}}, "unknown key 'parameters'"),
+        ({"instances": [PAIR]}, "exactly one of"),
+        ({"inputs": ["a", "b"]}, "an object for each pair"),
+        ({"inputs": {"source": ["a"], "statement": ["b", "c"]}}, "different lengths"),
+    ],
+)
+def test_an_unknown_parameter_or_a_malformed_request_gets_a_400(served, body, message):
+    response = post(served, json={"inputs": [PAIR]} | body)
+    assert response.status_code == 400 and message in response.json()["message"]
+
+
 def test_an_empty_batch_is_answered_and_wrong_names_are_not(served):
     for body in ({"dataframe_records": []}, {"inputs": []}, {"dataframe_split": {"columns": list(PAIR), "data": []}}):
         assert predictions(served, json=body) == []
@@ -103,9 +152,12 @@ def test_an_empty_batch_is_answered_and_wrong_names_are_not(served):
         assert response.status_code == 400 and message in response.json()["message"]
 
 
-def test_mlflow_still_needs_its_csv_reading_mended():
+def test_mlflow_still_needs_its_reading_of_requests_mended():
+    from mlflow.models.utils import _enforce_params_schema
     from mlflow.pyfunc import scoring_server
-    from mlflow.types import ColSpec, Schema
+    from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
     read = scoring_server.parse_csv_input(io.StringIO("text\nNone\n"), Schema([ColSpec("string", "text")]))
     assert read["text"].isna().all()
+    assert scoring_server.infer_and_parse_data({"dataframe_records": [{"id": 1}, {"id": None}]})["id"].dtype == float
+    assert _enforce_params_schema({"typo": 1}, ParamSchema([ParamSpec("known", "long", 0)])) == {"known": 0}
