@@ -32,10 +32,9 @@ _ATTEMPTS, _FIRST_ATTEMPTS = 10, 5  # fewer for the first request, so that a wro
 _CONNECT_SECONDS, _SILENT_SECONDS = 10, 60
 
 
-def bucket(name: str) -> "Bucket":
-    """At the endpoint that the environment names, or on AWS."""
+def bucket(name: str, endpoint: str | None) -> "Bucket":
+    """At `endpoint`, or on AWS."""
     env = os.environ.get
-    endpoint = env("AWS_ENDPOINT_URL_S3") or env("AWS_ENDPOINT_URL") or None
     return _bucket(name, endpoint, env("AWS_REGION") or env("AWS_DEFAULT_REGION") or None)
 
 

@@ -16,7 +16,8 @@ import pyarrow as pa
 from pyarrow import fs
 from pydantic import TypeAdapter, ValidationError
 
-from nli_dist.errors import DamagedFile, InputError, check_version, first_line
+from nli_dist.addresses import is_address
+from nli_dist.errors import S3_CREDENTIALS, DamagedFile, InputError, check_version, first_line, refuse_secret
 
 if TYPE_CHECKING:
     from nli_dist.s3 import Bucket
@@ -25,6 +26,15 @@ T = TypeVar("T")
 
 S3 = "s3://"
 PARTIAL = ".partial"
+_ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3")
+
+
+def s3_endpoints() -> dict[str, str]:
+    """The variables that say where S3 is. They hold no secret, so they can be sent to other machines."""
+    found = {name: os.environ[name] for name in _ENDPOINT_VARIABLES if name in os.environ}
+    for name, address in found.items():
+        refuse_secret(name, address, S3_CREDENTIALS)
+    return found
 
 
 def fallback_region() -> dict[str, str]:
@@ -42,12 +52,14 @@ class Location:
     @staticmethod
     def of(where: str | os.PathLike[str]) -> "Location":
         text = os.fspath(where)
+        if text.startswith("s3:/"):  # `pathlib` leaves one slash of the two
+            refuse_secret("The s3:// URI", text, S3_CREDENTIALS)
         if text.startswith(S3):
-            if "@" in text.removeprefix(S3).split("/")[0] or "secret_key=" in text:
-                raise InputError("Keep credentials out of s3:// URIs: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.")
             return Location(text.rstrip("/"))
         if "://" in text:
             raise InputError(f"{text.split('://')[0]}:// is not supported. Use a local path or an s3:// URI.")
+        if is_address(text):
+            refuse_secret("The path", text, "use a local path or an s3:// URI")
         return Location(os.path.abspath(Path(text).expanduser()))  # noqa: PTH100 (links stay as the user named them)
 
     def __truediv__(self, name: str) -> "Location":
@@ -77,7 +89,9 @@ class Location:
     def _bucket(self) -> "Bucket":
         from nli_dist.s3 import bucket  # boto3 is slow to import, and local files do without it
 
-        return bucket(self.path.partition("/")[0])
+        endpoints = s3_endpoints()
+        endpoint = endpoints.get("AWS_ENDPOINT_URL_S3") or endpoints.get("AWS_ENDPOINT_URL") or None
+        return bucket(self.path.partition("/")[0], endpoint)
 
     @property
     def _key(self) -> str:

@@ -5,12 +5,15 @@ import logging
 import os
 import signal
 import sys
+import traceback
+from contextlib import redirect_stderr
 from types import FrameType
-from typing import Annotated, NoReturn
+from typing import Annotated, NoReturn, TextIO, cast
 
 from typer import Exit, Option, Typer
 
 import nli_dist
+from nli_dist.addresses import RedactedStream, redact_library_text
 from nli_dist.cli import analysis, cache, corpus, predicting, registry, remote, training
 from nli_dist.cli.display import Notices, err, out
 from nli_dist.errors import NliDistError, first_line
@@ -70,13 +73,17 @@ def main() -> None:
         signal.signal(each, _stop)
     resume = " The same command resumes from the last checkpoint." if _RESUMABLE.intersection(sys.argv[1:2]) else ""
     try:
-        app(prog_name="nli-dist")
+        with redirect_stderr(cast(TextIO, RedactedStream(sys.stderr))):  # for libraries' logs, and usage errors
+            app(prog_name="nli-dist")
     except NliDistError as error:
         err.print(f"Error: {error}", style="red")
         sys.exit(error.exit_code)
     except OSError as error:
         err.print(f"Error: {first_line(error)}", style="red")
         sys.exit(2 if isinstance(error, PermissionError | NotADirectoryError | FileExistsError) else 1)
+    except Exception:
+        sys.stderr.write(redact_library_text(traceback.format_exc()))
+        sys.exit(1)
     except _Stopped as stopped:
         err.print(f"Stopped.{resume}")
         os._exit(128 + stopped.args[0])  # all is cleaned up, and Ray's threads would only delay the exit

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option, Typer
 
+from nli_dist.addresses import redact
 from nli_dist.cli import options, training
 from nli_dist.cli.display import err, out, print_json, print_table
 
@@ -114,7 +115,7 @@ def logs(
     if follow:
         return _report(_wait(target, name, True, False), False)
     if output := target.logs(name):
-        out.file.write(output)
+        out.file.write(redact(output))
     else:
         err.print(f"There is no output yet. {_line(target.status(name))}")
 
@@ -140,7 +141,7 @@ def _wait(target: "Target", name: str, follow: bool, json: bool) -> "JobStatus":
     from nli_dist.commands.submit.command import wait
 
     def write(text: str) -> None:
-        print(text, end="", file=(err if json else out).file, flush=True)
+        print(redact(text), end="", file=(err if json else out).file, flush=True)
 
     try:
         return wait(target, name, lambda found: err.print(_line(found)), write if follow else None)

@@ -1,11 +1,16 @@
 """What every group of settings shares: unknown keys are refused, and errors name the key."""
 
 import re
+from collections.abc import Mapping
 from typing import Any, Self, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from nli_dist.errors import InputError, suggestion
+from nli_dist.addresses import is_address
+from nli_dist.errors import S3_CREDENTIALS, InputError, refuse_secret, suggestion
+
+_NAMES_IN_DATA = re.compile(r"labels$|columns$|slices$")
+"""Settings whose values are names in the user's data. Such a name may look like an address, but is never opened."""
 
 
 class Settings(BaseModel):
@@ -16,6 +21,7 @@ class Settings(BaseModel):
     @classmethod
     def parse(cls, values: Any, prefix: str = "") -> Self:
         """Check `values`. `prefix` is where they stand in a recipe, such as "method."."""
+        refuse_secrets(values, prefix)
         try:
             return cls.model_validate(values)
         except ValidationError as error:
@@ -56,6 +62,17 @@ class Settings(BaseModel):
         same_key = [p for p in problems if prefix + _key(p["loc"], values) == key]
         reasons = dict.fromkeys(p["msg"].removeprefix("Input should be ") for p in same_key)
         return f"{key}={first['input']!r} is not valid: expected {', or '.join(reasons)}."
+
+
+def refuse_secrets(values: Any, prefix: str = "") -> None:
+    """Refuse any setting that is an address with a secret, since settings are stored with a run and sent to MLflow."""
+    if isinstance(values, str) and is_address(values):
+        advice = S3_CREDENTIALS if values.startswith("s3:") else "give them in environment variables"
+        refuse_secret(prefix.rstrip("."), values, advice)
+    elif isinstance(values, Mapping | list | tuple):
+        for key, value in values.items() if isinstance(values, Mapping) else enumerate(values):
+            if not _NAMES_IN_DATA.search(str(key)):
+                refuse_secrets(value, f"{prefix}{key}.")
 
 
 def _sections(annotation: Any) -> list[type[Settings]]:

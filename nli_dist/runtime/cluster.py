@@ -20,10 +20,11 @@ from typing import Any, TextIO
 import psutil
 
 import nli_dist
+from nli_dist.addresses import redact_library_text
 from nli_dist.environment import environment
-from nli_dist.errors import InputError, RunError, first_line
+from nli_dist.errors import InputError, RunError, first_line, refuse_secret
 from nli_dist.runtime.fork_server import fork_server
-from nli_dist.storage import Location, fallback_region
+from nli_dist.storage import Location, fallback_region, s3_endpoints
 
 EMBEDDED_RESOURCE = "nli_dist_embedded"
 _OBJECT_STORE_BYTES = 500_000_000
@@ -61,8 +62,8 @@ CPU_WORKER_ENV = {
 }
 NO_GPU_ENV = {"CUDA_VISIBLE_DEVICES": ""}
 """For a task or actor that reserves no GPU. Ray lets it see all of its node's, which training workers may hold."""
-# Where storage is, but never how to log in to it: Ray writes a job's environment to its logs.
-_FORWARDED = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_EC2_METADATA_DISABLED")
+# With S3's endpoint, this says where storage is, but never how to log in: Ray writes a job's environment to its logs.
+_FORWARDED = ("AWS_EC2_METADATA_DISABLED",)
 
 
 def local_cores() -> int:
@@ -211,7 +212,7 @@ def _embedded(stream: TextIO, workers: int) -> Iterator[None]:
                 object_store_memory=_OBJECT_STORE_BYTES,
                 include_dashboard=False,
                 runtime_env=site.runtime_env,
-                _temp_dir=str(site.folder),
+                _temp_dir=str(site.folder / "r"),  # Ray opens this folder to all users, so it is inside a private one
                 _node_ip_address="127.0.0.1",
             )
         yield
@@ -230,6 +231,7 @@ _TOKEN = secrets.token_hex(32)
 
 @contextmanager
 def _remote(stream: TextIO, address: str) -> Iterator[None]:
+    refuse_secret("RAY_ADDRESS", address, "set RAY_AUTH_TOKEN")
     if address.startswith(("http://", "https://", "ray://")):
         raise InputError(
             f"RAY_ADDRESS is a {address.split(':')[0]}:// address. To train from outside a cluster, use `nli-dist submit "
@@ -239,7 +241,8 @@ def _remote(stream: TextIO, address: str) -> Iterator[None]:
 
     # A submitted job has an environment already, and Ray refuses to set any part of it twice.
     given = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env")
-    wanted = _QUIET | {name: os.environ[name] for name in _FORWARDED if name in os.environ} | fallback_region()
+    wanted = _QUIET | {name: os.environ[name] for name in _FORWARDED if name in os.environ}
+    wanted |= s3_endpoints() | fallback_region()
     runtime_env: dict[str, Any] = {
         "env_vars": {k: v for k, v in wanted.items() if k not in (given or {}).get("env_vars", {})}
     }
@@ -282,7 +285,7 @@ class _LogFile:
     def write(self, text: str) -> int:
         with suppress(OSError, ValueError):
             if text.strip() and _NOISE not in text:
-                self._file.write(text.rstrip("\n") + "\n")
+                self._file.write(redact_library_text(text).rstrip("\n") + "\n")
         return len(text)
 
     def flush(self) -> None:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from nli_dist.addresses import shown
 from nli_dist.errors import InputError, NliDistError, RunError, first_line
 
 _DEFAULTS = {
@@ -22,11 +23,6 @@ _DEFAULTS = {
 
 def tracking_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{Path.cwd() / 'mlflow.db'}"
-
-
-def redact(text: str) -> str:
-    """The text without the user and password of any address in it."""
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
 def import_mlflow() -> Any:
@@ -49,6 +45,12 @@ def new_client(*, create: bool = True) -> Any:
         raise InputError(
             "There is no mlflow.db in this folder. Go to the folder that has it, or set MLFLOW_TRACKING_URI."
         )
+    for address in (tracking_uri(), registry_uri()):
+        if re.match(r"https?://[^/?#]*[/?#].*@", address, re.DOTALL):  # part of the login would be looked up as a host
+            raise InputError(
+                "The login in MLflow's address holds /, ? or #. Percent-encode it, or set MLFLOW_TRACKING_USERNAME "
+                "and MLFLOW_TRACKING_PASSWORD instead."
+            )
     return import_mlflow().MlflowClient(tracking_uri(), registry_uri())
 
 
@@ -67,4 +69,4 @@ def reaching_mlflow() -> Iterator[None]:
         raise
     except Exception as error:
         kind = InputError if is_missing(error) else RunError
-        raise kind(redact(f"MLflow at {tracking_uri()}: {first_line(error)}")) from None
+        raise kind(f"MLflow at {shown(tracking_uri())}: {first_line(error)}") from None

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from nli_dist.errors import InputError, RunError
+from nli_dist.errors import InputError, RunError, refuse_secret
 from nli_dist.inference.saved import CARD
 from nli_dist.storage import Location
 from nli_dist.tracking.client import import_mlflow, is_missing, new_client, reaching_mlflow, registry_uri, tracking_uri
@@ -25,6 +25,7 @@ def is_mlflow_uri(name: str) -> bool:
 @contextmanager
 def download(uri: str) -> Iterator[Location]:
     """The saved model within an MLflow model. Only its data is used: none of the code stored beside it runs."""
+    refuse_secret("The model's URI", uri, "set MLFLOW_TRACKING_TOKEN, or MLFLOW_TRACKING_USERNAME and its password")
     with tempfile.TemporaryDirectory() as folder:
         with reaching_mlflow():
             new_client(create=False)

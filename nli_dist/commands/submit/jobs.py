@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from nli_dist.addresses import redact
 from nli_dist.errors import InputError
 
 MAX_NAME = 47  # KubeRay adds suffixes to it for the cluster and its services
@@ -18,6 +19,9 @@ class JobStatus:
     message: str = ""
     """Why it waits, or why it failed."""
     created: str = ""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "message", redact(self.message))  # it quotes the cluster and the job's output
 
     @property
     def ended(self) -> bool:

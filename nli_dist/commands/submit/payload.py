@@ -6,6 +6,7 @@ import zlib
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from nli_dist.config.base import refuse_secrets
 from nli_dist.errors import InputError, check_version
 
 FORMAT_VERSION = 2
@@ -18,6 +19,9 @@ class Payload:
     recipe: dict[str, Any]
     files: dict[str, str] = field(default_factory=dict)
     """The source of the user's own methods, by relative path. Format 1 has none."""
+
+    def __post_init__(self) -> None:
+        refuse_secrets(self.recipe)  # a search's and a study's values too, which no run has had yet
 
     @property
     def entrypoint(self) -> str:

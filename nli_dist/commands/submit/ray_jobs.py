@@ -15,7 +15,7 @@ import nli_dist
 from nli_dist.commands.submit.jobs import JobStatus, State, taken
 from nli_dist.commands.submit.payload import Payload
 from nli_dist.environment import environment
-from nli_dist.errors import InputError, RunError, first_line
+from nli_dist.errors import InputError, RunError, first_line, refuse_secret
 
 _STATES: dict[str, State] = {
     "PENDING": "pending",
@@ -29,8 +29,7 @@ _TIMEOUT_SECONDS = 15
 
 
 def dashboard_address(to: str) -> str:
-    if "@" in to:
-        raise InputError("Keep logins out of --to. Ray's token goes in RAY_AUTH_TOKEN.")
+    refuse_secret("The Ray cluster's address", to, "set RAY_AUTH_TOKEN")
     if to.startswith(("http://", "https://")):
         return to.rstrip("/")
     if "://" in to or not to.rpartition(":")[2].isdigit():

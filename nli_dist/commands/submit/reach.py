@@ -10,8 +10,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import urlsplit
 
+from nli_dist.addresses import shown
 from nli_dist.config.max_nodes import MAX_NODES
-from nli_dist.errors import InputError
+from nli_dist.errors import InputError, refuse_secret
 from nli_dist.storage import S3, Location, fallback_region
 
 _HUB_DATA = ("snli:", "mnli:", "hf:")
@@ -52,7 +53,7 @@ class Reach:
         found = {"MLFLOW_TRACKING_URI": uri}
         own = {name: os.environ.get(name, "") for name in ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", MAX_NODES)}
         for name, value in (own | fallback_region()).items():
-            if value and (self.same_machine or "://" not in value or not _is_local(value)):
+            if value and (self.same_machine or "://" not in value or not _is_local(shown(value))):
                 _check_plain(name, value)
                 found[name] = value
         return found
@@ -107,10 +108,7 @@ def _is_path(key: str, value: str) -> bool:
 
 
 def _check_plain(what: str, value: str) -> None:
-    if re.search(r"://[^/]*@", value):
-        raise InputError(
-            f"{what} holds a login, which would be stored with the job. Give the cluster its own, from a Secret."
-        )
+    refuse_secret(what, value, "this one would be stored with the job, so give the cluster its own from a Secret")
     if re.search(r"""[\s$`"'\\]""", value):
         raise InputError(
             f"{what} holds a space, quote, backslash or $, which the cluster would alter. Percent-encode it."
