@@ -1,20 +1,20 @@
 """The folder that a command's page and files go to. Without one, nothing is written or drawn.
 
-A command replaces its own earlier report there, and no other file.
+A command replaces the unedited files of an earlier report there, and no other file.
 """
 
-import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
+from nli_dist.arguments.checksums import GuardedFolder
 from nli_dist.data.formats import split_name
 from nli_dist.data.sources import Source, is_hub
 from nli_dist.errors import InputError
-from nli_dist.reports.page import Page, is_page
+from nli_dist.reports.page import Page
 from nli_dist.reports.text import json_text
 from nli_dist.storage import S3, Location
 
@@ -31,17 +31,6 @@ _OWNERS = {
     ("study.json",): "a study",
 }
 """The files that mark another command's folder."""
-_KEYS = {
-    "audit.json": {"findings", "majority", "leakage"},
-    "curation.json": {"findings", "flagged", "dropped"},
-    "rows.jsonl": {"duplicate_of", "conflict", "leak", "shortcut", "dropped"},
-    "evaluation.json": {"method", "debias", "sets"},
-    "comparison.json": {"models", "sets"},
-    "predictions.jsonl": {"set", "gold", "label", "probabilities", "hard"},
-    "changes.jsonl": {"set", "model", "change", "before", "after"},
-}
-"""The keys by which a report's file, or its first line, is known."""
-_MOST_BYTES = 1 << 26
 
 
 @dataclass(frozen=True)
@@ -60,32 +49,40 @@ class Output:
             raise InputError(f"{problem} Choose another --out.")
         return Output(folder)
 
+    @property
+    def _guarded(self) -> GuardedFolder:
+        assert self.folder is not None
+        return GuardedFolder(self.folder)
+
+    def writer(self, name: str) -> AbstractContextManager[Any]:
+        """Gives a binary file, which becomes `name` when the block ends. There must be a folder."""
+        return self._guarded.writer(name)
+
+    def write(self, name: str, content: bytes) -> None:
+        self._guarded.write(name, content)
+
     @contextmanager
     def lines(self, name: str) -> Iterator[Callable[[Iterable[Any]], object]]:
         """Gives a function that adds records to a JSON Lines file."""
         if self.folder is None:
             yield lambda records: None
             return
-        with (self.folder / name).writer() as file:
+        with self.writer(name) as file:
             yield lambda records: file.write(
                 "".join(json_text(record, ensure_ascii=False) + "\n" for record in records).encode()
             )
 
     def receipt(self, name: str) -> dict[str, str]:
-        """For the result to record of a file that users may edit, so that a later report replaces it only if they did not."""
-        assert self.folder is not None
-        return {"file": str(self.folder / name), "sha256": (self.folder / name).sha256()}
+        """The path and checksum of a file that was just written, for the command's result."""
+        return {"file": str(self._guarded.folder / name), "sha256": self._guarded.adopt(name)}
 
     def may_write(self, name: str) -> bool:
-        return self.folder is not None and (not (self.folder / name).exists() or _is_report(self.folder, name))
+        return self.folder is not None and self._guarded.may_write(name)
 
     def finish(self, name: str, result: dict[str, Any], page: Callable[[], Page]) -> None:
-        if self.folder is None:
-            return
-        if name == "audit.json" and "hard" not in result and (earlier := _recorded_hard(self.folder)):
-            result = result | {"earlier_hard": earlier}
-        (self.folder / name).write((json_text(result, indent=2, ensure_ascii=False) + "\n").encode())
-        (self.folder / PAGE).write(page().html())
+        if self.folder is not None:
+            self.write(name, (json_text(result, indent=2, ensure_ascii=False) + "\n").encode())
+            self.write(PAGE, page().html())
 
 
 def _problems(
@@ -108,8 +105,8 @@ def _problems(
             if _would_join(source, folder, name):
                 yield f"{folder / name} would become part of the set {source.spec}."
     for name in names:
-        if (folder / name).exists() and not _is_report(folder, name):
-            yield f"{folder / name} is not from an earlier report, or was edited since, and would be written over."
+        if not GuardedFolder(folder).may_write(name):
+            yield GuardedFolder(folder).refusal(name)
 
 
 def _same(one: Location, other: Location) -> bool:
@@ -141,44 +138,3 @@ def _matches(pattern: Sequence[str], path: Sequence[str]) -> bool:
     if pattern[0] == "**":
         return len(pattern) == 1 or _matches(pattern[1:], path) or _matches(pattern, path[1:])
     return fnmatchcase(path[0], pattern[0]) and _matches(pattern[1:], path[1:])
-
-
-def _is_report(folder: Location, name: str) -> bool:
-    file = folder / name
-    if not file.info().is_file:
-        return False
-    if not file.info().size:
-        return True
-    if name == RECIPE or name.startswith(CLEAN):
-        result, key = (folder / "audit.json", "recipe") if name == RECIPE else (folder / "curation.json", "clean")
-        receipt = _record(result).get(key) if result.exists() else None
-        return isinstance(receipt, dict) and receipt.get("sha256") == file.sha256()
-    if name == PAGE:
-        return is_page(_start(file))
-    if name == HARD:  # its lines look like anyone's data, so it is known by the audit's count of them
-        with file.open() as stream:
-            lines = sum(block.count(b"\n") for block in iter(lambda: stream.read(1 << 22), b""))
-        return lines == _recorded_hard(folder).get("n")
-    return _KEYS[name] <= _record(file).keys()
-
-
-def _recorded_hard(folder: Location) -> dict[str, Any]:
-    """What the folder's audit says of the `hard.jsonl` beside it, which may be an earlier audit's."""
-    audit = _record(folder / "audit.json") if (folder / HARD).exists() and (folder / "audit.json").exists() else {}
-    found = audit.get("hard") or audit.get("earlier_hard")
-    return found if isinstance(found, dict) else {}
-
-
-def _record(file: Location) -> dict[str, Any]:
-    """A JSON file's object, or that on the first line of JSON Lines. Empty if there is none."""
-    content = _start(file)
-    try:
-        found = json.loads(content.partition(b"\n")[0] if file.name.endswith(".jsonl") else content)
-    except (ValueError, RecursionError):
-        return {}
-    return found if isinstance(found, dict) else {}
-
-
-def _start(file: Location) -> bytes:
-    with file.open() as stream:
-        return stream.read(min(stream.size(), _MOST_BYTES))

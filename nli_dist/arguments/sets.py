@@ -7,14 +7,16 @@ import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, count
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+from nli_dist.addresses import is_address
 from nli_dist.config.reading import ReadOptions
-from nli_dist.data.cache import Cache
+from nli_dist.data.cache import Cache, Entry, command_scope, use_temporary_cache
 from nli_dist.data.rows import Rows, load_rows, sample
-from nli_dist.data.sources import Data, Source, is_table, resolve
+from nli_dist.data.sources import Data, Source, is_hub, is_table, resolve
+from nli_dist.data.stamps import Stamp, changed
 from nli_dist.data.words import NOT_ENGLISH, looks_english
-from nli_dist.errors import InputError
+from nli_dist.errors import InputError, refuse_secret
 from nli_dist.evaluation.scored import Scored
 from nli_dist.labels import align
 from nli_dist.models.experts import Expert, LinearExpert
@@ -39,6 +41,7 @@ A set is a file, a folder, a glob, an `s3://` URI or a Hub split; or a pandas Da
 table or a list of dicts. `reading` says how to read every set:
 
 - `columns`: the names of the `premise`, `hypothesis`, `label` and `id` columns, where they are not the usual ones.
+  It may also name `group`: the column whose equal values mark rows that belong together.
 - `labels`: a list of what the labels 0, 1, 2... mean, or a mapping that renames labels: `{"SUPPORTS": "entailment"}`.
 - `header`: False if a file's first line is data. Its columns are then named "1", "2", "3"...
 - `encoding`: that of text files, if not UTF-8.
@@ -49,15 +52,21 @@ In place of a set, `{"path": SET, "columns": {...}}` gives it any of these setti
 
 
 def documents_reading(function: Function) -> Function:
-    """End a public function's docstring with what a set may be, and the keys of `reading`."""
+    """Mark a public function that takes sets.
+
+    Its docstring gains what a set may be, and the keys of `reading`. And all that it caches from a table in memory is
+    removed when it returns or raises.
+    """
     function.__doc__ = f"{inspect.getdoc(function)}\n{_READING_HELP}"
-    return function
+    return cast(Function, command_scope()(function))
 
 
 @dataclass(frozen=True)
 class GivenSet:
     source: Source
     options: ReadOptions
+    stamp: Stamp
+    """Of its files when the command began."""
 
     @staticmethod
     def of(data: OneSet, reading: Reading, *, ids: bool = True) -> "GivenSet":
@@ -68,14 +77,39 @@ class GivenSet:
         own = dict(data) if isinstance(data, Mapping) else {"path": data}
         if "path" not in own:
             raise InputError("A set that is a mapping needs the key `path`. For a dict of columns, give a DataFrame.")
+        if isinstance(own["path"], str) and is_hub(own["path"]) and is_address(own["path"]):
+            refuse_secret("The data's address", own["path"], "set HF_TOKEN")
         source = resolve(own.pop("path"))
+        if source.table:
+            use_temporary_cache()
         shared = ReadOptions.parse(reading or {})
-        return GivenSet(source, ReadOptions.parse(own).over(shared if ids else shared.without("id")).without("weight"))
+        options = ReadOptions.parse(own).over(shared if ids else shared.without("id")).without("weight")
+        return GivenSet(source, options, Stamp.of(source))
+
+    @property
+    def cache(self) -> Cache:
+        """Where to keep what is made from this set alone."""
+        return Cache.at() if self.source.table else Cache.lasting()
+
+    def check_unchanged(self) -> None:
+        self.stamp.check(self.source)
 
     def load(
-        self, allowed: Collection[str] | None = None, slices: Sequence[str] = (), keep: Sequence[str] = ()
+        self,
+        allowed: Collection[str] | None = None,
+        slices: Sequence[str] = (),
+        keep: Sequence[str] = (),
+        *,
+        every_row: bool = False,
     ) -> Rows:
-        return load_rows(self.source, self.options, Cache.at(), slices=slices, allowed=allowed, keep=keep)
+        self.check_unchanged()
+        rows = load_rows(
+            self.source, self.options, self.cache, slices=slices, allowed=allowed, keep=keep, every_row=every_row
+        )
+        if Stamp.of(self.source) != self.stamp:  # the entry may hold the new rows under the old content's key
+            Entry.of("rows", rows.shards.folder).delete()
+            raise changed(self.source)
+        return rows
 
 
 def named_sets(data: Sets, reading: Reading, *, ids: bool = True, required: bool = True) -> dict[str, GivenSet]:
@@ -135,7 +169,7 @@ def expert_from(training: GivenSet, labels: Sequence[str]) -> Expert:
     if align(labels, rows.label_counts).labels != tuple(labels):
         raise InputError(f"The expert's training set must have the labels {', '.join(labels)}.")
     return LinearExpert.from_bytes(
-        "hypothesis", (fit_expert("hypothesis", rows, labels, 0, Cache.at()) / WEIGHTS).read()
+        "hypothesis", (fit_expert("hypothesis", rows, labels, 0, training.cache) / WEIGHTS).read()
     )
 
 

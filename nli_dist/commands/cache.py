@@ -3,6 +3,7 @@
 from typing import Any
 
 from nli_dist.data.cache import Cache, Entry
+from nli_dist.data.private_folders import TEMPORARY
 
 
 def describe_cache(folder: str | None) -> dict[str, Any]:
@@ -16,6 +17,10 @@ def clear_cache(folder: str | None) -> dict[str, Any]:
     entries = cache.entries()
     for entry in entries:
         entry.delete()
+    if not cache.root.is_local:  # on a disk, a killed command's temporary cache is removed by the next command
+        for child in cache.root.children():
+            if child.name.startswith(TEMPORARY):
+                child.delete()
     return _summary(cache, entries)
 
 

@@ -39,8 +39,7 @@ def export(
     if format == "onnx":
         check_installed()
     target = Location.of(folder)
-    if target.exists() and (not target.is_folder() or target.children()):
-        raise InputError(f"{target} is not empty. Export to a new folder.")
+    _check_empty(target)
     classifier = load_model(model, labels=model_labels)
     if format == "transformers" and not isinstance(classifier, TrainedClassifier):
         raise InputError("This is a stock Transformers classifier already. --format onnx exports it to ONNX.")
@@ -49,10 +48,16 @@ def export(
     with tempfile.TemporaryDirectory() as scratch:
         onnx = precision if format == "onnx" else None
         difference = export_model(classifier, classifier.debias_with(rule, None), Path(scratch), onnx)
+        _check_empty(target)  # again, since the export can take minutes
         _copy_whole(Location.of(scratch), target)
     logger.info(
         "On the pairs that it was checked with, no probability differs from the model's by over %.1g.", difference
     )
+
+
+def _check_empty(target: Location) -> None:
+    if target.exists() and (not target.is_folder() or target.children()):
+        raise InputError(f"{target} is not empty. Export to a new folder.")
 
 
 def _copy_whole(source: Location, target: Location) -> None:

@@ -71,11 +71,11 @@ def predict(
         keep, [*keys, *["error"] * answering.reports, *["precision"] * (classifier.precision != "fp32")]
     )
     reader = PairReader(given.source, given.options, labelled=False, keep=own.names, every_row=answering.reports)
-    return _predictions(classifier, reader, own, answering, cluster)
+    return _predictions(classifier, given, reader, own, answering, cluster)
 
 
 def _predictions(
-    classifier: Classifier, reader: PairReader, own: OwnColumns, answering: Answering, cluster: bool
+    classifier: Classifier, given: GivenSet, reader: PairReader, own: OwnColumns, answering: Answering, cluster: bool
 ) -> Generator[dict[str, Any], None, None]:
     tables, truncated, failures = iter(reader), 0, 0
     first = next(tables)  # a wrong column shows before a cluster starts
@@ -108,6 +108,7 @@ def _predictions(
                 yield from unusable()
                 yield waiting.popleft()[0] | answering.finished(verdict) | end
     yield from unusable()
+    given.check_unchanged()
     warn_of_truncation(truncated)
     if failures:
         logger.warning("%s could not be scored. See `error`.", counted(failures, "pair"))

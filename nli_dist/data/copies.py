@@ -15,7 +15,6 @@ import pyarrow.parquet as pq
 from nli_dist.data.formats import arrow, delimited, excel, json_rows, parquet, reader_of, split_name
 from nli_dist.data.formats.base import File, StoredText
 from nli_dist.errors import InputError
-from nli_dist.storage import Location
 
 Dropped = Container[tuple[int, int]]
 """Rows, each by the index of its file and its number there."""
@@ -46,9 +45,10 @@ class Copy:
         stem, suffix = split_name(self.files[0].location.name)
         return (suffix or PurePosixPath(stem).suffix) + ".gz" * self.files[0].is_gzipped
 
-    def write(self, target: Location, dropped: Dropped) -> None:
+    def write(self, stored: Any, dropped: Dropped) -> None:
+        """`stored` is a binary file, which is left open."""
         first = self.files[0]
-        with target.writer() as stored, ExitStack() as stack:
+        with ExitStack() as stack:
             sink = stack.enter_context(gzip.GzipFile("", "wb", 6, stored, mtime=0)) if first.is_gzipped else stored
             if reader_of(first) in _TEXT:
                 self._write_text(sink, dropped)

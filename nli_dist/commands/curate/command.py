@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -20,8 +21,9 @@ from nli_dist.data.cache import Cache, digest
 from nli_dist.data.columns import own_values
 from nli_dist.data.copies import Copy
 from nli_dist.data.reader import PairReader
-from nli_dist.data.rows import Rows, labelled_part, load_rows, sample, take, write_rows
+from nli_dist.data.rows import Rows, labelled_part, sample, take, write_rows
 from nli_dist.data.sources import as_files
+from nli_dist.data.stamps import changed
 from nli_dist.errors import InputError
 from nli_dist.evaluation.auditing import audit_rows, count_shards, labels_of
 from nli_dist.inference.model_labels import ModelLabels
@@ -71,7 +73,7 @@ def curate(
         judge = Judge.of(run, model_labels)
     on_progress(Progress("reading the data"))
     allowed = judge.model.labels if judge else None
-    whole = load_rows(given.source, given.options, Cache.at(), keep=own.names, allowed=allowed, every_row=True)
+    whole = given.load(allowed, keep=own.names, every_row=True)
     copy = Copy(PairReader(as_files(given.source, Cache.at()), given.options).files())
     output = Output.at(out, [_ROWS, CLEAN + copy.suffix, _RESULT], sources_of(given, *others.values()), [run])
     readers = [PairReader(other.source, other.options, labelled=False) for other in others.values()]
@@ -105,15 +107,31 @@ def curate(
             after = audited("auditing what is kept", _part(rows, kept), spread)
     result = _counts(rows, curated, asked, list(others)) | {"before": before, "after": after}
     result = {"findings": findings(result), **result, "examples": _examples(rows, curated)}
+    for each in (given, *others.values()):
+        each.check_unchanged()
     if output.folder is not None:
         on_progress(Progress("writing the files"))
+        with output.writer(CLEAN + copy.suffix) as file, _still(given, whole):
+            copy.write(file, DroppedRows(rows, curated.reasons))
         with output.lines(_ROWS) as write:
             for lines in curated.lines(whole, own):
                 write(lines)
-        copy.write(output.folder / (CLEAN + copy.suffix), DroppedRows(rows, curated.reasons))
         result["clean"] = output.receipt(CLEAN + copy.suffix)
     output.finish(_RESULT, result, lambda: curation_page(given.source.spec, result, doubts))
     return result
+
+
+@contextmanager
+def _still(given: GivenSet, rows: Rows) -> Iterator[None]:
+    """Refuse a set that, after the block, no longer holds `rows`. Rows are dropped by their places in its files."""
+    try:
+        yield
+    except Exception:
+        given.check_unchanged()  # a half-saved file fails in many ways, and this is the cause to report
+        raise
+    given.check_unchanged()
+    if given.source.fingerprint() != rows.fingerprint:
+        raise changed(given.source)
 
 
 def _part(rows: Rows, kept: np.ndarray) -> Rows:

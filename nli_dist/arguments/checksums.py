@@ -1,0 +1,111 @@
+"""Which files in a folder nli-dist wrote, and whether anyone has edited them since.
+
+A hidden file in the folder holds each written file's SHA-256. A new checksum is recorded, beside the old one, before
+the new file takes the old one's place. So wherever a crash or a full disk stops a command, the file is still known.
+"""
+
+import logging
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from nli_dist.arguments.earlier_reports import earlier_files
+from nli_dist.errors import DamagedFile, InputError
+from nli_dist.storage import Location
+
+logger = logging.getLogger("nli_dist")
+
+RECORD = ".nli-dist-checksums"
+FORMAT_VERSION = 1
+
+
+class _Record(BaseModel):
+    format_version: int
+    files: dict[str, list[str]]
+    """For each file, the checksums of its latest content and of the content before that."""
+    unverified: list[str]
+    """The files from before the folder had a record. They look unedited, but nothing proves it."""
+
+
+@dataclass(frozen=True)
+class GuardedFolder:
+    """A folder in which a command replaces only the files that it wrote and that nobody has edited."""
+
+    folder: Location
+
+    def may_write(self, name: str) -> bool:
+        file = self.folder / name
+        if not file.exists():
+            return True
+        info = file.info()
+        return info.is_file and (not info.size or file.sha256() in self._record().files.get(name, ()))
+
+    def refusal(self, name: str) -> str:
+        return f"{self.folder / name} is not from an earlier report, or was edited since, and would be written over."
+
+    def write(self, name: str, content: bytes) -> None:
+        with self.writer(name) as file:
+            file.write(content)
+
+    @contextmanager
+    def writer(self, name: str) -> Iterator[Any]:
+        """Gives a binary file, which takes the place of `name` when the block ends without an error."""
+        target = self.folder / name
+        with target.writer(durable=True) as file:
+            _keep_mode(target, file)
+            yield file
+            file.flush()
+            record, new = self._record(), Location.of(file.name).sha256()
+            old = [target.sha256()] if target.info().size else []
+            if old and old[0] not in record.files.get(name, ()):  # it was edited while the command ran
+                raise InputError(f"{self.refusal(name)} Move it, or choose another --out.")
+            if name in record.unverified:
+                record.unverified.remove(name)
+                if old not in ([], [new]):
+                    self._back_up(name)
+            record.files[name] = [new, *old]
+            self._save(record)
+
+    def adopt(self, name: str) -> str:
+        """Record a file that the command has just written by other means, and give its checksum."""
+        record, checksum = self._record(), (self.folder / name).sha256()
+        if checksum not in record.files.get(name, ()):
+            record.files[name] = [checksum]
+            self._save(record)
+        return checksum
+
+    def _back_up(self, name: str) -> None:
+        choices = (self.folder / f"{name}.bak{number or ''}" for number in count())
+        backup = next(file for file in choices if not file.exists())
+        with (self.folder / name).open() as source, backup.writer(durable=True) as copy:
+            _keep_mode(self.folder / name, copy)
+            shutil.copyfileobj(source, copy)
+        logger.warning("%s had no checksum to show whether it was edited, so it is kept as %s.", name, backup)
+
+    def _record(self) -> _Record:
+        with suppress(FileNotFoundError, NotADirectoryError, DamagedFile):
+            return (self.folder / RECORD).read_stored(_Record, FORMAT_VERSION)
+        found = earlier_files(self.folder)
+        return _Record(
+            format_version=FORMAT_VERSION,
+            files={name: [(self.folder / name).sha256()] for name in found},
+            unverified=[name for name, proven in found.items() if not proven],
+        )
+
+    def _save(self, record: _Record) -> None:
+        (self.folder / RECORD).write_json(record.model_dump(), durable=True)
+
+
+def _keep_mode(old: Location, new: Any) -> None:
+    """Give an open file the permissions of `old`, so that a report that its owner made private stays private."""
+    if old.is_local and old.info().is_file:
+        with suppress(PermissionError):  # some network disks have no permissions to set
+            os.fchmod(new.fileno(), stat.S_IMODE(Path(old.path).stat().st_mode))
