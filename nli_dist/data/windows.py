@@ -15,8 +15,10 @@ MAX_WINDOWS = 10_000
 
 # A stop and any closing quotes, unless a word goes on after them (3.5); a stop of a script without spaces; a blank line,
 # or a line that starts a list's item. A lone line break may only be where the text was wrapped.
+# A run of stops is tried only from its first stop. Trying it from each would take time as the square of its length.
 _END = regex.compile(
-    r"""(?V1)\p{Sentence_Terminal}++[\p{Pe}\p{Pf}"']*+(?=\s)|[。！？｡]++[\p{Pe}\p{Pf}]*+|\n(?=[^\S\n]*+(?:\n|[-*•#]\s))"""
+    r"""(?V1)(?<!\p{Sentence_Terminal})\p{Sentence_Terminal}++[\p{Pe}\p{Pf}"']*+(?=\s)"""
+    r"""|[。！？｡]++[\p{Pe}\p{Pf}]*+|\n(?=[^\S\n]*+(?:\n|[-*•#]\s))"""
 )
 _ABBREVIATION = regex.compile(r"(?:^|[\s(.])(?:\p{Lu}|Mrs?|Ms|Dr|Prof|St|Jr|Sr|vs|No|Fig|al|e\.g|i\.e|cf|approx)\.$")
 _SPACE = regex.compile(r"\s")

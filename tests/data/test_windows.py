@@ -52,3 +52,15 @@ def test_every_character_is_read_and_no_window_is_too_long(text, size, room):
     read = {at for start, end in spans for at in range(start, end)}
     assert all(at in read or letter.isspace() for at, letter in enumerate(text))
     assert all(0 < end - start <= room for start, end in spans)
+
+
+@pytest.mark.parametrize("unit", [".", "?!", ".)", '"', ")", " ", "\t"])
+def test_a_long_run_of_one_mark_within_a_sentence_does_not_end_it(unit):
+    """With work that grew as the square of the run, each of these would take many minutes."""
+    text = f"It starts{unit * 400_000}and ends.{unit.strip() * 400_000} Next"
+    assert sentences(text) == [(0, len(text) - 5), (len(text) - 4, len(text))]
+
+
+@pytest.mark.parametrize("gap", ["\n" * 100_000, " \n" * 100_000, "\n" + " " * 400_000 + "\n"], ids=range(3))
+def test_a_long_run_of_blank_lines_is_one_break(gap):
+    assert sentences(f"One{gap}two") == [(0, 3), (3 + len(gap), 6 + len(gap))]
