@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from nli_dist.errors import InputError, first_line
+from nli_dist.inference.onnx_int8 import quantise
 
 NAME = "model.onnx"
 _OPSET = 17
@@ -55,11 +56,7 @@ def write_onnx(model: Any, example: Mapping[str, np.ndarray], folder: Path, prec
                 f"Torch cannot write a {model.config.model_type} model as ONNX: {first_line(error)}"
             ) from None
         if precision == "int8":
-            from onnxruntime.quantization import quantize_dynamic
-
-            # Weights of 7 bits, since on a CPU without VNNI the sums of 8-bit products can overflow.
-            options = {"per_channel": True, "reduce_range": True, "use_external_data_format": large}
-            quantize_dynamic(exact, folder / NAME, ["MatMul"], **options)
+            quantise(exact, folder / NAME, large=large)
 
 
 def onnx_runner(folder: Path) -> Callable[[Mapping[str, np.ndarray]], np.ndarray]:

@@ -137,6 +137,8 @@ def test_a_hugging_face_classifier_exports_to_onnx_in_int8(tmp_path):
     nli_dist.export(stock, tmp_path / "onnx", format="onnx", precision="int8")
     assert "MatMulInteger" in {node.op_type for node in onnx.load(tmp_path / "onnx/model.onnx").graph.node}
     np.testing.assert_allclose(onnx_probabilities(tmp_path / "onnx", pairs), predicted(stock, pairs), atol=0.05)
+    alone = [onnx_probabilities(tmp_path / "onnx", ([p], [h]))[0] for p, h in zip(*pairs, strict=True)]
+    np.testing.assert_allclose(onnx_probabilities(tmp_path / "onnx", pairs), alone, atol=1e-3)
 
 
 def test_a_file_that_disagrees_with_the_model_is_not_written(cli, trained, tmp_path, monkeypatch):
