@@ -9,6 +9,8 @@ from nli_dist.inference.model_labels import ModelLabels, renamed
 from nli_dist.inference.precision import at_precision, check_precision
 from nli_dist.inference.saved import find_model, load_saved, missing_files
 from nli_dist.inference.stock import StockClassifier
+from nli_dist.models.adapters import ADAPTER_CONFIG
+from nli_dist.models.folders import CONFIG
 from nli_dist.storage import Location
 from nli_dist.tracking.registry import download, is_mlflow_uri
 from nli_dist.training.folder import RunFolder
@@ -26,7 +28,7 @@ def load_model(
     window: int | None = None,
     window_label: str | None = None,
 ) -> Classifier:
-    """Open a run's folder, its `model/` folder, an MLflow URI, or a Hugging Face sequence classifier.
+    """Open a run's folder, its `model/` folder, an MLflow URI, or a Hugging Face classifier or LoRA adapter.
 
     `labels` names a Hugging Face model's logits, in order, if its config does not. As a mapping, it renames the labels
     of any model: `{"SUPPORTS": "entailment"}`. `precision` is "fp32", "bf16" or "int8"; without it, a model opens in fp32.
@@ -54,13 +56,13 @@ def _open(model: Model, labels: ModelLabels | None) -> Classifier:
 
 
 def is_stock(name: str) -> bool:
-    """Whether a name is that of a Hugging Face model, in a folder or on the Hub."""
+    """Whether a name is that of a Hugging Face model or adapter, in a folder or on the Hub."""
     if is_mlflow_uri(name):
         return False
     where = Location.of(name)
     # `runs/typo` has the form of a Hub name too, but its first part is a folder here.
     on_the_hub = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name) and not Location.of(name.split("/")[0]).exists()
-    return bool(on_the_hub) or (where.is_local and (where / "config.json").exists())
+    return bool(on_the_hub) or (where.is_local and any((where / file).exists() for file in (CONFIG, ADAPTER_CONFIG)))
 
 
 def _relabelled(model: Classifier, name: str, labels: ModelLabels | None) -> Classifier:

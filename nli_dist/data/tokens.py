@@ -54,6 +54,10 @@ class Ragged:
         return Ragged(values, np.array([len(row) for row in rows], np.int64))
 
     @staticmethod
+    def joined(parts: Sequence["Ragged"]) -> "Ragged":
+        return Ragged(np.concatenate([part.values for part in parts]), np.concatenate([part.lengths for part in parts]))
+
+    @staticmethod
     def repeat(ids: Sequence[int], rows: int) -> "Ragged":
         return Ragged(np.tile(np.array(ids, np.int32), rows), np.full(rows, len(ids)))
 
@@ -138,13 +142,17 @@ class PairTokenizer:
     definition: str
     """The JSON of a `tokenizers.Tokenizer`."""
     mask_id: int | None = None
+    settings: tuple[tuple[str, str], ...] = ()
+    """The settings of the Transformers tokenizer that `definition` leaves out. They count towards the fingerprint."""
 
     def __getstate__(self) -> dict[str, object]:
-        return {"definition": self.definition, "mask_id": self.mask_id}
+        return {"definition": self.definition, "mask_id": self.mask_id, "settings": self.settings}
 
     @cached_property
     def fingerprint(self) -> str:
-        return hashlib.sha256(self.definition.encode()).hexdigest()[:24]
+        """A digest of everything that can change the tokens. The last call's padding and truncation are left out."""
+        definition = json.loads(self.definition) | {"padding": None, "truncation": None}
+        return hashlib.sha256(json.dumps([definition, self.mask_id, self.settings]).encode()).hexdigest()[:24]
 
     @cached_property
     def _backend(self) -> Tokenizer:
@@ -171,17 +179,17 @@ class PairTokenizer:
             Ragged.of([each.ids for each in self._backend.encode_batch_fast(texts[rows], add_special_tokens=False)])
             for rows in runs(map(len, texts), CHARACTERS_AT_ONCE)
         ]
-        return Ragged(np.concatenate([part.values for part in parts]), np.concatenate([part.lengths for part in parts]))
+        return Ragged.joined(parts)
 
     def pairs(self, premises: Sequence[str], hypotheses: Sequence[str]) -> Pairs:
         return Pairs(self.encode(premises), self.encode(hypotheses))
 
     def warn_of_unknown(self, name: str, premises: Sequence[str], hypotheses: Sequence[str]) -> bool:
         """Log a warning, and return true, if the tokenizer does not know much of the set called `name`."""
-        return warn_of_unknown(name, premises, hypotheses, self.encode, self._unknown_id)
+        return warn_of_unknown(name, premises, hypotheses, self.encode, self.unknown_id)
 
     @cached_property
-    def _unknown_id(self) -> int | None:
+    def unknown_id(self) -> int | None:
         model = json.loads(self.definition)["model"]  # Unigram keeps the id, and the other kinds the token
         return self._backend.token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
 

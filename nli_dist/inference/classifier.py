@@ -12,12 +12,13 @@ import numpy as np
 import torch
 from scipy.special import log_softmax, softmax
 
-from nli_dist.data.tokens import CHARACTERS_AT_ONCE, runs
+from nli_dist.data.tokens import CHARACTERS_AT_ONCE, Ragged, runs, warn_of_unknown
 from nli_dist.errors import InputError, suggestion
 from nli_dist.evaluation.calibration import MAX_STRENGTH, Temperatures
 from nli_dist.evaluation.debias import EXPERT, NONE, Debias, Logits
 from nli_dist.evaluation.scores import ModelSummary
 from nli_dist.inference.requests import Answering, failed, listed_texts, text_problem
+from nli_dist.inference.unreadable import find_unreadable
 from nli_dist.inference.windowing import Windowing
 from nli_dist.models.experts import Expert
 from nli_dist.models.pretrained import Architecture
@@ -69,6 +70,10 @@ class Classifier:
     own_rules: tuple[str, ...] = ()
     merged: tuple[int, ...] | None = None
     """Where several of the network's logits share a name: for each logit, its place in `labels`."""
+    unknown_id: int | None = None
+    """The token that stands for text that the tokenizer does not know, if it has one."""
+    keeps_start = True
+    """Whether a text that is cut loses its end, and not its start."""
     _told_of_unknown = False
 
     def predict(
@@ -92,6 +97,8 @@ class Classifier:
         `long`, `max_length`, `window` and `window_label` are as in `load_model`. With windows, each answer has `evidence`.
         Below `min_confidence`, the label is None. With `on_error="report"`, each answer has `error`, which is None
         unless the pair could not be scored.
+
+        A pair that is `unreadable` gets no label and no probabilities, and has its reason in `error`, whatever `on_error` is.
         """
         first, second, answering = listed_texts(premises), listed_texts(hypotheses), Answering(min_confidence, on_error)
         if len(first) != len(second):
@@ -103,12 +110,12 @@ class Classifier:
             problems = model.with_window_problems(first, second, problems)
         elif any(problems):
             raise InputError(next(filter(None, problems)))
-        first, second = (
-            [text for text, bad in zip(side, problems, strict=True) if not bad] for side in (first, second)
-        )
+        if not self._told_of_unknown:
+            self._told_of_unknown = self.warn_of_unknown("the pairs given", *_without(problems, first, second))
+        problems = model.with_unreadable(first, second, problems)
+        first, second = _without(problems, first, second)
         verdicts = []
         if first:
-            self._told_of_unknown = self._told_of_unknown or self.warn_of_unknown("the pairs given", first, second)
             logits = model.logits(first, second, [model.debias.rule])
             warn_of_truncation(logits.truncated)
             verdicts = model.verdicts(logits, model.debias)
@@ -140,6 +147,17 @@ class Classifier:
             other.windowing = None
         return other
 
+    def unreadable(self, premises: Sequence[str], hypotheses: Sequence[str]) -> list[str | None]:
+        """For each pair, None, or the reason why it must get no label: the tokenizer knows no word of one of its texts."""
+        return find_unreadable(self, premises, hypotheses, whole=self.windowing is not None)
+
+    def with_unreadable(
+        self, premises: Sequence[str], hypotheses: Sequence[str], problems: Sequence[str | None]
+    ) -> list[str | None]:
+        """`problems`, and for each pair that has none yet, why it is `unreadable`."""
+        reasons = iter(self.unreadable(*_without(problems, premises, hypotheses)))
+        return [problem or next(reasons) for problem in problems]
+
     def with_window_problems(
         self, premises: Sequence[str], hypotheses: Sequence[str], problems: Sequence[str | None]
     ) -> list[str | None]:
@@ -161,7 +179,15 @@ class Classifier:
         """The special tokens around a pair."""
         raise NotImplementedError
 
+    def token_ids(self, texts: Sequence[str]) -> Ragged:
+        """Each text's tokens, without special ones and without truncation."""
+        raise NotImplementedError
+
     def count_tokens(self, texts: Sequence[str]) -> np.ndarray:
+        return self.token_ids(texts).lengths
+
+    def shortened(self, premises: Sequence[str], hypotheses: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:
+        """The pairs without the far ends of long texts. Truncated to `max_length`, they give the same tokens."""
         raise NotImplementedError
 
     def _read_up_to(self, max_length: int) -> None:
@@ -169,7 +195,7 @@ class Classifier:
 
     def warn_of_unknown(self, name: str, premises: Sequence[str], hypotheses: Sequence[str]) -> bool:
         """Log a warning, and return true, if the model's tokenizer does not know much of the set called `name`."""
-        raise NotImplementedError
+        return warn_of_unknown(name, premises, hypotheses, self.token_ids, self.unknown_id)
 
     def with_labels(self, names: Sequence[str]) -> Self:
         """A copy that shares the weights and has a new name for each label. Labels given one name become one label."""
@@ -284,6 +310,14 @@ class Classifier:
 
     def _network_logits(self, premises: Sequence[str], hypotheses: Sequence[str], rules: Sequence[str]) -> Logits:
         raise NotImplementedError
+
+
+def _without(
+    problems: Sequence[str | None], premises: Sequence[str], hypotheses: Sequence[str]
+) -> tuple[list[str], list[str]]:
+    """The premises and hypotheses of the pairs that have no problem."""
+    rows = [row for row, problem in enumerate(problems) if not problem]
+    return [premises[row] for row in rows], [hypotheses[row] for row in rows]
 
 
 def _merge(logits: np.ndarray, places: Sequence[int]) -> np.ndarray:

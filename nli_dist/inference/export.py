@@ -107,6 +107,7 @@ def _from_trained(model: TrainedClassifier, debias: Debias) -> tuple[Any, Any, b
     base = {f"{stock.base_model_prefix}.{name}": value for name, value in encoder.model.state_dict().items()}
     stock.load_state_dict(base | place.weights(config, head))
     tokenizer.truncation_side = "right"
+    tokenizer.split_special_tokens = tokenizer.init_kwargs["split_special_tokens"] = False  # as in training
     return stock, tokenizer, encoder.segments
 
 

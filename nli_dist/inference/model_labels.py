@@ -6,6 +6,7 @@
 import logging
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from nli_dist.errors import InputError
 from nli_dist.labels import DROP, LETTERS, canonical, label_key, label_mapping
@@ -16,6 +17,31 @@ ModelLabels = Sequence[str] | Mapping[str, str]
 """Names in the order of a Hugging Face model's logits, or any model's own names with a new name for each."""
 
 _NUMBERED = re.compile(r"(?:label_)?(\d+)", re.IGNORECASE)
+
+
+def config_labels(model: str, config: Any, given: ModelLabels | None) -> list[str]:
+    """What a Hugging Face config calls its logits. Its two maps must agree, unless `given` lists the names anew."""
+    if sorted(config.id2label) != list(range(config.num_labels)):
+        raise InputError(
+            f"In the config of '{model}', id2label must number the labels from 0 to {config.num_labels - 1}."
+        )
+    own = [str(config.id2label[index]) for index in range(config.num_labels)]
+    if given is not None and not isinstance(given, Mapping):
+        return own
+    for key, value in (config.label2id or {}).items():
+        name, number = (str(key), str(value)) if str(value).isdecimal() else (str(value), str(key))  # some are inverted
+        other = own[int(number)] if number.isdecimal() and int(number) < len(own) else None
+        # A name such as LABEL_0 is a default that was never replaced, and says nothing.
+        if _NUMBERED.fullmatch(name) or _NUMBERED.fullmatch(other or "") or canonical(name) == canonical(other or ""):
+            continue
+        if other is None and canonical(name) not in map(canonical, own):
+            continue  # such as "-": -1, for rows with no label
+        raise InputError(
+            f"The config of '{model}' contradicts itself: label2id gives '{name}' the number {number}, but id2label "
+            f"lists the labels as {', '.join(own)}. Correct config.json, or give the names in the order of its logits, "
+            "as in --model-labels entailment,neutral,contradiction."
+        )
+    return own
 
 
 def stock_names(model: str, own: Sequence[str], given: ModelLabels | None) -> tuple[str, ...]:

@@ -24,16 +24,17 @@ from nli_dist.inference.classifier import default_device
 from nli_dist.inference.trained import TrainedClassifier
 from nli_dist.methods import METHODS
 from nli_dist.methods.building import build_method, method_options
+from nli_dist.models.adapters import ADAPTER_CONFIG
 from nli_dist.models.experts import LINEAR_EXPERTS, Expert, LinearExpert
 from nli_dist.models.fitting import WEIGHTS as LINEAR_WEIGHTS
 from nli_dist.models.fitting import Predictions, Predictor, predictor, text_predictor
+from nli_dist.models.folders import CARD, CONFIG, TOKENIZER_FILES
 from nli_dist.models.heads import set_activations
 from nli_dist.models.pretrained import Architecture, loading, read_tokenizer
 from nli_dist.models.weights import fit_buffers, load_state, save_tensors
 from nli_dist.storage import Location
 
 FORMAT_VERSION = 4
-CARD = "nli_dist.json"
 WEIGHTS = "model.safetensors"
 MODEL_EXPERT = "model"
 _TOKENIZER = ("tokenizer.json", "tokenizer_config.json")  # without the second, Transformers guesses at the settings
@@ -230,6 +231,13 @@ def read_architecture(card: Card, folder: Path, shown_as: Location | None = None
     """
     local = Location(str(folder))
     _check_files(card, local, shown_as or local)
+    # Transformers would read these files, or take the folder for another model, though the card does not list them.
+    for name in (CONFIG, ADAPTER_CONFIG, *(TOKENIZER_FILES if card.checksums else ())):
+        if name not in card.checksums and (folder / name).exists():
+            raise InputError(
+                f"{shown_as or local} holds a model that nli-dist saved ({CARD}), and also {name}, which is not part "
+                "of that model. Keep each model in a folder of its own."
+            )
     with loading("model", str(folder)) as transformers:
         config = transformers.CONFIG_MAPPING[card.encoder_config["model_type"]].from_dict(card.encoder_config)
         tokenizer = read_tokenizer(str(folder), config)

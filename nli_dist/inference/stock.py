@@ -8,22 +8,18 @@ import numpy as np
 import torch
 
 from nli_dist.data.packing import truncate
-from nli_dist.data.tokens import CHARACTERS_AT_ONCE, PairTokenizer, Ragged, Tokens, runs, warn_of_unknown
+from nli_dist.data.tokens import CHARACTERS_AT_ONCE, PairTokenizer, Ragged, Tokens, runs
 from nli_dist.errors import InputError
 from nli_dist.evaluation.debias import Logits
 from nli_dist.inference.batching import batch_tokens, by_length
 from nli_dist.inference.classifier import Classifier, default_device
-from nli_dist.inference.model_labels import ModelLabels, stock_names
+from nli_dist.inference.model_labels import ModelLabels, config_labels, stock_names
 from nli_dist.models.gelu import replace_gelu
-from nli_dist.models.pretrained import Architecture, loading, read_tokenizer
+from nli_dist.models.lengths import keeping_sparse_attention, takes_padding
+from nli_dist.models.pretrained import Architecture, loading, read_config, read_tokenizer
 from nli_dist.models.weights import load_pretrained
 
 _MOST_TOKENS = 512
-# The families whose logits do not change when a pair is padded on the right. Others get batches of one length.
-_TAKE_PADDING = {
-    *("albert", "bert", "camembert", "deberta", "deberta-v2", "distilbert", "electra", "modernbert", "mpnet"),
-    *("roberta", "xlm-roberta", "bart", "t5", "gpt2", "llama", "qwen2"),
-}
 _NO_TOKEN = -1
 
 
@@ -33,10 +29,9 @@ class StockClassifier(Classifier):
     def __init__(self, name: str, labels: ModelLabels | None = None) -> None:
         """`labels` names the logits in order, or maps the config's names to new ones."""
         with loading("model", name) as transformers:
-            config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+            config = read_config(name)
             _check_task(name, config)
-            own = [str(config.id2label[index]) for index in range(config.num_labels)]
-            self._name_logits(stock_names(name, own, labels))
+            self._name_logits(stock_names(name, config_labels(name, config, labels), labels))
             tokenizer = read_tokenizer(name, config)
             model = load_pretrained(transformers.AutoModelForSequenceClassification, name, config)
             replace_gelu(model)
@@ -44,6 +39,9 @@ class StockClassifier(Classifier):
             self.network = model.to(default_device()).eval()
             self._max_length: int = min(self.architecture.longest, tokenizer.model_max_length, _MOST_TOKENS)
             self._pair_tokenizer = _pair_tokenizer(self.architecture)
+            self.keeps_start = tokenizer.truncation_side == "right"
+            # A byte-level tokenizer knows everything, and may give its end token as the unknown one.
+            self.unknown_id = None if tokenizer.unk_token_id == tokenizer.eos_token_id else tokenizer.unk_token_id
             self.segments = _reads_segments(model, tokenizer)
             text_config = model.config.get_text_config()
             if getattr(text_config, "pad_token_id", None) is None:
@@ -63,19 +61,16 @@ class StockClassifier(Classifier):
     def overhead(self) -> int:
         return self.architecture.stock_tokenizer.num_special_tokens_to_add(pair=True)
 
-    def count_tokens(self, texts: Sequence[str]) -> np.ndarray:
-        return np.array(
-            [len(ids) for rows in runs(map(len, texts), CHARACTERS_AT_ONCE) for ids in self._ids(texts[rows])]
-        )
+    def token_ids(self, texts: Sequence[str]) -> Ragged:
+        return Ragged.joined([Ragged.of(self._ids(texts[rows])) for rows in runs(map(len, texts), CHARACTERS_AT_ONCE)])
+
+    def shortened(self, premises: Sequence[str], hypotheses: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:
+        if self._pair_tokenizer is None or not self.keeps_start:
+            return premises, hypotheses
+        return self._pair_tokenizer.shortened(premises, hypotheses, self.max_length)
 
     def _read_up_to(self, max_length: int) -> None:
         self._max_length = max_length
-
-    def warn_of_unknown(self, name: str, premises: Sequence[str], hypotheses: Sequence[str]) -> bool:
-        tokenizer = self.architecture.stock_tokenizer
-        # A byte-level tokenizer knows everything, and may give its end token as the unknown one.
-        unknown = None if tokenizer.unk_token_id == tokenizer.eos_token_id else tokenizer.unk_token_id
-        return warn_of_unknown(name, premises, hypotheses, lambda texts: Ragged.of(self._ids(texts)), unknown)
 
     def _ids(self, texts: Sequence[str]) -> list[list[int]]:
         return self.architecture.stock_tokenizer(list(texts), add_special_tokens=False, verbose=False)["input_ids"]
@@ -87,9 +82,7 @@ class StockClassifier(Classifier):
         piece that it cuts off the other, which takes gigabytes for two long texts.
         """
         tokenizer, ours = self.architecture.stock_tokenizer, self._pair_tokenizer
-        keeps_start = tokenizer.truncation_side == "right"
-        if ours is not None and keeps_start:
-            premises, hypotheses = ours.shortened(premises, hypotheses, self.max_length)
+        premises, hypotheses = self.shortened(premises, hypotheses)
         sides = self._ids(premises), self._ids(hypotheses)
         first, second = (np.array([len(ids) for ids in side]) for side in sides)
         room = self.max_length - self.overhead
@@ -99,7 +92,7 @@ class StockClassifier(Classifier):
             whole = tokenizer(list(premises), list(hypotheses), **options)
             return list(zip(whole["input_ids"], whole["token_type_ids"], strict=True)), truncated
         kept = (
-            [ids[:n] if keeps_start else ids[len(ids) - n :] for ids, n in zip(side, lengths, strict=True)]
+            [ids[:n] if self.keeps_start else ids[len(ids) - n :] for ids, n in zip(side, lengths, strict=True)]
             for side, lengths in zip(sides, truncate(first, second, room), strict=True)
         )
         return [ours.pair.around(*pair) for pair in zip(*kept, strict=True)], truncated
@@ -110,13 +103,18 @@ class StockClassifier(Classifier):
         lengths = np.array([len(ids) for ids, _ in encoded])
         tokens = batch_tokens(self.precision, getattr(self.model.config.get_text_config(), "hidden_size", 1))
         batches, restore = by_length(lengths, self._kinds([ids for ids, _ in encoded], lengths), tokens)
-        parts = [self.model(**self._inputs([encoded[row] for row in rows])).logits.cpu() for rows in batches]
+        parts = [self._batch_logits([encoded[row] for row in rows]) for rows in batches]
         return Logits(torch.cat(parts).numpy()[restore], cut=truncated)
+
+    def _batch_logits(self, batch: list[Tokens]) -> torch.Tensor:
+        inputs = self._inputs(batch)
+        with keeping_sparse_attention(self.model, inputs["input_ids"].shape[1]):
+            return self.model(**inputs).logits.cpu()
 
     def _kinds(self, ids: list[list[int]], lengths: np.ndarray) -> np.ndarray:
         """A number for each row, equal for rows that may share a batch."""
         config = self.model.config
-        kinds = np.zeros_like(lengths) if config.model_type in _TAKE_PADDING and self._pad_id >= 0 else lengths
+        kinds = np.zeros_like(lengths) if takes_padding(config) and self._pad_id >= 0 else lengths
         if config.is_encoder_decoder:  # it reads the last end token, and needs as many in every row
             kinds = kinds * (self.max_length + 1) + [row.count(config.eos_token_id) for row in ids]
         return kinds

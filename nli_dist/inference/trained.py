@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from nli_dist.data.tokens import Ragged
 from nli_dist.evaluation.debias import Debias, Logits
 from nli_dist.inference.batching import batch_tokens, by_length
 from nli_dist.inference.classifier import Classifier
 from nli_dist.methods.base import Method
 from nli_dist.models.experts import Expert
+from nli_dist.models.lengths import takes_padding
 from nli_dist.models.pretrained import Architecture
 
 
@@ -33,6 +35,7 @@ class TrainedClassifier(Classifier):
         self.aligned_labels = aligned_labels
         self.debias = debias
         self.own_rules = method.options.rules
+        self.unknown_id = method.encoder.tokenizer.unknown_id
 
     @property
     def method(self) -> Method[Any]:
@@ -46,8 +49,11 @@ class TrainedClassifier(Classifier):
     def overhead(self) -> int:
         return self.method.encoder.tokenizer.pair.overhead
 
-    def count_tokens(self, texts: Sequence[str]) -> np.ndarray:
-        return self.method.encoder.tokenizer.encode(texts).lengths
+    def token_ids(self, texts: Sequence[str]) -> Ragged:
+        return self.method.encoder.tokenizer.encode(texts)
+
+    def shortened(self, premises: Sequence[str], hypotheses: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:
+        return self.method.encoder.tokenizer.shortened(premises, hypotheses, self.max_length)
 
     def _read_up_to(self, max_length: int) -> None:
         """The weights stay shared with the model that this one is a copy of, and its limit stays as it was."""
@@ -56,19 +62,18 @@ class TrainedClassifier(Classifier):
         network._modules = network._modules | {"encoder": encoder}
         self.network = network
 
-    def warn_of_unknown(self, name: str, premises: Sequence[str], hypotheses: Sequence[str]) -> bool:
-        return self.method.encoder.tokenizer.warn_of_unknown(name, premises, hypotheses)
-
     @torch.inference_mode()
     def _network_logits(self, premises: Sequence[str], hypotheses: Sequence[str], rules: Sequence[str]) -> Logits:
         method, tokenizer, max_length = self.method, self.method.encoder.tokenizer, self.method.encoder.max_length
-        if not rules and method.plain_head() is not None:  # any other view may be made from the whole of a text
-            premises, hypotheses = tokenizer.shortened(premises, hypotheses, max_length)
+        only_the_pair = not rules and method.plain_head() is not None
+        if only_the_pair:  # any other view may be made from the whole of a text
+            premises, hypotheses = self.shortened(premises, hypotheses)
         pairs = tokenizer.pairs(premises, hypotheses)
         lengths = pairs.premise.lengths + pairs.hypothesis.lengths + tokenizer.pair.overhead
-        batches, restore = by_length(
-            np.minimum(lengths, max_length), tokens=batch_tokens(self.precision, method.encoder.width)
-        )
+        read, kinds = np.minimum(lengths, max_length), None
+        if not takes_padding(self.architecture.config):  # rows share a batch only if each view has one length in all
+            kinds = read if only_the_pair else lengths * (lengths.max() + 1) + pairs.hypothesis.lengths
+        batches, restore = by_length(read, kinds, batch_tokens(self.precision, method.encoder.width))
         parts = [method(method.encoder.pack(method.views(pairs.take(rows), rules))) for rows in batches]
         outputs = {name: torch.cat([part[name] for part in parts]).float().cpu()[restore] for name in parts[0]}
         offered = {rule: method.rule_logits(outputs, rule) for rule in rules}

@@ -9,6 +9,7 @@ import numpy as np
 from nli_dist.data.windows import MAX_WINDOWS, Span, windows
 from nli_dist.errors import InputError
 from nli_dist.evaluation.debias import Logits
+from nli_dist.inference.unreadable import find_unreadable
 from nli_dist.labels import label_key, listed
 
 if TYPE_CHECKING:
@@ -77,13 +78,19 @@ class Windowing:
         return Logits.joined(parts)
 
     def _decided(self, model: "Classifier", pairs: list[tuple[str, str, list[Span]]], rules: Collection[str]) -> Logits:
-        texts = [(premise[start:end], hypothesis) for premise, hypothesis, spans in pairs for start, end in spans]
-        logits = model.cut_logits([text[0] for text in texts], [text[1] for text in texts], rules)
+        """A window that the model cannot read does not decide, and its pair counts as truncated."""
+        premises = [premise[start:end] for premise, _, spans in pairs for start, end in spans]
+        hypotheses = [hypothesis for _, hypothesis, spans in pairs for _ in spans]
+        logits = model.cut_logits(premises, hypotheses, rules)
+        unread = np.array([bool(reason) for reason in find_unreadable(model, premises, hypotheses, whole=True)])
         starts, labels = np.cumsum([0, *(len(spans) for *_, spans in pairs)])[:-1], self.deciding_labels(model.labels)
-        each = np.split(model.probabilities(logits, model.debias), starts[1:])
-        chosen = starts + [deciding_window(probabilities, labels) for probabilities in each]
+        probabilities, chosen = model.probabilities(logits, model.debias), []
+        for own in np.split(np.arange(len(premises)), starts[1:]):
+            able = own if unread[own].all() else own[~unread[own]]
+            chosen.append(able[deciding_window(probabilities[able], labels)])
         evidence = np.array([span for *_, spans in pairs for span in spans])[chosen]
-        return replace(logits.take(chosen), cut=np.logical_or.reduceat(logits.cut_rows, starts), evidence=evidence)
+        cut = np.logical_or.reduceat(logits.cut_rows | unread, starts)
+        return replace(logits.take(np.array(chosen)), cut=cut, evidence=evidence)
 
 
 def deciding_window(probabilities: np.ndarray, labels: Sequence[int]) -> int:

@@ -15,6 +15,7 @@ from nli_dist.models.batch import Batch
 from nli_dist.models.dropout import Dropout
 from nli_dist.models.families import FAMILIES, packed_family
 from nli_dist.models.gelu import replace_gelu
+from nli_dist.models.lengths import keeping_sparse_attention
 from nli_dist.models.linear import Linear
 
 SUMMARY_KEY = "nli_dist_summary"
@@ -158,7 +159,8 @@ class PaddedEncoder(Encoder):
 
         hook = None if soft is None else self._soft_entry().register_forward_hook(insert_soft)
         try:
-            output = self.model(**inputs, attention_mask=real.long(), output_hidden_states=with_first)
+            with keeping_sparse_attention(self.model, real.shape[1]):
+                output = self.model(**inputs, attention_mask=real.long(), output_hidden_states=with_first)
         finally:
             if hook is not None:
                 hook.remove()

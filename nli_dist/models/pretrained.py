@@ -13,14 +13,19 @@ from tokenizers.processors import TemplateProcessing
 
 from nli_dist.data.tokens import PairTokenizer
 from nli_dist.errors import InputError, NliDistError, first_line
+from nli_dist.models.adapters import Adapter
 from nli_dist.models.encoder import SUMMARY_KEY, Encoder
 from nli_dist.models.families import FAMILIES, packed_family
+from nli_dist.models.folders import check_not_ours
+from nli_dist.models.lengths import check_repeatable
 from nli_dist.models.weights import load_pretrained
 
 logger = logging.getLogger("nli_dist")
 
 # Besides RoBERTa's, the families that number their positions from just after the padding id.
 _POSITIONS_AFTER_PADDING = ("camembert", "data2vec-text", "ibert", "longformer", "luke", "mpnet", "xmod")
+# The settings of a Transformers tokenizer that change what a model is given, and that its `tokenizers` JSON leaves out.
+_TOKENIZER_SETTINGS = ("split_special_tokens", "truncation_side", "model_max_length", "model_input_names")
 
 
 @contextmanager
@@ -54,12 +59,30 @@ def loading(what: str, name: str) -> Iterator[Any]:
         raise InputError(f"Cannot load the {what} '{name}': {cause}") from None
 
 
-def read_tokenizer(name: str, config: Any) -> Any:
-    """The tokenizer kept with a model, if it suits the model. Call it within `loading`."""
+def read_config(name: str) -> Any:
+    """The config of a Hugging Face model, or of an adapter with its base model. Call it within `loading`."""
     import transformers
 
+    check_not_ours(name)
+    adapter = Adapter.find(name)
+    config = adapter.config() if adapter else transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    check_repeatable(config)
+    return config
+
+
+def read_tokenizer(name: str, config: Any) -> Any:
+    """The tokenizer kept with a model, if it suits the model. Call it within `loading`.
+
+    An adapter that has no tokenizer of its own gets its base model's.
+    """
+    import transformers
+
+    adapter = Adapter.find(name)
+    source, revision = (adapter.base, adapter.revision) if adapter and not adapter.has_tokenizer else (name, None)
     try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, config=config, trust_remote_code=False)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
+            source, config=config, revision=revision, trust_remote_code=False
+        )
     except Exception as error:
         raise ValueError(f"it has no tokenizer files, or they cannot be read. {first_line(error)}") from None
     vocabulary = tokenizer.get_vocab()
@@ -115,8 +138,8 @@ class Architecture:
     @staticmethod
     def named(name: str, dropout: float | None = None, *, with_head: bool = False) -> "Architecture":
         """`with_head` is for a classifier whose head is kept: pairs are then laid out and pooled as that head knows."""
-        with loading("encoder", name) as transformers:
-            config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        with loading("encoder", name):
+            config = read_config(name)
             tokenizer = read_tokenizer(name, config)
         if Path(name).is_dir() and not any(any(Path(name).glob(weights)) for weights in ("*.safetensors", "*.bin")):
             raise InputError(f"The encoder folder '{name}' holds no weights.")
@@ -152,7 +175,9 @@ class Architecture:
 
     @property
     def tokenizer(self) -> PairTokenizer:
-        return PairTokenizer(self.stock_tokenizer.backend_tokenizer.to_str(), self.stock_tokenizer.mask_token_id)
+        stock = self.stock_tokenizer
+        settings = tuple((name, repr(getattr(stock, name))) for name in _TOKENIZER_SETTINGS)
+        return PairTokenizer(stock.backend_tokenizer.to_str(), stock.mask_token_id, settings)
 
     @property
     def longest(self) -> int:

@@ -8,19 +8,21 @@ import hashlib
 import logging
 import os
 import re
+import tempfile
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from nli_dist.models.adapters import ADAPTER_CONFIG, Adapter
+from nli_dist.models.folders import WEIGHT_FILES, WRAPPERS, check_copies_agree, unwrapped
 from nli_dist.storage import Location
 
 logger = logging.getLogger("nli_dist")
 
-# What DistributedDataParallel and torch.compile add to the names of the weights that they wrap.
-_WRAPPERS = {r"^(?:(?:module|_orig_mod)\.)+": "", r"_orig_mod\.": ""}
 # What sound checkpoints hold besides the model: pretraining heads, and buffers of older versions of Transformers.
 _HARMLESS = re.compile(
     r"(^|\.)(pooler|cls|lm_head|lm_loss|\w*predictions)\.|(position_ids|attn\.(masked_)?bias|\._weight)$"
@@ -30,23 +32,69 @@ _NAMES_SHOWN = 3
 
 
 def load_pretrained(auto_class: Any, name: str, config: Any) -> Any:
-    """A Transformers model in fp32. A bare encoder may lack its pooler, and may come from a model with a head."""
-    model, report = auto_class.from_pretrained(
-        name,
-        config=config,
-        dtype=torch.float32,
-        weights_only=True,
-        trust_remote_code=False,
-        key_mapping=_WRAPPERS,
-        ignore_mismatched_sizes=True,  # so that they are in the report, by name
-        output_loading_info=True,
+    """A Transformers model in fp32. A bare encoder may lack its pooler, and may come from a model with a head.
+
+    If `name` is a LoRA adapter, the result is its base model with the adapter merged in.
+    """
+    adapter = Adapter.find(name)
+    if adapter is None:
+        return _load_whole(auto_class, name, config)
+    _refuse_weights_beside_adapter(auto_class, name, config)
+    if Adapter.find(adapter.base):
+        raise ValueError(f"it is an adapter, and its base model '{adapter.base}' holds an adapter too.")
+    try:
+        return _load_whole(auto_class, adapter.base, config, adapter)
+    except OSError:
+        raise ValueError(adapter.missing_base()) from None
+
+
+def _refuse_weights_beside_adapter(auto_class: Any, name: str, config: Any) -> None:
+    from transformers.utils import has_file
+
+    full = next((file for file in WEIGHT_FILES if has_file(name, file)), None)
+    if full is None:
+        return
+    problem = (
+        f"it holds both full weights ({full}) and an adapter ({ADAPTER_CONFIG}), and nothing says whether the adapter "
+        "is already merged into them. Keep the adapter in a folder of its own."
     )
+    if Path(name).is_dir():  # say as well if moving the adapter away would not be enough
+        with tempfile.TemporaryDirectory() as without_adapter:
+            for file in Path(name).resolve().iterdir():
+                if not file.name.startswith("adapter_"):
+                    Path(without_adapter, file.name).symlink_to(file)
+            try:
+                _load_whole(auto_class, without_adapter, config)
+            except ValueError as error:
+                problem += f" Also, {error}"
+    raise ValueError(problem)
+
+
+def _load_whole(auto_class: Any, name: str, config: Any, adapter: Adapter | None = None) -> Any:
+    check_copies_agree(name, WEIGHT_FILES)
+    with torch.random.fork_rng(devices=[]):  # opening a model leaves the caller's random numbers alone
+        model, report = auto_class.from_pretrained(
+            name,
+            config=config,
+            revision=adapter.revision if adapter else None,
+            dtype=torch.float32,
+            weights_only=True,
+            trust_remote_code=False,
+            key_mapping=WRAPPERS,
+            ignore_mismatched_sizes=True,  # so that they are in the report, by name
+            output_loading_info=True,
+        )
+        replaced = set[str]()
+        if adapter:
+            merge = adapter.merge_into(model)
+            _refuse(merge.missing, merge.misshapen, [key for key in merge.surplus if not _HARMLESS.search(key)])
+            replaced = merge.replaced
     bare, prefix = model.base_model is model, f"{model.base_model_prefix}."
     unused = {key for key in report["unexpected_keys"] if not _HARMLESS.search(key)}
     in_layers = {_in_any_layer(key.removeprefix(prefix)) for key, _ in model.named_parameters()}
     _refuse(
-        missing=[key for key in report["missing_keys"] if not (bare and key.startswith("pooler."))],
-        misshapen={key: (found, wanted) for key, found, wanted in report["mismatched_keys"]},
+        missing=[key for key in set(report["missing_keys"]) - replaced if not (bare and key.startswith("pooler."))],
+        misshapen={key: (found, wanted) for key, found, wanted in report["mismatched_keys"] if key not in replaced},
         surplus=[key for key in unused if _in_any_layer(key.removeprefix(prefix)) in in_layers],
     )
     _check_finite(model)
@@ -77,7 +125,7 @@ def save_tensors(file: Location, tensors: Mapping[str, Tensor], metadata: dict[s
 def load_state(module: nn.Module, weights: Mapping[str, Tensor], *, assign: bool = False) -> None:
     """`module.load_state_dict`, with errors of one line."""
     wanted = module.state_dict()
-    given = {key if key in wanted else _unwrapped(key): value for key, value in weights.items()}
+    given = {key if key in wanted else unwrapped(key): value for key, value in weights.items()}
     shapes = {key: (given[key].shape, wanted[key].shape) for key in wanted.keys() & given.keys()}
     _refuse(
         missing=wanted.keys() - given.keys(),
@@ -96,10 +144,6 @@ def fit_buffers(module: nn.Module, weights: Mapping[str, Tensor]) -> None:
         if own is None or (own.shape, own.dtype) != (stored.shape, stored.dtype):
             path, _, leaf = name.rpartition(".")
             module.get_submodule(path).register_buffer(leaf, torch.empty_like(stored, device=device))
-
-
-def _unwrapped(key: str) -> str:
-    return re.sub("|".join(_WRAPPERS), "", key)
 
 
 def _in_any_layer(key: str) -> str:
