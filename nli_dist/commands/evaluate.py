@@ -123,7 +123,7 @@ def _lines(name: str, scored: Scored, labels: Sequence[str], own: OwnColumns) ->
             **start,
             "set": name,
             **pair,
-            "gold": scored.alignment.labels[scored.gold[row]],
+            "gold": scored.gold_name(row),
             "label": scored.alignment.labels[scored.predicted[row]],
             "probabilities": dict(zip(labels, scored.probabilities[row].tolist(), strict=True)),
             "hard": None if scored.hard is None else bool(scored.hard[row]),

@@ -38,7 +38,7 @@ class MethodSection(Settings):
 class DebiasSection(Settings):
     rule: str = "auto"
     strength: Auto | Number = "auto"
-    budget: Fraction = 0.005
+    budget: Auto | Fraction = "auto"
     expert: Text = "hypothesis"
     calibrate: bool = True
 
@@ -102,13 +102,13 @@ class TrainSection(Settings):
     batch_size: AtLeastOne = 64
     accumulate: AtLeastOne = 1
     lr: Positive = 3e-5
-    warmup_steps: Count = 1000
+    warmup_steps: Auto | Count = "auto"
     weight_decay: Number = 0.05
     clip: Number = 1.0
     select_by: Objective = "accuracy"
     dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
     log_every: AtLeastOne = 50
-    eval_every: AtLeastOne = 1000
+    eval_every: Auto | AtLeastOne = "auto"
     checkpoint_every: AtLeastOne = 1000
     keep_checkpoints: AtLeastOne = 2
     patience: AtLeastOne | None = None

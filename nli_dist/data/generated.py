@@ -47,10 +47,23 @@ def generate(count: int, seed: int, giveaway_share: float = 0.8) -> list[dict[st
     return rows
 
 
+def _splits() -> dict[str, list[dict[str, str]]]:
+    """The templates make few enough pairs for many to recur, so the training set passes over those of the other sets."""
+    splits = {
+        name: generate(count, seed, 0.0 if name == "misleading" else _CORPUS_GIVEAWAY_SHARE)
+        for seed, (name, count) in enumerate(SIZES.items())
+        if name != "train"
+    }
+    scored = {(row["premise"], row["hypothesis"]) for rows in splits.values() for row in rows}
+    drawn = generate(2 * SIZES["train"], 0, _CORPUS_GIVEAWAY_SHARE)
+    return {
+        "train": [row for row in drawn if (row["premise"], row["hypothesis"]) not in scored][: SIZES["train"]]
+    } | splits
+
+
 def write_corpus(folder: Location) -> dict[str, Location]:
     files = {name: folder / f"{name}.jsonl" for name in SIZES}
-    for seed, (name, count) in enumerate(SIZES.items()):
-        rows = generate(count, seed, 0.0 if name == "misleading" else _CORPUS_GIVEAWAY_SHARE)
+    for name, rows in _splits().items():
         content = "".join(json.dumps(row) + "\n" for row in rows).encode()
         if files[name].exists() and files[name].read() != content:
             raise InputError(

@@ -1,14 +1,20 @@
 """Rows that stand more than once, in one set or in two. Texts are compared by a 64-bit hash."""
 
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import regex
 
 from nli_dist.data.rows import hash_texts
 from nli_dist.data.words import normalise
+
+_IGNORED = regex.compile(r"[\p{P}\p{Z}\p{Cc}\p{Cf}`]+")
+_IGNORED_IN_ASCII = bytes(code for code in range(128) if _IGNORED.match(chr(code)))
 
 
 def text_hashes(texts: pa.ChunkedArray, seed: int = 0) -> np.ndarray:
@@ -16,6 +22,24 @@ def text_hashes(texts: pa.ChunkedArray, seed: int = 0) -> np.ndarray:
     if pc.all(pc.string_is_ascii(texts)).as_py():
         return hash_texts(texts, seed)
     return hash_texts(pa.array(map(normalise, texts.to_pylist()), texts.type), seed)
+
+
+def loose_hashes(texts: pa.ChunkedArray | pa.Array) -> np.ndarray:
+    """Equal for texts that differ only in letter case, Unicode form, spacing or punctuation, as copies of a text do.
+
+    A model stores these for its training rows, so a change needs a new format.
+    """
+    bare = np.empty(len(texts), object)
+    bare[:] = [_bare(text) for text in texts.to_pylist()]
+    return pd.util.hash_array(bare, categorize=False)
+
+
+def _bare(text: str) -> bytes:
+    if text.isascii():
+        bare = text.lower().encode().translate(None, _IGNORED_IN_ASCII)
+    else:
+        bare = _IGNORED.sub("", unicodedata.normalize("NFKC", text).casefold()).encode()
+    return bare or text.encode()
 
 
 def pair_hashes(table: pa.Table) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Debiasing at inference: `main − strength·shortcut`, its curve over the strength, and the choice of a point on it."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -68,6 +69,18 @@ class Logits:
         main, shortcut = self.rules[debias.rule]
         return main - debias.strength * shortcut
 
+    def correct(self, debias: Debias, possible: np.ndarray, from_model: Sequence[int]) -> np.ndarray:
+        """Which rows are answered rightly with this debiasing. `from_model` places each logit among `possible`'s labels."""
+        return possible[np.arange(len(possible)), np.array(from_model)[self.at(debias).argmax(1)]]
+
+
+def default_budget(validation_rows: int) -> float:
+    """The accuracy that debiasing may cost by default: half a point, or half a standard error where that is more.
+
+    Half a point is less than one row of a small validation set, so there a single row would decide the strength.
+    """
+    return max(0.005, 0.25 / math.sqrt(validation_rows))
+
 
 def robust_accuracy(accuracy: float, hard_accuracy: float | None) -> float:
     """The mean of a set's accuracy and its hard subset's. With no hard row, it is the accuracy."""
@@ -123,12 +136,15 @@ class Frontier:
 
     @staticmethod
     def of(
-        logits: Logits, gold: np.ndarray, hard: np.ndarray, from_model: Sequence[int], strengths: Iterable[float] = ()
+        logits: Logits,
+        possible: np.ndarray,
+        hard: np.ndarray,
+        from_model: Sequence[int],
+        strengths: Iterable[float] = (),
     ) -> "Frontier":
-        """`strengths` are tried besides the usual ones."""
+        """`possible` is true for each row's right labels. `strengths` are tried besides the usual ones."""
         points = [Debias(), *(Debias(rule, s) for rule in logits.rules for s in sorted({*STRENGTHS, *strengths}))]
-        merged = np.array(from_model)
-        return Frontier({point: Hits.of(merged[logits.at(point).argmax(1)] == gold, hard) for point in points})
+        return Frontier({point: Hits.of(logits.correct(point, possible, from_model), hard) for point in points})
 
     def __iadd__(self, other: "Frontier") -> Self:
         for point, hits in other.points.items():
@@ -146,7 +162,8 @@ class Frontier:
         strengths = STRENGTHS if wanted.strength == "auto" else (wanted.strength,)
         candidates = [Debias(rule, strength) for strength in strengths for rule in rules]
         plain = self.points[Debias()]
-        floor = plain.correct - wanted.budget * plain.rows - 1e-9
+        budget = default_budget(plain.rows) if wanted.budget == "auto" else wanted.budget
+        floor = plain.correct - budget * plain.rows - 1e-9
         allowed = [point for point in candidates if self.points[point].correct >= floor]
         if not allowed:
             return max(candidates, key=lambda point: self.points[point].correct)

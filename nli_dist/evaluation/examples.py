@@ -9,9 +9,11 @@ from nli_dist.evaluation.scored import Scored
 from nli_dist.evaluation.scores import ErrorRow
 
 SUREST, HARD = ("surest",), ("hard",)
+ENTAILED = ("entailment", "supports", "supported")
+"""The usual names of the label that says a claim is true. Errors that give it are kept by their gold label."""
 
 Kind = tuple[str, ...]
-"""`SUREST`, `HARD`, `("artifact", NAME, PREDICTED_LABEL)` or `("slice", COLUMN, VALUE)`."""
+"""`SUREST`, `HARD`, `("answer", GOLD, PREDICTED)`, `("artifact", NAME, PREDICTED)` or `("slice", COLUMN, VALUE)`."""
 
 
 class Examples:
@@ -32,6 +34,12 @@ class Examples:
         for name, flag in scored.artifacts.flags().items():
             for label in np.unique(scored.predicted):
                 kinds["artifact", name, scored.alignment.labels[label]] = flag & (scored.predicted == label)
+        labels = scored.alignment.labels
+        for gold, predicted in {*zip(scored.gold.tolist(), scored.predicted.tolist(), strict=True)}:
+            if labels[predicted] in ENTAILED:
+                kinds["answer", labels[gold], labels[predicted]] = (scored.gold == gold) & (
+                    scored.predicted == predicted
+                )
         order = np.argsort(-scored.confidence, kind="stable")
         for kind, rows in kinds.items():
             most = 5 if kind == SUREST else 3
@@ -46,7 +54,7 @@ def _error_row(scored: Scored, row: int) -> ErrorRow:
         id=own_values(table.select(["id"]))[0]["id"],
         premise=premise if evidence is None else premise[slice(*evidence[row])],
         hypothesis=table["hypothesis"][0].as_py(),
-        gold=labels[scored.gold[row]],
+        gold=scored.gold_name(row),
         label=labels[scored.predicted[row]],
         confidence=float(scored.confidence[row]),
     )

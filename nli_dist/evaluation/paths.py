@@ -13,10 +13,9 @@ from nli_dist.data.rows import Rows
 from nli_dist.data.stress import CHANGES, WORD_ORDER_PROBES
 from nli_dist.errors import InputError, suggestion
 from nli_dist.evaluation.debias import Logits
-from nli_dist.evaluation.scored import Scored
+from nli_dist.evaluation.scored import Scored, scoring_alignment
 from nli_dist.evaluation.scores import Accuracy, SetScores
 from nli_dist.evaluation.tally import Tally
-from nli_dist.labels import align
 
 
 def example_scores(labels: Sequence[str], rows: Rows, *, stress: bool = False) -> SetScores:
@@ -30,7 +29,7 @@ def example_scores(labels: Sequence[str], rows: Rows, *, stress: bool = False) -
     made_up = {name: list(islice(cycle(values), size)) for name, values in columns.items()}
     table, tally = (
         pa.table(made_up | {"premise": ["a"] * size, "hypothesis": ["b"] * size}),
-        Tally(align(labels, rows.label_counts)),
+        Tally(scoring_alignment(labels, rows.label_counts)),
     )
     logits = Logits(np.zeros((size, len(labels))))
     tally.add(Scored(table, logits, np.exp(logits.plain) / len(labels), tally.alignment, hard=np.ones(size, bool)))

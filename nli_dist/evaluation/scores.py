@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import BaseModel, SerializerFunctionWrapHandler, computed_field, model_serializer
 
 from nli_dist.evaluation.debias import CurvePoint, Debias
+from nli_dist.evaluation.intervals import FEWEST_GROUPS, Paired
 
 
 class Record(BaseModel):
@@ -30,6 +31,8 @@ class SliceScores(Accuracy):
     labels: dict[str, Accuracy]
     interval: list[float] | None = None
     macro_f1: float | None = None
+    chance: float | None = None
+    """The p-value of the test that the slice is no worse than the rest of the set."""
 
 
 class Contrast(Record):
@@ -40,7 +43,7 @@ class Contrast(Record):
     control_n: int
     control: float | None
     chance: float
-    """Of a rate so high, if the rows were like their control."""
+    """The p-value: the chance of a rate so high, if the rows were like their control."""
 
 
 class Group(Accuracy):
@@ -118,6 +121,39 @@ class Headline(Record):
     worst_slice: float | None
 
 
+class Difference(Record):
+    """One model's accuracy minus another's, on the same rows."""
+
+    accuracy: float
+    interval: list[float]
+    fixed: int
+    broken: int
+    p_value: float
+
+    @staticmethod
+    def of(paired: Paired) -> "Difference":
+        return Difference(
+            accuracy=paired.difference,
+            interval=list(paired.interval()),
+            fixed=paired.fixed,
+            broken=paired.broken,
+            p_value=paired.p_value(),
+        )
+
+
+class Grouping(Record):
+    """How the rows of a set belong together."""
+
+    n: int
+    """The number of groups."""
+    design_effect: float
+    """The set tells as much as its rows divided by this number would, if they were independent."""
+
+    @property
+    def too_few(self) -> bool:
+        return self.n < FEWEST_GROUPS
+
+
 class RowCounts(Record):
     n: int
     skipped: int
@@ -131,6 +167,10 @@ class SetScores(RowCounts):
 
     accuracy: float
     interval: list[float]
+    groups: Grouping | None = None
+    """It is left out where every row is a group of its own."""
+    shortcut: Difference | None = None
+    """The accuracy of the shortcut expert by itself, minus the model's."""
     hard: Accuracy | None = None
     hard_errors: Contrast | None = None
     robust_accuracy: float | None = None
@@ -155,6 +195,15 @@ class SetScores(RowCounts):
     @property
     def hard_accuracy(self) -> float | None:
         return None if self.hard is None else self.hard.accuracy
+
+    @property
+    def design_effect(self) -> float:
+        return 1.0 if self.groups is None else self.groups.design_effect
+
+    @property
+    def commonest(self) -> float:
+        """The accuracy of always answering with the set's commonest label."""
+        return max(label.n for label in self.labels.values()) / self.n
 
     # These two are derived, so that a stored file without them has them too.
     @computed_field  # type: ignore[prop-decorator]
@@ -219,15 +268,6 @@ class Evaluation(ModelSummary):
     """`evaluate` gives these two. A run's findings follow from its `sets`, and are not stored."""
     train: RowCounts | None = None
     added: dict[str, AddedRows] = {}
-
-
-class Difference(Record):
-    """A model's accuracy minus that of the first model, on the same rows."""
-
-    accuracy: float
-    interval: list[float]
-    fixed: int
-    broken: int
 
 
 class Change(Record):

@@ -9,15 +9,18 @@ import pyarrow as pa
 
 from nli_dist.data.artifacts import ARTIFACTS, Artifacts
 from nli_dist.data.columns import slice_masks
+from nli_dist.evaluation.answers import Answers, AnswersPart
 from nli_dist.evaluation.confidence import auroc, calibration, calibration_sums, coverage, coverage_sums, ratio
-from nli_dist.evaluation.controls import errors_contrast, matched_accuracy, pull_contrast
+from nli_dist.evaluation.controls import contrast, matched_accuracy
 from nli_dist.evaluation.debias import Frontier, robust_accuracy
-from nli_dist.evaluation.intervals import wilson
+from nli_dist.evaluation.intervals import Paired
 from nli_dist.evaluation.scored import Scored
 from nli_dist.evaluation.scores import (
     Accuracy,
     ArtifactScores,
+    Difference,
     Group,
+    Grouping,
     Headline,
     LabelScores,
     LengthScores,
@@ -31,7 +34,7 @@ from nli_dist.labels import Alignment
 
 LENGTH_BUCKETS = {"0-5": 0, "6-10": 6, "11-15": 11, "16+": 16}
 HYPOTHESIS_BUCKETS = {"1-5": 0, "6-12": 6, "13+": 13}
-
+_EXPERT_CORRECT = ("expert is correct",)
 
 Counts = dict[tuple[str, ...], np.ndarray]
 
@@ -42,23 +45,25 @@ class Tally:
     counts: Counts = field(default_factory=dict)
     frontier: Frontier = field(default_factory=Frontier)
     ranked: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
-    """For `auroc`, in a two-way set. This alone grows with the set, by 9 bytes a row."""
+    """For `auroc`, in a two-way set. It grows with the set, by 9 bytes a row."""
+    answers: list[AnswersPart] = field(default_factory=list)
+    """For intervals and tests, which need each row's group."""
 
     def add_logits(self, logits: np.ndarray, gold: np.ndarray, hard: np.ndarray | None, table: pa.Table) -> None:
         """Count only what `headline` needs, which is quick.
 
         `logits` are over the model's labels, and `gold` indexes the alignment's. Of `table`, only slice columns are read.
         """
-        subsets: Counts = {("all",): np.ones(len(gold), bool)}
-        if hard is not None:
-            subsets["hard",] = hard
-        subsets |= {("slice", *key): rows for key, rows in slice_masks(table).items()}
-        self._add_confusions(subsets, gold, np.array(self.alignment.from_model)[logits.argmax(1)])
+        predicted = np.array(self.alignment.from_model)[logits.argmax(1)]
+        self._add_confusions(_headline_subsets(len(gold), hard, table), gold, predicted)
 
     def add(self, scored: Scored) -> None:
         """Count all that `scores` needs."""
-        self.add_logits(scored.probabilities, scored.gold, scored.hard, scored.table)
-        self._add_confusions(_surface_subsets(scored.artifacts), scored.gold, scored.predicted)
+        subsets = _headline_subsets(len(scored.gold), scored.hard, scored.table) | _surface_subsets(scored.artifacts)
+        if scored.expert_correct is not None:
+            subsets[_EXPERT_CORRECT] = scored.expert_correct
+        self._add_confusions(subsets, scored.gold, scored.predicted)
+        self.answers.append(AnswersPart.of(scored.group_keys, scored.gold, scored.predicted, subsets))
         self._merge(_confidence_sums(scored) | {("truncated",): np.array(scored.logits.truncated)})
         if len(self.alignment.labels) == 2:
             self.ranked.append((scored.merged[:, 0].copy(), scored.gold == 0))
@@ -68,6 +73,7 @@ class Tally:
         self._merge(other.counts)
         self.frontier += other.frontier
         self.ranked += other.ranked
+        self.answers += other.answers
         return self
 
     def headline(self) -> Headline:
@@ -85,16 +91,20 @@ class Tally:
         """`aligned_labels` gives each artifact's usual label in the training data; without it, this set's is used."""
         labels, confusion, headline, hard = self.alignment.labels, self.counts["all",], self.headline(), self._hard()
         two_way = len(labels) == 2 and confusion.sum(1).all()
-        on_hard = self.counts.get(("hard",))
+        answers = Answers(self.answers)
+        on_hard, groups = answers.rows_in(("hard",)), answers.group_count
+        expert = Paired.of(answers.correct, answers.rows_in(_EXPERT_CORRECT), answers.groups)
         return SetScores(
             n=int(confusion.sum()),
             skipped=skipped,
             bad_rows=bad_rows,
             truncated=int(self.counts["truncated",]),
             accuracy=headline.accuracy,
-            interval=list(wilson(int(confusion.trace()), int(confusion.sum()))),
+            interval=answers.interval(("all",)),
+            groups=Grouping(n=groups, design_effect=answers.design_effect()) if groups < confusion.sum() else None,
+            shortcut=Difference.of(expert) if _EXPERT_CORRECT in self.counts else None,
             hard=hard,
-            hard_errors=None if on_hard is None else errors_contrast(on_hard, confusion - on_hard),
+            hard_errors=None if hard is None else contrast(answers, ~answers.correct, on_hard, ~on_hard),
             balanced_accuracy=float((confusion.diagonal() / confusion.sum(1)).mean()) if two_way else None,
             auroc=auroc(self.ranked) if two_way else None,
             robust_accuracy=None if hard is None else headline.robust_accuracy,
@@ -104,13 +114,13 @@ class Tally:
             errors=_mistakes(confusion, labels),
             calibration=calibration(self.counts["calibration",]),
             coverage=coverage(self.counts["coverage",]),
-            artifacts={name: self._artifact(name, aligned_labels or {}) for name in ARTIFACTS},
+            artifacts={name: self._artifact(name, aligned_labels or {}, answers) for name in ARTIFACTS},
             no_artifact=_accuracy(self.counts["artifact", "none"]),
             length_buckets={name: _accuracy(self.counts["length", name]) for name in LENGTH_BUCKETS},
             hypothesis_length={
                 name: _confidence(self.counts["confidence", name], labels) for name in HYPOTHESIS_BUCKETS
             },
-            slices=self._slices(),
+            slices=self._slices(answers),
             frontier=self.frontier.curves(),
         )
 
@@ -128,14 +138,20 @@ class Tally:
     def _hard(self) -> Accuracy | None:
         return _accuracy(self.counts["hard",]) if ("hard",) in self.counts else None
 
-    def _slices(self) -> dict[str, dict[str, SliceScores]]:
+    def _slices(self, answers: Answers | None = None) -> dict[str, dict[str, SliceScores]]:
+        """With `answers`, each slice has an interval, and is tested against the rest of the set."""
         slices: dict[str, dict[str, SliceScores]] = {}
         for kind, *path in sorted(self.counts):
             if kind == "slice":
-                slices.setdefault(path[0], {})[path[1]] = _by_label(self.counts[kind, *path], self.alignment.labels)
+                own = _by_label(self.counts[kind, *path], self.alignment.labels)
+                if answers is not None and own.n:
+                    rows = answers.rows_in((kind, *path))
+                    own.interval = answers.interval((kind, *path))
+                    own.chance = contrast(answers, ~answers.correct, rows, ~rows, by_label=False).chance
+                slices.setdefault(path[0], {})[path[1]] = own
         return slices
 
-    def _artifact(self, name: str, aligned_labels: Mapping[str, str]) -> ArtifactScores:
+    def _artifact(self, name: str, aligned_labels: Mapping[str, str], answers: Answers) -> ArtifactScores:
         confusion = self.counts["artifact", name]
         rest = self.counts["all",] - confusion
         usual = self.alignment.index(aligned_labels[name]) if name in aligned_labels else int(confusion.sum(1).argmax())
@@ -147,16 +163,24 @@ class Tally:
             for label, own in _by_label(part, self.alignment.labels).labels.items()
             if own.n
         ]
+        has, is_usual = answers.rows_in(("artifact", name)), answers.gold == usual
         return ArtifactScores(
             **dict(_accuracy(confusion)),
             aligned_label=self.alignment.labels[usual],
             aligned=_accuracy(aligned),
             conflicting=_accuracy(confusion - aligned),
-            aligned_control=matched_accuracy(aligned, rest),
-            conflicting_control=matched_accuracy(confusion - aligned, rest),
-            pull=pull_contrast(confusion, rest, usual),
+            aligned_control=matched_accuracy(answers, has & is_usual, ~has),
+            conflicting_control=matched_accuracy(answers, has & ~is_usual, ~has),
+            pull=contrast(answers, answers.predicted == usual, has & ~is_usual, ~has & ~is_usual),
             worst_group=min(groups, key=lambda group: group.accuracy or 0),
         )
+
+
+def _headline_subsets(rows: int, hard: np.ndarray | None, table: pa.Table) -> Counts:
+    subsets: Counts = {("all",): np.ones(rows, bool)}
+    if hard is not None:
+        subsets["hard",] = hard
+    return subsets | {("slice", *key): own for key, own in slice_masks(table).items()}
 
 
 def _surface_subsets(artifacts: Artifacts) -> Counts:
@@ -190,7 +214,6 @@ def _by_label(confusion: np.ndarray, labels: Sequence[str]) -> SliceScores:
     each = {name: Accuracy(n=int(rows[k]), accuracy=ratio(confusion[k, k], rows[k])) for k, name in enumerate(labels)}
     found = SliceScores(**dict(_accuracy(confusion)), labels=each)
     if found.n:
-        found.interval = list(wilson(int(confusion.trace()), found.n))
         found.macro_f1 = macro_f1(_label_scores(confusion, labels).values())
     return found
 

@@ -14,18 +14,18 @@ from typing import Protocol, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from nli_dist.data.corpus import label_indices
+from nli_dist.data.corpus import possible_labels
+from nli_dist.data.groups import Groups
 from nli_dist.data.rows import SHARD_ROWS, Rows, sample
 from nli_dist.data.stress import CHANGES, WORD_ORDER_PROBES
 from nli_dist.data.twins import make_twins
 from nli_dist.data.words import looks_english
 from nli_dist.evaluation.debias import EXPERT
-from nli_dist.evaluation.scored import Scored
+from nli_dist.evaluation.scored import Scored, scoring_alignment
 from nli_dist.evaluation.scores import Accuracy, SetScores
 from nli_dist.evaluation.tally import Tally
 from nli_dist.inference.classifier import Classifier
-from nli_dist.labels import align
-from nli_dist.models.experts import is_hard
+from nli_dist.models.experts import is_hard, label_shares
 
 _PHRASE_ROWS = 10_000
 _JUDGED_ROWS = 1000
@@ -72,9 +72,9 @@ def score_rows(
     Plain tables of pairs need no labels, and get only what the model's own rule needs.
     """
     if isinstance(rows, Rows):
-        work, tables = partial(_score_table, labels=tuple(rows.label_counts), hard_by=hard_by), iter(rows.shards)
+        work, tables = partial(_score_table, labels=rows.label_counts, hard_by=hard_by), _grouped(rows)
     else:
-        work, tables = partial(_score_table, labels=(), hard_by=None), iter(rows)
+        work, tables = partial(_score_table, labels={}, hard_by=None), iter(rows)
     own = _share(tables, workers)
     return pool(work, own) if pool else (work(model, table) for table in own)
 
@@ -83,7 +83,7 @@ def sum_scores(
     model: Classifier, rows: Rows, stream: Iterable[Scored], *, stress_rows: int = 0, workers: Workers = ALONE
 ) -> SetScores:
     """A set's scores from every worker's stream, with the stress tests on a sample of `stress_rows`."""
-    own, whole = (Tally(align(model.labels, rows.label_counts)) for _ in range(2))
+    own, whole = (Tally(scoring_alignment(model.labels, rows.label_counts)) for _ in range(2))
     for scored in stream:
         own.add(scored)
     for tally in workers.gather(own):
@@ -108,6 +108,10 @@ def score_sets(
     }
 
 
+def _grouped(rows: Rows) -> Iterator[pa.Table]:
+    return map(Groups.of([rows]).with_keys, rows.shards)
+
+
 def _share(tables: Iterable[pa.Table], workers: Workers) -> Iterator[pa.Table]:
     """Each table is a copy, since a slice would take the whole of its parent with it to another process."""
     for table in tables:
@@ -115,24 +119,29 @@ def _share(tables: Iterable[pa.Table], workers: Workers) -> Iterator[pa.Table]:
             yield table.take(np.arange(start, min(start + SHARD_ROWS * workers.size, len(table)), workers.size))
 
 
-def _score_table(model: Classifier, table: pa.Table, *, labels: tuple[str, ...], hard_by: Classifier | None) -> Scored:
-    """`labels` are those of the whole set, if it has any."""
+def _score_table(
+    model: Classifier, table: pa.Table, *, labels: Mapping[str, int], hard_by: Classifier | None
+) -> Scored:
+    """`labels` are the whole set's counts of each label, if it has labels."""
     texts = table["premise"].to_pylist(), table["hypothesis"].to_pylist()
-    logits, hard = model.logits(*texts, model.rules if labels else [model.debias.rule]), None
+    logits = model.logits(*texts, model.rules if labels else [model.debias.rule])
+    probabilities = model.probabilities(logits, model.debias)
+    scored = Scored(table, logits, probabilities, scoring_alignment(model.labels, labels), model.debias)
     hard_by = hard_by or model
-    if labels and hard_by.expert is not None:
-        known = hard_by is model and not model.windowing
-        shortcut = logits.rules[EXPERT][1] if known else hard_by.expert.log_probabilities(*texts)
-        expert = align(hard_by.labels, labels)
-        hard = is_hard(shortcut, label_indices(table["label"], expert), expert.from_model)
-    alignment = align(model.labels, labels)
-    return Scored(table, logits, model.probabilities(logits, model.debias), alignment, model.debias, hard)
+    if not labels or hard_by.expert is None:
+        return scored
+    known = hard_by is model and not model.windowing
+    shortcut = logits.rules[EXPERT][1] if known else hard_by.expert.log_probabilities(*texts)
+    expert = scoring_alignment(hard_by.labels, labels)
+    possible = possible_labels(table["label"], expert.labels)[:, expert.from_model]
+    hard = is_hard(shortcut, possible, label_shares(hard_by.expert))
+    return replace(scored, hard=hard, expert_correct=possible[np.arange(len(table)), shortcut.argmax(1)])
 
 
 def _stress(model: Classifier, rows: Rows, count: int, workers: Workers) -> dict[str, Accuracy]:
     """The accuracy on one seeded sample of the rows under each change."""
     drawn, hits = sample(rows, count, seed=0, columns=["premise", "hypothesis", "label"]), Counter[str]()
-    alignment = align(model.labels, rows.label_counts)
+    alignment = scoring_alignment(model.labels, rows.label_counts)
     for table in _share([drawn], workers):
         pairs = table["premise"].to_pylist(), table["hypothesis"].to_pylist()
         for name, change in CHANGES.items():

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from nli_dist.data.cache import Cache
 from nli_dist.data.corpus import one_label_each
+from nli_dist.data.groups import Groups, grouping_columns, shuffled_keys
 from nli_dist.data.rows import Rows, hash_texts, sample
 from nli_dist.data.words import WORDS_VERSION
 from nli_dist.models.experts import FOLDS, SAMPLE_ROWS, Expert, LinearExpert, features
@@ -39,7 +40,7 @@ def fit_expert(
         (folder / WEIGHTS).write(LinearExpert.fit(kind, inputs, gold, len(labels), version=version).to_bytes())
         return {"rows": rows.key, "expert": kind}
 
-    return cache.entry("experts", (kind, rows.key, labels, seed, version), build)[0]
+    return cache.entry("experts", (kind, rows.key, labels, seed, version, "with label shares"), build)[0]
 
 
 def fit_folds(
@@ -50,12 +51,24 @@ def fit_folds(
     cache: Cache,
     version: int = WORDS_VERSION,
     most: int = SAMPLE_ROWS,
+    *,
+    groups: Callable[[], Groups] | None = None,
+    by_text: bool = False,
 ) -> Location:
-    """The folder of one expert for each fold, fitted on the other folds of `most` rows or fewer."""
+    """The folder of one expert for each fold, fitted on the other folds of `most` rows or fewer.
+
+    A group of rows is never split between folds. `groups` gives them, where the rows were mixed from several sets.
+    `by_text` folds by the text that the expert reads instead, as runs of formats 1 and 2 do.
+    """
 
     def build(folder: Location) -> dict[str, Any]:
         table, inputs, gold = _sample(kind, rows, labels, seed, version, most)
-        folds = _folds(kind, table, seed)
+        found = None if by_text else groups() if groups else Groups.of([rows])
+        if found is not None and len(np.unique(found.keys(table))) < FOLDS:
+            found = None  # so few groups would leave an expert next to nothing to be fitted on
+        if found is not None:
+            found.store_in(folder)
+        folds = _folds(kind, table, seed, found)
         for fold in range(FOLDS):
             others = np.flatnonzero(folds != fold)
             (folder / f"{fold}-{WEIGHTS}").write(
@@ -63,7 +76,8 @@ def fit_folds(
             )
         return {"rows": rows.key, "expert": kind}
 
-    return cache.entry("experts", (kind, rows.key, labels, seed, version, FOLDS, min(most, len(rows))), build)[0]
+    key = kind, rows.key, labels, seed, version, FOLDS, min(most, len(rows)), by_text
+    return cache.entry("experts", key, build)[0]
 
 
 def predictor(kind: str, folder: Location) -> Predictor:
@@ -75,20 +89,23 @@ def text_predictor(expert: Expert) -> Predictor:
 
 
 def out_of_fold_predictor(kind: str, folder: Location, seed: int) -> Predictor:
-    """Predicts each training row with the expert that saw neither it nor any row with the same text."""
+    """Predicts each training row with the expert that saw neither it nor any other row of its group."""
     experts = [LinearExpert.from_bytes(kind, (folder / f"{fold}-{WEIGHTS}").read()) for fold in range(FOLDS)]
+    groups = Groups.stored_in(folder)
 
     def predict(table: pa.Table) -> np.ndarray:
         inputs = _features(kind, table, experts[0].version)
         return np.stack([expert.predict(inputs) for expert in experts])[
-            _folds(kind, table, seed), np.arange(len(table))
+            _folds(kind, table, seed, groups), np.arange(len(table))
         ]
 
     return predict
 
 
-def _folds(kind: str, table: pa.Table, seed: int) -> np.ndarray:
-    return (hash_texts(table["premise" if kind == "premise" else "hypothesis"], seed) % FOLDS).astype(np.int64)
+def _folds(kind: str, table: pa.Table, seed: int, groups: Groups | None) -> np.ndarray:
+    if groups is None:
+        return (hash_texts(table["premise" if kind == "premise" else "hypothesis"], seed) % FOLDS).astype(np.int64)
+    return (shuffled_keys(groups.keys(table), seed) % FOLDS).astype(np.int64)
 
 
 def _features(kind: str, table: pa.Table, version: int) -> Any:
@@ -98,5 +115,5 @@ def _features(kind: str, table: pa.Table, version: int) -> Any:
 def _sample(
     kind: str, rows: Rows, labels: Sequence[str], seed: int, version: int, most: int
 ) -> tuple[pa.Table, Any, np.ndarray]:
-    table = sample(rows, most, seed, ["premise", "hypothesis", "label"])
+    table = sample(rows, most, seed, [*grouping_columns(rows), "label"])
     return table, _features(kind, table, version), one_label_each(table, labels)

@@ -1,16 +1,16 @@
 """What a model's scores on a set come to, in plain sentences. They name only what is beyond chance and large enough to matter."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
 
 from nli_dist.data.artifacts import DESCRIPTIONS
-from nli_dist.evaluation.chance import CHANCE, chance_of_excess
-from nli_dist.evaluation.examples import HARD, SUREST, Examples, Kind
+from nli_dist.evaluation.chance import CHANCE, chance_of_at_least, chance_of_excess
+from nli_dist.evaluation.examples import HARD, SUREST, Examples
 from nli_dist.evaluation.scores import Accuracy, ArtifactScores, Conclusions, Contrast, SetScores
 from nli_dist.plurals import counted
+from nli_dist.reports.failures import Finding, basic_failures
 from nli_dist.reports.text import column_titles
 
 _WORTH_A_SENTENCE = 0.05
@@ -24,19 +24,12 @@ _STRESS = {
 }
 
 
-class Finding(NamedTuple):
-    text: str
-    errors: Kind | None = None
-    title: str = ""
-    """Of the table of those errors."""
-
-
 def conclude(scores: SetScores, names: Mapping[str, str], examples: Examples | None = None) -> Conclusions:
     """`names` are the set's own for its columns."""
     titles, examples = column_titles(names), examples or Examples()
     one_text = [*_hard(scores, titles)] or [*_premise_hidden(scores, titles)]
     shortcuts = [*_artifacts(scores, titles), *one_text, *_word_order(scores)]
-    found = shortcuts or [_no_shortcut(scores, titles)]
+    found = [*basic_failures(scores, titles), *(shortcuts or [_no_shortcut(scores, titles)])]
     found += [*_favoured_label(scores), *_stress(scores, titles), *_worst_slice(scores), _calibration(scores)]
     sentences, shown = [], {}
     for text, kind, title in found:
@@ -71,8 +64,8 @@ def _right(part: Accuracy) -> int:
     return round((part.accuracy or 0) * part.n)
 
 
-def _chance_of_worse(part: Accuracy, right: int, rows: int) -> float:
-    return chance_of_excess([part.n - _right(part)], [part.n], [rows - right], [rows])
+def _chance_of_worse(part: Accuracy, right: int, rows: int, scores: SetScores) -> float:
+    return chance_of_excess([part.n - _right(part)], [part.n], [rows - right], [rows], scores.design_effect)
 
 
 def _artifacts(scores: SetScores, titles: Mapping[str, str]) -> Iterator[Finding]:
@@ -106,7 +99,8 @@ def _is_everywhere_and_decisive(own: ArtifactScores, scores: SetScores) -> bool:
         return False
     gap = (own.aligned.accuracy or 0) - (own.conflicting.accuracy or 0)
     return (
-        gap >= 4 * _WORTH_A_SENTENCE and _chance_of_worse(own.conflicting, _right(own.aligned), own.aligned.n) < CHANCE
+        gap >= 4 * _WORTH_A_SENTENCE
+        and _chance_of_worse(own.conflicting, _right(own.aligned), own.aligned.n, scores) < CHANCE
     )
 
 
@@ -123,9 +117,9 @@ def _hard(scores: SetScores, titles: Mapping[str, str]) -> Iterator[Finding]:
 
 def _premise_hidden(scores: SetScores, titles: Mapping[str, str]) -> Iterator[Finding]:
     if probe := (scores.stress or {}).get("premise_hidden"):
-        commonest = max(label.n for label in scores.labels.values()) / scores.n
-        gain = (probe.accuracy or 0) - commonest
-        if gain >= _WORTH_A_SENTENCE and stats.binom.sf(_right(probe) - 1, probe.n, commonest) < CHANCE:
+        commonest = scores.commonest
+        chance = chance_of_at_least(_right(probe), probe.n, commonest, scores.design_effect)
+        if (probe.accuracy or 0) - commonest >= _WORTH_A_SENTENCE and chance < CHANCE:
             yield Finding(
                 f"It has learned to answer from the {titles['hypothesis']} alone: with the {titles['premise']} hidden it "
                 f"scores {probe.accuracy:.0%}, against {commonest:.0%} for the commonest label."
@@ -137,7 +131,8 @@ def _word_order(scores: SetScores) -> Iterator[Finding]:
         entailment = list(scores.labels).index("entailment")
         others, fooled = np.delete(scores.confusion, entailment, 0), probe.n - _right(probe)
         usual = int(others[:, entailment].sum()), int(others.sum())
-        if fooled > probe.n / 2 and chance_of_excess([fooled], [probe.n], [usual[0]], [usual[1]]) < CHANCE:
+        chance = chance_of_excess([fooled], [probe.n], [usual[0]], [usual[1]], scores.design_effect)
+        if fooled > probe.n / 2 and chance < CHANCE:
             yield Finding(
                 f"It ignores word order: it answers entailment for {fooled / probe.n:.0%} of the pairs made from this "
                 "set's words in which the roles are changed. data.augment.word_order trains against that."
@@ -149,9 +144,8 @@ def _favoured_label(scores: SetScores) -> Iterator[Finding]:
     gold, answered = confusion.sum(1), confusion.sum(0)
     k = int((answered - gold).argmax())
     gained, lost = answered[k] - confusion[k, k], gold[k] - confusion[k, k]
-    if gained - lost >= _WORTH_A_SENTENCE * scores.n and stats.binom.sf(gained - 1, gained + lost, 0.5) < CHANCE / len(
-        gold
-    ):
+    chance = chance_of_at_least(gained, gained + lost, 0.5, scores.design_effect)
+    if gained - lost >= _WORTH_A_SENTENCE * scores.n and chance < CHANCE / len(gold):
         yield Finding(
             f"It favours the label {list(scores.labels)[k]}, which it gives to {answered[k] / scores.n:.0%} of the "
             f"rows, where {gold[k] / scores.n:.0%} have it."
@@ -163,7 +157,9 @@ def _stress(scores: SetScores, titles: Mapping[str, str]) -> Iterator[Finding]:
         name = min(_STRESS if scores.english else ["spelling"], key=lambda name: _right((scores.stress or {})[name]))
         before, after = scores.stress["unchanged"], scores.stress[name]
         fall = (_right(before) - _right(after)) / before.n
-        if fall >= _WORTH_A_SENTENCE and _chance_of_worse(after, _right(before), before.n) < CHANCE / len(_STRESS):
+        if fall >= _WORTH_A_SENTENCE and _chance_of_worse(after, _right(before), before.n, scores) < CHANCE / len(
+            _STRESS
+        ):
             yield Finding(
                 f"Its accuracy falls from {before.accuracy:.0%} to {after.accuracy:.0%} when {_STRESS[name].format(**titles)}."
             )
@@ -173,7 +169,10 @@ def _worst_slice(scores: SetScores) -> Iterator[Finding]:
     every = [(column, value, own) for column, values in scores.slices.items() for value, own in values.items()]
     for column, value, own in sorted(every, key=lambda each: each[2].accuracy or 0):
         right, rows = round(scores.accuracy * scores.n) - _right(own), scores.n - own.n
-        if _chance_of_worse(own, right, rows) < CHANCE / len(every):
+        chance = (
+            _chance_of_worse(own, right, rows, scores) if own.chance is None else own.chance
+        )  # a stored run's lacks it
+        if chance < CHANCE / len(every):
             yield Finding(
                 f"Its worst slice is {column} '{value}': {own.accuracy:.1%} on {counted(own.n, 'row')}, against "
                 f"{right / rows:.1%} on the rest.",
@@ -188,7 +187,9 @@ def _worst_slice(scores: SetScores) -> Iterator[Finding]:
 def _calibration(scores: SetScores) -> Finding:
     """By Hosmer and Lemeshow's test over the bins. One is added to each variance, so that a bin of a few rows proves little."""
     n, sure, right = np.array([(own.n, own.confidence, own.accuracy) for own in scores.calibration.bins if own.n]).T
-    chance = stats.chi2.sf(((n * (right - sure)) ** 2 / (n * sure * (1 - sure) + 1)).sum(), len(n))
+    chance = stats.chi2.sf(
+        ((n * (right - sure)) ** 2 / (n * sure * (1 - sure) + 1)).sum() / scores.design_effect, len(n)
+    )
     error, mean = scores.calibration.expected_error or 0, np.average(sure, weights=n)
     if error < _WELL_CALIBRATED:
         return Finding(f"Its confidence matches its accuracy, with a calibration error of {100 * error:.1f} points.")

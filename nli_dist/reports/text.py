@@ -10,6 +10,8 @@ if TYPE_CHECKING:  # `--help` imports this module, and must stay quick
     from nli_dist.evaluation.debias import Debias
     from nli_dist.evaluation.scores import Comparison, Evaluation, ModelSummary, RowCounts, SetScores, SliceScores
 
+_NOTABLE_DESIGN_EFFECT = 1.5
+
 
 class Grid(NamedTuple):
     header: list[str]
@@ -32,6 +34,10 @@ def percent(fraction: float | None) -> str:
 
 def points(difference: float | None) -> str:
     return "–" if difference is None else f"{100 * difference:+z.1f}"
+
+
+def p_text(p_value: float) -> str:
+    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.2g}"
 
 
 def column_titles(names: Mapping[str, str]) -> dict[str, str]:
@@ -103,11 +109,12 @@ def sets_grid(evaluation: "Evaluation") -> Grid:
             f"{scores.skipped:,}",
             percent(scores.accuracy),
             _interval(scores.interval),
+            percent(scores.commonest),
             percent(scores.hard_accuracy),
         ]
         for name, scores in evaluation.sets.items()
     ]
-    header = ["set", "rows", "unlabelled", "accuracy %", "95% interval", "hard subset %"]
+    header = ["set", "rows", "unlabelled", "accuracy %", "95% interval", "commonest label %", "hard subset %"]
     return _with_more_scores(header, rows, list(evaluation.sets.values()))
 
 
@@ -121,6 +128,16 @@ def _scored_notes(name: Hashable, scores: "SetScores") -> list[str]:
     notes = count_notes(name, scores)
     if scores.truncated:
         notes[0] += " --long window reads all of a long premise."
+    if scores.groups and scores.groups.too_few:
+        notes.append(
+            f"{name}: its {scores.n:,} rows come in only {counted(scores.groups.n, 'group')}, so its intervals hold for "
+            "new rows of those groups, and not for other groups."
+        )
+    elif scores.groups and scores.design_effect >= _NOTABLE_DESIGN_EFFECT:
+        notes.append(
+            f"{name}: its {scores.n:,} rows come in {counted(scores.groups.n, 'group')}, and tell about as much as "
+            f"{scores.n / scores.design_effect:,.0f} independent rows would. Its intervals and tests allow for that."
+        )
     if (scores.hard_accuracy or 0) > scores.interval[1]:
         notes.append(
             f"{name}: the hard subset is easier for this model than the whole set, so its score is no sign of robustness."

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nli_dist.arguments.models import locate_saved
+from nli_dist.config.run_format import FIXED_DEFAULTS, RUN_FORMAT, with_defaults_of
 from nli_dist.config.schema import Config, TeacherSource
 from nli_dist.data.cache import Cache, digest
 from nli_dist.data.columns import SLICE
@@ -22,6 +23,7 @@ from nli_dist.methods.building import method_columns, method_options
 from nli_dist.methods.lookup import code_fingerprint, find_method
 from nli_dist.models.experts import FEATURES
 from nli_dist.plurals import counted
+from nli_dist.runs.leaks import check_validation_is_new, leak_notices
 from nli_dist.runs.lora_checks import check_lora
 from nli_dist.runs.origins import find_origin, tokenizer_of
 from nli_dist.runs.run_sets import RunSets, SetReader, find_sources
@@ -32,7 +34,7 @@ from nli_dist.stages.deriving import check_augment, counts
 from nli_dist.stages.weighting import class_weights
 from nli_dist.storage import Location
 from nli_dist.training.folder import RunFolder
-from nli_dist.training.identity import check_same_run, words_version_of
+from nli_dist.training.identity import check_same_run, run_format_of
 from nli_dist.training.schedule import Schedule
 
 logger = logging.getLogger("nli_dist")
@@ -51,8 +53,8 @@ class Plan:
     earlier_model: Location | None
     fingerprints: dict[str, str]
     """Of the data, the model that the run starts from, and the code of a user's method."""
-    words_version: int
-    """A resumed run goes on reading words and labels as it began to."""
+    run_format: int
+    """A resumed run keeps the format that it began with. See `config/run_format.py`."""
     yardstick: "Plan | None" = None
     """For a trial, the plan whose validation set and hard subset the whole search is scored on."""
     teacher: "NamedTeacher | Plan | None" = None
@@ -68,19 +70,23 @@ class Plan:
     @property
     def training_key(self) -> str:
         """The same for runs that give the same model. Defaults are left out, since releases add keys."""
-        return digest(changed_settings(self.config, maths_only=True), self.fingerprints, self.words_version)
+        settings = changed_settings(self.config, maths_only=True)
+        if self.run_format >= 3:  # `changed_settings` cannot tell these settings' two defaults apart
+            settings |= {key: value for key, value in self.config.flat().items() if key in FIXED_DEFAULTS}
+        return digest(settings, self.fingerprints, self.run_format)
 
 
 def plan_run(
-    config: Config, yardstick: Plan | None = None, words_version: int | None = None, student: Plan | None = None
+    config: Config, yardstick: Plan | None = None, run_format: int | None = None, student: Plan | None = None
 ) -> Plan:
     """The run of a `student`'s teacher has the student's labelled training rows and its validation set."""
     assert config.output_dir is not None
     folder, data, options = RunFolder(Location.of(config.output_dir)), config.data, method_options(config.method)
     starts_over = bool(check_same_run(folder, config))
     version = (
-        yardstick.words_version if yardstick else words_version or words_version_of(None if starts_over else folder)
+        yardstick.run_format if yardstick else run_format or (RUN_FORMAT if starts_over else run_format_of(folder))
     )
+    config = with_defaults_of(version, config)
     sources = find_sources(data) if student is None else {}
     cache = Cache.at(data.cache_dir or (None if folder.root.is_local else _default_remote_cache(folder.root)))
     origin = find_origin(config, cache)
@@ -89,8 +95,10 @@ def plan_run(
     own_columns = [name for name in method_columns(options) if name not in COLUMNS]
     head = None if origin.head_labels is None else label_set(origin.head_labels)
     if student is None:
-        reader = SetReader(data, sources, cache, version > 1, options.learns_from_unlabelled)
+        reader = SetReader(data, sources, cache, version, options.learns_from_unlabelled)
         sets = reader.read(own_columns, head, yardstick.sets.hold_out if yardstick else None)
+        if version >= 3 and config.train.max_steps != 0:
+            check_validation_is_new(sets, cache)
     else:
         sets = replace(student.sets, tests={}, with_unlabelled=None)
         if {*own_columns} - {*method_columns(method_options(student.config.method))} or head not in (None, sets.labels):
@@ -123,7 +131,7 @@ def _with_teachers(plan: Plan) -> Plan:
         try:
             if isinstance(source, str):
                 return find_teacher(source, labels, plan.sets.labels, plan.cache)
-            return plan_run(teacher_config(plan.config, source, plan.cache), None, plan.words_version, plan)
+            return plan_run(teacher_config(plan.config, source, plan.cache), None, plan.run_format, plan)
         except InputError as error:
             raise InputError(f"{key}: {error}".replace("--model-labels", f"{key}_labels")) from None
 
@@ -160,12 +168,14 @@ def check_before_training(plan: Plan) -> None:
         if isinstance(own, Plan) and own.origin.head_labels is None:
             own.origin.check_weights()
     warmup = plan.config.train.warmup_steps
-    if warmup > plan.steps > 0:
+    if warmup != "auto" and warmup > plan.steps > 0:
         logger.warning(
             "train.warmup_steps=%d is longer than the run (%s), so the learning rate never reaches train.lr.",
             warmup,
             counted(plan.steps, "step"),
         )
+    for notice in leak_notices(plan.sets, plan.cache):
+        logger.warning("%s", notice)
     training = zip((each.path for each in plan.config.data.training_sets), plan.sets.all_train.sets, strict=True)
     for name, rows in (*training, *plan.sets.tests.items()):
         texts = sample(rows, _JUDGED_ROWS, 0, ["premise", "hypothesis"]).to_pydict()

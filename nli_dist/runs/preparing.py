@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from nli_dist.arguments.models import locate_saved
 from nli_dist.config.recipes import override_keys
+from nli_dist.config.run_format import words_version
 from nli_dist.data.corpus import ID, POSSIBLE_LABELS, ROW_WEIGHT, SECOND_TWIN
 from nli_dist.data.rows import Rows
-from nli_dist.inference.saved import MODEL_EXPERT, SavedExpert, load_saved, weights_digest
+from nli_dist.inference.saved import MODEL_EXPERT, Card, SavedExpert, load_saved, weights_digest
 from nli_dist.labels import NOT_ENTAILMENT
 from nli_dist.methods.building import method_columns, method_options
-from nli_dist.models.experts import FEATURES
+from nli_dist.models.experts import FEATURES, label_shares
 from nli_dist.models.fitting import fit_expert
 from nli_dist.runs.plan import Plan, plan_run
 from nli_dist.runs.settings import check_config, with_keys
@@ -95,6 +96,8 @@ def prepare(plan: Plan, map_shards: MapShards, train: Train, gpus: int = 0) -> P
         expert,
         None if judge == expert else judge,
         plan.earlier_model,
+        # Before format 3, every label had the threshold of a label with a third of the rows.
+        label_shares=_label_shares(judge) if plan.run_format >= 3 else (1 / 3,) * len(plan.sets.labels),
         added=added_rows(rows),
         column_names=plan.sets.column_names,
     )
@@ -117,7 +120,7 @@ def _teacher(found: NamedTeacher | Plan, map_shards: MapShards, train: Train, gp
 
 def _run_inner(plan: Plan, map_shards: MapShards, train: Train, gpus: int) -> None:
     with locked(plan.folder.root):
-        claim(plan.folder, plan.config, plan.fingerprints, plan.words_version)
+        claim(plan.folder, plan.config, plan.fingerprints, plan.run_format)
         if not plan.folder.metrics.exists():
             train(prepare(plan, map_shards, train, gpus))
         plan.folder.checkpoints.delete()
@@ -135,14 +138,24 @@ def _training_columns(plan: Plan, rows: Rows) -> list[str]:
 def _saved_expert(plan: Plan, rows: Rows) -> SavedExpert:
     name, seed = plan.config.debias.expert, plan.config.data.seed
     if name in FEATURES:
-        return SavedExpert(name, fit_expert(name, rows, plan.sets.labels, seed, plan.cache, plan.words_version))
+        return SavedExpert(
+            name, fit_expert(name, rows, plan.sets.labels, seed, plan.cache, words_version(plan.run_format))
+        )
     return SavedExpert(MODEL_EXPERT, locate_saved(name))
+
+
+def _label_shares(expert: SavedExpert) -> tuple[float, ...] | None:
+    """A model that serves as an expert has the shares of its own expert, which was fitted on the same rows."""
+    if expert.kind == MODEL_EXPERT:
+        return _label_shares(SavedExpert(Card.read(expert.folder).expert, expert.folder / "expert"))
+    return label_shares(expert.load())
 
 
 def _workspace(plan: Plan, map_shards: MapShards, train: Train, gpus: int) -> Workspace:
     def run_inner(recipe: dict[str, Any]) -> None:
         inherited = {"scale": plan.config.scale.model_dump() | {"workers": 1}, "data.cache_dir": plan.cache.root.uri}
-        _run_inner(plan_run(check_config(override_keys(recipe, inherited))), map_shards, train, gpus)
+        config = check_config(override_keys(recipe, inherited))
+        _run_inner(plan_run(config, run_format=max(plan.run_format, 2)), map_shards, train, gpus)
 
     return Workspace(
         config=plan.config,
@@ -151,7 +164,8 @@ def _workspace(plan: Plan, map_shards: MapShards, train: Train, gpus: int) -> Wo
         tokenizer=plan.tokenizer,
         encoder=plan.origin.name,
         experts=method_options(plan.config.method).experts,
-        words_version=plan.words_version,
+        run_format=plan.run_format,
+        groups=lambda: plan.sets.all_train.groups,
         gpus=gpus,
         map_shards=map_shards,
         train=run_inner,

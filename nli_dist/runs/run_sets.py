@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from nli_dist.config.named_sets import NamedSet, TrainingSet, as_set
+from nli_dist.config.run_format import RUN_FORMAT
 from nli_dist.config.schema import DataSection
 from nli_dist.data.cache import Cache, digest
 from nli_dist.data.columns import MissingColumn
@@ -13,11 +14,13 @@ from nli_dist.data.sources import Source, resolve
 from nli_dist.errors import InputError
 from nli_dist.labels import DROP, NLI, NOT_ENTAILMENT, label_set
 from nli_dist.runs.hold_out import HoldOut
+from nli_dist.runs.premise_hold_out import PremiseHoldOut
 from nli_dist.runtime.reading import read_on_cluster
 from nli_dist.stages.mixing import Mixture
 
 logger = logging.getLogger("nli_dist")
 
+AnyHoldOut = HoldOut | PremiseHoldOut
 _RENAME = "Give that set a mapping, as in {path: FILE, labels: {SUPPORTS: entailment, REFUTES: contradiction}}."
 
 
@@ -27,7 +30,7 @@ class RunSets:
     train: Mixture
     validation: Rows
     tests: dict[str, Rows]
-    hold_out: HoldOut | None
+    hold_out: AnyHoldOut | None
     """Where the validation set is taken from the training rows."""
     with_unlabelled: Mixture | None = None
     """The training sets with their unlabelled rows too, if they have any and the method learns from them."""
@@ -61,10 +64,10 @@ class SetReader:
     data: DataSection
     sources: dict[str, Source]
     cache: Cache
-    synonyms: bool = True
+    run_format: int = RUN_FORMAT
     with_unlabelled: bool = False
 
-    def read(self, columns: Sequence[str], labels: tuple[str, ...] | None, hold_out: HoldOut | None) -> RunSets:
+    def read(self, columns: Sequence[str], labels: tuple[str, ...] | None, hold_out: AnyHoldOut | None) -> RunSets:
         """`columns` are the user's own that the method reads. `labels` are those of a head that the run starts from.
 
         `hold_out` stands in for the one that the run would take itself, so that a search's trials share theirs.
@@ -77,17 +80,22 @@ class SetReader:
             raise InputError("No training row has a label. Add a set that has some to data.train.")
         named, sets = [given for given, _ in labelled], [rows for _, rows in labelled]
         labels = labels or _labels(data, named, sets)
+        repeats = tuple(each.repeat for each in named)
         whole = whole if any(DROP in rows.label_counts for rows in whole) else []
         if isinstance(data.validation, int | None):
-            hold_out = hold_out or HoldOut.of(sets, data.validation, data.seed, self.cache)
+            hold_out = hold_out or self._hold_out(Mixture(tuple(sets), repeats), data.validation)
             validation = hold_out.rows
             sets, whole = ([hold_out.removed_from(rows, self.cache) for rows in each] for each in (sets, whole))
         else:
             validation = self._scored(as_set(data.validation), labels)
         tests = {name: self._scored(as_set(given), labels) for name, given in data.test.items()}
         with_unlabelled = Mixture(tuple(whole), tuple(each.repeat for each in data.training_sets)) if whole else None
-        mixture = Mixture(tuple(sets), tuple(each.repeat for each in named))
-        return RunSets(labels, mixture, validation, tests, hold_out, with_unlabelled)
+        return RunSets(labels, Mixture(tuple(sets), repeats), validation, tests, hold_out, with_unlabelled)
+
+    def _hold_out(self, mixture: Mixture, count: int | None) -> AnyHoldOut:
+        if self.run_format < 3:
+            return PremiseHoldOut.of(mixture.sets, count, self.data.seed, self.cache)
+        return HoldOut.of(mixture, count, self.data.seed, self.cache)
 
     def _training_sets(self, columns: Sequence[str], allowed: tuple[str, ...] | None) -> list[Rows]:
         lacking: dict[str, list[MissingColumn]] = {name: [] for name in columns}
@@ -133,7 +141,7 @@ class SetReader:
             slices=slices,
             keep=keep,
             allowed=allowed,
-            synonyms=self.synonyms,
+            synonyms=self.run_format > 1,
             with_unlabelled=self.with_unlabelled and isinstance(given, TrainingSet),
             spread=read_on_cluster,
         )

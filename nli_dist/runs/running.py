@@ -50,7 +50,7 @@ def run_plan(
             stack.enter_context(head_start())
             check_before_training(plan)
         check_lock = stack.enter_context(locked(folder.root))
-        claim(folder, plan.config, plan.fingerprints, plan.words_version)  # checked again, now that it cannot change
+        claim(folder, plan.config, plan.fingerprints, plan.run_format)  # checked again, now that it cannot change
         mirror = Mirror(folder, plan.config, plan.fingerprints, parent)
         if finished or is_finished(folder):
             logger.info("%s has already finished.", plan.config.output_dir)

@@ -4,6 +4,7 @@ from typing import Any
 
 from nli_dist.config.named_sets import TrainingSet
 from nli_dist.config.recipes import Overrides, Recipe, override_keys
+from nli_dist.config.run_format import FIXED_DEFAULTS
 from nli_dist.config.schema import Config
 from nli_dist.config.sections import read_for
 from nli_dist.data.cache import Cache, digest
@@ -61,7 +62,8 @@ def changed_settings(config: Config, *, maths_only: bool = False) -> dict[str, A
     defaults = Config.parse({"data": {"train": "-"}, "method": config.method.name}).flat()
     fields = type(method_options(config.method)).model_construct(name=config.method.name).model_dump(mode="json")
     defaults |= {f"method.{key}": value for key, value in fields.items()}
-    own = {key: value for key, value in config.flat().items() if value != defaults.get(key)}
+    earlier = defaults | FIXED_DEFAULTS  # so that a recipe which writes one of these out keeps the name of its folder
+    own = {key: value for key, value in config.flat().items() if value not in (defaults.get(key), earlier.get(key))}
     kept = {
         key: value for key, value in own.items() if not may_change(key) or (key.startswith("data.") and not maths_only)
     }

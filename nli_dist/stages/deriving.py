@@ -20,6 +20,7 @@ import pyarrow as pa
 from nli_dist.config.schema import AugmentSection
 from nli_dist.data.cache import Shards, write_shard
 from nli_dist.data.corpus import DERIVED, ID, SECOND_TWIN, SOURCE_ID
+from nli_dist.data.groups import Groups
 from nli_dist.data.rows import Rows
 from nli_dist.stages import near_premise, word_order
 from nli_dist.stages.workspace import Workspace
@@ -62,12 +63,12 @@ def derive(workspace: Workspace, rows: Rows) -> Rows:
     windows = [own.tolist() for own in np.array_split(range(len(sizes)), math.ceil(len(sizes) / _WINDOW_SHARDS))]
 
     def build(folder: Location) -> dict[str, Any]:
-        work = partial(_write_windows, rows.shards, folder, windows, gains, seed)
+        work = partial(_write_windows, rows.shards, workspace.groups(), folder, windows, gains, seed)
         labels = sum(workspace.map_shards(work, len(windows), per_task=1), Counter(rows.label_counts))
         grown = [size + sum(gain.values()) for size, gain in zip(sizes, gains, strict=True)]
         return {"source": "with derived rows", "sizes": grown, "label_counts": labels}
 
-    entry = workspace.cache.entry("rows", ("derived", rows.key, gains, seed), build)
+    entry = workspace.cache.entry("rows", ("derived, with groups", rows.key, gains, seed), build)
     return replace(Rows.of(*entry, rows.fingerprint), unlabelled=rows.unlabelled, bad=rows.bad)
 
 
@@ -84,6 +85,7 @@ def marks_of(table: pa.Table) -> dict[str, Any]:
 
 def _write_windows(
     shards: Shards,
+    groups: Groups,
     folder: Location,
     windows: Sequence[list[int]],
     gains: Sequence[Mapping[str, int]],
@@ -94,7 +96,7 @@ def _write_windows(
     labels = Counter[str]()
     for number in numbers:
         indices = windows[number]
-        tables = [_with(table, marks_of(table)) for table in map(shards.read, indices)]
+        tables = [_with(groups.with_keys(table), marks_of(table)) for table in map(shards.read, indices)]
         window = pa.concat_tables(tables)
         for name in gains[0]:
             edges = np.cumsum([0, *(gains[index][name] for index in indices)]).tolist()
@@ -110,7 +112,7 @@ def _write_windows(
 
 
 def _rows_of_kind(name: str, window: pa.Table, count: int, seed: str, number: int) -> pa.Table:
-    """A new row has its source's weight and the user's other columns."""
+    """A new row has its source's group and weight, and the user's other columns."""
     made = KINDS[name].make(window, count, seed)
     own = {
         **{column: made[column] for column in ("premise", "hypothesis", "label")},

@@ -17,7 +17,16 @@ from nli_dist.stages.workspace import Compute, Workspace
 
 def _linear(kind: str, workspace: Workspace, rows: Rows) -> Predictions:
     seed = workspace.config.data.seed
-    folder = fit_folds(kind, rows, workspace.labels, seed, workspace.cache, workspace.words_version)
+    folder = fit_folds(
+        kind,
+        rows,
+        workspace.labels,
+        seed,
+        workspace.cache,
+        workspace.words_version,
+        groups=workspace.groups,
+        by_text=workspace.run_format < 3,
+    )
     return Predictions((folder.name,), partial(out_of_fold_predictor, kind, folder, seed))
 
 

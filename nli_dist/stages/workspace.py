@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from nli_dist.config.run_format import words_version
 from nli_dist.config.schema import Config
 from nli_dist.data.cache import Cache, Shards, write_shard
 from nli_dist.data.corpus import matrix_column
+from nli_dist.data.groups import Groups
 from nli_dist.data.rows import Rows
 from nli_dist.data.tokens import PairTokenizer
 from nli_dist.storage import Location
@@ -51,7 +53,9 @@ class Workspace:
     """The `encoder` of another run that starts from the same weights as this one."""
     experts: tuple[str, ...]
     """The kinds of expert that the method trains against."""
-    words_version: int
+    run_format: int
+    groups: Callable[[], Groups]
+    """Gives the groups of the user's training rows. Finding them takes a pass over the rows, so call it in `build`."""
     gpus: int
     """For a task that runs a model."""
     map_shards: MapShards
@@ -61,6 +65,10 @@ class Workspace:
     """The model behind the column `teacher`."""
     labeller: Teacher | None = None
     """The model that labels rows that have no label."""
+
+    @property
+    def words_version(self) -> int:
+        return words_version(self.run_format)
 
     def add_columns(
         self,

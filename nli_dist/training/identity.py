@@ -4,21 +4,21 @@ import json
 import logging
 from collections.abc import Mapping
 from itertools import count
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel
+from pydantic import AliasChoices, BaseModel, Field
 
 from nli_dist.config.plain_yaml import from_yaml, to_yaml
 from nli_dist.config.recipes import is_within
+from nli_dist.config.run_format import RUN_FORMAT, with_defaults_of
 from nli_dist.config.schema import Config, DebiasSection
-from nli_dist.data.words import WORDS_VERSION
 from nli_dist.errors import DamagedFile, InputError
 from nli_dist.methods.building import method_options
 from nli_dist.training.folder import RunFolder, refuse_strangers
 
 logger = logging.getLogger("nli_dist")
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 # Data is compared by its fingerprint instead, so that it may move.
 _FREE = (
@@ -32,6 +32,9 @@ _FINGERPRINTED = {
     "labeller": "the teacher that labels its rows",
 }
 
+StoredRunFormat = Annotated[int, Field(validation_alias=AliasChoices("run_format", "words_version"))]
+"""The format that a run or a search began with. Records of version 2 call it `words_version`, and those of 1 lack it."""
+
 
 class RunRecord(BaseModel):
     """The content of `run.json`."""
@@ -40,8 +43,7 @@ class RunRecord(BaseModel):
     config: dict[str, Any]
     fingerprints: dict[str, str] | None
     """None where `run.json` is damaged, and the settings come from `config.yaml`."""
-    words_version: int = 1
-    """How the run cuts text into words. Format 1 did not say."""
+    run_format: StoredRunFormat = 1
 
     @staticmethod
     def read(folder: RunFolder) -> "RunRecord | None":
@@ -55,19 +57,20 @@ class RunRecord(BaseModel):
                     f"{folder.identity} is damaged, or is not nli-dist's. Remove it, or choose another output_dir."
                 ) from None
             config = Config.parse(from_yaml(folder.config.read(), str(folder.config)))
-            version = WORDS_VERSION if "header" in config.data.model_fields_set else 1  # a key that came with it
-            return RunRecord(config=config.model_dump(mode="json"), fingerprints=None, words_version=version)
+            # The key `data.header` came with format 2, and `data.columns.group` with format 3.
+            began = 1 + ("header" in config.data.model_fields_set) + ("group" in config.data.columns.model_fields_set)
+            return RunRecord(config=config.model_dump(mode="json"), fingerprints=None, run_format=began)
 
 
-def words_version_of(folder: RunFolder | None) -> int:
-    """That of the run in the folder if it has begun, and otherwise the newest."""
-    stored = RunRecord.read(folder) if folder and folder.has_steps else None
-    return stored.words_version if stored else WORDS_VERSION
+def run_format_of(folder: RunFolder) -> int:
+    """The format of the run in the folder if it has begun, and otherwise the newest."""
+    stored = RunRecord.read(folder) if folder.has_steps or folder.metrics.exists() else None
+    return stored.run_format if stored else RUN_FORMAT
 
 
 def calibration_of(folder: RunFolder, debias: DebiasSection) -> DebiasSection:
-    """A run of format 1, which is known by its version of words, ends as it would have: with no temperature."""
-    return debias if words_version_of(folder) > 1 else debias.model_copy(update={"calibrate": False})
+    """A run of format 1 ends as it would have: with no temperature."""
+    return debias if run_format_of(folder) > 1 else debias.model_copy(update={"calibrate": False})
 
 
 def may_change(key: str) -> bool:
@@ -107,7 +110,7 @@ def check_same_run(folder: RunFolder, config: Config, fingerprints: Mapping[str,
     before = Config.parse(stored.config)
     if before.method.name == config.method.name:  # else it is not looked up, since that may import a module
         before = complete(before)
-    changed = differences(before.flat(), config.flat())
+    changed = differences(before.flat(), with_defaults_of(run_format_of(folder), config).flat())
     if fingerprints is not None and stored.fingerprints is not None:
         changed += changed_inputs(stored.fingerprints, fingerprints, with_tests=finished)
     if changed and (finished or (folder.has_steps and not folder.divergence.exists())):
@@ -121,7 +124,7 @@ def check_same_run(folder: RunFolder, config: Config, fingerprints: Mapping[str,
     return changed
 
 
-def claim(folder: RunFolder, config: Config, fingerprints: Mapping[str, str], words_version: int) -> None:
+def claim(folder: RunFolder, config: Config, fingerprints: Mapping[str, str], run_format: int) -> None:
     """Make the folder this run's, or refuse. The caller holds the folder's lock."""
     changed, stored = check_same_run(folder, config, fingerprints), RunRecord.read(folder)
     damaged = stored is not None and stored.fingerprints is None
@@ -138,14 +141,14 @@ def claim(folder: RunFolder, config: Config, fingerprints: Mapping[str, str], wo
     elif changed:
         folder.mlflow_link.delete()  # MLflow cannot change a run's parameters
     if damaged or not folder.metrics.exists():
-        record_run(folder, config, fingerprints, words_version)
+        record_run(folder, config, fingerprints, run_format)
 
 
 def record_run(
-    folder: RunFolder, config: Config, fingerprints: Mapping[str, str], words_version: int = WORDS_VERSION
+    folder: RunFolder, config: Config, fingerprints: Mapping[str, str], run_format: int = RUN_FORMAT
 ) -> None:
     values = config.model_dump(mode="json")
-    record = RunRecord(config=values, fingerprints=dict(fingerprints), words_version=words_version)
+    record = RunRecord(config=values, fingerprints=dict(fingerprints), run_format=run_format)
     folder.identity.write_json(record.model_dump(), durable=True)
     folder.config.write(to_yaml(values).encode())
     folder.divergence.delete()

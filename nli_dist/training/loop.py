@@ -67,7 +67,7 @@ class Loop:
                 last = state.step == self.schedule.steps
                 logs, evaluates, saves = (
                     last or state.step % every == 0
-                    for every in (settings.log_every, settings.eval_every, settings.checkpoint_every)
+                    for every in (settings.log_every, self.schedule.eval_every, settings.checkpoint_every)
                 )
                 loss = self._checked_loss() if logs or evaluates or saves or self.group.device.type == "cpu" else None
                 self._time()

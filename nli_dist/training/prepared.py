@@ -39,6 +39,10 @@ class PreparedRun:
     hard_by: SavedExpert | None = None
     """The expert behind the hard subset, where a search holds it fixed and it is not `expert`."""
     earlier_model: Location | None = None
+    model_files: dict[str, Location] = field(default_factory=dict)
+    """Further files to save with the model, by their names in its folder."""
+    label_shares: tuple[float, ...] | None = None
+    """Each label's share of the rows that the validation set's expert was fitted on. None stands for even shares."""
     added: dict[str, AddedRows] = field(default_factory=dict)
     """The rows of `train` that are not the user's labelled ones, by kind."""
     column_names: dict[str, list[str]] = field(default_factory=dict)
@@ -52,4 +56,4 @@ class PreparedRun:
 
     @property
     def schedule(self) -> Schedule:
-        return Schedule(self.config.train, len(self.train))
+        return Schedule(self.config.train, len(self.train), len(self.validation))

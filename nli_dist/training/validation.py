@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from nli_dist.data.corpus import column_matrix, label_indices
+from nli_dist.data.corpus import column_matrix, possible_labels
+from nli_dist.evaluation.scored import gold_labels, scoring_alignment
 from nli_dist.evaluation.scores import Headline
 from nli_dist.evaluation.tally import Tally
-from nli_dist.labels import align
 from nli_dist.methods.base import Method, Outputs
 from nli_dist.models.batch import Batch
 from nli_dist.models.experts import is_hard
@@ -24,17 +24,18 @@ _ROWS_PER_PASS = 128
 def validate(run: PreparedRun, method: Method[Any], forward: Callable[[Batch], Outputs], group: Group) -> Headline:
     """Each row counts once. All workers make equally many passes, as ZeRO-3 needs."""
     corpus, size = run.validation, _ROWS_PER_PASS * group.size
-    alignment = align(run.labels, corpus.rows.label_counts)
+    alignment = scoring_alignment(run.labels, corpus.rows.label_counts)
     own, whole = Tally(alignment), Tally(alignment)
     method.eval()
     for index, text in enumerate(corpus.rows.shards):
-        table, gold = corpus.read(index), label_indices(text["label"], alignment)
-        hard = is_hard(column_matrix(table["expert"]), gold, alignment.from_model)
+        table, possible = corpus.read(index), possible_labels(text["label"], alignment.labels)
+        hard = is_hard(column_matrix(table["expert"]), possible[:, alignment.from_model], run.label_shares)
         for start in range(0, len(table), size):
             rows = np.arange(start + group.rank, min(start + size, len(table)), group.size)
             logits = forward(pack_rows(table.take(rows), method, training=False))["logits"]
             if len(rows):
-                own.add_logits(logits.float().cpu().numpy(), gold[rows], hard[rows], text.take(rows))
+                values = logits.float().cpu().numpy()
+                own.add_logits(values, gold_labels(possible[rows], values), hard[rows], text.take(rows))
     method.train()
     for tally in group.gather(own):
         whole += tally

@@ -26,10 +26,10 @@ def test_defaults_are_the_documented_ones():
     assert (config.train.lr, config.train.batch_size, config.train.warmup_steps, config.train.epochs) == (
         3e-5,
         64,
-        1000,
+        "auto",
         3,
     )
-    assert (config.scale.zero_stage, config.debias.budget, config.data.max_length) == (2, 0.005, 128)
+    assert (config.scale.zero_stage, config.debias.budget, config.data.max_length) == (2, "auto", 128)
 
 
 def test_an_override_replaces_the_whole_value():

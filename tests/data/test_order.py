@@ -11,6 +11,7 @@ from nli_dist.data.rows import load_rows, sample
 from nli_dist.data.sources import resolve
 from nli_dist.labels import NLI
 from nli_dist.runs.hold_out import HoldOut
+from nli_dist.stages.mixing import Mixture
 from nli_dist.storage import Location
 from tests.support.tiny import write_rows
 
@@ -52,7 +53,7 @@ def rows(tmp_path):
 
 
 def hold_out(rows, count, seed, cache):
-    held = HoldOut.of([rows], count, seed, cache)
+    held = HoldOut.of(Mixture((rows,), (1,)), count, seed, cache)
     return held.removed_from(rows, cache), held.rows
 
 

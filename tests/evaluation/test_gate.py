@@ -12,7 +12,7 @@ def duel(rows, broken, fixed):
     candidate = ~hard
     candidate[:broken], candidate[rows - fixed :] = False, True
     found = Duel()
-    found.add(~hard, candidate, hard)
+    found.add(~hard, candidate, hard, np.arange(rows))
     return [check.passed for check in found.checks("set", margin=0.02)]
 
 

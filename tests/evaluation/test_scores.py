@@ -26,7 +26,7 @@ def test_the_paired_bootstrap_equals_resampling_rows():
     rng = np.random.default_rng(0)
     first = rng.random(600) < 0.7
     second = first ^ (rng.random(600) < 0.2)
-    paired = Paired.of(first, second)
+    paired = Paired.of(first, second, np.arange(600))
     expected = stats.bootstrap(
         (second.astype(float) - first,), np.mean, method="percentile", rng=rng
     ).confidence_interval
@@ -123,7 +123,9 @@ def test_stored_scores_without_the_derived_ones_parse_and_give_the_same_json():
 
 def test_the_frontier_subtracts_the_shortcut():
     main, shortcut = np.array([[1.0, 0.0], [1.0, 0.0]]), np.array([[1.9, 0.0], [3.9, 0.0]])
-    frontier = Frontier.of(Logits(main, {"r": (main, shortcut)}), np.array([0, 1]), np.array([False, True]), [0, 1])
+    frontier = Frontier.of(
+        Logits(main, {"r": (main, shortcut)}), np.eye(2, dtype=bool), np.array([False, True]), [0, 1]
+    )
     assert [frontier.points[Debias("r", s)] for s in (0.25, 0.3, 0.55)] == [
         Hits(2, 1, 1, 0),
         Hits(2, 2, 1, 1),
@@ -151,4 +153,4 @@ def test_the_choice_is_the_best_hard_accuracy_within_the_budget(wanted, own, cho
         points[Debias("a", strength)] = Hits(1000, 800 - step, 300, 100 + step)
         points[Debias("b", strength)] = Hits(1000, 800 - 2 * step, 300, 100 + 4 * step)
         points[Debias("expert", strength)] = Hits(1000, 800, 300, 100)
-    assert Frontier(points).choose(DebiasSection(**wanted), own) == chosen
+    assert Frontier(points).choose(DebiasSection(**{"budget": 0.005} | wanted), own) == chosen

@@ -9,8 +9,9 @@ import pytest
 from scipy import stats
 
 import nli_dist
+from nli_dist.evaluation.answers import Answers, AnswersPart
 from nli_dist.evaluation.chance import chance_of_excess
-from nli_dist.evaluation.controls import matched_accuracy, pull_contrast
+from nli_dist.evaluation.controls import contrast, matched_accuracy
 from nli_dist.evaluation.debias import Logits
 from nli_dist.inference.classifier import Classifier
 from nli_dist.labels import NLI
@@ -68,8 +69,10 @@ def test_the_exact_test_is_fishers_and_adds_up_over_strata():
 
 def test_a_control_has_the_labels_of_its_part():
     part, rest = np.array([[0, 0, 0], [6, 2, 1], [1, 0, 0]]), np.array([[50, 0, 0], [1, 9, 0], [30, 20, 50]])
-    assert matched_accuracy(part, rest).accuracy == pytest.approx(0.9 * 0.9 + 0.1 * 0.5)
-    pull = pull_contrast(part, rest, 0)
+    in_rest, gold, predicted = np.repeat(np.indices((2, 3, 3)).reshape(3, -1), np.ravel([part, rest]), axis=1)
+    answers, in_rest = Answers([AnswersPart.of(np.arange(len(gold)), gold, predicted, {})]), in_rest > 0
+    assert matched_accuracy(answers, ~in_rest, in_rest).accuracy == pytest.approx(0.9 * 0.9 + 0.1 * 0.5)
+    pull = contrast(answers, predicted == 0, ~in_rest & (gold > 0), in_rest & (gold > 0))
     assert (pull.n, pull.rate, pull.control) == (10, 0.7, pytest.approx(0.9 * 0.1 + 0.1 * 0.3))
 
 
@@ -111,8 +114,9 @@ def test_a_model_that_only_favours_a_label_leans_on_nothing():
     assert length["aligned"]["accuracy"] > length["conflicting"]["accuracy"] + 0.3
     for part in ("aligned", "conflicting"):
         assert length[part]["accuracy"] == pytest.approx(length[f"{part}_control"]["accuracy"], abs=0.06)
-    assert result["findings"][0].startswith("No shortcut stands out")
-    assert result["findings"][1].startswith("It favours the label entailment")
+    assert result["findings"][0].startswith("It calls refuted claims entailed")
+    assert result["findings"][1].startswith("No shortcut stands out")
+    assert result["findings"][2].startswith("It favours the label entailment")
 
 
 @pytest.mark.parametrize(("count", "seed"), [(3000, 1), (3000, 2), (60, 3), (1, 4)])
@@ -122,14 +126,16 @@ def test_a_model_that_reads_gets_no_finding(count, seed):
     assert "matches" in findings[2] or "may be chance" in findings[2]
 
 
-def test_a_set_that_has_the_artifact_everywhere_still_opens_with_it():
+def test_a_set_that_has_the_artifact_everywhere_still_names_it():
     data = [
         {"premise": f"{label} {n} dogs saw the cats", "hypothesis": "the cats saw dogs", "label": label}
         for n in range(60)
         for label in ("entailment", "non-entailment")
     ]
-    first = nli_dist.evaluate(ByRule(lambda row: "entailment"), data)["findings"][0]
-    assert "high word overlap, it scores 100% where the label is entailment, and 0% where it is not" in first
+    found = nli_dist.evaluate(ByRule(lambda row: "entailment"), data)["findings"]
+    assert found[0].startswith("It never answers non-entailment") and "calls unsupported claims entailed" in found[1]
+    assert found[2] == "It does no better than always answering entailment: 50.0% against 50.0%."
+    assert "high word overlap, it scores 100% where the label is entailment, and 0% where it is not" in found[3]
 
 
 def test_the_worst_slice_is_named_and_has_an_interval():
@@ -139,6 +145,72 @@ def test_the_worst_slice_is_named_and_has_an_interval():
     own = result["sets"]["data"]["weak"]["slices"]["desk"]["b"]
     wilson = stats.binomtest(round(own["accuracy"] * 300), 300).proportion_ci(method="wilson")
     assert own["interval"] == pytest.approx(list(wilson))
-    assert result["findings"][0].startswith("Beside reader, weak is") and "points worse" in result["findings"][0]
+    assert result["findings"][0].startswith("weak is") and "points worse than reader" in result["findings"][0]
     assert any(text.startswith("weak: Its worst slice is desk 'b'") for text in result["findings"])
     assert "reader: No slice is worse than the rest beyond chance." in result["findings"]
+
+
+def test_the_first_finding_is_a_rare_label_that_is_never_given():
+    data = [row for n, row in enumerate(rows()) if row["label"] != "neutral" or n % 12 == 0]
+    never = ByRule(lambda row: "contradiction" if row.gold == "neutral" else row.gold)
+    rare = sum(row["label"] == "neutral" for row in data)
+    first = nli_dist.evaluate(never, data, reading=READING)["findings"][0]
+    assert 0.03 < rare / len(data) < 0.05
+    assert (
+        first == f"It never answers neutral, though that is right for {rare} rows ({rare / len(data):.1%} of the set)."
+    )
+
+
+def test_refuted_claims_that_are_called_entailed_come_first_with_their_rows():
+    data = rows(600)
+    credulous = ByRule(
+        lambda row: "entailment" if row.gold == "contradiction" and " not " not in row.text else row.gold
+    )
+    result = nli_dist.evaluate(credulous, data, reading=READING)
+    refuted = [row for row in data if row["label"] == "contradiction"]
+    share = np.mean([" not " not in row["claim"] for row in refuted])
+    assert result["findings"][0].startswith(
+        f"It calls refuted claims entailed: it answers entailment for {share:.0%} of the {len(refuted)} rows"
+    )
+    shown = result["examples"]["data"]["Rows labelled contradiction, wrongly answered entailment"]
+    assert {(row["gold"], row["label"]) for row in shown} == {("contradiction", "entailment")}
+
+
+def test_a_one_text_baseline_that_beats_the_model_comes_first():
+    def cued(seed):
+        return [row | {"claim": f"{row['label']} {row['key']}x"} for row in rows(600, seed)]
+
+    result = nli_dist.evaluate(READER, cued(0), reading=READING, expert_data=cued(1))
+    accuracy = result["sets"]["data"]["accuracy"]
+    assert result["findings"][0] == (
+        f"The shortcut expert, which by default reads the claim alone, beats it: 100.0% against the model's {accuracy:.1%} "
+        "(p < 0.001)."
+    )
+
+
+def test_errors_that_come_a_claim_at_a_time_are_no_evidence_of_a_shortcut():
+    """Of 40 claims, 8 have a negation. The model is wrong on 2 of those and on 1 other, in every one of their rows."""
+    data = [
+        {
+            "source": f"neutral story {claim} {n}",
+            "claim": f"they are {'not ' * (claim < 8)}at {claim}",
+            "label": "neutral",
+        }
+        for claim in range(40)
+        for n in range(25)
+    ]
+    data += [{"source": f"contradiction {n}", "claim": f"it is not {n}", "label": "contradiction"} for n in range(300)]
+    data = [row | {"key": n} for n, row in enumerate(data)]
+    model = ByRule(lambda row: "contradiction" if row.text.endswith((" at 0", " at 1", " at 20")) else row.gold)
+    grouped = nli_dist.evaluate(model, data, reading=READING)
+    apart = nli_dist.evaluate(model, data, reading={"columns": READING["columns"] | {"group": "key"}})
+    assert apart["findings"][0].startswith("It leans on a negation") and "groups" not in apart["sets"]["data"]
+    assert grouped["findings"][0].startswith("No shortcut") and grouped["sets"]["data"]["groups"]["n"] == 340
+
+
+def test_a_few_two_way_rows_do_not_make_a_three_way_set_easier():
+    data = rows(300) + [row | {"label": "non-entailment"} for row in rows(60, 1) if row["label"] != "entailment"]
+    always_neutral = ByRule(lambda row: "neutral")
+    scores = nli_dist.evaluate(always_neutral, data, reading=READING)["sets"]["data"]
+    right = sum(row["label"] in ("neutral", "non-entailment") for row in data)
+    assert scores["accuracy"] == right / len(data) and list(scores["labels"]) == list(NLI)

@@ -2,9 +2,11 @@
 
 import json
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from nli_dist import InputError
@@ -12,6 +14,7 @@ from nli_dist.config.reading import ReadOptions
 from nli_dist.config.schema import Config
 from nli_dist.data.cache import Cache
 from nli_dist.data.generated import generate
+from nli_dist.data.order import Order
 from nli_dist.data.rows import load_rows
 from nli_dist.data.sources import resolve
 from nli_dist.labels import NLI
@@ -30,9 +33,9 @@ def sorted_set(name, count, cache):
     return load_rows(resolve(table), ReadOptions(), cache)
 
 
-def mixed(sets, repeats, cache, seed=0):
+def mixed(sets, repeats, cache, seed=0, run_format=3):
     config = Config.parse({"data": {"train": "-", "seed": seed}})
-    workspace = Workspace(config, cache, NLI, None, "", (), 2, 0, map_here, None)
+    workspace = Workspace(config, cache, NLI, None, "", (), run_format, None, 0, map_here, None)
     return mixing.mix(workspace, mixing.Mixture(tuple(sets), repeats))
 
 
@@ -40,11 +43,13 @@ def premises(rows):
     return [text for table in rows.shards for text in table["premise"].to_pylist()]
 
 
-def test_each_set_stands_as_often_as_asked_and_evenly_in_every_shard(tmp_path, monkeypatch):
-    monkeypatch.setattr(mixing, "WINDOW_SHARDS", 4)  # so that 22,500 rows make three groups
+@pytest.mark.parametrize("run_format", [2, 3])
+def test_each_set_stands_as_often_as_asked_and_evenly_in_every_shard(tmp_path, monkeypatch, run_format):
+    mix = partial(mixed, run_format=run_format)
+    monkeypatch.setattr(mixing, "WINDOW_SHARDS", 4)  # so that 22,500 rows make three blocks
     cache = Cache.at(str(tmp_path))
     sets = [sorted_set(name, count, cache) for name, count in (("big", 18_000), ("small", 600), ("cut", 12_000))]
-    rows = mixed(sets, (1, 2.5, 0.25), cache)
+    rows = mix(sets, (1, 2.5, 0.25), cache)
     times = Counter((text.split()[0], count) for text, count in Counter(premises(rows)).items())
     assert times == {("big", 1): 18_000, ("small", 2): 300, ("small", 3): 300, ("cut", 1): 3000}
     assert rows.shards.sizes == tuple(len(table) for table in rows.shards) and sum(rows.label_counts.values()) == 22_500
@@ -53,8 +58,8 @@ def test_each_set_stands_as_often_as_asked_and_evenly_in_every_shard(tmp_path, m
         assert shares == pytest.approx([0.8, 1 / 15, 2 / 15], abs=0.04)
     taken = [int(text.split()[1]) for text in premises(rows) if text.startswith("cut")]
     assert np.bincount(np.array(taken) // 4000) == pytest.approx([1000] * 3, abs=60)  # a sorted set keeps its balance
-    assert premises(mixed(sets, (1, 2.5, 0.25), Cache.at(str(tmp_path / "again")))) == premises(rows)
-    assert set(premises(mixed(sets, (1, 2.5, 0.25), cache, seed=1))) != set(premises(rows))
+    assert premises(mix(sets, (1, 2.5, 0.25), Cache.at(str(tmp_path / "again")))) == premises(rows)
+    assert set(premises(mix(sets, (1, 2.5, 0.25), cache, seed=1))) != set(premises(rows))
 
 
 def test_sorted_sets_give_batches_with_every_label(tmp_path):
@@ -62,6 +67,19 @@ def test_sorted_sets_give_batches_with_every_label(tmp_path):
     rows = mixed([sorted_set(name, 4500, cache) for name in "ab"], (1, 1), cache)
     labels = [label for table in rows.shards for label in table["label"].to_pylist()]
     assert all(len(set(labels[start : start + 64])) == 3 for start in range(0, 8960, 64))
+
+
+def test_every_stretch_of_an_epoch_has_the_mix_of_one_file_that_is_sorted_by_label(recipe, tmp_path):
+    labels = ["entailment"] * 34_300 + ["neutral"] * 34_300 + ["contradiction"] * 1400
+    file = tmp_path / "sorted.parquet"
+    pq.write_table(
+        pa.table({"premise": [f"p{n}" for n in range(70_000)], "hypothesis": ["a"] * 70_000, "label": labels}), file
+    )
+    job = local_job(recipe, {"data.train": str(file), "output_dir": tmp_path / "run"})
+    order = Order(job.train, 100, seed=0)
+    epoch = order.read(list(order.windows(range(700))))["label"].to_numpy()
+    for stretch in epoch.reshape(10, -1):
+        assert np.bincount(stretch) == pytest.approx([3430, 3430, 140], rel=0.05, abs=45)
 
 
 def test_a_set_brings_its_own_columns_labels_and_weights(recipe, tmp_path):
@@ -77,10 +95,10 @@ def test_a_set_brings_its_own_columns_labels_and_weights(recipe, tmp_path):
     assert table["id"].to_pylist().count('"007"') == 2
 
 
-def test_a_hold_out_shares_no_premise_with_any_set_and_is_three_way(recipe, tmp_path):
+def test_a_hold_out_shares_no_premise_with_any_set_and_has_rows_of_both(recipe, tmp_path):
     train = [{"path": recipe["data"]["train"], "repeat": 3}, two_way(tmp_path, 203, 0)]
     job = local_job(recipe, {"output_dir": tmp_path / "run", "data.train": train, "data.validation": 30})
-    assert set(job.validation.rows.label_counts) == set(NLI) == set(job.labels)
+    assert set(job.validation.rows.label_counts) == {*NLI, "non-entailment"} and job.labels == NLI
     assert not set(premises(job.validation.rows)) & set(premises(job.train.rows))
     assert "non-entailment" in job.train.rows.label_counts
 
@@ -135,7 +153,7 @@ def test_tables_in_memory_train_as_their_files_do(recipe, tmp_path):
     rows = generate(60, 0)
     given = {
         "data.train": pd.DataFrame(rows),
-        "data.validation": rows[:20],
+        "data.validation": generate(20, 1),
         "data.test.test": pa.Table.from_pylist(rows),
     }
     memory = local_job(recipe, given | {"output_dir": tmp_path / "a"})

@@ -24,7 +24,7 @@ def map_here(work, shards, gpus=0, per_task=16):
 def local_job(recipe, overrides):
     """The product's own plan and stages. The folder is claimed, as `train` claims it."""
     plan = plan_run(resolve_config(recipe, overrides))
-    claim(plan.folder, plan.config, plan.fingerprints, plan.words_version)
+    claim(plan.folder, plan.config, plan.fingerprints, plan.run_format)
     return prepare(plan, map_here, run_here)
 
 

@@ -225,7 +225,7 @@ def test_other_encoders_and_labels_train_and_load(job, encoders, recipe, tmp_pat
     metrics = run_here(other)
     assert (metrics["packed"], list(metrics["sets"]["all"]["labels"])) == (architecture == "electra", ["other", "same"])
     assert evaluate(other.folder.root.path, {"all": data})["sets"]["all"] == metrics["sets"]["all"]
-    assert metrics["sets"]["validation"]["n"] == 20 and torch.is_grad_enabled()
+    assert metrics["sets"]["validation"]["n"] == 40 and torch.is_grad_enabled()
 
 
 @pytest.mark.parametrize("score", ["macro_f1", "worst_slice"])

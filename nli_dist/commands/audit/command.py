@@ -28,7 +28,7 @@ from nli_dist.commands.audit.page import audit_page, findings
 from nli_dist.commands.audit.recipe import next_steps, recipe_text
 from nli_dist.data.cache import Cache
 from nli_dist.data.columns import plain
-from nli_dist.data.corpus import label_indices
+from nli_dist.data.corpus import possible_labels
 from nli_dist.data.rows import Rows, sample
 from nli_dist.errors import InputError
 from nli_dist.evaluation.auditing import audit_rows, count_shards, labels_of
@@ -148,7 +148,9 @@ def _write_hard(opinions: Opinions, alignment: Alignment, own: OwnColumns, outpu
     count = 0
     with output.lines(HARD) as write:
         for table, opinion in opinions:
-            hard = table.filter(is_hard(opinion, label_indices(table["label"], alignment), alignment.from_model))
+            hard = table.filter(
+                is_hard(opinion, possible_labels(table["label"], alignment.labels)[:, alignment.from_model])
+            )
             write(start | row for start, row in zip(own.values(hard), hard.select(_HARD_KEYS).to_pylist(), strict=True))
             count += len(hard)
     return {"n": count, "file": f"{output.folder}/{HARD}"}

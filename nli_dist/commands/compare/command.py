@@ -30,7 +30,7 @@ from nli_dist.data.rows import Rows
 from nli_dist.errors import InputError
 from nli_dist.evaluation.examples import Examples
 from nli_dist.evaluation.intervals import Paired
-from nli_dist.evaluation.scored import Scored
+from nli_dist.evaluation.scored import Scored, scoring_alignment
 from nli_dist.evaluation.scores import (
     Change,
     ComparedScores,
@@ -40,7 +40,6 @@ from nli_dist.evaluation.scores import (
 from nli_dist.inference.classifier import Classifier
 from nli_dist.inference.model_labels import ModelLabels
 from nli_dist.inference.scoring import score_rows, sum_scores
-from nli_dist.labels import align
 from nli_dist.progress import OnProgress, ignore
 from nli_dist.reports.findings import conclude
 from nli_dist.reports.text import named_findings
@@ -98,7 +97,10 @@ def compare(
     loaded = {name: each.load(first.labels, slices, own.names) for name, each in given.items()}
     for name, model in classifiers.items():
         for set_name, rows in loaded.items():
-            if set(align(model.labels, rows.label_counts).labels) != set(align(first.labels, rows.label_counts).labels):
+            if (
+                len({frozenset(scoring_alignment(each.labels, rows.label_counts).labels) for each in (model, first)})
+                > 1
+            ):
                 raise InputError(f"{name} and {first_name} would be scored in different labels on {set_name}.")
     hard_by = share_expert(list(classifiers.values()), training)
     for name, rows in loaded.items():
@@ -151,10 +153,11 @@ class _Changes:
 
     def add(self, before: np.ndarray, scored: Scored) -> dict[int, Change]:
         """`before` is the first model's predictions, in this model's numbering. Gives the changed rows by position."""
-        labels, was, now = scored.alignment.labels, before == scored.gold, scored.correct
-        self.paired["all"] += Paired.of(was, now)
+        labels, keys = scored.alignment.labels, scored.group_keys
+        was, now = scored.possible[np.arange(len(before)), before], scored.correct
+        self.paired["all"] += Paired.of(was, now, keys)
         if scored.hard is not None:
-            self.paired["hard"] += Paired.of(was[scored.hard], now[scored.hard])
+            self.paired["hard"] += Paired.of(was[scored.hard], now[scored.hard], keys[scored.hard])
         changes, ids = {}, own_values(scored.table.select(["id"]))
         for row in np.flatnonzero(was != now).tolist():
             changes[row] = change = Change(
@@ -162,7 +165,7 @@ class _Changes:
                 change="fixed" if now[row] else "broken",
                 premise=scored.table["premise"][row].as_py(),
                 hypothesis=scored.table["hypothesis"][row].as_py(),
-                gold=labels[scored.gold[row]],
+                gold=scored.gold_name(row),
                 before=labels[before[row]],
                 after=labels[scored.predicted[row]],
             )
@@ -171,11 +174,7 @@ class _Changes:
         return changes
 
     def differences(self) -> dict[str, Difference]:
-        return {
-            part: Difference(accuracy=own.difference, interval=list(own.interval()), fixed=own.fixed, broken=own.broken)
-            for part, own in self.paired.items()
-            if own.rows
-        }
+        return {part: Difference.of(own) for part, own in self.paired.items() if own.rows}
 
 
 def _compare_on(
@@ -189,7 +188,7 @@ def _compare_on(
     on_progress: OnProgress,
 ) -> dict[str, ComparedScores]:
     first, *others = models
-    first_labels = align(models[first].labels, rows.label_counts).labels
+    first_labels = scoring_alignment(models[first].labels, rows.label_counts).labels
     first_predicted: list[np.ndarray] = []  # a byte for each row
 
     def stream(key: str) -> Iterator[Scored]:

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from scipy import stats
-
-from nli_dist.evaluation.chance import CHANCE
+from nli_dist.evaluation.chance import CHANCE, USUAL_LEVEL
 from nli_dist.evaluation.scores import ComparedScores, Comparison, Difference
 from nli_dist.plurals import counted
 from nli_dist.reports.evaluation import error_blocks
@@ -18,25 +16,29 @@ from nli_dist.reports.text import (
     comparison_grid,
     comparison_notes,
     debias_text,
+    p_text,
 )
 
 
 def differences(scores: Mapping[str, ComparedScores]) -> Iterator[str]:
-    """A sentence for each model but the first."""
+    """For each model but the first, a sentence on all rows and one on the hard subset."""
     first, *others = scores
     for model in others:
-        parts = {"all": "on all rows", "hard": "on the hard subset"}
-        found = [f"{_how(own)} {parts[part]}" for part, own in scores[model].difference.items()]
-        yield f"Beside {first}, {model} is {', and '.join(found)}."
+        ours, theirs = scores[model], scores[first]
+        parts = {
+            "all": ("on all rows", ours.accuracy, theirs.accuracy),
+            "hard": ("on the hard subset", ours.hard_accuracy, theirs.hard_accuracy),
+        }
+        yield " ".join(_sentence(model, first, own, *parts[part]) for part, own in ours.difference.items())
 
 
-def _how(own: Difference) -> str:
-    """By the sign test on the rows that changed. Between chance and certainty, a difference is named as unsure."""
-    chance = 2 * stats.binom.cdf(min(own.fixed, own.broken), own.fixed + own.broken, 0.5)
-    if chance >= 0.05:
-        return "no different beyond chance"
-    hedge, way = "probably " if chance >= CHANCE else "", "better" if own.accuracy > 0 else "worse"
-    return f"{hedge}{100 * abs(own.accuracy):.1f} points {way}"
+def _sentence(model: str, first: str, own: Difference, where: str, score: float | None, other: float | None) -> str:
+    """A difference that is significant at 5%, but not at the level of the other findings, is called probable."""
+    evidence = f"{score:.1%} against {other:.1%} ({p_text(own.p_value)})"
+    if own.p_value >= USUAL_LEVEL:
+        return f"{model} and {first} do not differ significantly {where}: {evidence}."
+    hedge, way = "probably " if own.p_value >= CHANCE else "", "better" if own.accuracy > 0 else "worse"
+    return f"{model} is {hedge}{100 * abs(own.accuracy):.1f} points {way} than {first} {where}: {evidence}."
 
 
 def comparison_page(result: Comparison) -> Page:
@@ -46,8 +48,9 @@ def comparison_page(result: Comparison) -> Page:
         *result.findings,
         Heading("Scores"),
         Grid(["model", "method", "debiasing"], models, 3),
-        f"Differences are from {first}, in points, with 95% intervals from a paired bootstrap over rows. They do not cover the "
-        "spread between training seeds, which `nli-dist study` measures. All models are judged on one hard subset.",
+        f"Differences are from {first}, in points, with 95% intervals from a paired bootstrap over groups of rows. "
+        "They do not cover the spread between training seeds, which `nli-dist study` measures. "
+        "All models are judged on one hard subset.",
         comparison_grid(result),
         *comparison_notes(result),
     ]

@@ -150,7 +150,7 @@ def _score(
     def against(rival: Classifier, stream: Iterator[Scored]) -> Iterator[Scored]:
         for new, old in zip(stream, score_rows(rival, rows), strict=True):
             assert old.hard is not None, "a registered model has its expert"
-            duel.add(old.correct, new.correct, old.hard)
+            duel.add(old.correct, new.correct, old.hard, new.group_keys)
             yield new
 
     stream = with_progress(score_rows(candidate, rows), f"scoring {name}", rows, on_progress)

@@ -29,10 +29,12 @@ class Duel:
     candidate: Hits = field(default_factory=Hits)
     paired: Paired = field(default_factory=Paired)
 
-    def add(self, champion_correct: np.ndarray, candidate_correct: np.ndarray, hard: np.ndarray) -> None:
+    def add(
+        self, champion_correct: np.ndarray, candidate_correct: np.ndarray, hard: np.ndarray, keys: np.ndarray
+    ) -> None:
         self.champion += Hits.of(champion_correct, hard)
         self.candidate += Hits.of(candidate_correct, hard)
-        self.paired += Paired.of(champion_correct, candidate_correct)
+        self.paired += Paired.of(champion_correct, candidate_correct, keys)
 
     def checks(self, name: str, margin: float) -> list[Check]:
         old, new, (low, high) = self.champion, self.candidate, self.paired.interval()

@@ -25,7 +25,7 @@ from nli_dist.storage import Location
 from nli_dist.tracking.client import reaching_mlflow
 from nli_dist.tracking.runs import Link, TrackedRun
 from nli_dist.training.folder import RunFolder, refuse_strangers
-from nli_dist.training.identity import may_change
+from nli_dist.training.identity import may_change, run_format_of
 
 logger = logging.getLogger("nli_dist")
 
@@ -50,7 +50,10 @@ def study(recipe: Recipe = None, overrides: Overrides = (), *, on_progress: OnPr
     root = planned.root
     _check_folder(root)
     on_progress(Progress("reading the data"))
-    plans = {key: plan_run(config) for key, config in planned.configs().items()}
+    configs = planned.configs()
+    # Runs that have not begun take the format of those that have, so that all have one hold-out and one order.
+    run_format = min(run_format_of(RunFolder(Location.of(str(each.output_dir)))) for each in configs.values())
+    plans = {key: plan_run(config, run_format=run_format) for key, config in configs.items()}
     columns = choose_columns(planned, plans)
     with locked(root) as check_lock:
         run = TrackedRun(root, next(iter(plans.values())).config.mlflow.experiment)

@@ -13,11 +13,11 @@ from nli_dist.runs.searches import MAY_CHANGE, Search
 from nli_dist.runs.settings import with_keys
 from nli_dist.storage import Location
 from nli_dist.training.folder import RunFolder, refuse_strangers
-from nli_dist.training.identity import changed_inputs, differences, may_change
+from nli_dist.training.identity import StoredRunFormat, changed_inputs, differences, may_change
 
 logger = logging.getLogger("nli_dist")
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _FILES = ("trials", "trials.json", "best.yaml", "plots")
 
 
@@ -27,7 +27,7 @@ class SearchRecord(BaseModel):
     format_version: int = FORMAT_VERSION
     recipe: dict[str, Any]
     fingerprints: dict[str, str]
-    words_version: int = 1
+    run_format: StoredRunFormat = 1
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class SearchPlan:
         debias = search.values.get("debias")
         expert = (debias if isinstance(debias, dict) else {}).get("expert", "hypothesis")
         config = with_keys(search.trial_config(first, output_dir=_unused(search)), {"debias.expert": expert})
-        yardstick = plan_run(config, words_version=stored.words_version if stored else None)
+        yardstick = plan_run(config, run_format=stored.run_format if stored else None)
         plan = SearchPlan(search, yardstick)
         check_objective(search.settings.objective, "tune.objective", yardstick.sets)
         for params in (first, *others):
@@ -86,7 +86,7 @@ class SearchPlan:
 
     def record(self) -> None:
         recipe, fixed = self.search.resolved(), self.yardstick
-        record = SearchRecord(recipe=recipe, fingerprints=fixed.fingerprints, words_version=fixed.words_version)
+        record = SearchRecord(recipe=recipe, fingerprints=fixed.fingerprints, run_format=fixed.run_format)
         _identity(self.search.folder).write_json(record.model_dump(), durable=True)
         self.search.folder.config.write(to_yaml(recipe).encode())
 

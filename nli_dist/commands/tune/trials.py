@@ -162,7 +162,7 @@ class Trials:
         """None for a trial that finished just before the search was killed, or its driver lost."""
         plan = self._plan.trial(trial.number, trial.params)
         if going.mirror is None:
-            record_run(plan.folder, plan.config, plan.fingerprints, plan.words_version)
+            record_run(plan.folder, plan.config, plan.fingerprints, plan.run_format)
             going.mirror = Mirror(plan.folder, plan.config, plan.fingerprints, self._parent)
             going.mirror.try_sync()
             going.following.enter_context(going.mirror.following())
