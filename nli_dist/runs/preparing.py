@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any
 from nli_dist.arguments.models import locate_saved
 from nli_dist.config.recipes import override_keys
 from nli_dist.config.run_format import words_version
+from nli_dist.data import seen_pairs
 from nli_dist.data.corpus import ID, POSSIBLE_LABELS, ROW_WEIGHT, SECOND_TWIN
 from nli_dist.data.rows import Rows
-from nli_dist.inference.saved import MODEL_EXPERT, Card, SavedExpert, load_saved, weights_digest
+from nli_dist.data.seen_pairs import SeenPairs
+from nli_dist.inference.saved import MODEL_EXPERT, Card, SavedExpert, load_saved, model_digest, weights_digest
 from nli_dist.labels import NOT_ENTAILMENT
 from nli_dist.methods.building import method_columns, method_options
 from nli_dist.models.experts import FEATURES, label_shares
@@ -96,6 +98,7 @@ def prepare(plan: Plan, map_shards: MapShards, train: Train, gpus: int = 0) -> P
         expert,
         None if judge == expert else judge,
         plan.earlier_model,
+        model_files={seen_pairs.FILE: _training_pairs(plan)},
         # Before format 3, every label had the threshold of a label with a third of the rows.
         label_shares=_label_shares(judge) if plan.run_format >= 3 else (1 / 3,) * len(plan.sets.labels),
         added=added_rows(rows),
@@ -142,6 +145,18 @@ def _saved_expert(plan: Plan, rows: Rows) -> SavedExpert:
             name, fit_expert(name, rows, plan.sets.labels, seed, plan.cache, words_version(plan.run_format))
         )
     return SavedExpert(MODEL_EXPERT, locate_saved(name))
+
+
+def _training_pairs(plan: Plan) -> Location:
+    """The file of the pairs that the run trains on, and that the model which it starts from was trained on."""
+    sets, start = plan.sets.all_train.sets, plan.origin.saved
+
+    def build(folder: Location) -> dict[str, Any]:
+        SeenPairs.of(sets, start and SeenPairs.stored_in(start)).store_in(folder)
+        return {"source": "the hashes of training pairs"}
+
+    key = "training pairs", [rows.key for rows in sets], start and model_digest(start)
+    return plan.cache.entry("columns", key, build)[0] / seen_pairs.FILE
 
 
 def _label_shares(expert: SavedExpert) -> tuple[float, ...] | None:
