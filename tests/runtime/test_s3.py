@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 import nli_dist
+from nli_dist.data.generated import generate
 from nli_dist.storage import Location
 from nli_dist.training.folder import RunFolder
 from tests.support.commands import wait_for
@@ -113,3 +114,14 @@ def test_a_run_and_a_search_end_with_the_weights_that_they_have_on_disk(
 def is_trial_driver(process, cluster):
     with suppress(psutil.Error):
         return "ImplicitFunc" in " ".join(process.cmdline()) and process.environ().get("RAY_AUTH_TOKEN") == cluster
+
+
+def test_a_report_on_s3_keeps_its_edits_and_a_table_leaves_nothing_in_a_cache_there(s3, monkeypatch):
+    monkeypatch.setenv("NLI_DIST_CACHE", str(s3 / "cache"))
+    for seed in (0, 1):
+        nli_dist.curate(generate(30, seed), out=str(s3 / "out"))
+    assert (s3 / "cache").children(recursive=True) == []
+    (s3 / "out/rows.jsonl").write(edited := (s3 / "out/rows.jsonl").read().replace(b"neutral", b"entailment"))
+    with pytest.raises(nli_dist.InputError, match="was edited"):
+        nli_dist.curate(generate(30, 2), out=str(s3 / "out"))
+    assert (s3 / "out/rows.jsonl").read() == edited
