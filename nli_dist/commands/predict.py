@@ -50,6 +50,7 @@ def predict(
     """Label each pair, in input order: `id`, the columns in `keep`, `premise`, `hypothesis`, and the model's answer.
 
     The answer, and the settings from `long` to `on_error`, are as in `load_model(...).predict`.
+    So a pair that the model cannot read gets no label, and has the reason in `error`.
     `cluster` sends the model and the rows to every GPU of a Ray cluster, or to its CPUs if it has none.
     `precision` is as in `load_model`. At any but fp32, each line also has `precision`.
     """
@@ -67,9 +68,7 @@ def predict(
     )
     classifier.debias = classifier.debias_with(rule, strength)
     keys = ["premise", "hypothesis", "label", "probabilities", "truncated", *["evidence"] * bool(classifier.windowing)]
-    own = OwnColumns.of(
-        keep, [*keys, *["error"] * answering.reports, *["precision"] * (classifier.precision != "fp32")]
-    )
+    own = OwnColumns.of(keep, [*keys, "error", *["precision"] * (classifier.precision != "fp32")])
     reader = PairReader(given.source, given.options, labelled=False, keep=own.names, every_row=answering.reports)
     return _predictions(classifier, given, reader, own, answering, cluster)
 
@@ -88,9 +87,10 @@ def _predictions(
         for table in chain([first], tables):
             pairs = table.select(["premise", "hypothesis"])
             problems: list[str | None] = [None] * len(table)
+            premises, hypotheses = pairs.to_pydict().values()
             if answering.reports:
-                premises, hypotheses = pairs.to_pydict().values()
                 problems = classifier.with_window_problems(premises, hypotheses, table[PROBLEM].to_pylist())
+            problems = classifier.with_unreadable(premises, hypotheses, problems)
             starts = (start | pair for start, pair in zip(own.values(table), pairs.to_pylist(), strict=True))
             waiting.extend(zip(starts, problems, strict=True))
             yield pairs.filter([not problem for problem in problems])

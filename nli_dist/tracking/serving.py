@@ -46,6 +46,8 @@ def answer(model: Classifier, request: pd.DataFrame, params: Mapping[str, Any]) 
     columns = {role: _column(request, role, names) for role, names in _names(model.columns).items()}
     given = {name: value for name, value in params.items() if value != DEFAULT_PARAMS[name]}
     answers = model.predict(columns["premise"], columns["hypothesis"], **given)
+    if any("error" in each for each in answers):  # else pandas would fill the gaps with NaN, which JSON does not have
+        answers = [each | {"error": each.get("error")} for each in answers]
     rows = [{"id": plain_value(own), **each} for own, each in zip(columns["id"], answers, strict=True)]
     return pd.DataFrame(rows, columns=None if rows else ["id", "label", "probabilities", "truncated"], dtype=object)
 

@@ -148,6 +148,35 @@ def test_a_run_doubts_the_flipped_labels(trained, tmp_path):
     assert read_lines(tmp_path / "bare/rows.jsonl")[0]["confidence"] is None
 
 
+def test_a_row_that_the_run_cannot_read_is_neither_doubted_nor_labelled(cli, trained, tmp_path):
+    rows = numbered(generate(20, 0))
+    rows[3] |= {"premise": "🙂🙂", "hypothesis": "🙃"}
+    rows[19] |= {"hypothesis": "แมวนอนหลับ"}
+    file = write_rows(tmp_path / "set.jsonl", rows)
+    result = nli_dist.curate(file, run=trained(), drop="doubted=1", out=tmp_path / "out")
+    kept = [line for line in read_lines(tmp_path / "out/rows.jsonl") if not line["dropped"]]
+    assert [(line["id"], line["label_doubt"], line["suggested_label"]) for line in kept] == [
+        (4, None, None),
+        (20, None, None),
+    ]
+    assert "knows no word" in kept[0]["problem"] and (result["unreadable"], len(result["examples"]["doubted"])) == (
+        2,
+        18,
+    )
+
+    code, out, err = cli("predict", trained(), file)
+    lines, wanted = (
+        [json.loads(line) for line in out.splitlines()],
+        nli_dist.load_model(trained()).predict(*texts(rows)),
+    )
+    assert code == 0 and "2 pairs could not be scored" in err and [line["id"] for line in lines] == list(range(1, 21))
+    assert [line["id"] for line in lines if line["label"] is None] == [4, 20]
+    assert [(line["label"], line.get("error")) for line in lines] == [
+        (own["label"], own.get("error")) for own in wanted
+    ]
+    assert [line["label"] for line in nli_dist.predict(trained(), rows[3:4])] == [None]
+
+
 def test_an_audit_slices_says_what_is_next_and_writes_a_recipe_that_suits(cli, encoders, tmp_path):
     rows = [row | {"desk": "ab"[row["label"] == "neutral" and n % 4 > 0]} for n, row in enumerate(generate(900, 0))]
     rows = [{"what was said" if key == "hypothesis" else key: value for key, value in row.items()} for row in rows]

@@ -140,6 +140,13 @@ def test_an_unknown_parameter_or_a_malformed_request_gets_a_400(served, body, me
     assert response.status_code == 400 and message in response.json()["message"]
 
 
+def test_a_pair_that_the_model_cannot_read_gets_its_reason_and_no_label(served):
+    read, unread = predictions(served, json={"inputs": [PAIR, {"source": "🙂🙂", "statement": "🙃"}]})
+    assert read["label"] and read["error"] is None
+    assert (unread["id"], unread["label"], unread["probabilities"]) == (2, None, None)
+    assert "knows no word" in unread["error"]
+
+
 def test_an_empty_batch_is_answered_and_wrong_names_are_not(served):
     for body in ({"dataframe_records": []}, {"inputs": []}, {"dataframe_split": {"columns": list(PAIR), "data": []}}):
         assert predictions(served, json=body) == []

@@ -152,6 +152,7 @@ def _counts(rows: Rows, curated: Curated, asked: dict[str, float], against: list
         "skipped": rows.unlabelled,
         "bad_rows": rows.bad,
         "kept": int(dropped[0]),
+        **({"unreadable": doubts.unreadable} if doubts else {}),
         "against": against,
         "flagged": {name: int(flag.sum()) for name, flag in marks.flags.items()}
         | ({"doubted": int((doubts.doubt > 0.9).sum())} if doubts else {}),

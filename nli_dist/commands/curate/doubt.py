@@ -26,7 +26,7 @@ class Doubts:
     """A value for each labelled row."""
 
     doubt: np.ndarray
-    """1 less the finished model's probability of the row's label."""
+    """1 less the finished model's probability of the row's label. NaN for a row that the model cannot read."""
     suggested: np.ndarray
     """The likeliest of `labels`."""
     labels: tuple[str, ...]
@@ -34,6 +34,11 @@ class Doubts:
     variability: np.ndarray
     """The mean and deviation of the label's probability over the training passes and the last one. NaN without passes."""
     truncated: int
+
+    @property
+    def unreadable(self) -> int:
+        """The number of rows that the model cannot read."""
+        return int(np.isnan(self.doubt).sum())
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,8 @@ class Judge:
             for scored in score_rows(self.model, rows.shards, pool=pool):
                 own, aligned = slice(done, done := done + len(scored.table)), replace(scored, alignment=alignment)
                 last = aligned.merged[np.arange(len(scored.table)), aligned.gold]
+                reasons = self.model.unreadable(*scored.table.select(["premise", "hypothesis"]).to_pydict().values())
+                last = np.where([reason is None for reason in reasons], last, np.nan)
                 doubt[own], suggested[own] = 1 - last, aligned.merged.argmax(1)
                 if self.dynamics is not None:
                     passes, total, squares = self.dynamics.of(scored.table).T

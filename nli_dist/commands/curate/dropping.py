@@ -70,5 +70,6 @@ def choose_reasons(rows: Rows, marks: Marks, doubt: np.ndarray | None, asked: Ma
 
 
 def highest(values: np.ndarray, among: np.ndarray, count: int) -> np.ndarray:
-    """The places of that many of the highest values, from the highest down."""
+    """The places of that many of the highest values, from the highest down. NaN is no value."""
+    among = among & ~np.isnan(values)
     return np.argsort(np.where(among, -values, np.inf), kind="stable")[: min(count, among.sum())].copy()

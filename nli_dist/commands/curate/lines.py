@@ -20,6 +20,7 @@ if TYPE_CHECKING:  # without a run, curate needs no torch
 KEYS = ("label", "duplicate_of", "conflict", "leak", "shortcut", "dropped", "problem")
 RUN_KEYS = ("label_doubt", "suggested_label", "confidence", "variability")
 _UNREADABLE = "its cells could not be read."
+_UNKNOWN_WORDS = "the run's tokenizer knows no word of its premise or of its hypothesis, so its label is not judged."
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,10 @@ class Curated:
         }
         if doubts is not None:
             columns["label_doubt"] = _rounded(doubts.doubt[places])
-            columns["suggested_label"] = [doubts.labels[label] for label in doubts.suggested[places]]
+            columns["suggested_label"] = [
+                None if doubt is None else doubts.labels[label]
+                for doubt, label in zip(columns["label_doubt"], doubts.suggested[places], strict=True)
+            ]
             columns |= {name: _rounded(getattr(doubts, name)[places]) for name in ("confidence", "variability")}
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
@@ -70,6 +74,8 @@ class Curated:
                     if is_repeated[place]:
                         ids[place] = start["id"]
                     line |= values | {"label": row["label"], "duplicate_of": ids.get(original[place])}
+                    if self.doubts and values["label_doubt"] is None:
+                        line["problem"] = _UNKNOWN_WORDS
                 lines.append(line)
             done += count
             yield lines

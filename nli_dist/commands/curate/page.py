@@ -43,6 +43,10 @@ def findings(result: Curation) -> list[str]:
         found.append(
             f"The run's model gives the label of {counted(flagged['doubted'], 'row')} a probability under 10%."
         )
+    if unreadable := result.get("unreadable"):
+        found.append(
+            f"It does not judge {counted(unreadable, 'row')} in whose premise or hypothesis its tokenizer knows no word."
+        )
     dropped = [
         f"{counted(own['n'], *_DROPPED[reason])} ({own['share']:.1%})"
         for reason, own in result["dropped"].items()
@@ -68,7 +72,7 @@ def curation_page(title: str, result: Curation, doubts: "Doubts | None") -> Page
         numbers = {"shortcut": "shortcut %"} | ({"label_doubt": "doubt %"} if doubts else {})
         cells = [
             [
-                *(str(row[key]) for key in texts),
+                *("" if row[key] is None else str(row[key]) for key in texts),
                 "yes" if row["dropped"] else "",
                 *(percent(row[key]) for key in numbers),
             ]
