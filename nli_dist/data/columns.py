@@ -101,8 +101,8 @@ class Wanted:
     labelled: bool
     slices: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
-    grouped: bool = False
-    """Whether the group column is read, if one is named."""
+    with_unlabelled: bool = False
+    """Whether rows without a label are to be trained on."""
 
     @cached_property
     def required(self) -> tuple[str, ...]:
@@ -111,7 +111,7 @@ class Wanted:
             *(["label"] if self.labelled else []),
             *(["id"] if self.columns.id else []),
             *(["weight"] if self.labelled and self.columns.weight else []),
-            *([GROUP] if self.grouped and self.columns.group else []),
+            *([GROUP] if (self.labelled or self.with_unlabelled) and self.columns.group else []),
             *(SLICE + name for name in self.slices),
             *(KEEP + name for name in self.keep),
         ]
@@ -140,7 +140,7 @@ class Wanted:
         """Each role's position in `header`. A role that is not required never makes a file fail."""
         names, found = [plain(name) for name in header], dict[str, int]()
         rivals: dict[str, int] = {}
-        for role in dict.fromkeys([*self.required, "id", HEURISTIC]):
+        for role in dict.fromkeys([*self.required, "id", HEURISTIC, *["label"] * self.with_unlabelled]):
             positions, *others = self._matches(role, header, names) or [[]]
             if len(positions) == 1:
                 found[role] = positions[0]

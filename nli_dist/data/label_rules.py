@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from nli_dist.config.reading import ReadOptions
 from nli_dist.data.columns import setting, shown
 from nli_dist.data.formats.base import Chunk, sample_of
+from nli_dist.data.unlabelled import CellCounts
 from nli_dist.errors import InputError
 from nli_dist.labels import (
     BINARY,
@@ -47,6 +48,7 @@ class LabelRules:
         *,
         is_scitail: bool,
         synonyms: bool = True,
+        doubts_markers: bool = True,
     ) -> None:
         self._options = options
         self._declared = options.labels if isinstance(options.labels, tuple) else None
@@ -54,11 +56,12 @@ class LabelRules:
         self._has_model = allowed is not None
         self._known = tuple(allowed) if allowed is not None else self._declared
         self._merges = self._known is None or set(self._known) in (set(NLI), set(BINARY))
-        self._reread, self._synonyms = reread, synonyms
+        self._reread, self._synonyms, self._doubts_markers = reread, synonyms, doubts_markers
         self._two_way_spellings = {"entails", "entailment"} if is_scitail else {"entails"}
         self._seen: set[str] = set()
         self._first_other: str | None = None
         self._class_names: ClassNames = None
+        self.counts = CellCounts()
 
     def apply(self, chunk: Chunk) -> tuple[pa.Array, Callable[[int], str]]:
         """Each row's label, UNLABELLED, or null for a bad one; and a function that says why a row is bad."""
@@ -66,6 +69,7 @@ class LabelRules:
         cells = encoded.dictionary.to_pylist()
         names = [self._name(cell, chunk.class_names) for cell in cells]
         self._seen |= NLI_NAMES.intersection(names)
+        self._count(self.counts, chunk)
         self._class_names = self._class_names or chunk.class_names
         if self._first_other and self._has_nli_labels:
             raise InputError(f"{self._first_other} {self.advice()}")
@@ -108,6 +112,28 @@ class LabelRules:
         if self._known is None and not self._mapping:
             return f"{advice}, where - drops the rows; or, if all are meant, list them: data.labels=[a,b,c] (--labels a,b,c)."
         return f"{advice}. The name - drops a label's rows."
+
+    def check_markers(self, spec: str, labels: Collection[str]) -> None:
+        """At the end of a pass that found `labels`: refuse to leave out the rows of a likely label."""
+        marker = self.counts.likely_label()
+        if marker is None or set(labels) == set(NLI):  # then nothing is left for it to mean
+            return
+        values = sorted({marker, *self._values}, key=lambda value: (value != marker, len(value), value))
+        raise InputError(
+            f"{spec}: {self.counts.markers[marker]:,} of {self.counts.total:,} rows have the label {marker}, which usually "
+            f"marks a row without one. Name every label with {_mapping_form(values)}, or give {marker} the name - to "
+            "leave its rows out."
+        )
+
+    def _count(self, counts: CellCounts, chunk: Chunk) -> None:
+        for found in chunk.table["label"].value_counts().to_pylist():
+            written = _written(found["values"], chunk.class_names)
+            is_marker = (
+                written in ("-1", DROP, "")
+                and written not in self._mapping
+                and self._spelling(written, chunk.class_names) in (UNLABELLED, DROP)
+            )
+            counts.add(written, found["counts"], is_marker=is_marker)
 
     def notices(self, labels: Collection[str]) -> Iterator[str]:
         """What the user should know about a set whose rows turned out to have `labels`."""
@@ -207,12 +233,15 @@ class LabelRules:
         return None
 
     def _advice_on_numbers(self) -> str:
-        numbers = sorted((value for value, name in self._values.items() if name is None), key=int)
+        numbers = sorted(
+            (value for value, name in self._values.items() if name is None), key=lambda n: -1 if n == DROP else int(n)
+        )
         if len(numbers) > MAX_LABELS:
             return f"The column has over {MAX_LABELS} values; if another holds the labels, name it with {setting('label')}."
         found = f"The set has {shown(sorted(self._values, key=lambda value: (len(value), value)))}."
         if self._mapping or len(numbers) > 10 or numbers != [str(i) for i in range(max(2, len(numbers)))]:
-            return f"{found} Name each with {_mapping_form(numbers)}."
+            leave_out = " If -1 marks rows without a label, give it the name -." * ("-1" in numbers)
+            return f"{found} Name each with {_mapping_form(numbers)}.{leave_out}"
         names = ",".join(["NAME"] * len(numbers))
         return (
             f"{found} Give {len(numbers)} names, in order from 0, with data.labels=[{names}] (--labels {names}), "
@@ -227,16 +256,23 @@ class LabelRules:
 
     @cached_property
     def _values(self) -> dict[str, str | None]:
-        """The set's labels as it writes them, each with its name. A fault further down the file ends the list."""
+        """The set's labels as it writes them, each with its name. A fault further down the file ends the list.
+
+        A common -1 is among them, as a number that stands for nothing yet.
+        """
         found: dict[str, tuple[str, str | None]] = {}
+        counts = CellCounts()
         with suppress(InputError):
-            for cell, class_names in self._cells(sample_of(self._reread())):
-                written, name = _written(cell, class_names), self._name(cell, class_names, is_nli=True)
-                if name != UNLABELLED:
-                    found.setdefault(label_key(written), (written, name))
+            for chunk in sample_of(self._reread()):
+                self._count(counts, chunk)
+                for cell, class_names in self._cells(iter([chunk])):
+                    written, name = _written(cell, class_names), self._name(cell, class_names, is_nli=True)
+                    if name != UNLABELLED and len(found) <= MAX_LABELS:
+                        found.setdefault(label_key(written), (written, name))
                 if len(found) > MAX_LABELS:
                     break
-        return dict(found.values())
+        marker = counts.likely_label(least=1) if self._doubts_markers else None
+        return ({marker: None} if marker else {}) | dict(found.values())
 
     @cached_property
     def _abbreviates(self) -> bool:
@@ -291,6 +327,6 @@ def _written(cell: str, class_names: ClassNames) -> str:
 
 def _mapping_form(values: Sequence[str], name: str = "NAME") -> str:
     """The setting that renames `values`, to be pasted into a shell or a recipe."""
-    keys = [value for value in values[:6] if re.fullmatch(r"[\w ./+-]{1,40}", value) and value.isprintable()] or ["A"]
+    keys = [value for value in values[:12] if re.fullmatch(r"[\w ./+-]{1,40}", value) and value.isprintable()] or ["A"]
     flag, recipe = ",".join(f"{key}={name}" for key in keys), ", ".join(f"{key}: {name}" for key in keys)
     return f"--labels {shlex.quote(flag)} (data.labels: {{{recipe}}} in a recipe)"

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,8 +14,10 @@ import pyarrow.compute as pc
 from nli_dist.config.reading import ReadOptions
 from nli_dist.data import cell_rules, formats
 from nli_dist.data.columns import GROUP, HEURISTIC, KEEP, SLICE, TEXTS, USUAL, Wanted, shown
-from nli_dist.data.formats.base import NOWHERE, Chunk, File, OnBadRow, ignore_bad_row, sample_of
+from nli_dist.data.formats.base import NOWHERE, RUN_FORMAT, Chunk, File, OnBadRow, ignore_bad_row, sample_of
+from nli_dist.data.formats.packed import FREE_BYTES
 from nli_dist.data.label_rules import UNLABELLED, LabelRules
+from nli_dist.data.repeated_ids import RepeatedIds, id_hashes
 from nli_dist.data.rivals import Rivals
 from nli_dist.data.sources import Source
 from nli_dist.errors import InputError
@@ -24,6 +26,8 @@ from nli_dist.plurals import counted
 from nli_dist.storage import Location
 
 MAX_SLICE_VALUES = 200
+MAX_GROWTH = 1000
+"""How many times their files' size a set's rows may take, once they take more than FREE_BYTES."""
 POSITION, FILE, NUMBER, PROBLEM = "position", "file", "number", "problem"
 
 logger = logging.getLogger("nli_dist")
@@ -65,7 +69,11 @@ class PairReader:
     what is wrong with it: its `POSITION` in the set, its `FILE`'s index, its `NUMBER` there, and its `PROBLEM` or null.
     Such a row has the label "-". Where no labels are read, it is no error either.
 
-    With a `piece`, only that is read, though what its labels mean is still decided by the whole set.
+    With a `piece`, only that is read, though what its labels mean is still decided by the whole set. The hashes of
+    its ids then go to `on_ids`, since only the whole set shows whether they repeat.
+
+    A `bounded` reader refuses a tiny file that stands for gigabytes of repeated text. It is for callers that hold
+    samples of the rows whole. `run_format` is that of the run whose set this is.
     """
 
     def __init__(
@@ -82,6 +90,9 @@ class PairReader:
         with_unlabelled: bool = False,
         every_row: bool = False,
         piece: Piece | None = None,
+        on_ids: Callable[[np.ndarray], None] | None = None,
+        bounded: bool = False,
+        run_format: int = RUN_FORMAT,
     ) -> None:
         self.source = source
         self.options = options
@@ -95,50 +106,79 @@ class PairReader:
         """The set's own name for each of the premise, the hypothesis, the label, the id and the group that it has."""
         self.positions = 0
         """How many data rows there are, of any kind; final once a pass has ended."""
-        self.has_rivals = False
-        """Whether a column that was passed over disagrees with one that was taken; final once a pass has ended."""
-        self._every_row, self._piece = every_row, piece
-        self._wanted = Wanted(options.columns, labelled, tuple(slices), tuple(keep), labelled or with_unlabelled)
+        self.needs_whole_set = False
+        """Whether it found something that only a count over the whole set can judge; final once a pass has ended."""
+        self._every_row, self._piece, self._on_ids = every_row, piece, on_ids
+        self._bounded, self._run_format = bounded, run_format
+        self._wanted = Wanted(options.columns, labelled, tuple(slices), tuple(keep), with_unlabelled)
         self._allowed = allowed
-        self._quiet, self._synonyms, self._with_unlabelled = quiet, synonyms, with_unlabelled
+        self._quiet, self._synonyms, self._with_unlabelled = quiet, synonyms and run_format > 1, with_unlabelled
 
     def __iter__(self) -> Iterator[pa.Table]:
+        with RepeatedIds() as ids:
+            yield from self._pass(self._on_ids or ids.add)
+            self.notices += self.id_notices(ids)
+        tell(self.source, () if self._quiet else self.notices)
+        self._quiet = True
+
+    def id_notices(self, ids: RepeatedIds) -> list[str]:
+        return list(ids.notices(chunk.table["id"] for chunk in self._chunks()))
+
+    def _pass(self, on_ids: Callable[[np.ndarray], None]) -> Iterator[pa.Table]:
         self.unlabelled = self.bad = 0
         self._rules = LabelRules(
-            self.options, self._allowed, self._chunks, is_scitail=self.source.is_scitail, synonyms=self._synonyms
+            self.options,
+            self._allowed,
+            self._chunks,
+            is_scitail=self.source.is_scitail,
+            synonyms=self._synonyms,
+            doubts_markers=self._run_format > 2,
         )
         self._kept: Counter[str] = Counter()
         self._skipped: Counter[str] = Counter()
         self._first_problem: tuple[str, bool] = "", False
+        self._file_notices: list[str] = []
         rivals, columns, has_weight = Rivals(), None, False
         for chunk in self._chunks(self._on_bad_row, self._piece, is_the_pass=True):
             rivals.add(chunk)
+            if "id" in chunk.names:
+                on_ids(id_hashes(chunk.table["id"]))
+            if "label" in chunk.names and not (self._wanted.labelled or chunk.file.as_released):
+                raise InputError(
+                    f"{chunk.file.name} has a label column, and another file of {self.source.spec} has none. Give "
+                    "them as separate sets in data.train."
+                )
             self.names = self.names or {role: chunk.names[role] for role in (*USUAL, GROUP) if role in chunk.names}
             if table := self._checked(chunk):
                 columns = columns or self._columns(table)
                 has_weight = has_weight or "weight" not in columns or pc.max(table["weight"]).as_py() > 0
                 yield pa.table({name: _column(table, name) for name in columns})
+        counts = self._rules.counts
+        if self._kept and self._run_format > 2 and not self._with_unlabelled:
+            self._rules.check_markers(self.source.spec, self._kept)
         if columns is None or (self._every_row and self._wanted.labelled and not self._kept):
             raise InputError(f"{self.source.spec} {self._why_empty()}")
         if not has_weight:
             raise InputError(
                 f"{self.source.spec}: every weight in {self.options.columns.weight!r} is 0, so no row would count."
             )
-        self.has_rivals = any(rivals.notices())
-        self.notices = [*rivals.notices(), *self._label_notices()]
-        tell(self.source, () if self._quiet else self.notices)
-        self._quiet = True
+        self.needs_whole_set = any(rivals.notices()) or counts.is_common(counts.markers, least=1)
+        self.notices = [*self._file_notices, *rivals.notices(), *self._label_notices()]
 
     def files(self, on_bad_row: OnBadRow = ignore_bad_row) -> list[File]:
         source = self.source
         named = [(NOWHERE, source.spec)] if source.table else [(file, source.describe(file)) for file in source.files]
-        return [File(location, name, self._wanted, self.options, on_bad_row) for location, name in named]
+        return [
+            File(location, name, self._wanted, self.options, on_bad_row, run_format=self._run_format)
+            for location, name in named
+        ]
 
     def _chunks(
         self, on_bad_row: OnBadRow = ignore_bad_row, piece: Piece | None = None, *, is_the_pass: bool = False
     ) -> Iterator[Chunk]:
         """The set's unchecked rows, each with an id. Other passes than the caller's only look ahead."""
         source, before, files = self.source, 0, self.files(on_bad_row)
+        size, limit = 0, self._size_limit
         if piece:
             files = [replace(file, groups=piece.groups) for file in files if file.location == piece.file][:1]
         for index, file in enumerate(files):
@@ -152,12 +192,25 @@ class PairReader:
                 added = {} if "id" in chunk.names else {"id": pa.array(positions).cast(pa.string())}
                 if self._every_row:
                     added |= {POSITION: positions, FILE: np.full(len(positions), index), NUMBER: np.array(chunk.rows)}
-                yield replace(
-                    chunk, table=pa.table(dict(zip(chunk.table.column_names, chunk.table.columns, strict=True)) | added)
-                )
+                table = pa.table(dict(zip(chunk.table.column_names, chunk.table.columns, strict=True)) | added)
+                if (size := size + table.nbytes) > limit:
+                    raise InputError(
+                        f"{source.spec}: its rows take more than {FREE_BYTES // 10**6} MB and more than "
+                        f"{MAX_GROWTH:,} times its stored size, which is the limit. Is one text repeated in them?"
+                    )
+                yield replace(chunk, table=table)
             before += len(file.rejected)
+            if is_the_pass:
+                where = f"in {file.location.name}, " if len(source.files) > 1 else ""
+                self._file_notices += [where + notice for notice in file.notices.values()]
         if is_the_pass:
             self.positions = before
+
+    @cached_property
+    def _size_limit(self) -> float:
+        if not (self._bounded and self.source.files):
+            return np.inf
+        return max(FREE_BYTES, MAX_GROWTH * sum(file.info().size for file in self.source.files))
 
     def _columns(self, first: pa.Table) -> list[str]:
         """The columns of every table, though a source's files may differ in the optional ones."""
@@ -245,11 +298,14 @@ class PairReader:
         if not (self._wanted.labelled and self._kept):
             return
         yield from self._rules.notices(self._kept)
+        counts = self._rules.counts
+        if counts.is_common(counts.markers) and not self._with_unlabelled:
+            yield counts.notice()
         kept = {label[:100] for label in self._kept}
         if lost := [(label, count) for label, count in self._skipped.most_common() if label not in kept]:
-            counts = ", ".join(f"{label[:40]!r} ({counted(count, 'row')})" for label, count in lost[:8])
+            which = ", ".join(f"{label[:40]!r} ({counted(count, 'row')})" for label, count in lost[:8])
             more = f" and {len(lost) - 8:,} more" if len(lost) > 8 else ""
-            yield f"skipping bad rows dropped every row with the label {counts}{more}."
+            yield f"skipping bad rows dropped every row with the label {which}{more}."
         first = next(iter(self._kept))
         if not self.options.header and self._kept[first] == 1 and self._kept.total() > 10 * len(self._kept):
             yield (

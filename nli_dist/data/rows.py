@@ -16,22 +16,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nli_dist.config.reading import ReadOptions
-from nli_dist.data.cache import Cache, Shards, write_shard
+from nli_dist.data.cache import Cache, Shards, digest, write_shard
 from nli_dist.data.columns import SLICE, NoLabelColumn, setting
-from nli_dist.data.formats.packed import FREE_BYTES
+from nli_dist.data.formats.base import RUN_FORMAT
 from nli_dist.data.reader import MAX_SLICE_VALUES, PairReader, tell
 from nli_dist.data.sizes import cut
 from nli_dist.data.sources import Source
 from nli_dist.errors import InputError
-from nli_dist.labels import DROP
+from nli_dist.labels import DROP, NOT_ENTAILMENT
 from nli_dist.storage import Location
 
 SHARD_ROWS = 2048
 SHARD_BYTES = 64_000_000
 """A shard of very long rows ends early, at this size."""
-MAX_GROWTH = 1000
-"""How many times their files' size a set's rows may take, once they take more than FREE_BYTES."""
-_CONTENT_VERSION = 3
+_CONTENT_VERSION = 4
 """Changes whenever the same file and settings give other shards."""
 
 Spread = Callable[[Location, Source, Callable[..., PairReader]], dict[str, Any] | None]
@@ -79,17 +77,26 @@ def load_rows(
     with_unlabelled: bool = False,
     every_row: bool = False,
     spread: Spread | None = None,
+    run_format: int = RUN_FORMAT,
 ) -> Rows:
     """A labelled set's rows, read into the cache unless they are there. Either way, the reader's notices are shown.
 
     Without `synonyms`, labels such as `entailed` are names of their own, as in runs of format 1.
     `with_unlabelled` keeps rows that have no label, or a whole set that has no label column, with the label "-".
-    `every_row` is as in `PairReader`.
+    `every_row` and `run_format` are as in `PairReader`.
     """
-    fingerprint = source.fingerprint()
+    stamps, fingerprint = source.stamps(), source.fingerprint()
 
     def build(folder: Location) -> dict[str, Any]:
-        read = partial(PairReader, source, options, slices=slices, keep=keep, quiet=True)
+        manifest = read_into(folder)
+        if source.stamps() != stamps:  # these rows would be kept under the fingerprint of other content
+            raise InputError(f"{source.spec} changed while it was being read. Run the command again.")
+        return manifest
+
+    def read_into(folder: Location) -> dict[str, Any]:
+        read = partial(
+            PairReader, source, options, slices=slices, keep=keep, quiet=True, bounded=True, run_format=run_format
+        )
         labelled = partial(
             read, allowed=allowed, synonyms=synonyms, with_unlabelled=with_unlabelled, every_row=every_row
         )
@@ -103,7 +110,7 @@ def load_rows(
                 raise
             reader = read(labelled=False, with_unlabelled=True)
             tables = (table.append_column("label", pa.repeat(DROP, len(table))) for table in reader)
-            written = write_rows(folder, _bounded(tables, source))
+            written = write_rows(folder, tables)
             reader.notices.append(
                 f"it has no label column, so the teacher labels all its rows. Else set {setting('label')}."
             )
@@ -123,12 +130,16 @@ def load_rows(
         list(keep),
         allowed and sorted(allowed),
         source.is_scitail,
+        source.file_names,
         synonyms,
+        run_format,
         *["with unlabelled"] * with_unlabelled,
         *["every row"] * every_row,
     )
     folder, manifest = cache.entry("rows", (_CONTENT_VERSION, fingerprint, *settings), build)
     tell(source, manifest["notices"])
+    if run_format > 2 and source.is_scitail and NOT_ENTAILMENT in manifest["label_counts"]:
+        fingerprint = digest(fingerprint, "scitail")  # under another name, the same bytes may give other labels
     return Rows.of(folder, manifest, fingerprint)
 
 
@@ -170,22 +181,9 @@ def hash_texts(texts: pa.ChunkedArray | pa.Array, seed: int = 0) -> np.ndarray:
     return pd.util.hash_array(plain, hash_key=f"{seed:016d}", categorize=False)
 
 
-def _bounded(tables: Iterable[pa.Table], source: Source) -> Iterator[pa.Table]:
-    """Refuse a tiny file that stands for gigabytes of repeated text, since commands hold samples of the rows whole."""
-    limit, size = max(FREE_BYTES, MAX_GROWTH * sum(file.info().size for file in source.files)), 0
-    for table in tables:
-        size += table.nbytes
-        if source.files and size > limit:
-            raise InputError(
-                f"{source.spec}: its rows take more than {FREE_BYTES // 10**6} MB and more than {MAX_GROWTH:,} times "
-                "its stored size, which is the limit. Is a very long text repeated in them?"
-            )
-        yield table
-
-
 def checked(tables: Iterable[pa.Table], source: Source, slices: dict[str, set[str]]) -> Iterator[pa.Table]:
     """The same tables, within the limits on a whole set. `slices` gets each slice column's values."""
-    for table in _bounded(tables, source):
+    for table in tables:
         for name in table.column_names:
             if name.startswith(SLICE):
                 slices.setdefault(name, set()).update(table[name].unique().to_pylist())

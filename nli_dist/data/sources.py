@@ -4,6 +4,7 @@ import glob
 import hashlib
 import os
 import re
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -14,7 +15,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 from nli_dist.data import hub
 from nli_dist.data.cache import Cache
-from nli_dist.data.formats import SUFFIXES, split_name
+from nli_dist.data.choosing_files import as_released, check_rest, data_files, listed, unreadable_files
+from nli_dist.data.formats import SUFFIXES, UNSUPPORTED, split_name
+from nli_dist.data.formats.base import RUN_FORMAT
 from nli_dist.data.memory import MemoryTable
 from nli_dist.errors import InputError, first_line
 from nli_dist.storage import Location
@@ -34,7 +37,6 @@ _SPLITS = {
     **dict.fromkeys(["dev", "val", "valid", "validation"], "dev"),
     "test": "test",
 }
-_NOT_DATA = re.compile(r"[._]|~\$|(readme|licen[cs]e|dataset_infos?)\b", re.IGNORECASE)
 _FILES_AT_ONCE = 8
 _WILDCARD = re.compile(r"[*?\[]")
 
@@ -54,6 +56,18 @@ class Source:
     @property
     def is_scitail(self) -> bool:
         return "scitail" in self.name.lower()
+
+    @property
+    def file_names(self) -> list[str]:
+        """What of the files' names bears on reading them: a suffix chooses the format, and notices name one of several."""
+        if len(self.files) > 1:
+            return [file.name for file in self.files]
+        return ["".join(Path(file.name.lower()).suffixes[-2:]) for file in self.files]
+
+    def stamps(self) -> list[tuple[int | None, int | None]]:
+        """Each file's size and time, which show that it was saved again."""
+        with _readable(self.spec), ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
+            return [(info.size, info.mtime_ns) for info in pool.map(Location.info, self.files)]
 
     def fingerprint(self) -> str:
         """A digest of the content, whatever its path or age."""
@@ -108,8 +122,11 @@ def _stored(table: MemoryTable, cache: Cache) -> str:
     return str(cache.entry("rows", ("in memory", name, table.fingerprint()), build)[0] / name)
 
 
-def resolve(data: Data) -> Source:
-    """Find the files of a file, glob, folder, `s3://` URI or Hub split, or take a table in memory."""
+def resolve(data: Data, *, run_format: int = RUN_FORMAT) -> Source:
+    """Find the files of a file, glob, folder, `s3://` URI or Hub split, or take a table in memory.
+
+    `run_format` is that of the run whose set this is.
+    """
     if table := MemoryTable.of(data):
         return Source(f"the {table.kind}", table.kind.lower(), (), table)
     spec = _spec(data)
@@ -121,13 +138,13 @@ def resolve(data: Data) -> Source:
     location = Location.of(spec)
     with _readable(spec):
         if location.is_folder():
-            return Source(spec, location.name, _folder(spec, location))
+            return Source(spec, location.name, _folder(spec, location, run_format))
         if location.info().is_file:
             return Source(spec, _stem(location), (location,))
         if location.exists():
             raise InputError(f"{spec} is a pipe or a device. Save the data to a file first.")
         if _WILDCARD.search(spec):
-            files = _glob(spec, location)
+            files = _glob(spec, location, run_format)
             return Source(spec, _common_name(files), files)
     hint = f" For the Hub dataset, add a split, as in {spec}:train." if spec in hub.SHORT_NAMES else ""
     raise InputError(f"{spec} does not exist.{hint}")
@@ -141,7 +158,11 @@ def find_splits(folder: str) -> tuple[str, str, dict[str, str]]:
             raise InputError(f"{folder} is not a folder. Give one with train, dev and test files.")
         children = location.children()
         saved = [child for child in children if child.is_folder() and (child / "state.json").exists()]
-        files = sorted(_data_files(children), key=lambda file: SUFFIXES.index(split_name(file.name)[1]))
+        files = sorted(data_files(children), key=lambda file: SUFFIXES.index(split_name(file.name)[1]))
+    for child in children:
+        is_unpacked = any(child.name.startswith(f"{_stem(file)}.") for file in files)
+        if child.name.lower().endswith(UNSUPPORTED) and _split_of(child.name) and not is_unpacked:
+            raise InputError(f"{folder} has {child.name}, whose format is not supported. Unpack it, or move it away.")
     found: dict[str | None, dict[str, str]] = {"train": {}, "dev": {}, "test": {}, None: {}}
     for file in [*saved, *files]:  # of one set in two formats, the first is taken
         found[_split_of(_stem(file))].setdefault(_stem(file), f"{folder.rstrip('/')}/{file.name}")
@@ -149,7 +170,7 @@ def find_splits(folder: str) -> tuple[str, str, dict[str, str]]:
         if not found[split]:
             raise InputError(f"{folder} has no file with '{split}' in its name; it needs train, dev and test files.")
         if split != "test" and len(found[split]) > 1:
-            raise InputError(f"{folder} has several {split} files ({_listed(list(found[split]))}); it needs one.")
+            raise InputError(f"{folder} has several {split} files ({listed(list(found[split]))}); it needs one.")
     stems = sorted(found["test"])
     names = [re.split("test", stem, flags=re.IGNORECASE)[-1].strip("_-. ") or "test" for stem in stems]
     if len(set(names)) < len(names):
@@ -163,9 +184,7 @@ def _spec(data: object) -> str:
         return os.fspath(data)
     kind = type(data).__name__
     if kind == "DatasetDict" and isinstance(data, Mapping):
-        raise InputError(
-            f"The DatasetDict holds several splits. Choose one: {_listed([f'data[{n!r}]' for n in data])}."
-        )
+        raise InputError(f"The DatasetDict holds several splits. Choose one: {listed([f'data[{n!r}]' for n in data])}.")
     if isinstance(data, list | tuple):
         if not data:
             raise InputError("The list has no rows.")
@@ -182,55 +201,67 @@ def _spec(data: object) -> str:
 def _readable(spec: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, EOFError, zlib.error) as error:
         raise InputError(f"{spec} cannot be read: {first_line(error)}") from None
 
 
-def _folder(spec: str, folder: Location) -> tuple[Location, ...]:
+def _folder(spec: str, folder: Location, run_format: int) -> tuple[Location, ...]:
     base = spec.rstrip("/")
     if (folder / "dataset_dict.json").exists():
         splits = [f"{base}/{child.name}" for child in folder.children() if child.is_folder()]
-        raise InputError(f"{spec} holds several splits. Choose one: {_listed(splits)}.")
+        raise InputError(f"{spec} holds several splits. Choose one: {listed(splits)}.")
     if (folder / "state.json").exists() and (folder / "dataset_info.json").exists():
         try:
             return tuple(folder / file["filename"] for file in (folder / "state.json").read_json()["_data_files"])
         except (KeyError, TypeError, ValueError):
             raise InputError(f"{base}/state.json is damaged: it does not list the dataset's files.") from None
-    files = _data_files(folder.children())
+    children = folder.children()
+    if folder.is_local and run_format > 2:  # where `children` leaves out broken links
+        children = [folder / name for name in sorted(path.name for path in Path(folder.path).iterdir())]
+    files = data_files(children) if run_format > 2 else as_released(children)
     if not files:
-        deeper = _data_files(folder.children(recursive=True))
+        deeper, others = data_files(folder.children(recursive=True)), unreadable_files(children)
         hint = f" Its subfolders have some, such as {deeper[0]}." if deeper else ""
+        hint += f" It has {listed([file.name for file in others])}." if others else ""
         raise InputError(f"{spec} has no data files ({', '.join(SUFFIXES)}).{hint}")
     stems = [_stem(file) for file in files]
     mixed = len({_split_of(stem) for stem in stems} - {None}) > 1
     if mixed or len(set(stems)) < len(stems):
         raise InputError(
             f"{spec} holds {'different splits' if mixed else 'a set in several formats'}: "
-            f"{_listed([file.name for file in files])}. "
+            f"{listed([file.name for file in files])}. "
             f"Choose one file, as in {base}/{files[0].name}, or merge several with a glob, as in '{base}/*'."
         )
+    if run_format > 2:
+        check_rest(spec, children, files, is_glob=False)
     return tuple(files)
 
 
-def _glob(spec: str, pattern: Location) -> tuple[Location, ...]:
+def _glob(spec: str, pattern: Location, run_format: int) -> tuple[Location, ...]:
     if pattern.is_local:
         paths = glob.glob(str(Path(spec).expanduser()), recursive=True)  # noqa: PTH207 (the pattern may be absolute)
-        matches = [Location.of(path) for path in sorted(paths) if Path(path).is_file()]
+        matches = [Location.of(path) for path in sorted(paths) if run_format > 2 or Path(path).is_file()]
     else:
-        root = Location(_WILDCARD.split(pattern.uri)[0].rpartition("/")[0])
-        matches = [
-            file
-            for file in root.children(recursive=True)
-            if fnmatchcase(file.uri, pattern.uri.replace("**/", "*"))
-            and ("**" in spec or file.uri.count("/") == pattern.uri.count("/"))
-        ]
-    if not matches:
+        matches = _matches_on_s3(pattern, with_folders=run_format > 2)
+    if run_format > 2:
+        matches = list(dict.fromkeys(matches))  # a pattern with ** twice matches a file twice
+    files = [match for match in matches if not match.is_folder()]
+    if not files:
         raise InputError(f"No file matches {spec}.")
-    return tuple(_data_files(matches) or matches)
+    if run_format < 3:
+        return tuple(as_released(files) or files)
+    chosen = data_files(files) or unreadable_files(files) or files  # without a known suffix, the content decides
+    check_rest(spec, matches, chosen, is_glob=True)
+    return tuple(chosen)
 
 
-def _data_files(files: Sequence[Location]) -> list[Location]:
-    return [f for f in files if split_name(f.name)[1] and not _NOT_DATA.match(f.name) and not f.is_folder()]
+def _matches_on_s3(pattern: Location, *, with_folders: bool) -> list[Location]:
+    root = Location(_WILDCARD.split(pattern.uri)[0].rpartition("/")[0])
+    uris, depth = [file.uri for file in root.children(recursive=True)], pattern.uri.count("/")
+    if "**" not in pattern.uri:  # what lies deeper stands for its folder
+        kept = (uri for uri in uris if with_folders or uri.count("/") == depth)
+        uris = list(dict.fromkeys("/".join(uri.split("/")[: depth + 1]) for uri in kept if uri.count("/") >= depth))
+    return [Location(uri) for uri in uris if fnmatchcase(uri, pattern.uri.replace("**/", "*"))]
 
 
 def _stem(file: Location) -> str:
@@ -250,7 +281,3 @@ def _common_name(files: Sequence[Location]) -> str:
     if len(set(stems)) > 1:
         prefix = re.sub(r"[-_. ]*[^-_. ]*$", "", prefix)
     return prefix or files[0].uri.rsplit("/", 2)[-2]
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")

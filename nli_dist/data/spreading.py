@@ -8,17 +8,19 @@ import uuid
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
 from typing import Any, Protocol, TypeVar
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from nli_dist.data.cache import Shards, write_shard
 from nli_dist.data.formats import parquet, split_name
 from nli_dist.data.reader import PairReader, Piece
+from nli_dist.data.repeated_ids import RepeatedIds
 from nli_dist.data.rows import SHARD_BYTES, SHARD_ROWS, check_slices, checked, write_rows
 from nli_dist.data.sizes import row_bytes
 from nli_dist.data.sources import Source
@@ -58,6 +60,7 @@ class _Read:
     """Its columns, labels and notices. Where the pieces agree in these, the set as a whole has them too."""
     names: dict[str, str]
     notices: list[str]
+    id_hashes: list[np.ndarray]
 
 
 def read_in_pieces(
@@ -67,10 +70,14 @@ def read_in_pieces(
     scratch = folder / f".pieces-{uuid.uuid4().hex[:8]}"
     try:
         parts: list[_Read] = []
-        for part in map_tasks(partial(_read, scratch, pieces, reader), len(pieces), per_task=1):
-            if part is None or (parts and part.form != parts[0].form):
-                return None
-            parts.append(part)
+        with RepeatedIds() as ids:
+            for part in map_tasks(partial(_read, scratch, pieces, reader), len(pieces), per_task=1):
+                if part is None or (parts and part.form != parts[0].form):
+                    return None
+                for hashes in part.id_hashes:
+                    ids.add(hashes)
+                parts.append(replace(part, id_hashes=[]))
+            id_notices = reader().id_notices(ids)
         first, total = parts[0], sum(len(part.shards) for part in parts)
         check_slices(
             {name: set().union(*(part.slices[name] for part in parts)) for name in first.slices}, reader().source
@@ -84,13 +91,15 @@ def read_in_pieces(
         "label_counts": dict(sum((Counter(part.label_counts) for part in parts), Counter[str]())),
         "unlabelled": sum(part.unlabelled for part in parts),
         "bad": 0,
-        "notices": first.notices,
+        "notices": first.notices + id_notices,
         "names": first.names,
+        "positions": sum(part.positions for part in parts),
     }
 
 
 def _read(scratch: Location, pieces: list[Piece], new_reader: Callable[..., PairReader], number: range) -> _Read | None:
-    reader, folder, longest = new_reader(piece=pieces[number[0]]), scratch / str(number[0]), 0
+    hashes: list[np.ndarray] = []
+    reader, folder, longest = new_reader(piece=pieces[number[0]], on_ids=hashes.append), scratch / str(number[0]), 0
     slices: dict[str, set[str]] = {}
 
     def tables() -> Iterator[pa.Table]:
@@ -103,11 +112,14 @@ def _read(scratch: Location, pieces: list[Piece], new_reader: Callable[..., Pair
         written = write_rows(folder, tables())
     except InputError:
         return None
-    if reader.bad or reader.has_rivals or (longest + 20) * SHARD_ROWS >= SHARD_BYTES:  # long rows end a shard early
+    has_long_rows = (longest + 20) * SHARD_ROWS >= SHARD_BYTES  # which end a shard early
+    if reader.bad or reader.needs_whole_set or has_long_rows:
         return None
     shards, labels = Shards(folder, tuple(written["sizes"])), written["label_counts"]
     form = shards.read(0).column_names, reader.names, sorted(labels), reader.notices
-    return _Read(shards, labels, reader.unlabelled, reader.positions, slices, form, reader.names, reader.notices)
+    return _Read(
+        shards, labels, reader.unlabelled, reader.positions, slices, form, reader.names, reader.notices, hashes
+    )
 
 
 def _cut(folder: Location, parts: list[_Read], numbers: range) -> list[int]:

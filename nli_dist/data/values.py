@@ -5,6 +5,7 @@ import math
 import re
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, time
 from decimal import Decimal
@@ -27,8 +28,8 @@ class Number:
     spelling: str
 
 
-def to_json(value: Any) -> str:
-    text = _encode(value if type(value) is str else plain_value(value))
+def to_json(value: Any, *, exact: bool = True) -> str:
+    text = _encode(value if type(value) is str else plain_value(value, exact=exact))
     return text if text.isascii() else SURROGATE.sub("\ufffd", text)
 
 
@@ -36,21 +37,28 @@ def group_text(value: Any) -> str:
     """A cell as the name of a group. A whole number has one spelling, whichever type holds it."""
     if isinstance(value, float | np.floating | Decimal | Number):
         text = value.spelling if isinstance(value, Number) else str(value)
-        number = Decimal(text) if math.isfinite(float(text)) else None
-        if number is None:
-            return "" if math.isnan(float(text)) else text
-        return str(int(number)) if number == number.to_integral_value() else text
+        if math.isnan(float(text)):
+            return ""
+        with suppress(ArithmeticError):
+            if math.isfinite(float(text)) and (number := Decimal(text)) == number.to_integral_value():
+                return str(int(number))
+        return text
     value = plain_value(value)
     if isinstance(value, str):
         return SURROGATE.sub("\ufffd", value)
     return "" if value is None else to_json(value)
 
 
-def plain_value(value: Any, depth: int = 0) -> Any:
-    """`value` in JSON's own types. NaN and its like become None, dates ISO text, and other objects their text."""
+def plain_value(value: Any, depth: int = 0, *, exact: bool = True) -> Any:
+    """`value` in JSON's own types. NaN and its like become None, dates ISO text, and other objects their text.
+
+    A decimal number that no float equals becomes text too, or without `exact` is rounded to a float.
+    """
     if value is None or type(value) in (str, int, bool):
         return value
     if isinstance(value, np.datetime64):
+        if exact and not np.isnat(value) and value != value.astype("datetime64[us]"):
+            return str(value)
         value = value.astype("datetime64[us]")
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
@@ -58,13 +66,13 @@ def plain_value(value: Any, depth: int = 0) -> Any:
         if depth == MAX_DEPTH:
             raise ValueError(f"is nested deeper than the limit of {MAX_DEPTH} levels")
         if isinstance(value, Mapping):
-            return {str(key): plain_value(item, depth + 1) for key, item in value.items()}
+            return {str(key): plain_value(item, depth + 1, exact=exact) for key, item in value.items()}
         items = value if isinstance(value, list | tuple) else sorted(value, key=str)
-        return [plain_value(item, depth + 1) for item in items]
-    return _scalar(value.value if isinstance(value, Enum) else value)
+        return [plain_value(item, depth + 1, exact=exact) for item in items]
+    return _scalar(value.value if isinstance(value, Enum) else value, exact)
 
 
-def _scalar(value: Any) -> Any:
+def _scalar(value: Any, exact: bool) -> Any:
     pandas = sys.modules.get("pandas")
     if value is None or (pandas and (value is pandas.NA or value is pandas.NaT)):
         return None
@@ -74,9 +82,22 @@ def _scalar(value: Any) -> Any:
         return int(value)
     if isinstance(value, float | Decimal | Number):
         number = float(value.spelling if isinstance(value, Number) else value)
+        if exact and not isinstance(value, float) and (text := _unless_a_float(value, number)):
+            return text
         return number if math.isfinite(number) else None
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     return re.sub(r" at 0x[0-9a-f]+", "", str(value))  # an address would differ from one run to the next
+
+
+def _unless_a_float(value: Decimal | Number, nearest: float) -> str | None:
+    """A decimal number's text, if the nearest float would be written as another number."""
+    if isinstance(value, Decimal):
+        return str(value) if value.is_finite() and Decimal(repr(nearest)) != value else None
+    is_a_printed_float = abs(nearest) < 1e6 and value.spelling == f"{nearest:.17g}"  # as C writes 0.1
+    with suppress(ArithmeticError):  # an exponent may be too large even for a Decimal
+        if is_a_printed_float or Decimal(repr(nearest)) == Decimal(value.spelling):
+            return None
+    return value.spelling

@@ -206,6 +206,8 @@ def test_public_sets_load_whole(name, expected, unlabelled):
     table = pa.concat_tables(reader)
     counts = Counter(table["label"].to_pylist())
     assert (len(table) if isinstance(expected, int) else tuple(counts[label] for label in NLI)) == expected
-    assert (reader.unlabelled, reader.notices) == (unlabelled, [])
+    repeats_ids = "antonym" in name  # several of its pairs are made from one pair of MultiNLI
+    assert reader.unlabelled == unlabelled
+    assert [notice.partition(":")[0] for notice in reader.notices] == ["ids are repeated"] * repeats_ids
     if name.startswith("counterfactual"):
         assert not any('""' in premise for premise in table["premise"].to_pylist())

@@ -38,8 +38,57 @@ def read(spec, column="premise"):
 
 def test_a_folder_is_its_data_files_in_order():
     write("set/b.csv", "set/a.csv", "set/README.txt", "set/._a.csv", "set/~$a.xlsx", "set/notes.md", "set/old/c.csv")
-    assert read("set/") == read("set/*") == ["a.csv", "b.csv"]
+    assert read("set/*") == ["a.csv", "b.csv"]
     assert read("set/**/[bc].csv") == ["b.csv", "c.csv"]
+    with pytest.raises(InputError, match=r"subfolder old, with data such as c\.csv.*'set/\*\*/\*'.*'set/\*\.csv'"):
+        resolve("set/")
+    assert read("set/**/*") == ["a.csv", "b.csv", "c.csv"]
+    Path("set/old/c.csv").unlink()
+    assert read("set/") == ["a.csv", "b.csv"]
+
+
+@pytest.mark.parametrize("spec", ["set", "set/*"])
+@pytest.mark.parametrize(
+    "name", ["license-agreements.csv", "LICENSE.csv", "readme-claims.txt", "_more.csv", "dataset_info-2.tsv"]
+)
+def test_data_is_read_though_its_name_is_like_a_documents(spec, name):
+    write("set/z.csv", f"set/{name}")
+    assert read(spec) == [name, "z.csv"]
+    assert [file.name for file in resolve(spec, run_format=2).files] == ["z.csv"]
+
+
+@pytest.mark.parametrize("spec", ["set", "set/*", "set/**"])
+@pytest.mark.parametrize("name", ["b.csv.bz2", "b.jsonl.xz", "b.jsonl.zst", "b.zip", "b.dat", "part-00001", "b.xls"])
+def test_a_file_in_no_known_format_is_refused_by_name(spec, name):
+    write("set/a.csv", f"set/{name}")
+    with pytest.raises(InputError, match=f"no known format.*: {name}. "):
+        resolve(spec)
+    assert [file.name for file in resolve(spec, run_format=2).files] == ["a.csv"]
+
+
+def test_documents_and_metadata_are_no_data_and_any_other_file_is_named(caplog):
+    write("set/a.csv", "set/.cache/b.csv")
+    prose = "Copyright 2020, the authors.\nUse it, copy it, or sell it.\n"
+    for name in ("README.md", "LICENSE", "LICENSE.txt", ".gitattributes", "_SUCCESS", "dataset_infos.json"):
+        Path("set", name).write_text(prose)
+    assert (read("set"), caplog.messages) == (["a.csv"], [])
+    write("set/load.py", "set/audit/rows.jsonl", "set/audit/report.html")
+    Path("set/LICENSE-MIT.txt").write_text(prose)
+    Path("set/metadata.json").write_text('{\n  "title": "A set"\n}\n')
+    assert read("set") == ["a.csv"]
+    assert caplog.messages == ["set: not read as part of the set: LICENSE-MIT.txt, audit/, load.py, metadata.json."]
+
+
+def test_a_glob_loses_no_broken_link_and_no_folder_of_parts():
+    write("links/a.csv", "spark/a.csv", "spark/b.csv/part-0.csv", "bare/part-0", "bare/part-1", "bare/_SUCCESS")
+    Path("links/b.csv").symlink_to("gone.csv")
+    for spec in ("links", "links/*.csv"):
+        with pytest.raises(InputError, match=r"b\.csv is a broken link"):
+            resolve(spec)
+    with pytest.raises(InputError, match=r"subfolder b\.csv"):
+        resolve("spark/*.csv")
+    assert read("spark/**/*.csv") == read("spark/**/**/*.csv") == ["a.csv", "part-0.csv"]
+    assert read("bare/*") == ["part-0", "part-1"]
 
 
 def test_names():
@@ -120,7 +169,9 @@ def test_find_splits():
     write("d/train.parquet", "d/s_1.0_dev.jsonl.gz", "d/s_1.0_dev.txt", "d/s_1.0_test.csv", "d/s_1.0_test_hard.csv")
     tests = {"test": "d/s_1.0_test.csv", "hard": "d/s_1.0_test_hard.csv"}
     assert find_splits("d") == ("d/train.parquet", "d/s_1.0_dev.jsonl.gz", tests)
-    write("d/other_train.csv", "e/train.csv")
+    write("d/other_train.csv", "e/train.csv", "g/train.csv", "g/dev.csv", "g/test.csv", "g/test_hard.csv.xz")
+    with pytest.raises(InputError, match=r"test_hard\.csv\.xz"):
+        find_splits("g")
     for folder, message in [("d", "several train files"), ("e", "no file with 'dev'"), ("f", "not a folder")]:
         with pytest.raises(InputError, match=message):
             find_splits(folder)

@@ -49,3 +49,22 @@ def test_a_bad_row_is_named_as_by_one_reader(tmp_path):
     write_rows(tmp_path / "b.jsonl", [*generate(9, 1), {"premise": " ", "hypothesis": "A man.", "label": "neutral"}])
     with pytest.raises(InputError, match=r"b\.jsonl, row 10: the premise is empty"):
         in_pieces(tmp_path / "*.jsonl", tmp_path / "cache")
+
+
+def test_ids_that_repeat_across_pieces_get_the_notice_of_one_reader(tmp_path, caplog):
+    (tmp_path / "set").mkdir()
+    for name, first in (("a", 0), ("b", 290)):
+        write_rows(tmp_path / f"set/{name}.jsonl", [row | {"id": n} for n, row in enumerate(generate(300, 0), first)])
+    alone = load_rows(resolve(tmp_path / "set"), ReadOptions(), Cache.at(str(tmp_path / "alone")))
+    spread, by_tasks = in_pieces(tmp_path / "set", tmp_path / "spread")
+    assert by_tasks and spread.positions == alone.positions == 600
+    first, second = caplog.messages
+    assert first == second and "10 rows have the id of an earlier row, such as 290." in first
+
+
+def test_whether_unlabelled_rows_are_common_is_judged_on_the_whole_set(tmp_path, caplog):
+    (tmp_path / "set").mkdir()
+    for name in "abc":
+        write_rows(tmp_path / f"set/{name}.jsonl", [*generate(9, 0), {"premise": "p", "hypothesis": "h", "label": ""}])
+    in_pieces(tmp_path / "set", tmp_path / "cache")
+    assert "3 of 30 rows have no label" in caplog.text

@@ -10,7 +10,10 @@ from nli_dist.data.formats.base import Chunk, File
 from nli_dist.errors import InputError, first_line
 
 SUFFIXES = (".parquet", ".pq", ".arrow", ".feather", ".jsonl", ".ndjson", ".json", ".tsv", ".csv", ".xlsx", ".txt")
-_UNSUPPORTED = (".xls", ".ods", ".numbers", ".zip", ".tar", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".pkl", ".xml")
+UNSUPPORTED = (
+    *(".xls", ".xlsm", ".xlsb", ".ods", ".numbers", ".pkl", ".xml", ".orc", ".avro"),
+    *(".zip", ".tar", ".tgz", ".bz2", ".xz", ".zst", ".zstd", ".lz4", ".7z", ".rar"),
+)
 
 
 def split_name(name: str) -> tuple[str, str]:
@@ -42,7 +45,7 @@ def reader_of(file: File) -> Callable[[File], Iterator[Chunk]]:
         return arrow.read
     if suffix == ".xlsx":
         return excel.read
-    if not suffix and stem.lower().endswith(_UNSUPPORTED):
+    if not suffix and stem.lower().endswith(UNSUPPORTED):
         raise InputError(
             f"{file.name}: this format is not supported. Unpack it, or save it as CSV, JSON Lines, xlsx or Parquet."
         )

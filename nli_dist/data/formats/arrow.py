@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from nli_dist.data.formats import columnar, packed
 from nli_dist.data.formats.base import Chunk, File
+from nli_dist.errors import InputError
 
 
 def read(file: File) -> Iterator[Chunk]:
@@ -37,3 +38,7 @@ def _open(file: File) -> Iterator[tuple[pa.Schema, Iterable[pa.RecordBatch]]]:
         stream.seek(0)
         reader = pa.ipc.open_stream(stream) if streams else pa.ipc.open_file(stream)
         yield reader.schema, reader if streams else map(reader.get_batch, range(reader.num_record_batches))
+        if streams and not file.as_released and stream.read(1):
+            raise InputError(
+                f"{file.name} goes on after the end of its Arrow stream. If it joins files, give them apart."
+            )

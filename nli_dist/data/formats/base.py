@@ -25,6 +25,11 @@ CHUNK_ROWS = 8192
 CHUNK_CHARACTERS = 32_000_000
 HEADER_ROWS = 100
 """How far down a file its header may stand."""
+MAX_LINES_A_BYTE = 10
+"""Lines for each stored byte of a gzipped file, once it has more than _FREE_LINES."""
+_FREE_LINES = 1_000_000
+RUN_FORMAT = 3
+"""Today's. A run of format 1 or 2 must resume with the rows that it began with, so its sets are read as they were."""
 
 NOWHERE = Location("")
 
@@ -52,6 +57,14 @@ class File:
     """The numbers of the rejected rows that the reader has yet to count, in order."""
     groups: range | None = None
     """Of a Parquet file, the row groups to read, if not all."""
+    run_format: int = RUN_FORMAT
+    notices: dict[str, str] = field(default_factory=dict)
+    """What the user should know about how the file was read, by topic."""
+
+    @property
+    def as_released(self) -> bool:
+        """Whether the file is read for a run of format 1 or 2."""
+        return self.run_format < 3
 
     @property
     def is_gzipped(self) -> bool:
@@ -65,9 +78,13 @@ class File:
         self.on_bad_row(f"{self.at(row)}: {reason}", label)
         insort(self.rejected, row)
 
+    def notice(self, topic: str, text: str) -> None:
+        """Keep the first notice on each topic."""
+        self.notices.setdefault(topic, text)
+
     def silent(self) -> "File":
         """The same file, for a pass that only looks ahead."""
-        return replace(self, on_bad_row=ignore_bad_row, rejected=[])
+        return replace(self, on_bad_row=ignore_bad_row, rejected=[], notices={})
 
     def too_wide(self) -> InputError:
         return InputError(f"{self.name} has more columns than the limit of {MAX_COLUMNS:,}.")
@@ -99,10 +116,24 @@ class File:
                 while line := text.readline(MAX_ROW + 1):
                     if len(line) > MAX_ROW:
                         raise self.too_long(number)
+                    if number == _FREE_LINES + 1 and self.is_gzipped and not self.as_released:
+                        self._check_lines()
                     yield number, line
                     number += 1
             except UnicodeDecodeError as error:
                 raise self.undecodable(number + error.object.count(b"\n", 0, error.start)) from None
+
+    def _check_lines(self) -> None:
+        """Refuse a tiny file of endless lines by counting them, which is much faster than reading them."""
+        left = MAX_LINES_A_BYTE * self.location.info().size
+        with self.binary() as stream:
+            while left >= 0 and (block := stream.read(1 << 22)):
+                left -= block.count(b"\n") or block.count(b"\r")
+        if left < 0:
+            raise InputError(
+                f"{self.name} unpacks to over a million lines and over {MAX_LINES_A_BYTE} for each stored byte, which "
+                "is the limit. Is one line repeated in it?"
+            )
 
     def start(self) -> str:
         """The first few characters after any white space."""

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -60,7 +61,13 @@ def _pick(batch: pa.RecordBatch | pa.Table, field: Field) -> pa.Array:
 
 def _column(file: File, role: str, name: str, values: pa.ChunkedArray) -> pa.Array:
     try:
-        return _json(values) if is_own(role) else _groups(values) if role == GROUP else _text(values)
+        return (
+            _json(values, exact=not file.as_released)
+            if is_own(role)
+            else _groups(values)
+            if role == GROUP
+            else _text(values)
+        )
     except (pa.ArrowException, ValueError, OverflowError) as error:
         if role not in file.wanted.required:
             return pa.repeat("null" if is_own(role) else "", len(values))
@@ -79,13 +86,23 @@ def _text(values: pa.ChunkedArray) -> pa.Array:
 def _groups(values: pa.ChunkedArray) -> pa.Array:
     if pa.types.is_integer(values.type) or pa.types.is_string(values.type):
         return _text(values)
-    return pa.array(map(group_text, values.to_pylist(maps_as_pydicts="lossy")), pa.string())
+    return pa.array(map(group_text, _python_values(values)), pa.string())
 
 
-def _json(values: pa.ChunkedArray) -> pa.Array:
+def _json(values: pa.ChunkedArray, *, exact: bool) -> pa.Array:
     if pa.types.is_integer(values.type):
         return values.cast(pa.string()).fill_null("null").combine_chunks()
-    return pa.array(map(to_json, values.to_pylist(maps_as_pydicts="lossy")), pa.string())
+    if pa.types.is_string(values.type) and not values.null_count:
+        text = _text(values)
+        if not pc.match_substring_regex(text, r'["\\\x00-\x1f]').true_count:  # nothing needs an escape
+            return pc.binary_join_element_wise('"', text, '"', "")
+    return pa.array([to_json(value, exact=exact) for value in _python_values(values, exact=exact)], pa.string())
+
+
+def _python_values(values: pa.ChunkedArray, *, exact: bool = True) -> list[Any]:
+    if exact and values.type == pa.time64("ns"):  # Python's times end at microseconds
+        values = pc.replace_substring_regex(values.cast(pa.string()), r"\.0{9}$|(\.[0-9]{6})000$", r"\1")
+    return values.to_pylist(maps_as_pydicts="lossy")
 
 
 def _class_names(schema: pa.Schema, field: Field) -> tuple[str, ...] | None:

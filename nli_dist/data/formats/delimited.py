@@ -11,7 +11,7 @@ from typing import Literal
 
 from nli_dist.data.columns import plain
 from nli_dist.data.formats.base import HEADER_ROWS, MAX_COLUMNS, MAX_ROW, Chunk, File, Record, StoredText
-from nli_dist.data.formats.header import is_blank, numbered, refuse, repeats, text_chunks, top
+from nli_dist.data.formats.header import check_title, is_blank, numbered, refuse, repeats, text_chunks, top
 from nli_dist.labels import NLI_NAMES, canonical
 from nli_dist.plurals import counted
 
@@ -48,6 +48,8 @@ def read(file: File) -> Iterator[Chunk]:
             _checked_quotes(file, header) if is_quoted else ((n, header.split(line)) for n, line in _body(file, header))
         )
 
+    above = ((n, _cells(line, header.separator)) for n, line in islice(file.lines(), max(0, header.number - 1)))
+    check_title(file, above, positions, (cells for _, cells in top(rows(file.silent()))))
     usual_width = _usual_width(cells for _, cells in islice(rows(file.silent()), HEADER_ROWS))
     yield from text_chunks(file, header.names, positions, _records(file, header, positions, usual_width, rows(file)))
 

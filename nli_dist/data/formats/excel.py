@@ -1,25 +1,25 @@
 """Excel workbooks."""
 
-import re
 import shutil
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator
-from datetime import datetime, time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from nli_dist.data.columns import TEXTS
+from nli_dist.data.columns import TEXTS, shown
 from nli_dist.data.formats import packed
 from nli_dist.data.formats.base import MAX_ROW, Chunk, File, Record
-from nli_dist.data.formats.header import is_blank, numbered, refuse, repeats, text_chunks, top
+from nli_dist.data.formats.header import check_title, is_blank, labels_in, numbered, refuse, repeats, text_chunks, top
+from nli_dist.data.formats.sheet_survey import Survey
+from nli_dist.data.formats.shown import shown_label, shown_text, stored_text
 from nli_dist.errors import InputError, first_line
+from nli_dist.labels import label_key
 
 MAX_SHEET_ROWS = 1_048_576
 """As in Excel."""
 
 _ERRORS = frozenset(["#NULL!", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#N/A"])
-_CONTROL = re.compile("_x(00[01][0-9A-F])_")  # how a workbook stores a carriage return and its like
 
 
 def read(file: File) -> Iterator[Chunk]:
@@ -27,13 +27,21 @@ def read(file: File) -> Iterator[Chunk]:
     with file.binary() as stream:
         try:
             packed.check_workbook(file, stream)
-            sheet, number, header = _find_table(file, _load(stream))
+            book = _load(stream)
+            sheet, number, header = _find_table(file, book)
             if not file.options.header:
                 rows = [cells for _, cells in top(_rows(file, sheet)) if not is_blank(cells)]
                 width = max(map(len, rows))
                 file, header = numbered(file, [row + [""] * (width - len(row)) for row in rows], width)
             positions = file.wanted.locate(header, file.name)
-            yield from text_chunks(file, header, positions, _records(file, sheet, number, header, positions))
+            survey = Survey() if file.as_released else Survey.of(sheet)
+            if not file.as_released:
+                below = [cells for _, cells in top(islice(_rows(file, sheet), number, None))]
+                check_title(file, islice(_rows(file, sheet), max(0, number - 1)), positions, below)
+                _check_other_sheets(file, book, sheet, labels_in(below, positions))
+                _check_formulas(file, survey, number, header, positions)
+            names, in_order = [header[i] for i in positions.values()], {role: i for i, role in enumerate(positions)}
+            yield from text_chunks(file, names, in_order, _records(file, sheet, survey, number, header, positions))
         except InputError:
             raise
         except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise
@@ -41,7 +49,10 @@ def read(file: File) -> Iterator[Chunk]:
 
 
 def copy(file: File, sink: Any, is_dropped: Callable[[int], bool]) -> None:
-    """Write every sheet's values and number formats, less some rows of the pairs' sheet. A formula becomes its value."""
+    """Write every sheet's values and number formats, less some rows of the pairs' sheet.
+
+    A formula becomes its value. Among the pairs, a cell that is merged over several rows is written in each.
+    """
     import openpyxl
     from openpyxl.cell import WriteOnlyCell
 
@@ -55,13 +66,14 @@ def copy(file: File, sink: Any, is_dropped: Callable[[int], bool]) -> None:
 
     with file.binary() as stream, tempfile.TemporaryFile() as spool:
         book, written = _load(stream), openpyxl.Workbook(write_only=True)
-        pairs = _find_table(file, book)[0]
+        pairs, header_row, _ = _find_table(file, book)
         written.epoch = book.epoch
         for sheet in book.worksheets:
             target = written.create_sheet(sheet.title)
             target.sheet_state = sheet.sheet_state
             sheet.reset_dimensions()
-            for number, row in enumerate(islice(sheet.iter_rows(), MAX_SHEET_ROWS), 1):
+            rows = Survey.of(sheet).filled(sheet.iter_rows(), header_row) if sheet is pairs else sheet.iter_rows()
+            for number, row in enumerate(islice(rows, MAX_SHEET_ROWS), 1):
                 if sheet is not pairs or not is_dropped(number):
                     target.append([None if cell.value is None else copied(cell, target) for cell in row])
         written.save(spool)  # a zip file is written with seeks, which a gzip stream does not allow
@@ -101,33 +113,79 @@ def _find_table(file: File, book: Any) -> tuple[Any, int, list[str]]:
     return tables[0]
 
 
-def _records(file: File, sheet: Any, after: int, header: list[str], positions: dict[str, int]) -> Iterator[Record]:
-    width = max(positions.values()) + 1
-    for number, cells in islice(_rows(file, sheet), after, None):
-        if is_blank(cells) or (after and repeats(cells, header, positions["hypothesis"])):
+def _check_other_sheets(file: File, book: Any, pairs: Any, labels: set[str]) -> None:
+    """Refuse a sheet that goes on with the pairs under no usable header, and name any other that holds a table."""
+    unread = []
+    for sheet in book.worksheets:
+        sheet.reset_dimensions()
+        rows = [] if sheet is pairs else [cells for _, cells in top(_rows(file, sheet)) if sum(map(bool, cells)) > 1]
+        like_pairs = sum(
+            sum(" " in cell.strip() for cell in cells) > 1 and not labels.isdisjoint(map(label_key, cells))
+            for cells in rows
+        )
+        # A sheet that explains the labels has a row for each.
+        if sheet.sheet_state == "visible" and like_pairs > max(len(labels), len(rows) / 2):
+            raise InputError(
+                f"{file.name}: the sheet {sheet.title!r} seems to hold pairs too, but not under the header of "
+                f"{pairs.title!r}. Save each sheet as a file of its own."
+            )
+        if rows:
+            unread.append(sheet.title)
+    if unread:
+        file.notice("sheets", f"the sheet {pairs.title!r} is read, and these are not: {shown(unread)}.")
+
+
+def _check_formulas(file: File, survey: Survey, after: int, header: list[str], positions: dict[str, int]) -> None:
+    columns = {i for role, i in positions.items() if role == "id" or role in file.wanted.required}
+    if found := [(row, i) for i in columns for row in survey.uncalculated.get(i, ()) if row > after]:
+        row, column = min(found)
+        raise InputError(
+            f"{file.at(row)}: the cell under {header[column]!r} is a formula whose value is not stored. Open the "
+            "workbook in a spreadsheet program and save it, which stores the values."
+        )
+
+
+def _records(
+    file: File, sheet: Any, survey: Survey, after: int, header: list[str], positions: dict[str, int]
+) -> Iterator[Record]:
+    """Each row's number, and its cell for each role."""
+    for number, row in islice(_cells(file, survey.filled(sheet.iter_rows(), after)), after, None):
+        stored = [stored_text(cell.value) for cell in row]
+        if is_blank(stored) or (after and repeats(stored, header, positions["hypothesis"])):
             continue
-        cells += [""] * (width - len(cells))
-        if errors := _ERRORS.intersection(cells[positions[role]] for role in TEXTS):
-            label = cells[positions["label"]] if "label" in positions else None
-            file.reject(number, f"a cell holds the spreadsheet error {min(errors)} in place of its text.", label)
+        cells = {
+            role: _text(file, role, row[i], number, header[i]) if i < len(row) else "" for role, i in positions.items()
+        }
+        if errors := _ERRORS.intersection(cells[role] for role in TEXTS):
+            problem = f"a cell holds the spreadsheet error {min(errors)} in place of its text."
+            file.reject(number, problem, cells.get("label"))
         else:
-            yield number, cells
+            yield number, list(cells.values())
+
+
+def _text(file: File, role: str, cell: Any, number: int, column: str) -> str:
+    """A cell as it is shown, except that a weight is the number itself."""
+    if file.as_released or role == "weight":
+        return stored_text(cell.value)
+
+    def on_unknown() -> None:
+        file.notice(
+            f"format of {column}",
+            f"what the sheet shows under {column!r} depends on a language or region, or is hidden, so the stored "
+            f"value is read: {stored_text(cell.value)!r} in row {number}. To choose the text, store it as text.",
+        )
+
+    return (shown_label if role == "label" else shown_text)(cell, on_unknown)
 
 
 def _rows(file: File, sheet: Any) -> Iterator[tuple[int, list[str]]]:
-    for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
+    return ((number, [stored_text(cell.value) for cell in row]) for number, row in _cells(file, sheet.iter_rows()))
+
+
+def _cells(file: File, rows: Iterable[Sequence[Any]]) -> Iterator[tuple[int, Sequence[Any]]]:
+    for number, row in enumerate(rows, 1):
         if number > MAX_SHEET_ROWS:
             raise InputError(f"{file.name} has a sheet of more rows than the limit of {MAX_SHEET_ROWS:,}.")
-        if sum(len(value) for value in row if isinstance(value, str)) > MAX_ROW:  # cells may share one long string
+        if sum(len(cell.value) for cell in row if isinstance(cell.value, str)) > MAX_ROW:  # cells may share one string
             raise file.too_long(number)
-        yield number, [_text(value) for value in row]
-
-
-def _text(value: object) -> str:
-    if isinstance(value, str):
-        return _CONTROL.sub(lambda match: chr(int(match[1], 16)), value)
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    if isinstance(value, datetime) and value.time() == time():
-        return value.date().isoformat()
-    return "" if value is None else str(value)
+        yield number, row

@@ -1,6 +1,6 @@
 """Finding a table's header, under any title, in a text file or a sheet; and numbering the columns of one without."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import NoReturn, TypeVar
@@ -9,6 +9,8 @@ from nli_dist.data.columns import TEXTS, USUAL, is_own, plain, setting, shown
 from nli_dist.data.formats.base import HEADER_ROWS, Chunk, File, Record, chunked
 from nli_dist.data.values import to_json
 from nli_dist.errors import InputError
+from nli_dist.labels import NLI_NAMES, label_key
+from nli_dist.plurals import counted
 
 HEADER_CHARACTERS = 500_000
 """How much text may stand above a header."""
@@ -55,6 +57,27 @@ def numbered(file: File, rows: Sequence[Sequence[str]], width: int) -> tuple[Fil
                 f"Give each column's number, as in {setting(role, 'NUMBER')}."
             )
     return replace(file, wanted=file.wanted.numbered()), [str(number) for number in range(1, width + 1)]
+
+
+def check_title(
+    file: File, above: Iterable[Record], positions: Mapping[str, int], below: Iterable[Sequence[str]]
+) -> None:
+    """Refuse a pair that stands above the header, as after sorting a file, rather than take it for part of a title."""
+    places = [positions[role] for role in (*TEXTS, "label") if role in positions]
+    full = [(number, row) for number, row in above if all(i < len(row) and row[i].strip() for i in places)]
+    if file.as_released or not full:
+        return
+    labels = labels_in(below, positions) | NLI_NAMES
+    if first := next((number for number, row in full if labels_in([row], positions) & labels), None):
+        raise InputError(f"{file.at(first)}: a labelled pair stands above the header. Move the header to the top.")
+    file.notice(
+        "title", f"{counted(len(full), 'row is', 'rows are')} taken for a title above the header, and not read."
+    )
+
+
+def labels_in(rows: Iterable[Sequence[str]], positions: Mapping[str, int]) -> set[str]:
+    at = positions.get("label")
+    return {label_key(row[at]) for row in rows if at is not None and at < len(row)} - {""}
 
 
 def text_chunks(

@@ -6,6 +6,7 @@ from typing import Any
 
 from nli_dist.data.columns import GROUP, Field, holds_objects, is_own
 from nli_dist.data.formats.base import HEADER_ROWS, MAX_COLUMNS, Chunk, File, Record, chunked
+from nli_dist.data.formats.changing_keys import ChangingKeys
 from nli_dist.data.values import SURROGATE, Number, group_text, plain_value, to_json
 
 Objects = Iterator[tuple[int, Any]]
@@ -13,11 +14,11 @@ Objects = Iterator[tuple[int, Any]]
 
 
 def read(file: File, values: Callable[[File], Objects]) -> Iterator[Chunk]:
-    """The rows that `values` gives. It is called twice: the first time, to find the columns."""
+    """The rows that `values` gives. It is called more than once, since the first rows give the columns."""
     inner: dict[Field, dict[str, None]] = {}
     scalars: set[Field] = set()
-    for _, found in islice(_objects(file.silent(), values), HEADER_ROWS):
-        for field, value in _fields(found, file.wanted.depth):
+    for _, row in islice(_objects(file.silent(), values), HEADER_ROWS):
+        for field, value in _fields(row, file.wanted.depth):
             keys = inner.setdefault(field, {})
             if isinstance(value, Mapping):
                 keys.update(dict.fromkeys(map(str, islice(value, 16))))
@@ -30,7 +31,24 @@ def read(file: File, values: Callable[[File], Objects]) -> Iterator[Chunk]:
         if role in file.wanted.required and not is_own(role) and inner[field] and field not in scalars:
             raise holds_objects(file.name, role, field, list(inner[field]))
     names = {role: ".".join(field) for role, field in fields.items()}
-    yield from chunked(file, names, _records(file, fields, _objects(file, values)))
+    found = _objects(file, values)
+    if not file.as_released:
+        first_rows = (
+            dict(_fields(row, file.wanted.depth)) for _, row in islice(_objects(file.silent(), values), HEADER_ROWS)
+        )
+        found = _watched(found, ChangingKeys(file, fields, first_rows), file.wanted.depth)
+    yield from chunked(file, names, _records(file, fields, found))
+
+
+def _watched(objects: Objects, keys: ChangingKeys, depth: int) -> Objects:
+    last: Any = None
+    for number, found in objects:
+        present = (found if depth == 1 else dict(_fields(found, depth))).keys()
+        if not (keys.is_settled and present == last):  # nearly every row has the keys of the one before it
+            keys.check(number, dict(_fields(found, depth)))
+            last = set(present)
+        yield number, found
+    keys.finish()
 
 
 def _objects(file: File, values: Callable[[File], Objects]) -> Objects:
@@ -81,7 +99,9 @@ def _at(value: Any, field: Field) -> Any:
 def _cell(file: File, role: str, field: Field, found: Mapping[Any, Any]) -> str:
     value = _at(found, field)
     try:
-        return to_json(value) if is_own(role) else group_text(value) if role == GROUP else _text(value)
+        if is_own(role):
+            return to_json(value, exact=not file.as_released)
+        return group_text(value) if role == GROUP else _text(value)
     except ValueError as error:
         if role in file.wanted.required:
             raise ValueError(f"{'.'.join(field)!r} {error}.") from None
