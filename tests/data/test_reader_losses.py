@@ -148,6 +148,10 @@ def test_rows_above_the_header_are_refused_or_counted(reader):
     assert (len(column(pairs)), pairs.notices) == (2, ["1 row is taken for a title above the header, and not read."])
 
 
+def test_text_above_a_json_array_is_named_as_the_fault(reader):
+    refuses(reader("// exported\n" + json.dumps([ROW], indent=1), "a.json"), "row 1: not valid JSON")
+
+
 def test_a_second_arrow_stream_in_one_file_is_refused(reader):
     sink, rows = pa.BufferOutputStream(), pa.Table.from_pylist([ROW])
     with pa.ipc.new_stream(sink, rows.schema) as writer:

@@ -37,6 +37,8 @@ def stored_array(file: File) -> StoredText:
 def _lines(file: File) -> Objects:
     for number, line in file.lines():
         line = line.strip().lstrip("\ufeff")  # files joined with cat keep their byte-order marks
+        if line == "{" and file.rejected:  # such as a comment above an array, which is the fault to name
+            raise InputError(f"{file.at(file.rejected[0])}: not valid JSON. The file must hold JSON and nothing else.")
         if line == "{":
             raise InputError(
                 f"{file.at(number)}: an object spans several lines. Write one object a line, or one array of objects."
