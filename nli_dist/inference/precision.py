@@ -7,6 +7,7 @@ from typing import TypeVar
 from nli_dist.errors import InputError, first_line, suggestion
 from nli_dist.inference.classifier import Classifier, default_device
 from nli_dist.models.bf16 import has_native_bf16
+from nli_dist.models.encoder import Encoder
 from nli_dist.models.int8 import cpu_has_int8
 from nli_dist.models.lowering import copy_sharing_weights, lower_layers
 
@@ -50,6 +51,9 @@ def at_precision(model: AnyClassifier, precision: str | None) -> AnyClassifier:
     lowered.network = copy_sharing_weights(model.network)
     if precision == "int8":
         lowered.network.cpu()
+        # Padding moves a sum by its last bit, and rounding to 8 bits would make that a visible change in the answer.
+        for encoder in (module for module in lowered.network.modules() if isinstance(module, Encoder)):
+            encoder.pads_attention = False
     lower_layers(lowered.network, precision, lambda: lowered.logits(*_TRIAL), _LEAST_ROWS)
     try:
         lowered.logits(*_TRIAL, model.own_rules)

@@ -114,7 +114,8 @@ class StockClassifier(Classifier):
     def _kinds(self, ids: list[list[int]], lengths: np.ndarray) -> np.ndarray:
         """A number for each row, equal for rows that may share a batch."""
         config = self.model.config
-        kinds = np.zeros_like(lengths) if takes_padding(config) and self._pad_id >= 0 else lengths
+        pads = takes_padding(config) and self._pad_id >= 0 and self.precision != "int8"  # see `at_precision`
+        kinds = np.zeros_like(lengths) if pads else lengths
         if config.is_encoder_decoder:  # it reads the last end token, and needs as many in every row
             kinds = kinds * (self.max_length + 1) + [row.count(config.eos_token_id) for row in ids]
         return kinds

@@ -71,7 +71,8 @@ class TrainedClassifier(Classifier):
         pairs = tokenizer.pairs(premises, hypotheses)
         lengths = pairs.premise.lengths + pairs.hypothesis.lengths + tokenizer.pair.overhead
         read, kinds = np.minimum(lengths, max_length), None
-        if not takes_padding(self.architecture.config):  # rows share a batch only if each view has one length in all
+        exact = self.precision == "int8" and not method.encoder.packed  # see `at_precision`
+        if exact or not takes_padding(self.architecture.config):  # then rows share a batch only if no view is padded
             kinds = read if only_the_pair else lengths * (lengths.max() + 1) + pairs.hypothesis.lengths
         batches, restore = by_length(read, kinds, batch_tokens(self.precision, method.encoder.width))
         parts = [method(method.encoder.pack(method.views(pairs.take(rows), rules))) for rows in batches]

@@ -25,6 +25,8 @@ _CPU_GROUP_COST = 32_768  # in padded tokens × hidden width: what one more grou
 
 class Encoder(nn.Module):
     packed: bool
+    pads_attention = True
+    """If false, a packed encoder's attention runs once for each length, so that other rows cannot move a row's sums."""
 
     def __init__(self, model: Any, tokenizer: PairTokenizer, max_length: int) -> None:
         super().__init__()
@@ -101,6 +103,7 @@ class PackedEncoder(Encoder):
 
     def _layout(self, device: torch.device) -> Layout:
         cost = _CPU_GROUP_COST // self.width if device.type == "cpu" else None  # a GPU is bound by kernel launches
+        cost = cost if self.pads_attention else 0
         return Layout(self.tokenizer, self.max_length, self.heads, cost, len(self.family.layers), self.summary)
 
     def _read_states(self, batch: Batch, soft: Tensor | None, with_first: bool) -> Tensor:

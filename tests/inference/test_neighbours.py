@@ -9,6 +9,7 @@ import nli_dist
 from nli_dist.data.generated import generate
 from nli_dist.errors import InputError
 from nli_dist.labels import NLI
+from nli_dist.models.int8 import cpu_has_int8
 from tests.support.classifiers import save_classifier
 from tests.support.tiny import SIZES, texts
 
@@ -71,3 +72,19 @@ def test_a_model_that_hashes_at_random_is_refused(tmp_path):
     save(tmp_path, "reformer")
     with pytest.raises(InputError, match="Set hash_seed and num_buckets"):
         nli_dist.load_model(tmp_path)
+
+
+@pytest.mark.skipif(not cpu_has_int8(), reason="needs an x86 CPU with AVX2")
+@pytest.mark.parametrize("kind", ["stock", "bert", "albert"])
+def test_in_int8_a_pair_is_never_padded_and_gets_the_same_answer_alone(tmp_path, trained, encoders, kind):
+    source = save_classifier(tmp_path) if kind == "stock" else trained(f"encoder={encoders(kind)}", "train.max_steps=2")
+    model, pairs = nli_dist.load_model(source, precision="int8"), list(zip(*texts(generate(60, 3)), strict=True))
+    masks = []
+
+    def note_mask(module, args, kwargs):
+        masks.append(kwargs["attention_mask"].bool() if kind == "stock" else args[0].tiers[0].real)
+
+    (model.network if kind == "stock" else model.network.encoder).register_forward_pre_hook(note_mask, with_kwargs=True)
+    together = table(model, pairs)
+    assert masks and all(mask.all() for mask in masks)
+    np.testing.assert_allclose(together, np.concatenate([table(model, [pair]) for pair in pairs]), atol=1e-5)
