@@ -153,6 +153,6 @@ def finish(
         **chosen.metrics(),
         "columns": {name: dict(rows.names) for name, rows in {VALIDATION: run.validation.rows, **run.tests}.items()},
     }
-    journal.write(save_model, run.folder.model, chosen.on(card), weights, architecture, run.expert)
+    journal.write(save_model, run.folder.model, chosen.on(card), weights, architecture, run.expert, run.model_files)
     journal.write(run.folder.metrics.write_json, metrics)
     journal.check(wait=True)

@@ -9,6 +9,7 @@ import pytest
 import safetensors.torch
 
 import nli_dist
+from nli_dist.data import seen_pairs
 from nli_dist.data.generated import generate
 from nli_dist.errors import DamagedFile, InputError
 from nli_dist.inference.origin import Origin
@@ -63,6 +64,7 @@ def assert_every_file_is_listed(folder):
 def test_the_card_has_the_checksum_of_every_other_file(sound, trained):
     assert_every_file_is_listed(sound)
     assert_every_file_is_listed(trained() / "model")
+    assert (trained() / "model" / seen_pairs.FILE).exists()
     assert (sound / "rows.bin").read_bytes() == b"some rows"
     assert len(nli_dist.load_model(sound).predict(*PAIRS, rule="expert", strength=1)) == 5
 
