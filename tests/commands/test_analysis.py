@@ -110,6 +110,7 @@ def test_any_hugging_face_classifier_is_matched_by_label_name(cli, trained, reci
     for tensor in (stock.classifier.weight, stock.classifier.bias):
         tensor.data = tensor.data.flip(0)
     stock.config.id2label = {0: "CONTRADICTION", 1: "NEUTRAL", 2: "ENTAILMENT"}
+    stock.config.label2id = {name: number for number, name in stock.config.id2label.items()}
     stock.save_pretrained("stock")
     theirs = nli_dist.evaluate("stock", test, expert_data=recipe["data"]["train"], stress_rows=5)["sets"]["test"]
     assert (theirs["labels"], theirs["hard"]) == (ours["labels"], ours["hard"])
