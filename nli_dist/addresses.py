@@ -15,15 +15,17 @@ HIDDEN = "***"
 # `pathlib` turns s3://bucket into s3:/bucket, and MLflow's models have one slash.
 _SCHEME = r"(?<![a-z0-9+])(?:[a-z][a-z0-9+-]{0,30}://|(?:s3|https?|models|runs):/)"
 _ADDRESS = re.compile(rf"({_SCHEME})(\S*)", re.IGNORECASE)
-_WHOLE_ADDRESS = re.compile(rf"(?:hf:)?({_SCHEME})(.*)", re.IGNORECASE | re.DOTALL)
+_WHOLE_ADDRESS = re.compile(rf"(?:hf:)?({_SCHEME}|hf:(?=.*[?#]))(.*)", re.IGNORECASE | re.DOTALL)
 _QUERY = re.compile(r"[?#]|;(?=[\w.-]+=)")
 # In an S3 key, `?` is also a glob's wildcard, and `#` an ordinary character.
 _S3_QUERY = re.compile(r"[?#](?=(?:[^/]{0,200}&)?[\w.%-]+=)|(?:(?<=\.[a-z]{3})|(?<=\.jsonl)|(?<=\.parquet))[?#](?=\w)")
 _HOST = re.compile(r"(\[[0-9a-f:.]*\]|[^:]*)(:\d*)?", re.IGNORECASE)
 _SECRET_PARAMETER = re.compile(
-    r"([?&#;][\w.-]{0,30}(?:password|passwd|pwd|token|secret|signature|sig|credential|key)[\w.-]{0,30}=)[^\s'\"]+",
+    r"([?&#;][\w.-]{0,30}(?:password|passwd|pwd|token|secret|signature|sig|credential|key)[\w.-]{0,30}=)[^\s'\"]*[^\s'\".,:]",
     re.IGNORECASE,
 )
+# user:password@host, which has no scheme. An image's NAME:TAG@sha256:DIGEST has the same form.
+_BARE_LOGIN = re.compile(r"(?<![\w./:-])(?!hf:)[\w.-]{1,64}:[^\s/]\S{0,200}@(?!sha256:)(?=[\w\[])")
 _PUBLIC_PARAMETERS = {
     *("sslmode", "sslrootcert", "sslcert", "sslkey", "ssl_ca", "ssl_cert", "ssl_key", "channel_binding", "encrypt"),
     *("host", "port", "unix_socket", "driver", "charset", "client_encoding", "options", "application_name"),
@@ -59,7 +61,7 @@ def redact(text: str) -> str:
         rest = found[2].rstrip(".,:;'\"`)]>")
         return found[1] + _public_part(found[1], rest) + found[2][len(rest) :]
 
-    return _SECRET_PARAMETER.sub(rf"\1{HIDDEN}", _ADDRESS.sub(public, text))
+    return _SECRET_PARAMETER.sub(rf"\1{HIDDEN}", _BARE_LOGIN.sub("", _ADDRESS.sub(public, text)))
 
 
 def redact_library_text(text: str) -> str:

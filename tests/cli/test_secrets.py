@@ -32,6 +32,7 @@ ADDRESSES = {
     "s3://bucket/x.csv#hunter2": "s3://bucket/x.csv#***",
     "s3:/KEY:hunt/hunt@bucket/x.csv": "s3:/bucket/x.csv",
     "hf://datasets/a/b?token=hunter2": "hf://datasets/a/b?***",
+    "hf:a/b?token=hunter2": "hf:a/b?token=***",
     "models:/nli@champion?token=hunter2": "models:/nli@champion?***",
 }
 PLAIN = [
@@ -130,6 +131,11 @@ def test_s3s_and_rays_addresses_may_hold_no_secret(cli, monkeypatch, form):
     assert "AWS_ENDPOINT_URL holds a login" in result[2]
     with pytest.raises(InputError, match="RAY_ADDRESS holds a login"), connect(None):
         pass
+
+
+def test_a_login_without_a_scheme_is_hidden_too(cli):
+    assert_refused(cli("audit", "me:hunt/hunt@host/x.csv"))
+    assert redact("Cannot pull nli-dist:1@sha256:ab.") == "Cannot pull nli-dist:1@sha256:ab."
 
 
 def test_an_unforeseen_error_holds_no_secret(cli, monkeypatch):

@@ -125,3 +125,16 @@ def test_what_a_killed_command_left_is_removed_and_what_a_running_one_uses_is_no
         assert len(list(cache.iterdir())) == 2
         Cache.at()
         assert list(cache.iterdir()) == [Path(running.root.path)]
+
+
+@pytest.mark.slow
+def test_a_private_cluster_reads_a_tables_temporary_cache_and_keeps_its_own_files_private(cache):
+    rows, homes = generate(40, 0), set()
+
+    def look(progress):
+        if progress.activity == "marking the rows":
+            session = Path(sys.modules["ray"]._private.worker.global_worker.node.get_session_dir_path())
+            homes.update(mode(parent) for parent in session.parents if parent.name.startswith("nli-ray-"))
+
+    assert nli_dist.curate(rows, cluster=True, on_progress=look)["flagged"] == nli_dist.curate(rows)["flagged"]
+    assert homes == {0o700} and list(cache.iterdir()) == []

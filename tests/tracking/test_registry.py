@@ -1,6 +1,7 @@
 """Register, promote, roll back and serve, against a real `mlflow server` on PostgreSQL."""
 
 import json
+import os
 import re
 import shutil
 import uuid
@@ -214,6 +215,21 @@ def test_a_password_in_mlflows_address_is_never_shown(cli, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:hunter2@127.0.0.1:{free_port()}")
     code, _, err = cli("rollback", "any")
     assert code == 1 and "MLflow at http://127.0.0.1" in err and "hunter2" not in err
+
+
+def test_a_login_in_mlflows_address_is_stored_nowhere_and_promoting_on_a_table_caches_nothing(
+    register, client, name, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", os.environ["MLFLOW_TRACKING_URI"].replace("://", "://me:hunter2@"))
+    register("run")
+    version = client.get_model_version(name, "1")
+    client.download_artifacts(version.run_id, "", str(tmp_path))
+    stored = [file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()]
+    assert list(tmp_path.rglob("MLmodel")) and not any(b"hunter2" in content for content in stored)
+    assert "hunter2" not in repr(version) + repr(client.get_run(version.run_id))
+    monkeypatch.setenv("NLI_DIST_CACHE", str(tmp_path / "new-cache"))
+    nli_dist.promote(name, generate(40, 3), dry_run=True)
+    assert list((tmp_path / "new-cache").iterdir()) == []
 
 
 def test_a_minimum_names_a_slice_by_itself_and_a_wrong_path_is_refused_before_scoring(
