@@ -11,10 +11,9 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from nli_dist.addresses import is_address
 from nli_dist.config.reading import ReadOptions
-from nli_dist.data.cache import Cache, Entry, command_scope, use_temporary_cache
+from nli_dist.data.cache import Cache, command_scope, use_temporary_cache
 from nli_dist.data.rows import Rows, load_rows, sample
 from nli_dist.data.sources import Data, Source, is_hub, is_table, resolve
-from nli_dist.data.stamps import Stamp, changed
 from nli_dist.data.words import NOT_ENGLISH, looks_english
 from nli_dist.errors import InputError, refuse_secret
 from nli_dist.evaluation.scored import Scored
@@ -65,8 +64,8 @@ def documents_reading(function: Function) -> Function:
 class GivenSet:
     source: Source
     options: ReadOptions
-    stamp: Stamp
-    """Of its files when the command began."""
+    stamps: list[tuple[int | None, int | None]]
+    """The size and time of each of its files when the command began."""
 
     @staticmethod
     def of(data: OneSet, reading: Reading, *, ids: bool = True) -> "GivenSet":
@@ -84,15 +83,17 @@ class GivenSet:
             use_temporary_cache()
         shared = ReadOptions.parse(reading or {})
         options = ReadOptions.parse(own).over(shared if ids else shared.without("id")).without("weight")
-        return GivenSet(source, options, Stamp.of(source))
+        return GivenSet(source, options, source.stamps())
 
     @property
     def cache(self) -> Cache:
         """Where to keep what is made from this set alone."""
         return Cache.at() if self.source.table else Cache.lasting()
 
-    def check_unchanged(self) -> None:
-        self.stamp.check(self.source)
+    def check_unchanged(self, rows: Rows | None = None) -> None:
+        """Refuse a set that was saved again since the command began. With the `rows` read from it, compare its content too."""
+        if self.source.stamps() != self.stamps or (rows is not None and self.source.fingerprint() != rows.fingerprint):
+            raise InputError(f"{self.source.spec} changed while it was being read. Run the command again.")
 
     def load(
         self,
@@ -103,13 +104,9 @@ class GivenSet:
         every_row: bool = False,
     ) -> Rows:
         self.check_unchanged()
-        rows = load_rows(
+        return load_rows(
             self.source, self.options, self.cache, slices=slices, allowed=allowed, keep=keep, every_row=every_row
         )
-        if Stamp.of(self.source) != self.stamp:  # the entry may hold the new rows under the old content's key
-            Entry.of("rows", rows.shards.folder).delete()
-            raise changed(self.source)
-        return rows
 
 
 def named_sets(data: Sets, reading: Reading, *, ids: bool = True, required: bool = True) -> dict[str, GivenSet]:

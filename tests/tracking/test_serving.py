@@ -23,6 +23,17 @@ pytestmark = pytest.mark.slow
 PAIR = {"source": "A man is in the park.", "statement": "The man is running."}
 
 
+def with_words(encoder, words, folder):
+    from transformers import AutoModel, AutoTokenizer
+
+    tokenizer, network = AutoTokenizer.from_pretrained(encoder), AutoModel.from_pretrained(encoder)
+    tokenizer.add_tokens(words)
+    network.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    for part in (tokenizer, network):
+        part.save_pretrained(folder)
+    return folder
+
+
 @pytest.fixture(scope="module")
 def served(encoders, tmp_path_factory):
     """The README's model, at an address of its own."""
@@ -30,9 +41,10 @@ def served(encoders, tmp_path_factory):
     rows = pd.DataFrame(generate(200, 0)).set_axis(["source", "statement", "verdict"], axis=1)
     rows.rename_axis("ref").to_csv(folder / "claims.csv")
     columns = "data.columns={id: ref, premise: source, hypothesis: statement, label: verdict}"
+    encoder = with_words(encoders("bert"), ["music"], folder / "encoder")  # else it could not read the README's claim
     (train,) = readme_commands("Checking claims against documents")
     (folder / train[1]).parent.mkdir(parents=True)
-    (folder / train[1]).write_text(f"encoder: {encoders('bert')}\ndata: {{train: claims.csv}}\ntrain: {{max_steps: 5}}")
+    (folder / train[1]).write_text(f"encoder: {encoder}\ndata: {{train: claims.csv}}\ntrain: {{max_steps: 5}}")
     run(*train, columns, cwd=folder)
     serve = next(
         line for line in readme_block("Checking claims against documents").splitlines() if "models serve" in line

@@ -23,7 +23,6 @@ from nli_dist.data.copies import Copy
 from nli_dist.data.reader import PairReader
 from nli_dist.data.rows import Rows, labelled_part, sample, take, write_rows
 from nli_dist.data.sources import as_files
-from nli_dist.data.stamps import changed
 from nli_dist.errors import InputError
 from nli_dist.evaluation.auditing import audit_rows, count_shards, labels_of
 from nli_dist.inference.model_labels import ModelLabels
@@ -129,9 +128,7 @@ def _still(given: GivenSet, rows: Rows) -> Iterator[None]:
     except Exception:
         given.check_unchanged()  # a half-saved file fails in many ways, and this is the cause to report
         raise
-    given.check_unchanged()
-    if given.source.fingerprint() != rows.fingerprint:
-        raise changed(given.source)
+    given.check_unchanged(rows)
 
 
 def _part(rows: Rows, kept: np.ndarray) -> Rows:
