@@ -129,7 +129,7 @@ def test_a_run_doubts_the_flipped_labels(trained, tmp_path):
     file = write_rows(tmp_path / "flipped.jsonl", flipped)
     folder = trained(
         f"data.train={file}",
-        "train={epochs: 4, batch_size: 25, lr: 3e-3, warmup_steps: 2}",
+        "train={epochs: 5, batch_size: 25, lr: 3e-3, warmup_steps: 2}",
         "debias={rule: expert, strength: 1}",
     )
     result = nli_dist.curate(file, run=folder, drop=["doubted=0.05"], out=tmp_path / "out")
