@@ -1,12 +1,14 @@
 """The weights that a run starts from: a pretrained encoder, a saved model's encoder, or a whole classifier."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import safetensors.torch
 import torch
 
+from nli_dist.inference.content import ModelContent
 from nli_dist.inference.from_stock import from_stock
 from nli_dist.inference.saved import WEIGHTS, Card, load_saved, read_architecture
 from nli_dist.inference.stock import StockClassifier
@@ -30,21 +32,29 @@ class Origin:
     """The folder, if this is a model that nli-dist saved."""
     head_labels: tuple[str, ...] | None = None
     """The names of the model's logits, if the run keeps its head."""
+    content: ModelContent | None = None
+    """What the model held when the run was planned. Opening it reads that, or fails."""
 
     def architecture(self, dropout: float | None = None) -> Architecture:
-        if self.saved is None:
-            return Architecture.named(self.name, dropout, with_head=self.head_labels is not None)
-        with self.saved.on_disk() as folder:
-            return read_architecture(Card.read(self.saved), folder).with_dropout(dropout)
+        with self._opened():
+            if self.saved is None:
+                return Architecture.named(self.name, dropout, with_head=self.head_labels is not None)
+            with self.saved.on_disk() as folder:
+                return read_architecture(Card.read(self.saved), folder).with_dropout(dropout)
 
     def encoder(self, architecture: Architecture, max_length: int) -> Encoder:
-        if self.saved is None:
-            return architecture.pretrained(self.name, max_length)
-        encoder = architecture.blank(max_length)
-        with loading("encoder", self.name):
-            weights = safetensors.torch.load((self.saved / WEIGHTS).read())
-            load_state(encoder, {k.removeprefix("encoder."): v for k, v in weights.items() if k.startswith("encoder.")})
-        return encoder
+        with self._opened():
+            if self.saved is None:
+                return architecture.pretrained(self.name, max_length)
+            encoder = architecture.blank(max_length)
+            with loading("encoder", self.name):
+                weights = safetensors.torch.load((self.saved / WEIGHTS).read())
+                own = {k.removeprefix("encoder."): v for k, v in weights.items() if k.startswith("encoder.")}
+                load_state(encoder, own)
+            return encoder
+
+    def _opened(self) -> AbstractContextManager[None]:
+        return self.content.opened() if self.content else nullcontext()
 
     def check_weights(self) -> None:
         """Refuse an encoder whose weights would not load whole."""
@@ -54,9 +64,10 @@ class Origin:
 
     def network(self) -> Method[Any]:
         """The whole model, with its logits in the order of `head_labels`."""
-        if self.saved is not None:
-            return load_saved(self.saved, _CPU).method
-        stock = StockClassifier(self.name, self.head_labels)
+        with self._opened():
+            if self.saved is not None:
+                return load_saved(self.saved, _CPU).method
+            stock = StockClassifier(self.name, self.head_labels)
         architecture, model, head = from_stock(stock)
         encoder = Encoder.wrap(model, architecture.tokenizer, architecture.longest)
         method = Baseline(BaselineOptions(name="baseline"), encoder, len(stock.labels), 0.0)

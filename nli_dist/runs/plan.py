@@ -1,7 +1,9 @@
 """Check a run's settings and data, with no cluster. Whatever can be refused early is refused here."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from nli_dist.arguments.models import locate_saved
@@ -14,6 +16,7 @@ from nli_dist.data.rows import sample
 from nli_dist.data.tokens import PairTokenizer
 from nli_dist.data.words import NOT_ENGLISH, looks_english
 from nli_dist.errors import InputError, suggestion
+from nli_dist.inference.content import ModelContent, check_saved
 from nli_dist.inference.model_labels import ModelLabels
 from nli_dist.inference.origin import Origin
 from nli_dist.inference.saved import Card, weights_digest
@@ -26,13 +29,16 @@ from nli_dist.plurals import counted
 from nli_dist.runs.leaks import check_validation_is_new, leak_notices
 from nli_dist.runs.lora_checks import check_lora
 from nli_dist.runs.origins import find_origin, tokenizer_of
+from nli_dist.runs.pins import Pins
 from nli_dist.runs.run_sets import RunSets, SetReader, find_sources
 from nli_dist.runs.settings import changed_settings
-from nli_dist.runs.teachers import NamedTeacher, find_teacher, teacher_config
+from nli_dist.runs.teachers import NamedTeacher, find_teacher, teacher_config, weights_only_key
 from nli_dist.stages import COLUMNS
 from nli_dist.stages.deriving import check_augment, counts
 from nli_dist.stages.weighting import class_weights
 from nli_dist.storage import Location
+from nli_dist.tracking.registry import is_mlflow_uri
+from nli_dist.training.fingerprints import COMMIT, INNER_PRECISION, MODEL, WEIGHTS_ONLY
 from nli_dist.training.folder import RunFolder
 from nli_dist.training.identity import check_same_run, run_format_of
 from nli_dist.training.schedule import Schedule
@@ -51,8 +57,9 @@ class Plan:
     tokenizer: PairTokenizer
     sets: RunSets
     earlier_model: Location | None
-    fingerprints: dict[str, str]
-    """Of the data, the model that the run starts from, and the code of a user's method."""
+    named_models: dict[str, ModelContent]
+    """The models that the run reads, other than its teachers, by the setting that names each."""
+    pins: Pins
     run_format: int
     """A resumed run keeps the format that it began with. See `config/run_format.py`."""
     yardstick: "Plan | None" = None
@@ -68,18 +75,122 @@ class Plan:
         return Schedule(self.config.train, rows + sum(counts(self.config.data.augment, rows).values())).steps
 
     @property
+    def teachers(self) -> "dict[str, NamedTeacher | Plan]":
+        """By the setting that names each. A labeller that no setting names is the method's teacher."""
+        labeller = self.labeller if self.config.data.augment.teacher is not None else None
+        return {key: own for key, own in (("method.teacher", self.teacher), ("data.augment.teacher", labeller)) if own}
+
+    @property
+    def models(self) -> dict[str, ModelContent]:
+        """Every model that the run reads, or that the run of one of its teachers reads, by its setting."""
+        found = dict(self.named_models)
+        for setting, teacher in self.teachers.items():
+            if isinstance(teacher, NamedTeacher):
+                found[setting] = teacher.content
+            else:
+                found |= {f"{setting}.{key}": content for key, content in teacher.models.items()}
+        return found
+
+    @property
+    def origin_digest(self) -> str:
+        return self.named_models[_origin_key(self.config)].digest
+
+    @property
+    def commits(self) -> dict[str, str]:
+        return {name: commit for content in self.models.values() for name, commit in content.commits}
+
+    @property
+    def inner_precision(self) -> str:
+        """The precision of the runs that train its teachers and its shallow expert."""
+        return self.pins.precision or self.config.scale.precision
+
+    @cached_property
+    def fingerprints(self) -> dict[str, str]:
+        """What a resume is held to, besides the settings. `training/fingerprints.py` lists them."""
+        found = self._data_and_code | {MODEL + key: content.digest for key, content in self.models.items()}
+        for setting, teacher in self.teachers.items():
+            found[MODEL + setting] = teacher.key if isinstance(teacher, NamedTeacher) else teacher.training_key
+        found |= {COMMIT + name: commit for name, commit in self.commits.items()}
+        trains_a_teacher = any(isinstance(teacher, Plan) for teacher in self.teachers.values())
+        if trains_a_teacher or not FEATURES.keys() >= {*method_options(self.config.method).experts}:
+            found[INNER_PRECISION] = self.inner_precision
+        if self.run_format < 3:
+            return found | self._weights_only
+        if self.config.train.select_by == "worst_slice":  # the slices then choose the model
+            found["slices"] = digest(sorted(self.config.data.slices))
+        return found
+
+    @property
+    def places(self) -> dict[str, str]:
+        """Where the model of each fingerprint is, as the recipe names it if that is in the registry."""
+        settings = self.config.flat()
+        found = {
+            MODEL + key: settings[key] if is_mlflow_uri(str(settings.get(key))) else str(content)
+            for key, content in self.models.items()
+        }
+        earlier = zip(WEIGHTS_ONLY, (_origin_key(self.config), "method.teacher", "data.augment.teacher"), strict=True)
+        return found | {name: found[MODEL + key] for name, key in earlier if MODEL + key in found}
+
+    @property
     def training_key(self) -> str:
         """The same for runs that give the same model. Defaults are left out, since releases add keys."""
         settings = changed_settings(self.config, maths_only=True)
-        if self.run_format >= 3:  # `changed_settings` cannot tell these settings' two defaults apart
-            settings |= {key: value for key, value in self.config.flat().items() if key in FIXED_DEFAULTS}
-        return digest(settings, self.fingerprints, self.run_format)
+        # `changed_settings` cannot tell these settings' two defaults apart.
+        settings |= {key: value for key, value in self.config.flat().items() if key in FIXED_DEFAULTS}
+        settings = {key: value for key, value in settings.items() if key not in self.models}  # their content counts
+        inputs = {name: value for name, value in self.fingerprints.items() if name not in WEIGHTS_ONLY}
+        return digest(settings, inputs, self.run_format, self.config.scale.precision)
+
+    @property
+    def _data_and_code(self) -> dict[str, str]:
+        code = code_fingerprint(find_method(self.config.method.name))
+        return self.sets.fingerprints | ({"method": code} if code else {})
+
+    @property
+    def _weights_only(self) -> dict[str, str]:
+        """The fingerprints of its models as runs of formats 1 and 2 recorded them. No cache key depends on these."""
+        found = {"origin": _weights_digest(self.origin.content)} if self.origin.saved else {}
+        for role, own in (("teacher", self.teacher), ("labeller", self.labeller)):
+            if isinstance(own, NamedTeacher):
+                found[role] = weights_only_key(own)
+            elif own:
+                settings = changed_settings(own.config, maths_only=True)
+                found[role] = digest(settings, own._data_and_code | own._weights_only, own.run_format)
+        return found
+
+
+@lru_cache(maxsize=4)
+def _weights_digest(content: ModelContent) -> str:
+    return weights_digest(Location(content.name))
+
+
+def _origin_key(config: Config) -> str:
+    return "encoder" if config.train.init_from is None else "train.init_from"
+
+
+def plan_together(configs: Iterable[Config]) -> list[Plan]:
+    """Runs that will be compared. Those that have not begun take the format and the Hub commits of those that have."""
+    folders = [(config, RunFolder(Location.of(str(config.output_dir)))) for config in configs]
+    run_format = min(run_format_of(folder) for _, folder in folders)
+    commits = {name: commit for _, folder in folders for name, commit in Pins.of_run(folder).commits.items()}
+    plans = []
+    for config, _ in folders:
+        plans.append(plan_run(config, run_format=run_format, pins=Pins(commits)))
+        commits = plans[-1].commits | commits
+    return plans
 
 
 def plan_run(
-    config: Config, yardstick: Plan | None = None, run_format: int | None = None, student: Plan | None = None
+    config: Config,
+    yardstick: Plan | None = None,
+    run_format: int | None = None,
+    student: Plan | None = None,
+    pins: Pins | None = None,
 ) -> Plan:
-    """The run of a `student`'s teacher has the student's labelled training rows and its validation set."""
+    """The run of a `student`'s teacher has the student's labelled training rows and its validation set.
+
+    `pins` come from the study, search or run that this one is part of. A run that has begun keeps its own.
+    """
     assert config.output_dir is not None
     folder, data, options = RunFolder(Location.of(config.output_dir)), config.data, method_options(config.method)
     starts_over = bool(check_same_run(folder, config))
@@ -89,7 +200,8 @@ def plan_run(
     config = with_defaults_of(version, config)
     sources = find_sources(data) if student is None else {}
     cache = Cache.at(data.cache_dir or (None if folder.root.is_local else _default_remote_cache(folder.root)))
-    origin = find_origin(config, cache)
+    pins = (Pins() if starts_over else Pins.of_run(folder)).over(pins or Pins())
+    origin = find_origin(config, cache, pins.commits)
     tokenizer = tokenizer_of(origin, data.max_length, options)
 
     own_columns = [name for name in method_columns(options) if name not in COLUMNS]
@@ -107,31 +219,34 @@ def plan_run(
         raise InputError("All of a search's trials must have the same labels, or their scores would not compare.")
     class_weights(config.train.class_weights, sets.labels, sets.train.label_counts)
     check_objective(config.train.select_by, "train.select_by", sets)
-    _check_expert(config.debias.expert, sets.labels)
+    expert = _find_expert(config.debias.expert, sets.labels)
     options.check_rows(sets.all_train.sets)
     check_augment(data.augment, sets.all_train.sets, sets.labels)
     earlier = None if options.earlier_run is None else locate_saved(options.earlier_run)
 
-    others = {
-        "origin": origin.saved and weights_digest(origin.saved),
-        "method": code_fingerprint(find_method(options.name)),
+    named = {
+        _origin_key(config): origin.content,
+        "debias.expert": expert,
+        "method.vectors_from": earlier and ModelContent.of_saved(earlier),
     }
-    fingerprints = sets.fingerprints | {name: value for name, value in others.items() if value}
+    models = {key: content for key, content in named.items() if content}
     plan = _with_teachers(
-        Plan(config, folder, cache, origin, tokenizer, sets, earlier, fingerprints, version, yardstick)
+        Plan(config, folder, cache, origin, tokenizer, sets, earlier, models, pins, version, yardstick)
     )
-    check_same_run(folder, config, plan.fingerprints)
+    check_same_run(folder, config, plan.fingerprints, plan.places)
     return plan
 
 
 def _with_teachers(plan: Plan) -> Plan:
     options, augment = method_options(plan.config.method), plan.config.data.augment
+    pins = Pins({**plan.pins.commits, **plan.commits}, plan.inner_precision)
 
     def find(key: str, source: TeacherSource, labels: ModelLabels | None) -> NamedTeacher | Plan:
         try:
             if isinstance(source, str):
-                return find_teacher(source, labels, plan.sets.labels, plan.cache)
-            return plan_run(teacher_config(plan.config, source, plan.cache), None, plan.run_format, plan)
+                return find_teacher(source, labels, plan.sets.labels, plan.cache, pins.commits)
+            config = teacher_config(plan.config, source, plan.cache, plan.inner_precision)
+            return plan_run(config, None, plan.run_format, plan, pins)
         except InputError as error:
             raise InputError(f"{key}: {error}".replace("--model-labels", f"{key}_labels")) from None
 
@@ -148,9 +263,7 @@ def _with_teachers(plan: Plan) -> Plan:
                 "data.augment.near_premise needs a model to label its rows. Set data.augment.teacher=MODEL, "
                 "or train with method.name=distill."
             )
-    named = {"teacher": teacher, "labeller": labeller}
-    keys = {role: own.key if isinstance(own, NamedTeacher) else own.training_key for role, own in named.items() if own}
-    return replace(plan, teacher=teacher, labeller=labeller, fingerprints=plan.fingerprints | keys)
+    return replace(plan, teacher=teacher, labeller=labeller)
 
 
 def check_objective(objective: str, key: str, sets: RunSets) -> None:
@@ -189,12 +302,16 @@ def _default_remote_cache(output_dir: Location) -> str | None:
     return None if Cache.is_named() else f"s3://{output_dir.path.split('/')[0]}/nli-dist-cache"
 
 
-def _check_expert(name: str, labels: tuple[str, ...]) -> None:
+def _find_expert(name: str, labels: tuple[str, ...]) -> ModelContent | None:
+    """The model that `debias.expert` names, or None for a linear expert."""
     if name in FEATURES:
-        return
+        return None
     if "://" not in name and not Path(name).expanduser().exists():
         raise InputError(
             f"debias.expert={name} is neither an expert nor a model's folder. {suggestion(name, FEATURES)}"
         )
-    if (own := Card.read(locate_saved(name)).labels) != labels:
+    folder = locate_saved(name)
+    if (own := Card.read(folder).labels) != labels:
         raise InputError(f"debias.expert={name} has the labels {', '.join(own)}, not the training set's.")
+    check_saved(folder)
+    return ModelContent.of_saved(folder)

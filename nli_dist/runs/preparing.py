@@ -11,14 +11,16 @@ from nli_dist.arguments.models import locate_saved
 from nli_dist.config.recipes import override_keys
 from nli_dist.config.run_format import words_version
 from nli_dist.data import seen_pairs
+from nli_dist.data.cache import digest
 from nli_dist.data.corpus import ID, POSSIBLE_LABELS, ROW_WEIGHT, SECOND_TWIN
 from nli_dist.data.rows import Rows
 from nli_dist.data.seen_pairs import SeenPairs
-from nli_dist.inference.saved import MODEL_EXPERT, Card, SavedExpert, load_saved, model_digest, weights_digest
+from nli_dist.inference.saved import MODEL_EXPERT, Card, SavedExpert, load_saved, weights_digest
 from nli_dist.labels import NOT_ENTAILMENT
 from nli_dist.methods.building import method_columns, method_options
 from nli_dist.models.experts import FEATURES, label_shares
 from nli_dist.models.fitting import fit_expert
+from nli_dist.runs.pins import Pins
 from nli_dist.runs.plan import Plan, plan_run
 from nli_dist.runs.settings import check_config, with_keys
 from nli_dist.runs.teachers import NamedTeacher
@@ -76,6 +78,8 @@ def prepare_on_ray(plan: Plan, placement: "Placement") -> PreparedRun:
 
 def prepare(plan: Plan, map_shards: MapShards, train: Train, gpus: int = 0) -> PreparedRun:
     """`train` carries out the run that a stage needs. `gpus` are for a task that runs a model."""
+    for content in plan.models.values():  # in a study, hours may have passed since the plan was made
+        content.check()
     teacher, labeller = (
         _teacher(own, map_shards, train, gpus) if own else None for own in (plan.teacher, plan.labeller)
     )
@@ -155,7 +159,7 @@ def _training_pairs(plan: Plan) -> Location:
         SeenPairs.of(sets, start and SeenPairs.stored_in(start)).store_in(folder)
         return {"source": "the hashes of training pairs"}
 
-    key = "training pairs", [rows.key for rows in sets], start and model_digest(start)
+    key = "training pairs", [rows.key for rows in sets], start and plan.origin_digest
     return plan.cache.entry("columns", key, build)[0] / seen_pairs.FILE
 
 
@@ -168,9 +172,12 @@ def _label_shares(expert: SavedExpert) -> tuple[float, ...] | None:
 
 def _workspace(plan: Plan, map_shards: MapShards, train: Train, gpus: int) -> Workspace:
     def run_inner(recipe: dict[str, Any]) -> None:
-        inherited = {"scale": plan.config.scale.model_dump() | {"workers": 1}, "data.cache_dir": plan.cache.root.uri}
-        config = check_config(override_keys(recipe, inherited))
-        _run_inner(plan_run(config, run_format=max(plan.run_format, 2)), map_shards, train, gpus)
+        scale = plan.config.scale.model_dump() | {"workers": 1, "precision": plan.inner_precision}
+        config = check_config(override_keys(recipe, {"scale": scale, "data.cache_dir": plan.cache.root.uri}))
+        inner = plan_run(config, run_format=max(plan.run_format, 2), pins=Pins(plan.commits))
+        for content in plan.models.values():  # its result is cached under the digest that the outer plan has
+            content.check()
+        _run_inner(inner, map_shards, train, gpus)
 
     return Workspace(
         config=plan.config,
@@ -184,4 +191,5 @@ def _workspace(plan: Plan, map_shards: MapShards, train: Train, gpus: int) -> Wo
         gpus=gpus,
         map_shards=map_shards,
         train=run_inner,
+        training_key=digest(plan.origin_digest, plan.inner_precision),
     )

@@ -9,6 +9,7 @@ from typing import Any
 from nli_dist.config.schema import Config
 from nli_dist.errors import DamagedFile, InputError
 from nli_dist.evaluation.scores import Evaluation
+from nli_dist.inference.content import check_saved
 from nli_dist.inference.saved import WEIGHTS, Card, missing_files
 from nli_dist.progress import OnProgress, Progress, ignore
 from nli_dist.runs.plan import Plan, check_before_training
@@ -110,8 +111,9 @@ def _loss(folder: RunFolder) -> str | None:
         return f"{folder.model} lacks {', '.join(missing)}." if folder.model.exists() else f"{folder.model} is missing."
     try:
         folder.metrics.read_stored(Evaluation)
-        Card.read(folder.model)
-        check_file(folder.model / WEIGHTS, None)
+        check_saved(folder.model)
+        if not Card.read(folder.model).checksums:  # a model of an earlier release can be checked only by its header
+            check_file(folder.model / WEIGHTS, None)
     except (DamagedFile, DamagedCheckpoint) as error:
         return str(error)
     return None

@@ -45,7 +45,8 @@ def fit(workspace: Workspace, rows: Rows) -> Predictions:
     key = (
         "shallow",
         rows.key,
-        workspace.encoder,
+        workspace.labels,
+        workspace.training_key,
         config.train.lr,
         config.data.max_length,
         config.data.seed,

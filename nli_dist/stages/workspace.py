@@ -61,6 +61,8 @@ class Workspace:
     map_shards: MapShards
     train: Callable[[dict[str, Any]], None]
     """Runs a recipe to its end, as an ordinary run on one worker. Its model is then in its `output_dir`."""
+    training_key: str = ""
+    """Stands for the content of `encoder` and the precision of `train`. It belongs in the key of what they make."""
     teacher: Teacher | None = None
     """The model behind the column `teacher`."""
     labeller: Teacher | None = None

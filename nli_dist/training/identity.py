@@ -1,8 +1,8 @@
-"""What makes a run that run. A folder is resumed only by a command with the same maths and the same data."""
+"""What makes a run that run. A folder is resumed only by a command with the same maths, data and models."""
 
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import count
 from typing import Annotated, Any
 
@@ -14,6 +14,7 @@ from nli_dist.config.run_format import RUN_FORMAT, with_defaults_of
 from nli_dist.config.schema import Config, DebiasSection
 from nli_dist.errors import DamagedFile, InputError
 from nli_dist.methods.building import method_options
+from nli_dist.training.fingerprints import MODEL, changed_inputs, with_prefix
 from nli_dist.training.folder import RunFolder, refuse_strangers
 
 logger = logging.getLogger("nli_dist")
@@ -25,12 +26,6 @@ _FREE = (
     *("output_dir", "scale", "mlflow", "train.log_every", "train.checkpoint_every", "train.keep_checkpoints"),
     *("data.train", "data.validation", "data.test", "data.cache_dir", "data.slices", "data.stress_rows"),
 )
-_FINGERPRINTED = {
-    "origin": "the model that it starts from",
-    "method": "the code of its method",
-    "teacher": "its teacher",
-    "labeller": "the teacher that labels its rows",
-}
 
 StoredRunFormat = Annotated[int, Field(validation_alias=AliasChoices("run_format", "words_version"))]
 """The format that a run or a search began with. Records of version 2 call it `words_version`, and those of 1 lack it."""
@@ -62,9 +57,14 @@ class RunRecord(BaseModel):
             return RunRecord(config=config.model_dump(mode="json"), fingerprints=None, run_format=began)
 
 
+def begun_record(folder: RunFolder) -> RunRecord | None:
+    """The record of the run in the folder, if it has taken a step or has finished."""
+    return RunRecord.read(folder) if folder.has_steps or folder.metrics.exists() else None
+
+
 def run_format_of(folder: RunFolder) -> int:
     """The format of the run in the folder if it has begun, and otherwise the newest."""
-    stored = RunRecord.read(folder) if folder.has_steps or folder.metrics.exists() else None
+    stored = begun_record(folder)
     return stored.run_format if stored else RUN_FORMAT
 
 
@@ -83,23 +83,29 @@ def complete(config: Config) -> Config:
     return Config.parse(config.model_dump() | {"method": method_options(config.method).model_dump(mode="json")})
 
 
-def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
-    changed = [key for key in {**before, **now} if not may_change(key) and before.get(key) != now.get(key)]
+def differences(before: Mapping[str, Any], now: Mapping[str, Any], moved: Collection[str] = ()) -> list[str]:
+    """A phrase for each setting that differs, other than those that name a model that has only `moved`."""
+    keys = [key for key in {**before, **now} if not may_change(key) and key not in moved]
+    changed = [key for key in keys if before.get(key) != now.get(key)]
     if "method.name" in changed:
         changed = [key for key in changed if key == "method.name" or not key.startswith("method.")]
     return [f"{key} was {json.dumps(before.get(key))}, now {json.dumps(now.get(key))}" for key in changed]
 
 
-def changed_inputs(before: Mapping[str, str], now: Mapping[str, str], *, with_tests: bool) -> list[str]:
-    """A phrase for each fingerprint that differs."""
-    names = [name for name in {**before, **now} if with_tests or not name.startswith("test.")]
-    changed = [name for name in names if before.get(name) != now.get(name)]
-    return [f"{_FINGERPRINTED.get(name, f'data.{name}')} has changed" for name in changed]
+def same_models(before: Mapping[str, str], now: Mapping[str, str] | None) -> list[str]:
+    """The settings whose model has the same content in both sets of fingerprints. Without `now`, all that may have."""
+    return [key for key, value in with_prefix(MODEL, before).items() if now is None or now.get(MODEL + key) == value]
 
 
-def check_same_run(folder: RunFolder, config: Config, fingerprints: Mapping[str, str] | None = None) -> list[str]:
+def check_same_run(
+    folder: RunFolder,
+    config: Config,
+    fingerprints: Mapping[str, str] | None = None,
+    places: Mapping[str, str] | None = None,
+) -> list[str]:
     """Refuse a folder that holds another run, or someone's files. Without `fingerprints`, only settings are compared.
 
+    `places` says where the model of a fingerprint is, for the message.
     A run that diverged, or that never took a step, may give way to another. Then this returns what differs.
     """
     stored = RunRecord.read(folder)
@@ -110,9 +116,10 @@ def check_same_run(folder: RunFolder, config: Config, fingerprints: Mapping[str,
     before = Config.parse(stored.config)
     if before.method.name == config.method.name:  # else it is not looked up, since that may import a module
         before = complete(before)
-    changed = differences(before.flat(), with_defaults_of(run_format_of(folder), config).flat())
+    moved = same_models(stored.fingerprints or {}, fingerprints)
+    changed = differences(before.flat(), with_defaults_of(run_format_of(folder), config).flat(), moved)
     if fingerprints is not None and stored.fingerprints is not None:
-        changed += changed_inputs(stored.fingerprints, fingerprints, with_tests=finished)
+        changed += changed_inputs(stored.fingerprints, fingerprints, places or {}, with_tests=finished)
     if changed and (finished or (folder.has_steps and not folder.divergence.exists())):
         only_tests = all(change.startswith("data.test.") for change in changed)
         advice = (

@@ -12,6 +12,7 @@ import nli_dist
 from nli_dist import InputError
 from nli_dist.data.corpus import column_matrix
 from nli_dist.data.generated import generate
+from nli_dist.data.rows import SHARD_ROWS
 from nli_dist.labels import NLI
 from nli_dist.runs.plan import plan_run
 from nli_dist.runs.settings import resolve_config
@@ -149,3 +150,33 @@ def test_a_teacher_with_other_labels_is_refused_until_they_are_renamed(student, 
     job = student(trained(), **{"data.labels": names, "method.teacher_labels": names})
     expected = predicted(nli_dist.load_model(trained()), job, ["neutral", "contradiction", "entailment"])
     np.testing.assert_allclose(answers(job), expected, atol=1e-6)
+
+
+def thai(count, label):
+    """Rows in whose hypotheses the tests' tokenizers know nothing."""
+    return [row | {"hypothesis": "แมวนอน" + "ก" * (n % 50), "label": label} for n, row in enumerate(generate(count, 7))]
+
+
+def test_a_labelled_row_that_the_teacher_cannot_read_learns_its_own_label(student, trained, tmp_path, caplog):
+    rows = generate(30, 3) + thai(2, "neutral") + thai(1, "non-entailment")
+    job = student(trained(), **{"data.train": write_rows(tmp_path / "a.jsonl", rows)})
+    np.testing.assert_allclose(answers(job)[30:], [[0, 1, 0], [0, 1, 0], [0, 0.5, 0.5]], atol=1e-6)
+    expected = nli_dist.load_model(trained()).predict(*texts(rows[:30]))
+    np.testing.assert_allclose(answers(job)[:30], [[e["probabilities"][n] for n in NLI] for e in expected], atol=1e-6)
+    assert "in 3 training rows" in caplog.text
+
+
+def test_unlabelled_rows_that_the_teacher_cannot_read_are_dropped_and_counted(student, trained, tmp_path, caplog):
+    bare = [row | {"label": "-"} for row in generate(10, 4)]
+    rows = thai(SHARD_ROWS + 5, "-") + generate(30, 3) + bare  # the first shard is left empty
+    job = student(trained(), **{"data.train": write_rows(tmp_path / "a.jsonl", rows), "train.max_steps": 2})
+    assert texts(pa.concat_tables(job.train.rows.shards).to_pylist()) == texts(rows[-40:])
+    metrics = run_here(job)
+    assert (metrics["added"]["unlabelled"]["n"], metrics["train"]["skipped"]) == (10, SHARD_ROWS + 5)
+    assert "2,053 rows are left out of training" in caplog.text
+
+
+def test_a_teacher_that_can_read_no_row_is_refused(student, trained, tmp_path):
+    rows = [row for label in NLI for row in thai(5, label)]
+    with pytest.raises(InputError, match="can read none of the training rows"):
+        student(trained(), **{"data.train": write_rows(tmp_path / "a.jsonl", rows)})

@@ -273,6 +273,11 @@ class TestOnOneWorker:
         changed = safetensors.torch.load(original)
         changed["embeddings.LayerNorm.bias"][0] += 1e-6
         safetensors.torch.save_file(changed, file)
+        with pytest.raises(InputError, match="its encoder has changed"):
+            plan_run(run.config)
+        record = run.folder.identity.read_json()  # as earlier releases wrote it, with no fingerprint of the encoder
+        del record["fingerprints"]["model.encoder"]
+        run.folder.identity.write_json(record)
         for attempt in (lambda: check_before_training(plan_run(run.config)), lambda: run_here(run)):
             with pytest.raises(InputError, match="encoder are not those that this run began with"):
                 attempt()

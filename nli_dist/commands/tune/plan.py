@@ -1,19 +1,21 @@
 """Check a search's data before anything starts, and that its folder is its own."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import BaseModel
 
 from nli_dist.config.plain_yaml import to_yaml
 from nli_dist.errors import InputError
+from nli_dist.runs.pins import Pins
 from nli_dist.runs.plan import Plan, check_objective, plan_run
 from nli_dist.runs.searches import MAY_CHANGE, Search
 from nli_dist.runs.settings import with_keys
 from nli_dist.storage import Location
+from nli_dist.training.fingerprints import COMMIT, MODEL, changed_inputs
 from nli_dist.training.folder import RunFolder, refuse_strangers
-from nli_dist.training.identity import StoredRunFormat, changed_inputs, differences, may_change
+from nli_dist.training.identity import StoredRunFormat, differences, may_change, same_models
 
 logger = logging.getLogger("nli_dist")
 
@@ -28,6 +30,8 @@ class SearchRecord(BaseModel):
     recipe: dict[str, Any]
     fingerprints: dict[str, str]
     run_format: StoredRunFormat = 1
+    models: dict[str, str] = {}
+    """The digest of every model that a trial may read, by its name. `fingerprints` has only the first trial's."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,10 @@ class SearchPlan:
     search: Search
     yardstick: Plan
     """Every trial is scored on this plan's validation set, and on the hard subset that its expert finds there."""
+    models: dict[str, str] = field(default_factory=dict)
+    """As in `SearchRecord`. This and `commits` grow as trials are planned."""
+    commits: dict[str, str] = field(default_factory=dict)
+    """The commit at which every trial reads a Hub model, by its name."""
 
     @staticmethod
     def of(search: Search) -> "SearchPlan":
@@ -44,8 +52,10 @@ class SearchPlan:
         debias = search.values.get("debias")
         expert = (debias if isinstance(debias, dict) else {}).get("expert", "hypothesis")
         config = with_keys(search.trial_config(first, output_dir=_unused(search)), {"debias.expert": expert})
-        yardstick = plan_run(config, run_format=stored.run_format if stored else None)
-        plan = SearchPlan(search, yardstick)
+        pins = Pins.recorded_in(stored.fingerprints if stored else {})
+        yardstick = plan_run(config, run_format=stored.run_format if stored else None, pins=pins)
+        plan = SearchPlan(search, yardstick, dict(stored.models) if stored else {}, dict(pins.commits))
+        plan._hold_to_models(yardstick)
         check_objective(search.settings.objective, "tune.objective", yardstick.sets)
         for params in (first, *others):
             changed = [key for key in params if params is first or params[key] != first[key]]
@@ -73,20 +83,21 @@ class SearchPlan:
         if stored is None:
             return
         before = Search.check(stored.recipe)
-        changed = differences(*(each.trial_config(each.examples()[0]).flat() for each in (before, search)))
+        earlier, now = (each.trial_config(each.examples()[0]).flat() for each in (before, search))
+        changed = differences(earlier, now, same_models(stored.fingerprints, self.yardstick.fingerprints))
         changed = [change for change in changed if change.split()[0] not in search.settings.space]
         changed += differences(
             *({f"tune.{key}": value for key, value in s.fixed_settings.items()} for s in (before, search))
         )
-        changed += changed_inputs(stored.fingerprints, self.yardstick.fingerprints, with_tests=False)
-        if changed:
-            raise InputError(
-                f"{search.folder.root} holds a search with other settings: {'; '.join(changed)}. Choose another output_dir."
-            )
+        changed += changed_inputs(
+            stored.fingerprints, self.yardstick.fingerprints, self.yardstick.places, with_tests=False
+        )
+        self._refuse(changed)
 
     def record(self) -> None:
         recipe, fixed = self.search.resolved(), self.yardstick
-        record = SearchRecord(recipe=recipe, fingerprints=fixed.fingerprints, run_format=fixed.run_format)
+        fingerprints = fixed.fingerprints | {COMMIT + name: commit for name, commit in self.commits.items()}
+        record = SearchRecord(recipe=recipe, fingerprints=fingerprints, run_format=fixed.run_format, models=self.models)
         _identity(self.search.folder).write_json(record.model_dump(), durable=True)
         self.search.folder.config.write(to_yaml(recipe).encode())
 
@@ -102,7 +113,24 @@ class SearchPlan:
     def _plan(self, params: dict[str, Any], changes: dict[str, Any]) -> Plan:
         validation = self.yardstick.config.data.model_dump()["validation"]
         config = with_keys(self.search.trial_config(params, **changes), {"data.validation": validation})
-        return plan_run(config, self.yardstick)
+        plan = plan_run(config, self.yardstick, pins=Pins(self.commits, self.yardstick.pins.precision))
+        self._hold_to_models(plan)
+        return plan
+
+    def _hold_to_models(self, plan: Plan) -> None:
+        """Note the models that the plan reads, and refuse one that an earlier trial read with other content."""
+        self.commits.update(plan.commits)
+        places = {plan.places[MODEL + key]: content.digest for key, content in plan.models.items()}
+        self._refuse(
+            [f"{name} has changed" for name, now in places.items() if self.models.setdefault(name, now) != now]
+        )
+
+    def _refuse(self, changed: list[str]) -> None:
+        if changed:
+            raise InputError(
+                f"{self.search.folder.root} holds a search with other settings: {'; '.join(changed)}. "
+                "Choose another output_dir."
+            )
 
 
 def _unused(search: Search) -> str:
