@@ -6,16 +6,21 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from scipy import sparse
 
 from nli_dist.data.cache import Cache
 from nli_dist.data.corpus import one_label_each
 from nli_dist.data.groups import Groups, grouping_columns, shuffled_keys
-from nli_dist.data.rows import Rows, hash_texts, sample
+from nli_dist.data.rows import Rows, hash_texts
+from nli_dist.data.samples import batches, batches_at, first_within, sample_places
 from nli_dist.data.words import WORDS_VERSION
 from nli_dist.models.experts import FOLDS, SAMPLE_ROWS, Expert, LinearExpert, features
 from nli_dist.storage import Location
 
 WEIGHTS = "expert.safetensors"
+SAMPLE_BYTES = 24_000_000
+"""An n-gram expert is fitted on at most this much text, which is that of 200,000 ordinary sentences."""
+_TEXTS = ("premise", "hypothesis")
 
 Predictor = Callable[[pa.Table], np.ndarray]
 
@@ -31,16 +36,27 @@ class Predictions:
 
 
 def fit_expert(
-    kind: str, rows: Rows, labels: Sequence[str], seed: int, cache: Cache, version: int = WORDS_VERSION
+    kind: str,
+    rows: Rows,
+    labels: Sequence[str],
+    seed: int,
+    cache: Cache,
+    version: int = WORDS_VERSION,
+    *,
+    limit_bytes: bool = False,
 ) -> Location:
-    """The folder of an expert for rows outside the training set."""
+    """The folder of an expert for rows outside the training set.
+
+    `limit_bytes` holds its sample to `SAMPLE_BYTES`, which runs of formats 1 and 2 do not.
+    """
 
     def build(folder: Location) -> dict[str, Any]:
-        _, inputs, gold = _sample(kind, rows, labels, seed, version, SAMPLE_ROWS)
+        inputs, gold = _inputs(kind, rows, _places(kind, rows, seed, SAMPLE_ROWS, limit_bytes), labels, version)
         (folder / WEIGHTS).write(LinearExpert.fit(kind, inputs, gold, len(labels), version=version).to_bytes())
         return {"rows": rows.key, "expert": kind}
 
-    return cache.entry("experts", (kind, rows.key, labels, seed, version, "with label shares"), build)[0]
+    key = kind, rows.key, labels, seed, version, "with label shares", limit_bytes and SAMPLE_BYTES
+    return cache.entry("experts", key, build)[0]
 
 
 def fit_folds(
@@ -58,17 +74,19 @@ def fit_folds(
     """The folder of one expert for each fold, fitted on the other folds of `most` rows or fewer.
 
     A group of rows is never split between folds. `groups` gives them, where the rows were mixed from several sets.
-    `by_text` folds by the text that the expert reads instead, as runs of formats 1 and 2 do.
+    `by_text` folds by the text that the expert reads instead, and does not hold the sample to `SAMPLE_BYTES`, as runs
+    of formats 1 and 2 do.
     """
 
     def build(folder: Location) -> dict[str, Any]:
-        table, inputs, gold = _sample(kind, rows, labels, seed, version, most)
+        places = _places(kind, rows, seed, most, limit_bytes=not by_text)
+        inputs, gold = _inputs(kind, rows, places, labels, version)
         found = None if by_text else groups() if groups else Groups.of([rows])
-        if found is not None and len(np.unique(found.keys(table))) < FOLDS:
+        if found is not None and len(np.unique(_at(rows, places, found.keys))) < FOLDS:
             found = None  # so few groups would leave an expert next to nothing to be fitted on
         if found is not None:
             found.store_in(folder)
-        folds = _folds(kind, table, seed, found)
+        folds = _at(rows, places, lambda table: _folds(kind, table, seed, found))
         for fold in range(FOLDS):
             others = np.flatnonzero(folds != fold)
             (folder / f"{fold}-{WEIGHTS}").write(
@@ -76,7 +94,7 @@ def fit_folds(
             )
         return {"rows": rows.key, "expert": kind}
 
-    key = kind, rows.key, labels, seed, version, FOLDS, min(most, len(rows)), by_text
+    key = kind, rows.key, labels, seed, version, FOLDS, min(most, len(rows)), by_text, SAMPLE_BYTES
     return cache.entry("experts", key, build)[0]
 
 
@@ -85,7 +103,9 @@ def predictor(kind: str, folder: Location) -> Predictor:
 
 
 def text_predictor(expert: Expert) -> Predictor:
-    return lambda table: expert.log_probabilities(table["premise"].to_pylist(), table["hypothesis"].to_pylist())
+    return _in_batches(
+        lambda table: expert.log_probabilities(table["premise"].to_pylist(), table["hypothesis"].to_pylist())
+    )
 
 
 def out_of_fold_predictor(kind: str, folder: Location, seed: int) -> Predictor:
@@ -99,7 +119,11 @@ def out_of_fold_predictor(kind: str, folder: Location, seed: int) -> Predictor:
             _folds(kind, table, seed, groups), np.arange(len(table))
         ]
 
-    return predict
+    return _in_batches(predict)
+
+
+def _in_batches(predict: Predictor) -> Predictor:
+    return lambda table: np.concatenate([predict(batch) for batch in batches([table])])
 
 
 def _folds(kind: str, table: pa.Table, seed: int, groups: Groups | None) -> np.ndarray:
@@ -112,8 +136,21 @@ def _features(kind: str, table: pa.Table, version: int) -> Any:
     return features(kind, table["premise"].to_pylist(), table["hypothesis"].to_pylist(), version=version)
 
 
-def _sample(
-    kind: str, rows: Rows, labels: Sequence[str], seed: int, version: int, most: int
-) -> tuple[pa.Table, Any, np.ndarray]:
-    table = sample(rows, most, seed, [*grouping_columns(rows), "label"])
-    return table, _features(kind, table, version), one_label_each(table, labels)
+def _places(kind: str, rows: Rows, seed: int, most: int, limit_bytes: bool) -> np.ndarray:
+    """The rows to fit on. Only the experts that are named after a text have features that grow with its length."""
+    places = sample_places(rows, most, seed)
+    return first_within(rows, places, [kind], SAMPLE_BYTES) if limit_bytes and kind in _TEXTS else places
+
+
+def _inputs(kind: str, rows: Rows, places: np.ndarray, labels: Sequence[str], version: int) -> tuple[Any, np.ndarray]:
+    """The features and the label numbers of the rows at these places."""
+    inputs = _at(rows, places, lambda table: _features(kind, table, version))
+    return inputs, _at(rows, places, lambda table: one_label_each(table, labels))
+
+
+def _at(rows: Rows, places: np.ndarray, compute: Callable[[pa.Table], Any]) -> Any:
+    """What `compute` gives for the rows at these places, in their order. Their text is never held all at once."""
+    parts = [compute(batch) for batch in batches_at(rows, places, [*grouping_columns(rows), "label"])]
+    whole = sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
+    parts.clear()
+    return whole[np.searchsorted(np.sort(places), places)]
