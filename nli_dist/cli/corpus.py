@@ -21,7 +21,10 @@ Against = Annotated[list[str] | None, Option(metavar="DATA", help="Another set, 
 @reads_data()
 def audit(
     data: Data,
-    against: Against = None,
+    against: Annotated[
+        list[str] | None,
+        Option(metavar="DATA", help="Another set: what it shares, and whether the shortcuts work on it."),
+    ] = None,
     out_dir: options.Out = "reports/audit",
     hard: Annotated[bool, Option("--hard", help="Write the hard subset, by the set's own n-gram expert.")] = False,
     expert_data: options.ExpertData = None,

@@ -1,45 +1,59 @@
-"""A corpus's shortcuts, measured without a trained model. One streaming pass, and experts on a bounded sample."""
+"""A corpus's shortcuts, measured without a trained model: a streaming pass, and models of a bounded sample."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, dataclass
-from itertools import pairwise
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from scipy import stats
 
 from nli_dist.data.artifacts import ARTIFACTS, Artifacts
-from nli_dist.data.columns import SLICE, own_values, slice_masks
+from nli_dist.data.columns import own_values, slice_masks
 from nli_dist.data.corpus import label_indices
-from nli_dist.data.repeats import Repeats, pair_hashes, text_hashes
-from nli_dist.data.rows import Rows, sample, take
-from nli_dist.data.words import Cue, WordCounts, looks_english, terms, words
-from nli_dist.evaluation.chance import CHANCE
-from nli_dist.evaluation.intervals import wilson
-from nli_dist.labels import Alignment, align, label_set
-from nli_dist.models.experts import LinearExpert, features
+from nli_dist.data.overlap import Overlap
+from nli_dist.data.repeats import Repeats, loose_hashes, pair_hashes
+from nli_dist.data.rows import Rows, take
+from nli_dist.data.samples import batches, sample_places, sample_texts
+from nli_dist.data.words import WordCounts, looks_english
+from nli_dist.evaluation.chance import CHANCE, chance_of_at_least
+from nli_dist.evaluation.give_aways import give_away_words
+from nli_dist.evaluation.one_text import TEXTS, TextSample, scores_on
+from nli_dist.evaluation.repetition import Repetition
+from nli_dist.labels import align, label_set
 
-TOP_WORDS = 15
 SAMPLE_ROWS = 100_000
 _EXAMPLES = 3
+_JUDGED_ROWS = 1000
 _SHOWN = ["id", "premise", "hypothesis", "label"]
-_HELD_OUT_FOLDS = 8
-_ENOUGH_HELD_OUT = 200
 
 
-@dataclass(frozen=True)
+@dataclass
 class Counted:
-    """What the pass finds in some of a set's shards."""
+    """What the pass finds in a run of a set's rows. The arrays take 29 bytes a row, and 4 more for each slice column."""
 
     words: WordCounts
-    artifact_labels: np.ndarray
-    artifact_pairs: np.ndarray
-    slices: dict[tuple[str, str], np.ndarray]
-    """By column and value: the rows with each label, and then those with each artifact."""
-    hashes: np.ndarray
     gold: np.ndarray
-    """These two have a value for each row, 9 bytes together. Nothing else grows with the set."""
+    hashes: np.ndarray
+    """`[3, rows]`: the hashes of each row's pair, premise and hypothesis."""
+    flags: np.ndarray
+    """`[artifacts, rows]`: which rows have each of `ARTIFACTS`."""
+    slices: dict[tuple[str, str], np.ndarray]
+    """By column and value, the places of the rows that have it."""
+
+    @staticmethod
+    def joined(parts: Iterable["Counted"], rows: int, labels: int, on_rows: Callable[[int], None]) -> "Counted":
+        """`parts` follow one another, and have this many rows in all."""
+        words, gold = WordCounts.of([], [], labels), np.empty(rows, np.int8)
+        hashes, flags, done = np.empty((3, rows), np.uint64), np.empty((len(ARTIFACTS), rows), bool), 0
+        slices: dict[tuple[str, str], list[np.ndarray]] = {}
+        for part in parts:
+            own = slice(done, done := done + len(part.gold))
+            words += part.words
+            gold[own], hashes[:, own], flags[:, own] = part.gold, part.hashes, part.flags
+            for key, places in part.slices.items():
+                slices.setdefault(key, []).append((places + own.start).astype(np.uint32))
+            on_rows(done)
+        return Counted(words, gold, hashes, flags, {key: np.concatenate(own) for key, own in slices.items()})
 
 
 def labels_of(rows: Rows) -> tuple[str, ...]:
@@ -48,18 +62,18 @@ def labels_of(rows: Rows) -> tuple[str, ...]:
 
 
 def count_shards(rows: Rows, labels: Sequence[str], indices: range) -> Counted:
-    table = pa.concat_tables(rows.shards.read(index) for index in indices)
-    gold, hypotheses = label_indices(table["label"], align(labels, rows.label_counts)), table["hypothesis"].to_pylist()
-    flags = np.array(list(Artifacts.of(table["premise"].to_pylist(), hypotheses).flags().values()), int)
-    per_row = np.hstack([np.eye(len(labels), dtype=int)[gold], flags.T])
-    return Counted(
-        WordCounts.of(hypotheses, gold.tolist(), len(labels)),
-        flags @ np.eye(len(labels), dtype=int)[gold],
-        flags @ flags.T,
-        {key: per_row[own].sum(0) for key, own in slice_masks(table).items()},
-        pair_hashes(table),
-        gold.astype(np.int8),
-    )
+    def count(table: pa.Table) -> Counted:
+        gold, hypotheses = label_indices(table["label"], alignment), table["hypothesis"].to_pylist()
+        return Counted(
+            WordCounts.of(hypotheses, gold.tolist(), len(labels)),
+            gold,
+            np.stack([pair_hashes(table), loose_hashes(table["premise"]), loose_hashes(table["hypothesis"])]),
+            np.stack(list(Artifacts.of(table["premise"].to_pylist(), hypotheses).flags().values())),
+            {key: np.flatnonzero(mask) for key, mask in slice_masks(table).items()},
+        )
+
+    alignment, total = align(labels, rows.label_counts), sum(rows.shards.sizes[index] for index in indices)
+    return Counted.joined(map(count, batches(map(rows.shards.read, indices))), total, len(labels), lambda _: None)
 
 
 def audit_rows(
@@ -70,138 +84,89 @@ def audit_rows(
     on_rows: Callable[[int], None],
 ) -> dict[str, Any]:
     """`parts` cover the set's shards, in order."""
-    alignment, counts = align(labels, rows.label_counts), WordCounts.of([], [], len(labels))
-    by_label, together = np.zeros((len(ARTIFACTS), len(labels)), int), np.zeros((len(ARTIFACTS),) * 2, int)
-    hashes, gold, done = np.empty(len(rows), np.uint64), np.empty(len(rows), np.int8), 0
-    slices: dict[tuple[str, str], np.ndarray] = {}
-    for part in parts:
-        slices |= {key: slices.get(key, 0) + own for key, own in part.slices.items()}
-        counts += part.words
-        by_label += part.artifact_labels
-        together += part.artifact_pairs
-        own = slice(done, done := done + len(part.gold))
-        hashes[own], gold[own] = part.hashes, part.gold
-        on_rows(done)
-    prior = np.array(counts.rows) / len(rows)
-    drawn = sample(rows, SAMPLE_ROWS, 0, [*_SHOWN, *dict.fromkeys(SLICE + column for column, _ in slices)])
-    alone = {kind: _one_text_accuracy(kind, drawn, alignment) for kind in ("hypothesis", "premise")}
-    cues = _cues(counts, labels)
+    counted = Counted.joined(parts, len(rows), len(labels), on_rows)
+    gold, flags, (pairs, premises, hypotheses) = counted.gold, counted.flags, counted.hashes
+    prior, repetition = np.array(counted.words.rows) / len(rows), Repetition.of(rows, premises, hypotheses)
+    drawn, held_out, experts = sample_places(rows, SAMPLE_ROWS, 0), {}, []
+    for text in TEXTS:
+        sample = TextSample.of(text, rows, drawn, labels, gold, repetition.groups)
+        held_out[text] = sample.places, *sample.held_out()
+        if against:
+            experts.append(sample.fit())
+        del sample  # so that both texts' features are never held at once
+    places, _, right = held_out["hypothesis"]
+    cues, examples = give_away_words(rows, places, counted.words, labels, gold, repetition)
+    balance = _Balance(labels, prior, gold, repetition)
     return {
         "n": len(rows),
         "skipped": rows.unlabelled,
         "bad_rows": rows.bad,
         "columns": dict(rows.names),
-        "english": all(looks_english(drawn[text][:1000].to_pylist()) for text in ("premise", "hypothesis")),
-        "labels": {name: {"n": counts.rows[k], "share": prior[k]} for k, name in enumerate(labels)},
+        "english": all(map(looks_english, sample_texts(rows, _JUDGED_ROWS))),
+        "labels": {name: {"n": counted.words.rows[k], "share": prior[k]} for k, name in enumerate(labels)},
         "majority": float(prior.max()),
-        **{f"{kind}_only": scores for kind, (scores, _) in alone.items()},
+        "groups": repetition.summary,
+        **{f"{text}_only": scores for text, (_, scores, _) in held_out.items()},
         "words": cues,
-        "word_examples": _word_examples(drawn, cues),
-        "artifacts": {name: _artifact(by_label[a], prior, labels, len(rows)) for a, name in enumerate(ARTIFACTS)},
+        "word_examples": _word_examples(rows, examples),
+        "artifacts": {name: balance.of(np.flatnonzero(own)) for name, own in zip(ARTIFACTS, flags, strict=True)},
         "co_occurrence": {
-            name: dict(zip(ARTIFACTS, together[a].tolist(), strict=True)) for a, name in enumerate(ARTIFACTS)
+            name: {other: int(np.count_nonzero(flags[a] & flags[b])) for b, other in enumerate(ARTIFACTS)}
+            for a, name in enumerate(ARTIFACTS)
         },
-        "slices": _slices(slices, labels, prior, len(rows), drawn, alone["hypothesis"][1]),
-        **_repeats(rows, Repeats.of(hashes, gold)),
-        "leakage": {name: _leakage(rows, hashes, other) for name, other in against.items()},
+        "slices": _slices(counted, balance, places, right),
+        **_repeats(rows, Repeats.of(pairs, gold)),
+        "leakage": {
+            name: _leakage(rows, pairs, other) | scores_on(other, experts, labels) for name, other in against.items()
+        },
     }
 
 
-def _one_text_accuracy(kind: str, table: pa.Table, alignment: Alignment) -> tuple[dict[str, Any] | None, np.ndarray]:
-    """An n-gram model's, on a held-out eighth of the rows, and for each row 1 if right, 0 if wrong, or NaN if not held out.
+@dataclass(frozen=True)
+class _Balance:
+    """Compares the labels of a part of a set with those of the whole."""
 
-    No premise is on both sides.
-    An eighth of a small set proves nothing, so further eighths are held out in turn, until enough rows are scored.
+    labels: Sequence[str]
+    prior: np.ndarray
+    gold: np.ndarray
+    repetition: Repetition
+
+    def of(self, places: np.ndarray, tried: int = 1) -> dict[str, Any]:
+        """The labels of the rows at `places`, which are one of `tried` such parts. A large part is tested on a sample."""
+        if not len(places):
+            return {"n": 0, "share": 0.0, "labels": None, "leans_to": None, "significant": False}
+        shares = np.bincount(self.gold[places], minlength=len(self.labels)) / len(places)
+        leans = int((shares - self.prior).argmax())
+        tested = np.random.default_rng(0).choice(places, min(len(places), SAMPLE_ROWS), replace=False)
+        hits = self.gold[tested] == leans
+        effect = self.repetition.design_effect(tested, hits - self.prior[leans])
+        chance = chance_of_at_least(int(hits.sum()), len(tested), self.prior[leans], effect)
+        return {
+            "n": len(places),
+            "share": len(places) / len(self.gold),
+            "labels": dict(zip(self.labels, shares.tolist(), strict=True)),
+            "leans_to": self.labels[leans],
+            "significant": chance < CHANCE / len(self.labels) / tried,
+        }
+
+
+def _word_examples(rows: Rows, places: dict[tuple[str, str], int]) -> list[dict[str, str]]:
+    keys = sorted(places)
+    shown = _shown(take(rows, np.array([places[key] for key in keys]), _SHOWN)) if keys else []
+    return [row | {"word": word} for row, (_, word) in zip(shown, keys, strict=True)]
+
+
+def _slices(counted: Counted, balance: _Balance, sampled: np.ndarray, right: np.ndarray) -> dict[str, dict[str, Any]]:
+    """For each value of each slice column: its labels, its artifacts, and how well its hypotheses alone are answered.
+
+    `right` is what `TextSample.held_out` gives for the rows at the places `sampled`.
     """
-    gold, folds = label_indices(table["label"], alignment), text_hashes(table["premise"]) % _HELD_OUT_FOLDS
-    used, right = np.unique(folds), np.full(len(gold), np.nan)
-    if len(used) < 2:
-        return None, right
-    inputs = features(kind, table["premise"].to_pylist(), table["hypothesis"].to_pylist())
-    scored, turns = np.zeros(len(gold), bool), 0
-    while turns < len(used) and scored.sum() < _ENOUGH_HELD_OUT:
-        held = folds == used[turns]
-        expert = LinearExpert.fit(kind, inputs[~held], gold[~held], len(alignment.labels))
-        right[held] = expert.predict(inputs[held]).argmax(1) == gold[held]
-        scored, turns = scored | held, turns + 1
-    n, correct = int(scored.sum()), int(np.nansum(right))
-    majority = np.bincount(gold[scored]).max() / n
-    # Folds that trained one another's models are not independent. With all of them, the variance can double.
-    inflation = 1 + (turns - 1) / (len(used) - 1)
-    trials = round(n / inflation)
-    hits = round(correct / n * trials)
-    significant = stats.binom.sf(hits - 1, trials, majority) < CHANCE
-    return {
-        "n": n,
-        "accuracy": correct / n,
-        "interval": list(wilson(hits, trials)),
-        "significant": bool(significant),
-    }, right
-
-
-def _cues(counts: WordCounts, labels: Sequence[str]) -> dict[str, list[dict[str, Any]]]:
-    """Words whose tie to a label passes an exact test, corrected for the number of words and labels tried."""
-    ranked, found = counts.cues(), {}
-    threshold = CHANCE / max(1, sum(map(len, ranked)))
-    for name, cues, rows in zip(labels, ranked, counts.rows, strict=True):
-        chance = stats.binom.sf([cue.count - 1 for cue in cues], [cue.total for cue in cues], rows / sum(counts.rows))
-        found[name] = _strongest(cue for cue, p in zip(cues, chance, strict=True) if p < threshold)
-    return found
-
-
-def _strongest(cues: Iterable[Cue]) -> list[dict[str, Any]]:
-    """The top cues, less those that only repeat a commoner one above them, as 没吃 and 没跑 repeat 没.
-
-    Of equally strong ones the longest comes first, since a reader knows ไม่ (not) better than its halves.
-    """
-    listed: dict[str, Cue] = {}
-    for cue in sorted(cues, key=lambda cue: (-cue.pmi, -len(words(cue.word)))):
-        parts = words(cue.word)
-        within = [*parts, *map("".join, pairwise(parts))]
-        if len(listed) < TOP_WORDS and not any(part in listed and listed[part].total > cue.total for part in within):
-            listed[cue.word] = cue
-    return [asdict(cue) for cue in listed.values()]
-
-
-def _word_examples(table: pa.Table, cues: dict[str, list[dict[str, Any]]]) -> list[dict[str, str]]:
-    wanted = {(label, cue["word"]) for label, ranked in cues.items() for cue in ranked[:2]}
-    found: dict[tuple[str, str], dict[str, str]] = {}
-    for batch in table.to_batches(1024):
-        for row in _shown(pa.table(batch)) if len(found) < len(wanted) else ():
-            for key in wanted.intersection((row["label"], word) for word in terms(row["hypothesis"])):
-                found.setdefault(key, row | {"word": key[1]})
-    return [found[key] for key in sorted(found)]
-
-
-def _artifact(
-    counts: np.ndarray, prior: np.ndarray, labels: Sequence[str], rows: int, tried: int = 1
-) -> dict[str, Any]:
-    """The labels of a part of the set, which is one of `tried` such parts."""
-    n = int(counts.sum())
-    if not n:
-        return {"n": 0, "share": 0.0, "labels": None, "leans_to": None, "significant": False}
-    leans = int((counts / n - prior).argmax())
-    significant = stats.binom.sf(counts[leans] - 1, n, prior[leans]) < CHANCE / len(labels) / tried
-    shares = dict(zip(labels, (counts / n).tolist(), strict=True))
-    return {"n": n, "share": n / rows, "labels": shares, "leans_to": labels[leans], "significant": bool(significant)}
-
-
-def _slices(
-    counts: dict[tuple[str, str], np.ndarray],
-    labels: Sequence[str],
-    prior: np.ndarray,
-    rows: int,
-    drawn: pa.Table,
-    right: np.ndarray,
-) -> dict[str, dict[str, Any]]:
-    """For each value of each slice column: its labels, its artifacts, and how well its hypotheses alone are answered."""
     found: dict[str, dict[str, Any]] = {}
-    masks, scored = slice_masks(drawn), ~np.isnan(right)
-    for (column, value), own in sorted(counts.items()):
-        by_label, held = own[: len(labels)], right[scored & masks.get((column, value), False)]
+    for (column, value), places in sorted(counted.slices.items()):
+        held = right[~np.isnan(right) & np.isin(sampled, places)]
         found.setdefault(column, {})[value] = {
-            **_artifact(by_label, prior, labels, rows, len(counts)),
-            "artifacts": dict(zip(ARTIFACTS, (own[len(labels) :] / by_label.sum()).tolist(), strict=True)),
+            **balance.of(places, len(counted.slices)),
+            "artifacts": dict(zip(ARTIFACTS, counted.flags[:, places].mean(1).tolist(), strict=True)),
             "hypothesis_only": {"n": len(held), "accuracy": float(held.mean()) if len(held) else None},
         }
     return found
@@ -223,11 +188,20 @@ def _repeats(rows: Rows, repeats: Repeats) -> dict[str, Any]:
 
 
 def _leakage(rows: Rows, hashes: np.ndarray, other: Rows) -> dict[str, Any]:
-    """The other set's rows that are in this one. The examples are this set's, with its ids."""
-    theirs = np.concatenate([pair_hashes(table) for table in other.shards])
-    leaked = theirs[np.isin(theirs, hashes)]
+    """How many of the other set's rows have a pair, a premise or a hypothesis of this one.
+
+    The pairs are those that `curate` drops. The examples are this set's rows, with its ids.
+    """
+    theirs = np.concatenate([pair_hashes(batch) for batch in batches(other.shards)])
+    leaked, shared = theirs[np.isin(theirs, hashes)], Overlap.of(other, [rows])
     places = np.array([(hashes == value).argmax() for value in leaked[:_EXAMPLES]])
-    return {"n": len(leaked), "of": len(other), "examples": _shown(take(rows, places, _SHOWN)) if len(places) else []}
+    return {
+        "n": len(leaked),
+        "of": len(other),
+        "shared_premise": shared.premises,
+        "shared_hypothesis": shared.hypotheses,
+        "examples": _shown(take(rows, places, _SHOWN)) if len(places) else [],
+    }
 
 
 def _shown(table: pa.Table) -> list[dict[str, Any]]:

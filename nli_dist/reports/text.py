@@ -199,7 +199,12 @@ def comparison_grid(comparison: "Comparison") -> Grid:
 
 def audit_grid(audit: Mapping[str, Any]) -> Grid:
     rows = [
-        [label, ", ".join(cue["word"] for cue in audit["words"][label][:6]), f"{own['n']:,}", percent(own["share"])]
+        [
+            label,
+            ", ".join(cue["word"] for cue in audit["words"][label][:6]) or "–",
+            f"{own['n']:,}",
+            percent(own["share"]),
+        ]
         for label, own in audit["labels"].items()
     ]
     return Grid(["label", "give-away words", "rows", "%"], rows, 2)

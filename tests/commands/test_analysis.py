@@ -64,10 +64,11 @@ def test_audit_writes_the_hard_subset(trained, recipe, tmp_path):
     nli_dist.audit(test, out=tmp_path / "model", expert_model=model)
     rows = read_lines(Path(test))[:-2]
     answers = nli_dist.load_model(model).predict(*texts(rows))
+    shares = dict(zip(NLI, nli_dist.load_model(model).expert.shares, strict=True))
     assert read_lines(tmp_path / "model/hard.jsonl") == [
         {"id": n, **row}
         for n, (row, a) in enumerate(zip(rows, answers, strict=True), 1)
-        if a["probabilities"][row["label"]] < 0.35
+        if a["probabilities"][row["label"]] < 1.05 * shares[row["label"]]
     ]
     assert nli_dist.audit(write_rows(tmp_path / "a.jsonl", generate(1000, 0)), out=tmp_path, hard=True)["hard"][
         "n"

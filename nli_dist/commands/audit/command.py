@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -24,18 +24,20 @@ from nli_dist.arguments.sets import (
     named_sets,
     sources_of,
 )
-from nli_dist.commands.audit.page import audit_page, findings
+from nli_dist.commands.audit.findings import findings
+from nli_dist.commands.audit.page import audit_page
 from nli_dist.commands.audit.recipe import next_steps, recipe_text
 from nli_dist.data.cache import Cache
 from nli_dist.data.columns import plain
-from nli_dist.data.corpus import possible_labels
-from nli_dist.data.rows import Rows, sample
+from nli_dist.data.corpus import label_indices, possible_labels
+from nli_dist.data.rows import Rows
+from nli_dist.data.samples import sample_texts
 from nli_dist.errors import InputError
 from nli_dist.evaluation.auditing import audit_rows, count_shards, labels_of
 from nli_dist.evaluation.debias import Debias
 from nli_dist.inference.model_labels import ModelLabels
 from nli_dist.labels import Alignment, align
-from nli_dist.models.experts import is_hard
+from nli_dist.models.experts import is_hard, label_shares
 from nli_dist.models.fitting import fit_folds, out_of_fold_predictor, text_predictor
 from nli_dist.plurals import counted
 from nli_dist.progress import OnProgress, Progress, ignore
@@ -50,6 +52,13 @@ _HARD_KEYS = ["premise", "hypothesis", "label"]
 
 Opinions = Iterator[tuple[pa.Table, np.ndarray]]
 """A set's tables, each with an expert's log-probabilities."""
+
+
+class _Expert(NamedTuple):
+    opinions: Opinions
+    alignment: Alignment
+    shares: Sequence[float] | None
+    """Each label's share of the rows that the expert was fitted on, if that is known."""
 
 
 @documents_reading
@@ -68,7 +77,8 @@ def audit(
     reading: Reading = None,
     on_progress: OnProgress = ignore,
 ) -> dict[str, Any]:
-    """Find a corpus's shortcuts, and its leakage into the sets in `against`.
+    """Find a corpus's shortcuts, what repeats in it, what it shares with the sets in `against`, and whether its
+    shortcuts work on those.
 
     `hard` writes its hard subset to `out`: by a trained `expert_model`, by the n-gram expert of `expert_data`, or
     else by its own n-gram expert, out of fold. Its lines have `id` and the columns in `keep`.
@@ -98,7 +108,7 @@ def audit(
             rows, labels, parts, loaded, lambda done: on_progress(Progress("auditing", done, len(rows)))
         )
     if expert is not None:
-        result["hard"] = _write_hard(*expert, own, output)
+        result["hard"] = _write_hard(expert, own, output)
     result = {"findings": findings(result), **result}
     if out is not None and output.folder is not None:
         recipe = f"{os.fspath(out).rstrip('/')}/{RECIPE}" if output.may_write(RECIPE) else None
@@ -117,25 +127,29 @@ def _expert(
     training: GivenSet | None,
     model: str | os.PathLike[str] | None,
     model_labels: ModelLabels | None,
-) -> tuple[Opinions, Alignment]:
+) -> _Expert:
     if model is not None:
         from nli_dist.arguments.models import load_model  # only here does an audit need torch
 
         classifier = copy.copy(load_model(model, labels=model_labels))
         classifier.debias = Debias()
-        return _opinions_of(classifier, name, rows), align(classifier.labels, rows.label_counts)
+        alignment = align(classifier.labels, rows.label_counts)
+        return _Expert(_opinions_of(classifier, name, rows), alignment, label_shares(classifier.expert))
+    alignment = align(labels, rows.label_counts)
     if training is not None:
-        predict = text_predictor(expert_from(training, labels))
+        fitted = expert_from(training, labels)
+        predict, shares = text_predictor(fitted), label_shares(fitted)
     else:
         predict = out_of_fold_predictor("hypothesis", fit_folds("hypothesis", rows, labels, 0, Cache.at()), 0)
-    return ((table, predict(table)) for table in rows.shards), align(labels, rows.label_counts)
+        numbers = label_indices(pa.chunked_array([list(rows.label_counts)]), alignment)
+        shares = tuple(np.bincount(numbers, list(rows.label_counts.values()), len(labels)) / len(rows))
+    return _Expert(((table, predict(table)) for table in rows.shards), alignment, shares)
 
 
 def _opinions_of(model: "Classifier", name: str, rows: Rows) -> Opinions:
     from nli_dist.inference.scoring import score_rows
 
-    texts = sample(rows, 1000, 0).to_pydict()
-    model.warn_of_unknown(name, texts["premise"], texts["hypothesis"])
+    model.warn_of_unknown(name, *sample_texts(rows, 1000))
     truncated = 0
     for scored in score_rows(model, rows.shards):
         truncated += scored.logits.truncated
@@ -144,13 +158,12 @@ def _opinions_of(model: "Classifier", name: str, rows: Rows) -> Opinions:
         logger.warning("%s: %s truncated for the expert model.", name, counted(truncated, "pair was", "pairs were"))
 
 
-def _write_hard(opinions: Opinions, alignment: Alignment, own: OwnColumns, output: Output) -> dict[str, Any]:
-    count = 0
+def _write_hard(expert: _Expert, own: OwnColumns, output: Output) -> dict[str, Any]:
+    count, alignment = 0, expert.alignment
     with output.lines(HARD) as write:
-        for table, opinion in opinions:
-            hard = table.filter(
-                is_hard(opinion, possible_labels(table["label"], alignment.labels)[:, alignment.from_model])
-            )
+        for table, opinion in expert.opinions:
+            possible = possible_labels(table["label"], alignment.labels)[:, alignment.from_model]
+            hard = table.filter(is_hard(opinion, possible, expert.shares))
             write(start | row for start, row in zip(own.values(hard), hard.select(_HARD_KEYS).to_pylist(), strict=True))
             count += len(hard)
     return {"n": count, "file": f"{output.folder}/{HARD}"}

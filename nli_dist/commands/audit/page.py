@@ -1,77 +1,16 @@
-"""An audit in plain sentences, and its page."""
+"""An audit's page."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from nli_dist.data.artifacts import DESCRIPTIONS
-from nli_dist.data.words import NOT_ENGLISH
+from nli_dist.commands.audit.findings import Audit, checked_artifacts, repetition
+from nli_dist.evaluation.one_text import TEXTS
 from nli_dist.plurals import counted
 from nli_dist.reports.figures import BLUE, GREY, new_figure
 from nli_dist.reports.page import Block, Heading, Page, Plot
-from nli_dist.reports.text import Grid, audit_slice_grids, column_titles, percent
-
-Audit = Mapping[str, Any]
-_WORTH_A_SENTENCE = 0.05  # a skew can be certain and still too small to matter
-
-
-def findings(audit: Audit) -> list[str]:
-    found, titles = [], column_titles(audit["columns"])
-    for text in ("hypothesis", "premise"):
-        if (own := audit[f"{text}_only"]) and own["significant"]:
-            column = "" if titles[text] == text else f" ({titles[text]})"
-            found.append(
-                f"The {text} alone{column} gives the label away: a model that sees nothing else scores {own['accuracy']:.1%}, "
-                f"against {audit['majority']:.1%} for the commonest label."
-            )
-    if cues := [f"{_quoted(own[:3])} for {label}" for label, own in audit["words"].items() if own]:
-        found.append(f"The strongest give-away words are {'; '.join(cues[:5])}.")
-    parts = {DESCRIPTIONS[name].format(**titles): own for name, own in _checked_artifacts(audit).items()}
-    for column, values in audit["slices"].items():
-        value = max(values, key=lambda value: _skew(values[value], audit))
-        parts[f"the {column} '{value}'"] = values[value]
-    for what, own in parts.items():
-        if _skew(own, audit) >= _WORTH_A_SENTENCE:
-            label = own["leans_to"]
-            found.append(
-                f"Rows with {what} ({own['share']:.1%} of all) are {own['labels'][label]:.0%} {label}, "
-                f"against {audit['labels'][label]['share']:.0%} overall."
-            )
-    found = found or [_nothing_found(audit)]
-    if not audit["english"]:
-        found.append(NOT_ENGLISH)
-    if audit["duplicates"]["n"]:
-        found.append(
-            f"Rows that repeat an earlier pair: {audit['duplicates']['n']:,}. "
-            f"Pairs with conflicting labels: {audit['conflicts']['n']:,}."
-        )
-    for name, own in audit["leakage"].items():
-        found.append(f"Of the {counted(own['of'], 'row')} of {name}, {counted(own['n'], 'is', 'are')} in this set too.")
-    return found
-
-
-def _skew(part: Mapping[str, Any], audit: Audit) -> float:
-    """How much commoner a label is in a part of the set than in the whole, where that is beyond chance."""
-    label = part["leans_to"]
-    return part["labels"][label] - audit["labels"][label]["share"] if part["significant"] else 0.0
-
-
-def _quoted(cues: Sequence[Mapping[str, Any]]) -> str:
-    """Not by `repr`, which would write the non-joiner in a Persian word as an escape."""
-    return ", ".join(f'"{cue["word"]}"' if "'" in cue["word"] else f"'{cue['word']}'" for cue in cues)
-
-
-def _checked_artifacts(audit: Audit) -> dict[str, Any]:
-    """Outside English, the negation artifact is an accident of spelling: Portuguese "no" means "in the"."""
-    return {name: own for name, own in audit["artifacts"].items() if audit["english"] or name != "negation"}
-
-
-def _nothing_found(audit: Audit) -> str:
-    checked = ["give-away words", *["each text alone"] * bool(audit["hypothesis_only"]), *_checked_artifacts(audit)]
-    return (
-        f"No shortcut stands out from chance in {counted(audit['n'], 'row')}, of those checked: {', '.join(checked)}."
-    )
+from nli_dist.reports.text import Grid, audit_slice_grids, column_titles, p_text, percent
 
 
 def audit_page(title: str, audit: Audit) -> Page:
@@ -81,7 +20,7 @@ def audit_page(title: str, audit: Audit) -> Page:
         f"{counted(audit['n'], 'labelled row')}, and {audit['skipped']:,} with no label.",
         Grid([column_titles(audit["columns"])["label"], "rows", "%"], balance),
     ]
-    blocks += [*_one_text(audit), *_words(audit), *_artifacts(audit)]
+    blocks += [*_groups(audit), *_one_text(audit), *_words(audit), *_artifacts(audit)]
     for grid in audit_slice_grids(audit):
         blocks += [Heading(f"By {grid.header[0]}"), grid]
     return Page(f"Audit of {title}", [*blocks, *_repeats(audit), Heading("What to do next"), *audit["next"]])
@@ -93,32 +32,81 @@ def _examples(audit: Audit, rows: Sequence[Mapping[str, str]], *more: str) -> It
         yield Grid(list(titles.values()), [[str(row[key]) for key in titles] for row in rows], len(titles))
 
 
+def _groups(audit: Audit) -> Iterator[Block]:
+    yield Heading("Rows that belong together")
+    yield from repetition(audit)
+    titles, rows = column_titles(audit["columns"]), []
+    for text in ("premise", "hypothesis"):
+        distinct, across = (audit["groups"][text][key] for key in ("distinct", "rows_across_groups"))
+        rows.append([titles[text], f"{distinct:,}", f"{audit['n'] / distinct:,.1f}", percent(across / audit["n"])])
+    yield Grid(["text", "distinct", "rows for each", "% of rows whose text is in another group too"], rows)
+    if audit["leakage"]:
+        rows = [
+            [name, f"{own['of']:,}", *(f"{own[key]:,}" for key in ("n", "shared_premise", "shared_hypothesis"))]
+            for name, own in audit["leakage"].items()
+        ]
+        shared = (f"rows with a shared {what}" for what in ("pair", "premise", "hypothesis"))
+        yield Grid(["other set", "rows", *shared], rows)
+
+
 def _one_text(audit: Audit) -> Iterator[Block]:
+    places = {"On held-out groups of this set": audit} | {f"On {name}": own for name, own in audit["leakage"].items()}
     titles = column_titles(audit["columns"])
-    measured = {
-        f"{titles[text][:30]} only": own for text in ("premise", "hypothesis") if (own := audit[f"{text}_only"])
-    }
-    if measured:
+    if any(own["hypothesis_only"] for own in places.values()):
         yield Heading("One text alone")
-        yield "A linear model of word 1- and 2-grams, scored on held-out premises, with its 95% interval."
-        with new_figure(6.5, 1.9) as figure:
-            axes = figure.subplots()
-            accuracy = 100 * np.array([audit["majority"], *(own["accuracy"] for own in measured.values())])
-            bounds = 100 * np.array([[audit["majority"]] * 2, *(own["interval"] for own in measured.values())]).T
-            bars = axes.barh(
-                ["commonest label", *measured], accuracy, xerr=np.abs(bounds - accuracy), color=[GREY, BLUE, BLUE]
-            )
-            axes.bar_label(bars, fmt="%.1f", padding=4)
-            axes.set(xlim=(0, 110), xticks=range(0, 101, 20), xlabel="accuracy (%)")
-            yield Plot.of(figure, "Accuracy from one text alone")
+        yield (
+            "Each model reads the word 1- and 2-grams of one text, and is fitted on this set, or on a sample if it is large. "
+            "The lines are 95% intervals "
+            "that count groups. A model has found a shortcut if it clearly beats the commonest label of the same rows."
+        )
+    for place, own in places.items():
+        if measured := {f"{titles[text][:30]} only": own[f"{text}_only"] for text in TEXTS if own[f"{text}_only"]}:
+            yield from (Heading(place, 3), _one_text_plot(measured), _one_text_grid(measured))
+
+
+def _one_text_plot(measured: Mapping[str, Mapping[str, Any]]) -> Plot:
+    accuracy, floors, bounds = (
+        100 * np.array([own[key] for own in measured.values()]) for key in ("accuracy", "majority", "interval")
+    )
+    with new_figure(6.5, 1.7) as figure:
+        axes, rows = figure.subplots(), np.arange(len(measured))
+        bars = axes.barh(rows - 0.2, accuracy, 0.4, xerr=np.abs(bounds.T - accuracy), color=BLUE, label="the model")
+        axes.bar_label(bars, fmt="%.1f", padding=4)
+        axes.bar_label(axes.barh(rows + 0.2, floors, 0.4, color=GREY, label="commonest label"), fmt="%.1f", padding=4)
+        axes.set(xlim=(0, 110), xticks=range(0, 101, 20), xlabel="accuracy (%)")
+        axes.set_yticks(rows, list(measured))
+        axes.invert_yaxis()
+        figure.legend(loc="outside right upper")
+        return Plot.of(figure, "Accuracy from one text alone")
+
+
+def _one_text_grid(measured: Mapping[str, Mapping[str, Any]]) -> Grid:
+    rows = [
+        [
+            *(name, f"{own['n']:,}", f"{own['groups']:,}", percent(own["accuracy"])),
+            *(
+                " to ".join(map(percent, own["interval"])),
+                percent(own["majority"]),
+                p_text(own["p_value"]),
+            ),
+        ]
+        for name, own in measured.items()
+    ]
+    return Grid(["model", "rows", "groups", "accuracy %", "95% interval", "commonest label %", "test"], rows)
 
 
 def _words(audit: Audit) -> Iterator[Block]:
     yield Heading("Give-away words")
     text = column_titles(audit["columns"])["hypothesis"]
-    yield f"Words of the {text} by PMI with a label, among those whose tie to it is too strong for chance."
+    yield (
+        f"Words of the {text} by PMI with a label, among those whose tie to it is too strong for chance. "
+        "Rows that share a group or a text do not count as separate evidence."
+    )
     if not audit["english"]:
         yield "In Korean and in scripts without spaces, characters and pairs of them count as words."
+    if not any(audit["words"].values()):
+        yield "No word passes that test."
+        return
     for label, cues in audit["words"].items():
         rows = [[c["word"], f"{c['pmi']:.2f}", f"{c['count']:,} of {c['total']:,}", f"{c['z']:.1f}"] for c in cues]
         yield from (Heading(label, 3), Grid(["word", "PMI", "rows with the label", "z"], rows) if rows else "None.")
@@ -128,7 +116,7 @@ def _words(audit: Audit) -> Iterator[Block]:
 
 
 def _artifacts(audit: Audit) -> Iterator[Block]:
-    labels, checked = list(audit["labels"]), _checked_artifacts(audit)
+    labels, checked = list(audit["labels"]), checked_artifacts(audit)
     yield Heading("Artifacts")
     rows = [
         [
@@ -136,17 +124,21 @@ def _artifacts(audit: Audit) -> Iterator[Block]:
             f"{own['n']:,}",
             percent(own["share"]),
             *(percent(own["labels"] and own["labels"][label]) for label in labels),
+            own["leans_to"] if own["significant"] else "–",
         ]
         for name, own in checked.items()
     ]
-    yield Grid(["artifact", "rows", "% of all", *(f"% {label}" for label in labels)], rows)
+    yield Grid(["artifact", "rows", "% of all", *(f"% {label}" for label in labels), "leans to"], rows)
     yield "Rows that have two artifacts at once:"
     together = audit["co_occurrence"]
     yield Grid(["", *checked], [[name, *(f"{together[name][other]:,}" for other in checked)] for name in checked])
 
 
 def _repeats(audit: Audit) -> Iterator[Block]:
-    yield from (Heading("Repeats"), "Pairs are compared ignoring letter case, Unicode form, and spaces at their ends.")
+    yield from (
+        Heading("Repeated pairs"),
+        "Pairs are compared ignoring letter case, Unicode form, and spaces at their ends.",
+    )
     parts = {
         "Rows that repeat an earlier pair": audit["duplicates"],
         "Pairs with conflicting labels": audit["conflicts"],

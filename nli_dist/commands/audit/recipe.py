@@ -2,18 +2,25 @@
 
 import math
 import shlex
-from collections.abc import Mapping, Sequence
+import textwrap
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from nli_dist.arguments.output import CLEAN
 from nli_dist.arguments.sets import GivenSet
+from nli_dist.commands.audit.findings import Audit, score_text
 from nli_dist.config.plain_yaml import to_yaml
 from nli_dist.data.cache import Cache
-from nli_dist.data.rows import Rows, sample
+from nli_dist.data.copies import Copy
+from nli_dist.data.reader import PairReader
+from nli_dist.data.rows import Rows
+from nli_dist.data.samples import sample_texts
 from nli_dist.data.sources import as_files, is_hub
 from nli_dist.data.twins import make_twins
 from nli_dist.data.words import length
+from nli_dist.evaluation.one_text import TEXTS
 from nli_dist.labels import BINARY, NLI
 from nli_dist.storage import Location
 
@@ -21,39 +28,33 @@ _ENGLISH, _MULTILINGUAL = "cross-encoder/ms-marco-MiniLM-L6-v2", "google-bert/be
 _ENOUGH_STEPS, _MOST_EPOCHS = 1500, 5
 _TOKENS_PER_WORD = 1.4
 _UNBALANCED = 3  # the commonest label's rows, over the rarest's
+_CURATE_OUT = "reports/curate"
 
 
-def recipe_text(given: GivenSet, rows: Rows, audit: Mapping[str, Any], slices: Sequence[str]) -> str:
+def recipe_text(given: GivenSet, rows: Rows, audit: Audit, slices: Sequence[str]) -> str:
     """YAML, with a comment for each choice that a finding made."""
-    texts = sample(rows, 2000, 0, ["premise", "hypothesis"]).to_pydict()
+    texts = sample_texts(rows, 2000)
     spec, batch = as_files(given.source, Cache.at()).spec, 64 if len(rows) >= 20_000 else 32
     steps = math.ceil(len(rows) / batch)
     epochs = min(math.ceil(_ENOUGH_STEPS / steps), _MOST_EPOCHS)
     data = {"train": spec if is_hub(spec) else Location.of(spec).uri}
     data |= given.options.model_dump(mode="json", exclude_defaults=True)
     train = {"epochs": epochs, "batch_size": batch, "lr": 1e-4 if audit["english"] else 3e-5, "weight_decay": 0.01}
-    train["warmup_steps"] = min(200, steps * epochs // 10)
     recipe: dict[str, Any] = {"encoder": _ENGLISH if audit["english"] else _MULTILINGUAL, "data": data, "train": train}
     why = [] if audit["english"] else ["The encoder is multilingual, since the text does not look English."]
     if slices:
         recipe["data"]["slices"] = list(slices)
-    tokens = _TOKENS_PER_WORD * np.quantile([length(p) + length(h) for p, h in zip(*texts.values(), strict=True)], 0.95)
+    tokens = _TOKENS_PER_WORD * np.quantile([length(p) + length(h) for p, h in zip(*texts, strict=True)], 0.95)
     if tokens > 128:
         recipe["data"]["max_length"] = 256 if tokens <= 256 else 512
         why.append("data.max_length is raised, since many pairs are long.")
-    if (alone := audit["hypothesis_only"]) and alone["significant"]:
-        recipe["debias"] = {"rule": "expert", "budget": 0.005}
-        why.append(
-            "The expert rule subtracts what the hypothesis alone gives away, for at most 0.5 points of accuracy."
-        )
+    text, reason = _shortcut(audit)
+    if text:
+        recipe["debias"] = {"rule": "expert", "expert": text}
+    why.append(reason)
     overlap = [audit["artifacts"][name] for name in ("overlap", "subset")]
     entails = any(own["significant"] and own["leans_to"] == "entailment" for own in overlap)
-    if (
-        entails
-        and audit["english"]
-        and tuple(audit["labels"]) in (NLI, BINARY)
-        and make_twins(texts["premise"], texts["hypothesis"], 20, "probe")
-    ):
+    if entails and audit["english"] and tuple(audit["labels"]) in (NLI, BINARY) and make_twins(*texts, 20, "probe"):
         recipe["data"]["augment"] = {"word_order": 0.1}
         why.append("Word-order twins are added, since rows with high word overlap lean to entailment.")
     counts = [own["n"] for own in audit["labels"].values()]
@@ -61,19 +62,51 @@ def recipe_text(given: GivenSet, rows: Rows, audit: Mapping[str, Any], slices: S
         recipe["train"] |= {"class_weights": "balanced", "select_by": "macro_f1"}
         why.append("The labels are weighted, since one is much rarer than another.")
     comments = ["Written by `nli-dist audit`. It holds out validation rows, unless you set data.validation.", *why]
-    return "".join(f"# {line}\n" for line in comments) + to_yaml(recipe)
+    return "".join(f"# {line}\n" for comment in comments for line in textwrap.wrap(comment, 118)) + to_yaml(recipe)
 
 
-def next_steps(given: GivenSet, others: Sequence[GivenSet], audit: Mapping[str, Any], recipe: str | None) -> list[str]:
+def _shortcut(audit: Audit) -> tuple[str | None, str]:
+    """The text whose one-text model the recipe subtracts, if any, and a sentence that says why.
+
+    It is the one that beats the commonest label by most: on the other sets, or without any, on held-out groups.
+    """
+    # A set's name is a user's text. As a `repr`, it has no character that could end the comment.
+    judges = {repr(name): own for name, own in audit["leakage"].items() if own["hypothesis_only"]}
+    judges = judges or {"held-out groups of this set": audit}
+    working = [
+        (scores["accuracy"] - scores["majority"], text, where)
+        for where, own in judges.items()
+        for text in TEXTS
+        if (scores := own[f"{text}_only"]) and scores["significant"]
+    ]
+    if not working:
+        tried = " or ".join(judges)
+        return (
+            None,
+            f"Nothing is subtracted, since neither text alone clearly beats the commonest label on {tried}.",
+        )
+    _, text, where = max(working)
+    scores = judges[where][f"{text}_only"]
+    return text, (
+        f"The expert rule subtracts what the {text} alone gives away, since that is the strongest shortcut on {where}: "
+        f"it scores {score_text(scores)}, against {scores['majority']:.1%} for the commonest label."
+    )
+
+
+def next_steps(given: GivenSet, others: Sequence[GivenSet], audit: Audit, recipe: str | None) -> list[str]:
     """Sentences, most of which end in a command that reads the set as the audit did."""
-    curate = "nli_dist.curate in Python"
+    curate = f"nli_dist.curate in Python, with out={_CURATE_OUT!r}"
     if not any(each.source.table for each in (given, *others)):
         against = [word for other in others for word in ("--against", other.source.spec)]
         curate = shlex.join(["nli-dist", "curate", given.source.spec, *against, *_flags(given)])
-    faults = audit["duplicates"]["n"] or any(own["n"] for own in audit["leakage"].values())
-    train = f"Train a recipe that suits these findings: {shlex.join(['nli-dist', 'train', recipe])}" if recipe else None
+    steps, command = [], ["nli-dist", "train", recipe or ""]
+    if audit["duplicates"]["n"] or any(own["n"] for own in audit["leakage"].values()):
+        steps.append(f"See which rows are repeats, conflicts or leaks, and get a clean file: {curate}")
+        files = PairReader(as_files(given.source, Cache.at()), given.options).files()
+        command.append(f"data.train={_CURATE_OUT}/{CLEAN}{Copy(files[:1]).suffix}")
+    train = f"Train a recipe that suits these findings: {shlex.join(command)}" if recipe else None
     return [
-        *[f"See which rows are repeats, conflicts or leaks, and get a clean file: {curate}"] * bool(faults),
+        *steps,
         train or "For a recipe that suits these findings, give the audit a folder that has no recipe.yaml of yours.",
         "Then `nli-dist evaluate` says which shortcuts the model leans on, and `nli-dist curate --run` which labels it doubts.",
     ]
