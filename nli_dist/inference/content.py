@@ -14,14 +14,13 @@ from pathlib import Path
 from nli_dist.data.cache import digest
 from nli_dist.errors import InputError
 from nli_dist.inference.saved import WEIGHTS, check_model
-from nli_dist.models.adapters import ADAPTER_CONFIG, Adapter
+from nli_dist.models.adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter
 from nli_dist.models.fitting import WEIGHTS as LINEAR_WEIGHTS
 from nli_dist.models.folders import CARD, CONFIG, TOKENIZER_FILES, WEIGHT_FILES, find_file
 from nli_dist.models.pretrained import loading
-from nli_dist.models.revisions import held_to
+from nli_dist.models.revisions import held_to, reference
 from nli_dist.storage import Location
 
-_ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 _RARER_TOKENIZER_FILES = (
     *("bpe.codes", "byte_maps.json", "dict.txt", "emoji.json", "entity_vocab.json", "prophetnet.tokenizer"),
     *("sentencepiece.model", "tekken.json", "tiktoken.model", "word_pronunciation.json", "word_shape.json"),
@@ -62,11 +61,10 @@ class ModelContent:
                 adapter = Adapter.find(name)
             if adapter is None:
                 return own
-            with held_to({adapter.base: adapter.revision} if adapter.revision else {}):
-                try:
-                    base = _of_repository(adapter.base, commits)
-                except OSError:
-                    raise ValueError(adapter.missing_base()) from None
+            try:
+                base = _of_repository(adapter.base, commits, adapter.settings.get("revision"))
+            except OSError:
+                raise ValueError(adapter.missing_base()) from None
         settings = adapter.settings | {"base_model_name_or_path": None}  # the base model may move
         whole = digest(own.digest, settings, base.digest)
         return ModelContent(name, whole, False, own.commits + base.commits, base.name, own.stamps + base.stamps)
@@ -106,21 +104,22 @@ def _check_large(folder: Location, _: tuple[tuple[Location, _Stamp], ...]) -> No
     check_model(folder)
 
 
-def _of_repository(name: str, commits: Mapping[str, str]) -> ModelContent:
+def _of_repository(name: str, commits: Mapping[str, str], revision: str | None = None) -> ModelContent:
     """One folder or Hub repository, without the base model that an adapter in it names."""
     if Path(name).is_dir():
         folder = Location.of(name)
         hashes, stamps = _hash_files(folder, _stock_files(Path(name)))
         settings = folder / ADAPTER_CONFIG  # the caller digests what it says
         return ModelContent(name, digest(hashes), stamps=(*stamps, (settings, _stamp(settings))))
-    with held_to(commits):
+    key = reference(name, revision)
+    with held_to({name: commits.get(key, revision or "main")}):
         file = find_file(name, CONFIG) or find_file(name, ADAPTER_CONFIG)
     if file is not None:
         commit = file.parent.name  # the Hub's cache keeps a file in snapshots/COMMIT
-        return ModelContent(name, digest(commit), commits=((name, commit),))
-    if name in commits:
+        return ModelContent(name, digest(commit), commits=((key, commit),))
+    if key in commits:
         raise InputError(
-            f"This run began with the commit {commits[name]} of {name}, which is neither in the Hugging Face cache nor "
+            f"This run began with the commit {commits[key]} of {name}, which is neither in the Hugging Face cache nor "
             "in reach on the Hub. Make it available, or choose another output_dir."
         )
     return ModelContent(name, digest(name))  # there is no such model, and loading it says why
@@ -132,7 +131,7 @@ def _stock_files(folder: Path) -> list[str]:
     named = []
     with suppress(OSError, ValueError, LookupError, TypeError):  # loading the model reports a damaged file
         named.append(str(json.loads((folder / CONFIG).read_bytes())["transformers_weights"]))
-    for formats in ((*named, *WEIGHT_FILES), _ADAPTER_WEIGHTS):
+    for formats in ((*named, *WEIGHT_FILES), ADAPTER_WEIGHTS):
         for name in formats:
             names.append(name)  # even if it is missing, since a file that appears under that name would be read
             if (folder / name).is_file():

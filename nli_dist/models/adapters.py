@@ -13,9 +13,10 @@ from typing import Any
 from torch import Tensor, nn
 
 from nli_dist.models.folders import CONFIG, TOKENIZER_FILES, check_copies_agree, find_file, read_weights
+from nli_dist.models.revisions import revision_of
 
 ADAPTER_CONFIG = "adapter_config.json"
-_WEIGHT_FILES = ("adapter_model.safetensors", "adapter_model.bin")
+ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 # With these, an adapter is more than a change to the base model's own weights.
 _UNMERGEABLE = ("layer_replication", "alora_invocation_tokens", "target_parameters", "trainable_token_indices")
 # The other ways to initialise an adapter also change the base model's weights, and those changes are not saved.
@@ -37,7 +38,7 @@ class Adapter:
         """The adapter in a folder or a Hub repository, or None if there is none."""
         file = find_file(name, ADAPTER_CONFIG)
         if file is None:
-            if stray := next((each for each in _WEIGHT_FILES if Path(name, each).is_file()), None):
+            if stray := next((each for each in ADAPTER_WEIGHTS if Path(name, each).is_file()), None):
                 raise ValueError(f"it holds an adapter's weights ({stray}), but no {ADAPTER_CONFIG}.")
             return None
         return Adapter(name, json.loads(file.read_bytes()))
@@ -62,8 +63,8 @@ class Adapter:
 
     @property
     def revision(self) -> str | None:
-        """The revision of the base model on the Hub, if the adapter names one."""
-        return self.settings.get("revision")
+        """The revision of the base model on the Hub, if the adapter names one or a run holds it to one."""
+        return revision_of(self.base, self.settings.get("revision"))
 
     @property
     def has_tokenizer(self) -> bool:
@@ -74,7 +75,7 @@ class Adapter:
         from transformers import AutoConfig
 
         if find_file(self.name, CONFIG):
-            config = AutoConfig.from_pretrained(self.name, trust_remote_code=False)
+            config = AutoConfig.from_pretrained(self.name, revision=revision_of(self.name), trust_remote_code=False)
         else:
             try:
                 config = AutoConfig.from_pretrained(self.base, revision=self.revision, trust_remote_code=False)
@@ -96,10 +97,10 @@ class Adapter:
 
     def weights(self) -> dict[str, Tensor]:
         """The adapter's own matrices, and any whole layers saved with them, such as a head."""
-        check_copies_agree(self.name, _WEIGHT_FILES)
-        file = next(filter(None, (find_file(self.name, each) for each in _WEIGHT_FILES)), None)
+        check_copies_agree(self.name, ADAPTER_WEIGHTS)
+        file = next(filter(None, (find_file(self.name, each) for each in ADAPTER_WEIGHTS)), None)
         if file is None:
-            raise ValueError(f"it has an {ADAPTER_CONFIG}, but no {_WEIGHT_FILES[0]}.")
+            raise ValueError(f"it has an {ADAPTER_CONFIG}, but no {ADAPTER_WEIGHTS[0]}.")
         weights = {key: value for key, value in read_weights(file).items() if ".original_module." not in key}
         return {_plain(key.removeprefix("base_model.model.")): value for key, value in weights.items()}
 

@@ -13,6 +13,8 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
+from nli_dist.models.revisions import revision_of
+
 CARD = "nli_dist.json"
 """The file that marks a model that nli-dist saved."""
 CONFIG = "config.json"
@@ -46,7 +48,11 @@ def find_file(name: str, file: str) -> Path | None:
     if Path(name).is_dir():
         return Path(name, file) if Path(name, file).is_file() else None
     found = cached_file(
-        name, file, _raise_exceptions_for_missing_entries=False, _raise_exceptions_for_connection_errors=False
+        name,
+        file,
+        revision=revision_of(name),
+        _raise_exceptions_for_missing_entries=False,
+        _raise_exceptions_for_connection_errors=False,
     )
     return Path(found) if found else None
 

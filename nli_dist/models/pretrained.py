@@ -18,6 +18,7 @@ from nli_dist.models.encoder import SUMMARY_KEY, Encoder
 from nli_dist.models.families import FAMILIES, packed_family
 from nli_dist.models.folders import check_not_ours
 from nli_dist.models.lengths import check_repeatable
+from nli_dist.models.revisions import revision_of
 from nli_dist.models.weights import load_pretrained
 
 logger = logging.getLogger("nli_dist")
@@ -65,7 +66,10 @@ def read_config(name: str) -> Any:
 
     check_not_ours(name)
     adapter = Adapter.find(name)
-    config = adapter.config() if adapter else transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    if adapter:
+        config = adapter.config()
+    else:
+        config = transformers.AutoConfig.from_pretrained(name, revision=revision_of(name), trust_remote_code=False)
     check_repeatable(config)
     return config
 
@@ -78,7 +82,9 @@ def read_tokenizer(name: str, config: Any) -> Any:
     import transformers
 
     adapter = Adapter.find(name)
-    source, revision = (adapter.base, adapter.revision) if adapter and not adapter.has_tokenizer else (name, None)
+    source, revision = name, revision_of(name)
+    if adapter and not adapter.has_tokenizer:
+        source, revision = adapter.base, adapter.revision
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(
             source, config=config, revision=revision, trust_remote_code=False

@@ -18,6 +18,11 @@ def held_to(revisions: Mapping[str, str]) -> Iterator[None]:
         _held.reset(token)
 
 
-def revision_of(name: str) -> str | None:
-    """The revision to give Transformers for this model. None stands for `main`."""
-    return _held.get().get(name)
+def reference(name: str, revision: str | None) -> str:
+    """What `held_to` calls a model. An adapter may ask for a `revision` of its base model, which is held on its own."""
+    return f"{name}@{revision}" if revision else name
+
+
+def revision_of(name: str, revision: str | None = None) -> str | None:
+    """The revision to give Transformers: the commit that the model is held to, or else `revision`. None is `main`."""
+    return _held.get().get(reference(name, revision), revision)

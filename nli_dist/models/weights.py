@@ -19,6 +19,7 @@ from torch import Tensor, nn
 
 from nli_dist.models.adapters import ADAPTER_CONFIG, Adapter
 from nli_dist.models.folders import WEIGHT_FILES, WRAPPERS, check_copies_agree, unwrapped
+from nli_dist.models.revisions import revision_of
 from nli_dist.storage import Location
 
 logger = logging.getLogger("nli_dist")
@@ -51,7 +52,7 @@ def load_pretrained(auto_class: Any, name: str, config: Any) -> Any:
 def _refuse_weights_beside_adapter(auto_class: Any, name: str, config: Any) -> None:
     from transformers.utils import has_file
 
-    full = next((file for file in WEIGHT_FILES if has_file(name, file)), None)
+    full = next((file for file in WEIGHT_FILES if has_file(name, file, revision=revision_of(name))), None)
     if full is None:
         return
     problem = (
@@ -76,7 +77,7 @@ def _load_whole(auto_class: Any, name: str, config: Any, adapter: Adapter | None
         model, report = auto_class.from_pretrained(
             name,
             config=config,
-            revision=adapter.revision if adapter else None,
+            revision=adapter.revision if adapter else revision_of(name),
             dtype=torch.float32,
             weights_only=True,
             trust_remote_code=False,

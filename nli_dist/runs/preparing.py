@@ -63,6 +63,8 @@ def prepare_on_ray(plan: Plan, placement: "Placement") -> PreparedRun:
         "data.augment.teacher": plan.labeller.place if isinstance(plan.labeller, NamedTeacher) else None,
         "debias.expert": None if expert in FEATURES else locate_saved(expert),
     }
+    bases = {key: content.base for key, content in plan.models.items() if content.base and Path(content.base).is_dir()}
+    read |= {f"the base model of {key}": Location.of(base) for key, base in bases.items()}
     check_visible(
         {"output_dir": plan.folder.root, "data.cache_dir": plan.cache.root},
         {key: place for key, place in read.items() if place is not None},

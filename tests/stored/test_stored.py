@@ -3,15 +3,20 @@
 `half` is a run that was cut off after step 4 of 6. `model` and `expected-*` come from the same run, uninterrupted.
 Version 2's run mixes two weighted sets, and has Chinese words, which the two versions of words read differently.
 Version 3's is calibrated, and its checkpoint is in the shares of two workers at ZeRO stage 3.
+
+`v3-defaults` has two more runs of that release, with their recipes. These leave the hold-out, the warm-up and the folder
+to the defaults, and between them have a named teacher, one trained in the cache, a shallow expert and `init_from`.
 """
 
 import json
+import random
 import shutil
 from pathlib import Path
 
 import pytest
 
 import nli_dist
+from tests.support.changes import change_weights, swap_words
 from tests.support.jobs import local_job, run_here
 from tests.support.tiny import read_lines, texts
 
@@ -39,3 +44,31 @@ def test_a_stored_run_resumes_as_it_would_have(stored, process_group, tmp_path, 
         assert line == pytest.approx(wanted, rel=1e-4)
     model = nli_dist.load_model("half")
     assert model.expert.version == (1 if stored == V1 else 2) and (model.temperature == 1) == (stored == V1)
+
+
+@pytest.fixture
+def defaults(process_group, tmp_path, monkeypatch):
+    shutil.copytree(V1.with_name("v3"), tmp_path / "v3")
+    monkeypatch.chdir(shutil.copytree(V1.with_name("v3-defaults"), tmp_path / "v3-defaults"))
+    return tmp_path
+
+
+@pytest.mark.parametrize("name", ["inner-runs", "named-models"])
+def test_the_recipe_that_began_a_stored_run_resumes_it(defaults, name):
+    job = local_job(f"{name}.yaml", [])
+    assert len(job.folder.history.read()) == 4
+    run_here(job)
+    for line, wanted in zip(job.folder.history.read(), read_lines(Path(f"{name}-history.jsonl")), strict=True):
+        assert line == pytest.approx(wanted, rel=1e-4)
+
+
+def test_a_stored_run_is_held_to_the_weights_it_recorded_and_once_resumed_to_the_whole_model(defaults):
+    model = defaults / "v3/model"
+    change_weights(model, random.Random(0))
+    with pytest.raises(nli_dist.InputError, match=r"it starts from has changed .*; its teacher has changed"):
+        local_job("named-models.yaml", [])
+    shutil.copytree(V1.with_name("v3") / "model", model, dirs_exist_ok=True)
+    local_job("named-models.yaml", [])
+    swap_words(model, random.Random(0))
+    with pytest.raises(nli_dist.InputError, match=rf"its teacher has changed \({model}\)"):
+        local_job("named-models.yaml", [])
