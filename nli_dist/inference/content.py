@@ -11,10 +11,13 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
+import torch
+
 from nli_dist.data.cache import digest
 from nli_dist.errors import InputError
-from nli_dist.inference.saved import WEIGHTS, check_model
+from nli_dist.inference.saved import WEIGHTS, SavedExpert, check_model
 from nli_dist.models.adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter
+from nli_dist.models.experts import Expert
 from nli_dist.models.fitting import WEIGHTS as LINEAR_WEIGHTS
 from nli_dist.models.folders import CARD, CONFIG, TOKENIZER_FILES, WEIGHT_FILES, find_file
 from nli_dist.models.pretrained import loading
@@ -89,6 +92,21 @@ class ModelContent:
         self.check()
         with held_to(dict(self.commits)):
             yield
+
+
+@dataclass(frozen=True)
+class CheckedExpert(SavedExpert):
+    """A model that serves as a run's expert. The run reads it again at its end, when it may have been replaced."""
+
+    content: ModelContent
+
+    def load(self, device: torch.device | None = None) -> Expert:
+        self.content.check()
+        return super().load(device)
+
+    def files(self) -> dict[str, Location]:
+        self.content.check()
+        return super().files()
 
 
 def check_saved(folder: Location) -> None:

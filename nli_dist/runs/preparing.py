@@ -15,6 +15,7 @@ from nli_dist.data.cache import digest
 from nli_dist.data.corpus import ID, POSSIBLE_LABELS, ROW_WEIGHT, SECOND_TWIN
 from nli_dist.data.rows import Rows
 from nli_dist.data.seen_pairs import SeenPairs
+from nli_dist.inference.content import CheckedExpert
 from nli_dist.inference.saved import MODEL_EXPERT, Card, SavedExpert, load_saved, weights_digest
 from nli_dist.labels import NOT_ENTAILMENT
 from nli_dist.methods.building import method_columns, method_options
@@ -150,7 +151,8 @@ def _saved_expert(plan: Plan, rows: Rows) -> SavedExpert:
         return SavedExpert(
             name, fit_expert(name, rows, plan.sets.labels, seed, plan.cache, words_version(plan.run_format))
         )
-    return SavedExpert(MODEL_EXPERT, locate_saved(name))
+    content = plan.named_models["debias.expert"]
+    return CheckedExpert(MODEL_EXPERT, Location(content.name), content)
 
 
 def _training_pairs(plan: Plan) -> Location:
@@ -158,7 +160,7 @@ def _training_pairs(plan: Plan) -> Location:
     sets, start = plan.sets.all_train.sets, plan.origin.saved
 
     def build(folder: Location) -> dict[str, Any]:
-        SeenPairs.of(sets, start and SeenPairs.stored_in(start)).store_in(folder)
+        SeenPairs.of(sets, SeenPairs.stored_in(start) if start else None).store_in(folder)
         return {"source": "the hashes of training pairs"}
 
     key = "training pairs", [rows.key for rows in sets], start and plan.origin_digest

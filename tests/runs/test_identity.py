@@ -214,6 +214,15 @@ def test_a_model_that_is_replaced_after_the_plan_is_refused(bench, use):
         prepare(plan, map_here, run_here)
 
 
+def test_an_expert_that_is_replaced_during_training_is_not_saved_with_the_model(bench):
+    own = bench("expert")
+    job = local_job(own.recipe, own.overrides())
+    change_weights(own.folder, random.Random(0))
+    with pytest.raises(InputError, match=f"The files of {own.folder} are not those"):
+        run_here(job)
+    assert not job.folder.metrics.exists()
+
+
 @pytest.mark.parametrize("use", ["conf_reg", "shallow"])
 def test_inner_runs_have_the_precision_that_their_run_began_with(bench, use):
     own, bf16 = bench(use), {"scale.precision": "bf16"}
