@@ -55,6 +55,15 @@ class GuardedFolder:
         with self.writer(name) as file:
             file.write(content)
 
+    def write_beside_edits(self, name: str, content: bytes) -> None:
+        """Write a result that took too long to be refused. If the file was edited, the new one is named `NAME.new`."""
+        if not self.may_write(name) and (self.folder / name).read() == content:
+            return
+        choices = (f"{name}{'.new' * number}" for number in count())
+        self.write(free := next(filter(self.may_write, choices)), content)
+        if free != name:
+            logger.warning("%s may have been edited, so it is kept, and the new one is %s.", self.folder / name, free)
+
     @contextmanager
     def writer(self, name: str) -> Iterator[Any]:
         """Gives a binary file, which takes the place of `name` when the block ends without an error."""

@@ -85,7 +85,12 @@ def _tune(recipe: "Recipe", overrides: list[str], json: bool) -> None:
     if json:
         return print_json(asdict(result))
     print_table(*trials_grid(result.trials, result.best_trial))
-    out.print(f"\nThe best is trial {result.best_trial}.\n")
+    out.print(f"\nThe best is trial {result.best_trial}.")
+    if result.within_noise:
+        others = f"{'trials' if len(result.within_noise) > 1 else 'trial'} {', '.join(map(str, result.within_noise))}"
+        rows = counted(result.metrics["sets"]["validation"]["n"], "validation row")
+        out.print(f"That choice is within noise: on {rows}, its lead over {others} may be chance.")
+    out.print()
     print_scores(result.metrics)
     out.print(f"\nIts settings are in {result.output_dir}/best.yaml, and the plots in {result.output_dir}/plots.")
     _print_whereabouts(result)

@@ -34,7 +34,7 @@ from nli_dist.reports.evaluation import evaluation_page
 from nli_dist.reports.findings import conclude
 from nli_dist.reports.text import model_notes, named_findings
 
-_KEYS = ("set", "premise", "hypothesis", "gold", "label", "probabilities", "hard", "truncated")
+_KEYS = ("set", "premise", "hypothesis", "gold", "label", "probabilities", "hard", "truncated", "error")
 
 
 @documents_reading
@@ -119,13 +119,15 @@ def evaluate(
 def _lines(name: str, scored: Scored, labels: Sequence[str], own: OwnColumns) -> Iterator[dict[str, Any]]:
     pairs, read = scored.table.select(["premise", "hypothesis"]).to_pylist(), scored.logits.what_was_read()
     for row, (start, pair) in enumerate(zip(own.values(scored.table), pairs, strict=True)):
+        error = scored.unreadable[row]
         yield {
             **start,
             "set": name,
             **pair,
             "gold": scored.gold_name(row),
-            "label": scored.alignment.labels[scored.predicted[row]],
-            "probabilities": dict(zip(labels, scored.probabilities[row].tolist(), strict=True)),
+            "label": scored.name_of(scored.predicted[row]),
+            "probabilities": None if error else dict(zip(labels, scored.probabilities[row].tolist(), strict=True)),
             "hard": None if scored.hard is None else bool(scored.hard[row]),
             **read[row],
+            **({"error": error} if error else {}),
         }

@@ -86,7 +86,6 @@ class PairReader:
         keep: Sequence[str] = (),
         allowed: Collection[str] | None = None,
         quiet: bool = False,
-        synonyms: bool = True,
         with_unlabelled: bool = False,
         every_row: bool = False,
         piece: Piece | None = None,
@@ -112,7 +111,7 @@ class PairReader:
         self._bounded, self._run_format = bounded, run_format
         self._wanted = Wanted(options.columns, labelled, tuple(slices), tuple(keep), with_unlabelled)
         self._allowed = allowed
-        self._quiet, self._synonyms, self._with_unlabelled = quiet, synonyms and run_format > 1, with_unlabelled
+        self._quiet, self._synonyms, self._with_unlabelled = quiet, run_format > 1, with_unlabelled
 
     def __iter__(self) -> Iterator[pa.Table]:
         with RepeatedIds() as ids:

@@ -73,7 +73,6 @@ def load_rows(
     slices: Sequence[str] = (),
     keep: Sequence[str] = (),
     allowed: Collection[str] | None = None,
-    synonyms: bool = True,
     with_unlabelled: bool = False,
     every_row: bool = False,
     spread: Spread | None = None,
@@ -81,7 +80,6 @@ def load_rows(
 ) -> Rows:
     """A labelled set's rows, read into the cache unless they are there. Either way, the reader's notices are shown.
 
-    Without `synonyms`, labels such as `entailed` are names of their own, as in runs of format 1.
     `with_unlabelled` keeps rows that have no label, or a whole set that has no label column, with the label "-".
     `every_row` and `run_format` are as in `PairReader`.
     """
@@ -97,9 +95,7 @@ def load_rows(
         read = partial(
             PairReader, source, options, slices=slices, keep=keep, quiet=True, bounded=True, run_format=run_format
         )
-        labelled = partial(
-            read, allowed=allowed, synonyms=synonyms, with_unlabelled=with_unlabelled, every_row=every_row
-        )
+        labelled = partial(read, allowed=allowed, with_unlabelled=with_unlabelled, every_row=every_row)
         reader = labelled()
         try:
             if manifest := spread and spread(folder, source, labelled):
@@ -131,7 +127,6 @@ def load_rows(
         allowed and sorted(allowed),
         source.is_scitail,
         source.file_names,
-        synonyms,
         run_format,
         *["with unlabelled"] * with_unlabelled,
         *["every row"] * every_row,

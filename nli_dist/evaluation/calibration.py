@@ -34,30 +34,35 @@ class Temperatures:
         return float(np.interp(debias.strength, strengths, values))
 
 
-def fit_temperatures(logits: Logits, gold: np.ndarray, from_model: Sequence[int], chosen: Debias) -> Temperatures:
+def fit_temperatures(logits: Logits, possible: np.ndarray, from_model: Sequence[int], chosen: Debias) -> Temperatures:
     """Fit a temperature without debiasing, for `chosen`, and for every rule of `logits` at a range of strengths."""
     points = [Debias(), *(Debias(rule, strength) for rule in logits.rules for strength in _FITTED_STRENGTHS), chosen]
     fitted = {  # above a strength of 1 the logits grow with it, and so must the limit on the temperature
-        point: fit_temperature(logits.at(point), gold, from_model, HIGHEST_TEMPERATURE * max(point.strength, 1))
+        point: fit_temperature(logits.at(point), possible, from_model, HIGHEST_TEMPERATURE * max(point.strength, 1))
         for point in dict.fromkeys(points)
     }
     return Temperatures(fitted[chosen], fitted)
 
 
 def fit_temperature(
-    logits: np.ndarray, gold: np.ndarray, from_model: Sequence[int], highest: float = HIGHEST_TEMPERATURE
+    logits: np.ndarray, possible: np.ndarray, from_model: Sequence[int], highest: float = HIGHEST_TEMPERATURE
 ) -> float:
-    """The one with the least cross-entropy. `from_model` gives each logit's place among the labels of `gold`.
+    """The temperature with the least cross-entropy.
 
+    `possible` is `[rows, labels]`, and true for each row's right labels. `from_model` places each logit among those.
     As in Platt's method, the targets are a little short of certain, so a few rows that are all right give no extreme value.
     """
     places, labels = np.array(from_model), max(from_model) + 1
-    targets = (np.eye(labels)[:, gold] * len(gold) + 1) / (len(gold) + labels)
+    targets = (np.eye(labels)[:, possible.argmax(1)] * len(possible) + 1) / (len(possible) + labels)
+    several = possible.T & (possible.sum(1) > 1)
     by_label = [logits.T[places == label].astype(np.float64) for label in range(labels)]
 
     def loss(log_temperature: float) -> float:
         merged = np.stack([np.logaddexp.reduce(own / np.exp(log_temperature)) for own in by_label])
-        return float((targets * (np.logaddexp.reduce(merged) - merged)).sum(0).mean())
+        total = np.logaddexp.reduce(merged)
+        if several.any():  # a row with several right labels has the probability of them all
+            merged = np.where(several, np.logaddexp.reduce(np.where(several, merged, -np.inf)), merged)
+        return float((targets * (total - merged)).sum(0).mean())
 
     bounds = np.log([LOWEST_TEMPERATURE, highest])
     best = minimize_scalar(loss, bounds=bounds, method="bounded", options={"xatol": 1e-6})

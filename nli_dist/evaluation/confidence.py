@@ -20,7 +20,7 @@ def calibration_sums(scored: Scored) -> np.ndarray:
     """For each bin of confidence: its rows, their confidence, and those that are right."""
     bins = np.minimum((scored.confidence * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
     return np.column_stack(
-        [np.bincount(bins, each, CALIBRATION_BINS) for each in (None, scored.confidence, scored.correct)]
+        [np.bincount(bins, each * scored.answered, CALIBRATION_BINS) for each in (1, scored.confidence, scored.correct)]
     )
 
 
@@ -31,13 +31,13 @@ def calibration(sums: np.ndarray) -> Calibration:
 
 def coverage_sums(scored: Scored) -> np.ndarray:
     """For each threshold: the rows that `--min-confidence` would answer, and those of them that are right."""
-    answered = scored.probabilities.max(1) >= np.array(THRESHOLDS)[:, None]
+    answered = (scored.probabilities.max(1) >= np.array(THRESHOLDS)[:, None]) & scored.answered
     return np.column_stack([answered.sum(1), (answered & scored.correct).sum(1)])
 
 
-def coverage(sums: np.ndarray) -> list[CoveragePoint]:
+def coverage(sums: np.ndarray, rows: int) -> list[CoveragePoint]:
     return [
-        CoveragePoint(n=int(n), accuracy=ratio(right, n), min_confidence=least, coverage=float(n / sums[0, 0]))
+        CoveragePoint(n=int(n), accuracy=ratio(right, n), min_confidence=least, coverage=float(n / rows))
         for least, (n, right) in zip(THRESHOLDS, sums, strict=True)
     ]
 

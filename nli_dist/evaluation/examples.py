@@ -32,7 +32,7 @@ class Examples:
         kinds: dict[Kind, np.ndarray] = {SUREST: ~scored.correct} | ({} if scored.hard is None else {HARD: scored.hard})
         kinds |= {("slice", *key): rows for key, rows in slice_masks(scored.table).items()}
         for name, flag in scored.artifacts.flags().items():
-            for label in np.unique(scored.predicted):
+            for label in np.unique(scored.predicted[scored.answered]):
                 kinds["artifact", name, scored.alignment.labels[label]] = flag & (scored.predicted == label)
         labels = scored.alignment.labels
         for gold, predicted in {*zip(scored.gold.tolist(), scored.predicted.tolist(), strict=True)}:
@@ -43,7 +43,10 @@ class Examples:
         order = np.argsort(-scored.confidence, kind="stable")
         for kind, rows in kinds.items():
             most = 5 if kind == SUREST else 3
-            new = [_error_row(scored, row) for row in order[(rows & ~scored.correct)[order]][:most].tolist()]
+            new = [
+                _error_row(scored, row)
+                for row in order[(rows & ~scored.correct & scored.answered)[order]][:most].tolist()
+            ]
             self._kept[kind] = sorted(self[kind] + new, key=lambda error: -error.confidence)[:most]
 
 

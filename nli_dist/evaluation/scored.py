@@ -13,6 +13,9 @@ from nli_dist.data.groups import Groups
 from nli_dist.evaluation.debias import Debias, Frontier, Logits
 from nli_dist.labels import NLI, NOT_ENTAILMENT, Alignment, align
 
+NO_ANSWER = -1
+"""The prediction for a row that the model cannot read."""
+
 
 def scoring_alignment(model: Sequence[str], label_counts: Mapping[str, int]) -> Alignment:
     """The labels in which a model is scored on a set that has so many rows of each label.
@@ -45,6 +48,8 @@ class Scored:
     hard: np.ndarray | None = None
     expert_correct: np.ndarray | None = None
     """Which rows the expert behind `hard` answers rightly by itself."""
+    unreadable: Sequence[str | None] = ()
+    """For each row of a labelled set, None or why the model cannot read it. Such a row has no answer, and is wrong."""
 
     @cached_property
     def possible(self) -> np.ndarray:
@@ -62,8 +67,12 @@ class Scored:
 
     @cached_property
     def predicted(self) -> np.ndarray:
-        """The model's own argmax, merged afterwards where the set has fewer labels."""
-        return np.array(self.alignment.from_model)[self.probabilities.argmax(1)]
+        """The model's own argmax, merged afterwards where the set has fewer labels, or else `NO_ANSWER`."""
+        return np.where(self.answered, np.array(self.alignment.from_model)[self.probabilities.argmax(1)], NO_ANSWER)
+
+    @cached_property
+    def answered(self) -> np.ndarray:
+        return np.array([reason is None for reason in self.unreadable or [None] * len(self.table)], bool)
 
     @property
     def correct(self) -> np.ndarray:
@@ -88,9 +97,14 @@ class Scored:
         """A row's label as a report shows it."""
         return NOT_ENTAILMENT if self.possible[row].sum() > 1 else self.alignment.labels[self.gold[row]]
 
+    def name_of(self, prediction: int) -> str | None:
+        return None if prediction == NO_ANSWER else self.alignment.labels[prediction]
+
     def frontier(self, strengths: Iterable[float] = ()) -> Frontier:
         """At the usual strengths, that of `debias`, and `strengths`. Windows give none: a strength would choose its own."""
         if self.hard is None or self.logits.evidence is not None:
             return Frontier()
         tried = [self.debias.strength, *strengths]
-        return Frontier.of(self.logits, self.possible, self.hard, self.alignment.from_model, tried)
+        return Frontier.of(
+            self.logits, self.possible & self.answered[:, None], self.hard, self.alignment.from_model, tried
+        )

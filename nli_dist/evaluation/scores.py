@@ -3,6 +3,7 @@
 Scores are fractions. One is None where there is no row to score.
 """
 
+import math
 from collections.abc import Hashable, Iterable, Mapping
 from statistics import fmean
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 from pydantic import BaseModel, SerializerFunctionWrapHandler, computed_field, model_serializer
 
 from nli_dist.evaluation.debias import CurvePoint, Debias
-from nli_dist.evaluation.intervals import FEWEST_GROUPS, Paired
+from nli_dist.evaluation.intervals import FEWEST_GROUPS, Paired, wilson
 
 
 class Record(BaseModel):
@@ -167,6 +168,8 @@ class SetScores(RowCounts):
 
     accuracy: float
     interval: list[float]
+    unreadable: int = 0
+    """Rows in which the tokenizer knows no word of one text. They get no label, and so count as wrong."""
     groups: Grouping | None = None
     """It is left out where every row is a group of its own."""
     shortcut: Difference | None = None
@@ -204,6 +207,30 @@ class SetScores(RowCounts):
     def commonest(self) -> float:
         """The accuracy of always answering with the set's commonest label."""
         return max(label.n for label in self.labels.values()) / self.n
+
+    def margin(self, objective: str) -> float:
+        """Half the width of the 95% interval of `accuracy`, `hard_accuracy`, `robust_accuracy`, `macro_f1` or `worst_slice`.
+
+        For macro F1 it is approximate: each label's F1 is taken to be as uncertain as an accuracy on that label's rows.
+        """
+
+        def of(part: Accuracy) -> float:
+            rows = part.n / self.design_effect
+            low, high = wilson((part.accuracy or 0) * rows, rows)
+            return (high - low) / 2
+
+        whole = (self.interval[1] - self.interval[0]) / 2
+        if objective in ("hard_accuracy", "robust_accuracy") and self.hard and self.hard.n:
+            hard = of(self.hard)
+            covariance = hard**2 * self.hard.n / self.n  # the hard rows are among all the rows
+            return hard if objective == "hard_accuracy" else math.sqrt(whole**2 + hard**2 + 2 * covariance) / 2
+        if objective == "macro_f1":
+            each = [of(Accuracy(n=label.n, accuracy=label.f1)) for label in self.labels.values() if label.n]
+            return math.hypot(*each) / len(each)
+        if objective == "worst_slice":
+            slices = [own for values in self.slices.values() for own in values.values() if own.n]
+            return of(min(slices, key=lambda own: own.accuracy or 0))
+        return whole
 
     # These two are derived, so that a stored file without them has them too.
     @computed_field  # type: ignore[prop-decorator]
@@ -278,8 +305,9 @@ class Change(Record):
     premise: str
     hypothesis: str
     gold: str
-    before: str
-    after: str
+    before: str | None
+    after: str | None
+    """Each is None if that model cannot read the row."""
 
 
 class ComparedScores(SetScores):

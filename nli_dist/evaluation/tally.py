@@ -14,7 +14,7 @@ from nli_dist.evaluation.confidence import auroc, calibration, calibration_sums,
 from nli_dist.evaluation.controls import contrast, matched_accuracy
 from nli_dist.evaluation.debias import Frontier, robust_accuracy
 from nli_dist.evaluation.intervals import Paired
-from nli_dist.evaluation.scored import Scored
+from nli_dist.evaluation.scored import NO_ANSWER, Scored
 from nli_dist.evaluation.scores import (
     Accuracy,
     ArtifactScores,
@@ -109,11 +109,12 @@ class Tally:
             auroc=auroc(self.ranked) if two_way else None,
             robust_accuracy=None if hard is None else headline.robust_accuracy,
             labels=_label_scores(confusion, labels),
-            confusion=confusion.tolist(),
-            high_overlap_confusion=self.counts["artifact", "overlap"].tolist(),
-            errors=_mistakes(confusion, labels),
+            unreadable=int(confusion[:, -1].sum()),
+            confusion=confusion[:, :-1].tolist(),
+            high_overlap_confusion=self.counts["artifact", "overlap"][:, :-1].tolist(),
+            errors=_mistakes(confusion[:, :-1], labels),
             calibration=calibration(self.counts["calibration",]),
-            coverage=coverage(self.counts["coverage",]),
+            coverage=coverage(self.counts["coverage",], int(confusion.sum())),
             artifacts={name: self._artifact(name, aligned_labels or {}, answers) for name in ARTIFACTS},
             no_artifact=_accuracy(self.counts["artifact", "none"]),
             length_buckets={name: _accuracy(self.counts["length", name]) for name in LENGTH_BUCKETS},
@@ -129,10 +130,14 @@ class Tally:
             self.counts[key] = self.counts.get(key, 0) + values
 
     def _add_confusions(self, subsets: Counts, gold: np.ndarray, predicted: np.ndarray) -> None:
+        """A confusion matrix has a row for each gold label, a column for each prediction, and a last one for no answer."""
         size = len(self.alignment.labels)
-        cells = gold * size + predicted
+        cells = gold * (size + 1) + np.where(predicted == NO_ANSWER, size, predicted)
         self._merge(
-            {key: np.bincount(cells[rows], minlength=size**2).reshape(size, -1) for key, rows in subsets.items()}
+            {
+                key: np.bincount(cells[rows], minlength=size * (size + 1)).reshape(size, -1)
+                for key, rows in subsets.items()
+            }
         )
 
     def _hard(self) -> Accuracy | None:
@@ -196,7 +201,7 @@ def _confidence_sums(scored: Scored) -> Counts:
     counts: Counts = {("calibration",): calibration_sums(scored), ("coverage",): coverage_sums(scored)}
     per_row = np.column_stack([np.ones(len(scored.table)), scored.confidence, scored.correct, scored.merged])
     for name, rows in _buckets(scored.artifacts.hypothesis_length, HYPOTHESIS_BUCKETS):
-        counts["confidence", name] = per_row[rows].sum(0)
+        counts["confidence", name] = per_row[rows & scored.answered].sum(0)
     return counts
 
 

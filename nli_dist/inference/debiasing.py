@@ -11,12 +11,11 @@ from nli_dist.config.schema import VALIDATION, DebiasSection
 from nli_dist.data.rows import Rows
 from nli_dist.evaluation.calibration import Temperatures, fit_temperatures
 from nli_dist.evaluation.debias import Debias, Frontier, Logits
-from nli_dist.evaluation.scored import Scored
+from nli_dist.evaluation.scored import Scored, scoring_alignment
 from nli_dist.evaluation.scores import SetScores
 from nli_dist.inference.classifier import Classifier
 from nli_dist.inference.saved import Card
 from nli_dist.inference.scoring import ALONE, Workers, score_rows, score_sets, sum_scores
-from nli_dist.labels import align
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,7 @@ def choose_and_score(
     model.debias = debias = whole.choose(wanted, model.own_rules)
     if wanted.calibrate:
         model.temperatures = _temperatures(
-            plain, debias, align(model.labels, validation.label_counts).from_model, workers
+            plain, debias, scoring_alignment(model.labels, validation.label_counts).from_model, workers
         )
 
     debiased = (replace(each, debias=debias, probabilities=model.probabilities(each.logits, debias)) for each in plain)
@@ -74,6 +73,6 @@ def choose_and_score(
 
 
 def _temperatures(own: list[Scored], debias: Debias, from_model: Sequence[int], workers: Workers) -> Temperatures:
-    parts = [part for each in workers.gather([(scored.logits, scored.gold) for scored in own]) for part in each]
-    logits, gold = zip(*parts, strict=True)
-    return fit_temperatures(Logits.joined(logits), np.concatenate(gold), from_model, debias)
+    parts = [part for each in workers.gather([(scored.logits, scored.possible) for scored in own]) for part in each]
+    logits, possible = zip(*parts, strict=True)
+    return fit_temperatures(Logits.joined(logits), np.concatenate(possible), from_model, debias)

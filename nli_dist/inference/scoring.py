@@ -127,6 +127,8 @@ def _score_table(
     logits = model.logits(*texts, model.rules if labels else [model.debias.rule])
     probabilities = model.probabilities(logits, model.debias)
     scored = Scored(table, logits, probabilities, scoring_alignment(model.labels, labels), model.debias)
+    if labels:
+        scored = replace(scored, unreadable=model.unreadable(*texts))
     hard_by = hard_by or model
     if not labels or hard_by.expert is None:
         return scored

@@ -28,7 +28,20 @@ class Finding(NamedTuple):
 
 def basic_failures(scores: SetScores, titles: Mapping[str, str]) -> list[Finding]:
     """`titles` are the set's own names for its columns."""
-    return [*_labels_not_given(scores), *_false_support(scores), *_beaten_by_a_floor(scores, titles)]
+    return [
+        *_unreadable(scores),
+        *_labels_not_given(scores),
+        *_false_support(scores),
+        *_beaten_by_a_floor(scores, titles),
+    ]
+
+
+def _unreadable(scores: SetScores) -> Iterator[Finding]:
+    if scores.unreadable:
+        yield Finding(
+            f"It cannot read {counted(scores.unreadable, 'row')} of {scores.n:,}, since its tokenizer knows no word of one "
+            "of the two texts. Such rows get no label, and count as wrong."
+        )
 
 
 def _labels_not_given(scores: SetScores) -> Iterator[Finding]:

@@ -30,7 +30,9 @@ def conclude(scores: SetScores, names: Mapping[str, str], examples: Examples | N
     one_text = [*_hard(scores, titles)] or [*_premise_hidden(scores, titles)]
     shortcuts = [*_artifacts(scores, titles), *one_text, *_word_order(scores)]
     found = [*basic_failures(scores, titles), *(shortcuts or [_no_shortcut(scores, titles)])]
-    found += [*_favoured_label(scores), *_stress(scores, titles), *_worst_slice(scores), _calibration(scores)]
+    found += [*_favoured_label(scores), *_stress(scores, titles), *_worst_slice(scores)]
+    if scores.unreadable < scores.n:
+        found.append(_calibration(scores))
     sentences, shown = [], {}
     for text, kind, title in found:
         if rows := kind and examples[kind]:

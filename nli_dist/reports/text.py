@@ -120,8 +120,25 @@ def sets_grid(evaluation: "Evaluation") -> Grid:
 
 def set_notes(evaluation: "Evaluation") -> list[str]:
     """What was done to rows that could not be taken as they were, and which hard subsets would mislead."""
-    training = count_notes("train", evaluation.train) if evaluation.train else []
+    training = [*count_notes("train", evaluation.train), *_strength_notes(evaluation)] if evaluation.train else []
     return training + [note for name, scores in evaluation.sets.items() for note in _scored_notes(name, scores)]
+
+
+def _strength_notes(run: "Evaluation") -> list[str]:
+    """Say so if a run's validation set is too small to show that its debiasing gains anything."""
+    scores = run.sets["validation"]
+    if not (run.debias.strength and scores.hard and scores.hard.n):
+        return []
+    gain, noise = (
+        (scores.hard_accuracy or 0) - (scores.frontier["none"][0].hard_accuracy or 0),
+        scores.margin("hard_accuracy"),
+    )
+    if gain > noise:
+        return []
+    return [
+        f"validation: the debiasing ({debias_text(run.debias)}) changes the accuracy on {counted(scores.hard.n, 'hard row')} "
+        f"by {points(gain)} points, which is within noise (±{percent(noise)}). More validation rows would choose it better."
+    ]
 
 
 def _scored_notes(name: Hashable, scores: "SetScores") -> list[str]:

@@ -198,7 +198,7 @@ def plan_run(
         yardstick.run_format if yardstick else run_format or (RUN_FORMAT if starts_over else run_format_of(folder))
     )
     config = with_defaults_of(version, config)
-    sources = find_sources(data) if student is None else {}
+    sources = find_sources(data, version) if student is None else {}
     cache = Cache.at(data.cache_dir or (None if folder.root.is_local else _default_remote_cache(folder.root)))
     pins = (Pins() if starts_over else Pins.of_run(folder)).over(pins or Pins())
     origin = find_origin(config, cache, pins.commits)

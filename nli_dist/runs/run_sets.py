@@ -53,10 +53,12 @@ class RunSets:
         return {"train": self.all_train.fingerprint, "validation": self.validation.fingerprint, **tests}
 
 
-def find_sources(data: DataSection) -> dict[str, Source]:
+def find_sources(data: DataSection, run_format: int) -> dict[str, Source]:
     """Every set's files, by the path in the recipe. A wrong path shows here, before any set is read."""
     scored = [*data.test.values(), *([] if isinstance(data.validation, int | None) else [data.validation])]
-    return {each.path: resolve(each.path) for each in (*map(as_set, scored), *data.training_sets)}
+    return {
+        each.path: resolve(each.path, run_format=run_format) for each in (*map(as_set, scored), *data.training_sets)
+    }
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class SetReader:
         `hold_out` stands in for the one that the run would take itself, so that a search's trials share theirs.
         """
         data = self.data
-        whole = self._training_sets(columns, labels)
+        whole = self.training_sets(columns, labels)
         parts = zip(data.training_sets, (labelled_part(rows, self.cache) for rows in whole), strict=True)
         labelled = [(given, rows) for given, rows in parts if len(rows)]
         if not labelled:
@@ -97,7 +99,8 @@ class SetReader:
             return PremiseHoldOut.of(mixture.sets, count, self.data.seed, self.cache)
         return HoldOut.of(mixture, count, self.data.seed, self.cache)
 
-    def _training_sets(self, columns: Sequence[str], allowed: tuple[str, ...] | None) -> list[Rows]:
+    def training_sets(self, columns: Sequence[str], allowed: tuple[str, ...] | None) -> list[Rows]:
+        """Each training set whole, before any hold-out."""
         lacking: dict[str, list[MissingColumn]] = {name: [] for name in columns}
         slices = self.data.slices if isinstance(self.data.validation, int | None) else ()
 
@@ -141,7 +144,7 @@ class SetReader:
             slices=slices,
             keep=keep,
             allowed=allowed,
-            synonyms=self.run_format > 1,
+            run_format=self.run_format,
             with_unlabelled=self.with_unlabelled and isinstance(given, TrainingSet),
             spread=read_on_cluster,
         )

@@ -62,6 +62,16 @@ class RegisteredModel:
                     return False
                 raise
 
+    def tags(self, version: int) -> dict[str, str]:
+        with reaching_mlflow():
+            return dict(self._client.get_model_version(self.name, str(version)).tags)
+
+    def run_file(self, version: int, name: str) -> bytes:
+        """The content of a file that was logged to the MLflow run which made this version."""
+        with tempfile.TemporaryDirectory() as folder, reaching_mlflow():
+            run = self._client.get_model_version(self.name, str(version)).run_id
+            return Path(self._client.download_artifacts(run, name, folder)).read_bytes()
+
     def tag(self, version: int, tags: Mapping[str, str]) -> None:
         with reaching_mlflow():
             for key, value in tags.items():

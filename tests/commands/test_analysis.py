@@ -181,3 +181,18 @@ def test_challenge_sets_are_scored_with_their_row_counts(trained, shared):
     assert {name: scores["n"] for name, scores in sets.items()} == counts
     heuristics = sets["hans/heuristics_evaluation_set.txt"]["slices"]["heuristic"]
     assert [[own["n"] for own in each["labels"].values()] for each in heuristics.values()] == [[5000, 5000]] * 3
+
+
+@pytest.mark.parametrize("readable", [30, 0])
+def test_a_pair_that_cannot_be_read_gets_no_label_and_counts_as_wrong(trained, tmp_path, readable):
+    known = generate(30, 4)[:readable]
+    rows = [{"premise": "ผู้ชายกำลังวิ่ง", "hypothesis": "😀", "label": label} for label in NLI] + known
+    result = nli_dist.evaluate(trained(), rows, out=tmp_path)
+    scores, lines = result["sets"]["data"], read_lines(tmp_path / "predictions.jsonl")
+    assert [line["label"] for line in lines[:3]] == [None] * 3 and all(line["error"] for line in lines[:3])
+    right = sum(line["label"] == line["gold"] for line in lines)
+    assert (scores["n"], scores["unreadable"], scores["accuracy"]) == (len(rows), 3, right / len(rows))
+    assert result["findings"][0].startswith(f"It cannot read 3 rows of {len(rows)}")
+    compared = nli_dist.compare({"a": trained(), "b": trained("train.max_steps=1")}, rows, out=tmp_path / "compared")
+    a, b = compared["sets"]["data"].values()
+    assert b["difference"]["all"]["accuracy"] == pytest.approx(b["accuracy"] - a["accuracy"])

@@ -27,12 +27,14 @@ def test_the_temperature_that_made_the_labels_is_found(from_model):
     random = np.random.default_rng(0)
     logits = 4 * random.normal(size=(20_000, 3))
     gold = (softmax(logits / 2.5, axis=1).cumsum(1) < random.random((len(logits), 1))).sum(1)
-    assert fit_temperature(logits, np.array(from_model)[gold], from_model) == pytest.approx(2.5, rel=0.04)
+    assert fit_temperature(
+        logits, np.eye(max(from_model) + 1, dtype=bool)[np.array(from_model)[gold]], from_model
+    ) == pytest.approx(2.5, rel=0.04)
 
 
 def test_a_few_rows_that_are_all_right_do_not_make_a_model_certain():
     # Eight rows give a target of 9/10, which a margin of 2 has at a temperature of 2 / ln 9.
-    assert fit_temperature(np.tile([2.0, 0.0], (8, 1)), np.zeros(8, int), (0, 1)) == pytest.approx(
+    assert fit_temperature(np.tile([2.0, 0.0], (8, 1)), np.tile([True, False], (8, 1)), (0, 1)) == pytest.approx(
         2 / np.log(9), abs=1e-3
     )
 
@@ -78,3 +80,12 @@ def test_labels_that_take_one_name_add_their_calibrated_probabilities(learned):
     assert model.temperature != 1
     for three, found in zip(model.predict(*pairs), two.predict(*pairs), strict=True):
         assert found["probabilities"]["entailment"] == pytest.approx(three["probabilities"]["entailment"], abs=1e-6)
+
+
+def test_two_way_rows_among_three_way_ones_give_the_same_temperature():
+    rng = np.random.default_rng(0)
+    logits = rng.normal(0, 3, (20_000, 3))
+    gold = (logits / 2.5 + rng.gumbel(size=logits.shape)).argmax(1)
+    possible = np.eye(3, dtype=bool)[gold]
+    possible[(np.arange(20_000) % 2 == 0) & (gold > 0)] = False, True, True
+    assert fit_temperature(logits, possible, (0, 1, 2)) == pytest.approx(2.5, rel=0.04)

@@ -154,3 +154,19 @@ def test_the_choice_is_the_best_hard_accuracy_within_the_budget(wanted, own, cho
         points[Debias("b", strength)] = Hits(1000, 800 - 2 * step, 300, 100 + 4 * step)
         points[Debias("expert", strength)] = Hits(1000, 800, 300, 100)
     assert Frontier(points).choose(DebiasSection(**{"budget": 0.005} | wanted), own) == chosen
+
+
+def test_the_margin_of_robust_accuracy_matches_the_spread_of_resampled_sets():
+    rng = np.random.default_rng(0)
+    hard = np.arange(1000) < 250
+    correct = rng.random(1000) < np.where(hard, 0.45, 0.85)
+    rows = [{"premise": f"p{n}", "hypothesis": "h", "label": NLI[0 if right else 1]} for n, right in enumerate(correct)]
+    tally = Tally(THREE_WAY)
+    tally.add(scored(rows, np.tile([0.8, 0.1, 0.1], (1000, 1)), hard=hard))
+    draws = rng.integers(0, 1000, (4000, 1000))
+    on_hard = (correct & hard)[draws].sum(1) / hard[draws].sum(1)
+    scores = tally.scores()
+    assert scores.margin("hard_accuracy") == pytest.approx(1.96 * on_hard.std(), rel=0.05)
+    assert scores.margin("robust_accuracy") == pytest.approx(
+        1.96 * ((correct[draws].mean(1) + on_hard) / 2).std(), rel=0.05
+    )

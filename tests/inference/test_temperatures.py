@@ -35,8 +35,11 @@ def test_an_interpolated_temperature_is_near_the_one_fitted_at_that_strength(str
     sound, shortcut = 2 * random.normal(size=(2, 1500, 3))
     gold = (softmax(sound, axis=1).cumsum(1) < random.random((len(sound), 1))).sum(1)
     logits, debias = Logits(sound + shortcut, {"own": (sound + shortcut, shortcut)}), Debias("own", strength)
-    found = fit_temperatures(logits, gold, (0, 1, 2), Debias("own", 1)).at(debias)
-    assert found == pytest.approx(fit_temperature(logits.at(debias), gold, (0, 1, 2), 10 * max(strength, 1)), rel=0.15)
+    possible = np.eye(3, dtype=bool)[gold]
+    found = fit_temperatures(logits, possible, (0, 1, 2), Debias("own", 1)).at(debias)
+    assert found == pytest.approx(
+        fit_temperature(logits.at(debias), possible, (0, 1, 2), 10 * max(strength, 1)), rel=0.15
+    )
     if strength == 1:  # these are the logits that made the labels
         assert found == pytest.approx(1, abs=0.08)
 

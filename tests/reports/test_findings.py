@@ -28,6 +28,9 @@ class ByRule(Classifier):
     def warn_of_unknown(self, name, premises, hypotheses):
         return False
 
+    def unreadable(self, premises, hypotheses):
+        return [None] * len(premises)
+
     def _network_logits(self, premises, hypotheses, rules):
         answers = [
             self.answer(

@@ -30,7 +30,7 @@ from nli_dist.data.rows import Rows
 from nli_dist.errors import InputError
 from nli_dist.evaluation.examples import Examples
 from nli_dist.evaluation.intervals import Paired
-from nli_dist.evaluation.scored import Scored, scoring_alignment
+from nli_dist.evaluation.scored import NO_ANSWER, Scored, scoring_alignment
 from nli_dist.evaluation.scores import (
     Change,
     ComparedScores,
@@ -153,8 +153,8 @@ class _Changes:
 
     def add(self, before: np.ndarray, scored: Scored) -> dict[int, Change]:
         """`before` is the first model's predictions, in this model's numbering. Gives the changed rows by position."""
-        labels, keys = scored.alignment.labels, scored.group_keys
-        was, now = scored.possible[np.arange(len(before)), before], scored.correct
+        keys = scored.group_keys
+        was, now = scored.possible[np.arange(len(before)), before] & (before != NO_ANSWER), scored.correct
         self.paired["all"] += Paired.of(was, now, keys)
         if scored.hard is not None:
             self.paired["hard"] += Paired.of(was[scored.hard], now[scored.hard], keys[scored.hard])
@@ -166,8 +166,8 @@ class _Changes:
                 premise=scored.table["premise"][row].as_py(),
                 hypothesis=scored.table["hypothesis"][row].as_py(),
                 gold=scored.gold_name(row),
-                before=labels[before[row]],
-                after=labels[scored.predicted[row]],
+                before=scored.name_of(before[row]),
+                after=scored.name_of(scored.predicted[row]),
             )
             if len(self.examples[change.change]) < _EXAMPLES:
                 self.examples[change.change].append(change)
@@ -197,12 +197,13 @@ def _compare_on(
 
     def remembered() -> Iterator[Scored]:
         for scored in stream(first):
-            first_predicted.append(scored.predicted.astype(np.min_scalar_type(len(first_labels))))
+            first_predicted.append(scored.predicted.astype(np.int8))
             yield scored
 
     def compared(key: str, changes: _Changes) -> Iterator[Scored]:
         for scored, before in zip(stream(key), first_predicted, strict=True):
-            changed = changes.add(np.array([scored.alignment.index(label) for label in first_labels])[before], scored)
+            renumbered = np.array([*map(scored.alignment.index, first_labels), NO_ANSWER])
+            changed = changes.add(renumbered[before], scored)
             starts = own.values(scored.table)
             write(starts[row] | {"set": name, "model": key} | dict(change) for row, change in changed.items())
             yield scored

@@ -15,7 +15,8 @@ from nli_dist.arguments.sets import (
     warn_of_language,
     with_progress,
 )
-from nli_dist.commands.promote.gate import Check, Duel, minimum_check
+from nli_dist.commands.promote.candidate import Candidate
+from nli_dist.commands.promote.gate import Check, Duel, floor_check, minimum_check
 from nli_dist.commands.promote.minimums import full_path, load_sliced
 from nli_dist.data.rows import Rows
 from nli_dist.errors import InputError
@@ -27,7 +28,8 @@ from nli_dist.evaluation.scores import (
 from nli_dist.inference.classifier import Classifier
 from nli_dist.inference.scoring import score_rows, sum_scores
 from nli_dist.progress import OnProgress, Progress, ignore
-from nli_dist.reports.text import count_notes
+from nli_dist.reports.failures import basic_failures
+from nli_dist.reports.text import column_titles, count_notes
 from nli_dist.tracking.registry import CHALLENGER, CHAMPION, RegisteredModel
 
 logger = logging.getLogger("nli_dist")
@@ -64,6 +66,7 @@ def promote(
 ) -> Promotion:
     """Make a version (by default the `challenger`) the `champion`, if it beats the champion on every set in `on`.
 
+    A first champion must beat each set's commonest label. A set that the candidate was trained on is refused.
     `minimums` maps sets and slices, of `on` or `also`, to the least accuracy that the candidate may have on them.
     A refusal is a result, not an error.
     """
@@ -82,7 +85,8 @@ def promote(
     version, reigning = _candidate(registered, version), registered.alias(CHAMPION)
 
     on_progress(Progress("loading the models"))
-    candidate = load_model(registered.uri(version))
+    contender = Candidate.load(registered, version)
+    candidate = contender.model
     champion = None if reigning in (None, version) else load_model(registered.uri(reigning or 0))
     checks = []
     if reigning == version:
@@ -97,11 +101,16 @@ def promote(
     shapes = {key: example_scores(candidate.labels, rows) for key, rows in sets.items()}
     for path in paths:
         score_at(shapes, path)  # a wrong one is refused before any scoring
-    for set_name, rows in sets.items():
-        rival = champion if set_name in compared else None
-        scores[set_name], duel = _score(set_name, rows, candidate, rival, on_progress)
-        checks += duel.checks(set_name, margin) if rival else []
-    checks += [minimum_check(scores, path, least) for path, least in least_at]
+    unseen = {key: contender.unseen(key, rows) for key, rows in sets.items()}
+    usable = {key: rows for key, (rows, _) in unseen.items() if rows is not None}
+    if usable.keys() == sets.keys():
+        for set_name, rows in usable.items():
+            rival = champion if set_name in compared else None
+            scores[set_name], duel = _score(set_name, rows, candidate, rival, on_progress)
+            checks += duel.checks(set_name, margin) if rival else []
+        checks += [minimum_check(scores, path, least) for path, least in least_at]
+        checks += [floor_check(key, scores[key]) for key in compared if champion is None]
+    checks += [check for _, own in unseen.values() for check in own]
 
     decision = (
         "promoted"
@@ -149,14 +158,15 @@ def _score(
 
     def against(rival: Classifier, stream: Iterator[Scored]) -> Iterator[Scored]:
         for new, old in zip(stream, score_rows(rival, rows), strict=True):
-            assert old.hard is not None, "a registered model has its expert"
-            duel.add(old.correct, new.correct, old.hard, new.group_keys)
+            duel.add(old, new)
             yield new
 
     stream = with_progress(score_rows(candidate, rows), f"scoring {name}", rows, on_progress)
     scores = sum_scores(candidate, rows, stream if champion is None else against(champion, stream))
     for note in count_notes(name, scores):
         logger.warning("%s", note)
+    for failure in basic_failures(scores, column_titles(rows.names)):
+        logger.warning("The candidate, on %s: %s", name, failure.text)
     return scores, duel
 
 

@@ -1,16 +1,28 @@
-"""The checks that a candidate must pass to replace the champion."""
+"""The checks that a candidate must pass to become the champion."""
 
-from collections.abc import Mapping
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from nli_dist.evaluation.chance import USUAL_LEVEL, chance_of_at_least
 from nli_dist.evaluation.debias import Hits
 from nli_dist.evaluation.intervals import Paired
 from nli_dist.evaluation.paths import score_at
+from nli_dist.evaluation.scored import Scored
 from nli_dist.evaluation.scores import SetScores
 from nli_dist.plurals import counted
+from nli_dist.reports.text import p_text
+
+FEWEST_HARD_ROWS = 100
+"""On fewer hard rows, a few answers would outweigh all the other rows of the set."""
+_LEAST_SHORTCUT = 0.05
+"""The shortcut works on a set if the expert beats the commonest label there by this much."""
+_MOSTLY = 0.8
+_FEWEST_HITS = 5
 
 
 @dataclass(frozen=True)
@@ -28,32 +40,88 @@ class Duel:
     champion: Hits = field(default_factory=Hits)
     candidate: Hits = field(default_factory=Hits)
     paired: Paired = field(default_factory=Paired)
+    expert_correct: int = 0
+    by_label: dict[str, Counter[str]] = field(default_factory=dict)
+    """The gold labels of `all` rows, of the `hard` ones, and of those that the `champion` or `candidate` gets right."""
 
-    def add(
-        self, champion_correct: np.ndarray, candidate_correct: np.ndarray, hard: np.ndarray, keys: np.ndarray
-    ) -> None:
-        self.champion += Hits.of(champion_correct, hard)
-        self.candidate += Hits.of(candidate_correct, hard)
-        self.paired += Paired.of(champion_correct, candidate_correct, keys)
+    def add(self, old: Scored, new: Scored) -> None:
+        """`old` and `new` are the champion's and the candidate's answers to the same rows."""
+        assert old.hard is not None and old.expert_correct is not None, "a registered model has its expert"
+        self.champion += Hits.of(old.correct, old.hard)
+        self.candidate += Hits.of(new.correct, old.hard)
+        self.paired += Paired.of(old.correct, new.correct, old.group_keys)
+        self.expert_correct += int(old.expert_correct.sum())
+        gold = np.array(old.alignment.labels)[old.gold]
+        parts = {"all": gold, "hard": gold[old.hard], "champion": gold[old.correct], "candidate": gold[new.correct]}
+        for name, labels in parts.items():
+            self.by_label.setdefault(name, Counter()).update(labels.tolist())
 
-    def checks(self, name: str, margin: float) -> list[Check]:
-        old, new, (low, high) = self.champion, self.candidate, self.paired.interval()
-        return [
-            Check(
+    def checks(self, name: str, margin: float) -> Iterator[Check]:
+        old, new, (low, high) = self.champion, self.candidate, self._interval()
+        values = {"candidate": new.scores(), "champion": old.scores(), "n": old.rows, "hard_n": old.hard_rows}
+        if reason := self._why_hard_rows_mean_nothing():
+            yield Check(
+                f"{name}: better accuracy",
+                new.accuracy > old.accuracy,
+                f"{new.accuracy:.2%} against {old.accuracy:.2%}, on {counted(old.rows, 'row')}. "
+                f"The hard subset does not decide, since {reason}.",
+                values,
+            )
+        else:
+            yield Check(
                 f"{name}: better robust accuracy",
                 new.robust_accuracy > old.robust_accuracy,
                 f"{new.robust_accuracy:.2%} against {old.robust_accuracy:.2%}, "
                 f"on {counted(old.rows, 'row')} of which {counted(old.hard_rows, 'is', 'are')} hard",
-                {"candidate": new.scores(), "champion": old.scores(), "n": old.rows, "hard_n": old.hard_rows},
-            ),
-            Check(
-                f"{name}: accuracy within {100 * margin:g} points",
-                low >= -margin,
-                f"{new.accuracy:.2%} against {old.accuracy:.2%}; "
-                f"the difference's 95% interval is {100 * low:+.2f} to {100 * high:+.2f}",
-                {"difference": self.paired.difference, "interval": [low, high], "margin": margin},
-            ),
-        ]
+                values,
+            )
+        yield Check(
+            f"{name}: accuracy within {100 * margin:g} points",
+            low >= -margin,
+            f"{new.accuracy:.2%} against {old.accuracy:.2%}; "
+            f"the difference's 95% interval is {100 * low:+.2f} to {100 * high:+.2f}",
+            {"difference": self.paired.difference, "interval": [low, high], "margin": margin},
+        )
+        for label, hits in self.by_label["champion"].items():
+            if hits >= _FEWEST_HITS and not self.by_label["candidate"][label]:
+                rows = self.by_label["all"][label]
+                evidence = (
+                    f"it is right on none of the {counted(rows, 'row')} with that label, and the champion on {hits:,}"
+                )
+                yield Check(f"{name}: still gives {label}", False, evidence, {"n": rows, "champion": hits})
+
+    def _why_hard_rows_mean_nothing(self) -> str | None:
+        """The hard subset shows robustness only where the shortcut works, and where it has enough rows of several labels."""
+        rows, hard_rows = self.champion.rows, self.champion.hard_rows
+        if hard_rows < FEWEST_HARD_ROWS:
+            return f"it has only {counted(hard_rows, 'row')}"
+        if self.expert_correct < max(self.by_label["all"].values()) + _LEAST_SHORTCUT * rows:
+            return "the champion's shortcut expert hardly beats the commonest label on this set"
+        ((label, count),) = self.by_label["hard"].most_common(1)
+        return f"{count / hard_rows:.0%} of it has the label {label}" if count > _MOSTLY * hard_rows else None
+
+    def _interval(self) -> tuple[float, float]:
+        """The paired bootstrap's interval, widened where needed to that of Agresti and Min (2005).
+
+        A bootstrap of a handful of rows, none of which is broken, would be sure that no row ever is.
+        """
+        paired, (low, high) = self.paired, self.paired.interval()
+        rows, net = paired.rows + 2, paired.fixed - paired.broken
+        half = 1.96 * math.sqrt(paired.fixed + paired.broken + 1 - net**2 / rows) / rows
+        return max(min(low, net / rows - half), -1.0), min(max(high, net / rows + half), 1.0)
+
+
+def floor_check(name: str, scores: SetScores) -> Check:
+    """A first champion has no rival, so it must be significantly better than always giving the commonest label."""
+    p_value = chance_of_at_least(scores.accuracy * scores.n, scores.n, scores.commonest, scores.design_effect)
+    low, high = scores.interval
+    return Check(
+        f"{name}: beats the commonest label",
+        p_value < USUAL_LEVEL / 2,
+        f"{scores.accuracy:.2%} (95% interval {low:.2%} to {high:.2%}) against {scores.commonest:.2%}, "
+        f"on {counted(scores.n, 'row')} ({p_text(p_value)}); macro F1 {scores.macro_f1:.2%}",
+        {"accuracy": scores.accuracy, "interval": scores.interval, "commonest": scores.commonest, "n": scores.n},
+    )
 
 
 def minimum_check(sets: Mapping[str, SetScores], path: str, minimum: float) -> Check:

@@ -1,5 +1,6 @@
 """`nli-dist study`."""
 
+import json
 import logging
 import threading
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from nli_dist.arguments.checksums import GuardedFolder
 from nli_dist.commands.study.page import study_csv, study_frontier_png, study_markdown, study_page
 from nli_dist.commands.study.table import choose_columns, make_table
 from nli_dist.config.recipes import Overrides, Recipe
@@ -69,7 +71,9 @@ def study(recipe: Recipe = None, overrides: Overrides = (), *, on_progress: OnPr
             with run.ended_on_error():
                 _train_all(planned, list(plans.values()), unfinished, run.run_id, on_progress, check_lock)
         table = make_table(planned, plans, columns)
-        (root / "study.json").write_json(table)
+        GuardedFolder(root).write_beside_edits(
+            "study.json", (json.dumps(table, indent=2, ensure_ascii=False) + "\n").encode()
+        )
         files = {
             "study.md": study_markdown(table),
             "study.csv": study_csv(table),
@@ -77,7 +81,7 @@ def study(recipe: Recipe = None, overrides: Overrides = (), *, on_progress: OnPr
             "report.html": study_page(root.name, table).html(),
         }
         for name, content in files.items():
-            (root / name).write(content)
+            GuardedFolder(root).write_beside_edits(name, content)
         try:
             with reaching_mlflow():
                 if not run.complete:

@@ -7,12 +7,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from nli_dist.arguments.checksums import GuardedFolder
 from nli_dist.commands.tune.plan import SearchPlan
 from nli_dist.commands.tune.plots import parameter_plot, tradeoff_plot
 from nli_dist.commands.tune.suggest import Trial
 from nli_dist.config.plain_yaml import to_yaml
 from nli_dist.config.recipes import Overrides, Recipe
+from nli_dist.config.schema import VALIDATION
 from nli_dist.errors import RunError
+from nli_dist.evaluation.scores import Evaluation
 from nli_dist.inference.saved import CARD
 from nli_dist.inference.scoring import score_sets
 from nli_dist.plurals import counted
@@ -42,6 +45,8 @@ class TuneResult:
     """The best trial's `metrics.json`, with its test scores."""
     mlflow_run_id: str
     registered_version: int | None = None
+    within_noise: tuple[int, ...] = ()
+    """The other trials whose score is inside the 95% interval of the best one's. The search cannot tell these apart."""
 
 
 def tune(recipe: Recipe = None, overrides: Overrides = (), *, on_progress: OnProgress = ignore) -> TuneResult:
@@ -71,7 +76,14 @@ def tune(recipe: Recipe = None, overrides: Overrides = (), *, on_progress: OnPro
         if mlflow.register_as:
             version = register(mlflow.register_as, folder, run, best_plan.config, best_plan.fingerprints)
         entries = [trial.model_dump() for trial in trials]
-        return TuneResult(str(folder.root), entries, best.number, folder.metrics.read_json(), run.run_id, version)
+        ties = within_noise(trials, best, folder.metrics.read_stored(Evaluation), search.settings.objective)
+        return TuneResult(str(folder.root), entries, best.number, folder.metrics.read_json(), run.run_id, version, ties)
+
+
+def within_noise(trials: list[Trial], best: Trial, evaluation: Evaluation, objective: str) -> tuple[int, ...]:
+    """The numbers of the other trials that score about as well as the best one, whose `evaluation` this is."""
+    least = (best.score or 0) - evaluation.sets[VALIDATION].margin(objective)
+    return tuple(each.number for each in trials if each is not best and each.score is not None and each.score >= least)
 
 
 def _begin(run: TrackedRun, plan: SearchPlan) -> None:
@@ -146,9 +158,13 @@ def _conclude(planned: SearchPlan, trials: list[Trial]) -> None:
             name: each.model_dump() for name, each in with_model(folder.model, plan.config, work).items()
         }
     entries = [trial.model_dump() for trial in trials]
-    (folder.root / "plots" / "parameters.png").write(parameter_plot(entries, best.number, search.settings))
-    (folder.root / "plots" / "tradeoff.png").write(tradeoff_plot(entries, best.number))
-    (folder.root / "best.yaml").write(to_yaml(plan.config.model_dump(mode="json") | {"output_dir": None}).encode())
+    files = {
+        "plots/parameters.png": parameter_plot(entries, best.number, search.settings),
+        "plots/tradeoff.png": tradeoff_plot(entries, best.number),
+        "best.yaml": to_yaml(plan.config.model_dump(mode="json") | {"output_dir": None}).encode(),
+    }
+    for name, content in files.items():
+        GuardedFolder(folder.root).write_beside_edits(name, content)
     folder.metrics.write_json(metrics | {"trial": best.number}, durable=True)
 
 
