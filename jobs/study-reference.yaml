@@ -11,7 +11,7 @@ data:
     # hard: data/snli_1.0_test_hard.jsonl
     # rprh: data/counterfactual_test.tsv
     # hans: data/heuristics_evaluation_set.txt
-train: {epochs: 2, batch_size: 64, lr: 3.0e-4, warmup_steps: 200, weight_decay: 0.01}
+train: {epochs: 2, batch_size: 64, lr: 3.0e-4, warmup_steps: 200, weight_decay: 0.01, eval_every: 1000}
 study:
   seeds: [0, 1, 2]
   variants:
