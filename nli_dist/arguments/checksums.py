@@ -83,14 +83,6 @@ class GuardedFolder:
             record.files[name] = [new, *old]
             self._save(record)
 
-    def adopt(self, name: str) -> str:
-        """Record a file that the command has just written by other means, and give its checksum."""
-        record, checksum = self._record(), (self.folder / name).sha256()
-        if checksum not in record.files.get(name, ()):
-            record.files[name] = [checksum]
-            self._save(record)
-        return checksum
-
     def _back_up(self, name: str) -> None:
         choices = (self.folder / f"{name}.bak{number or ''}" for number in count())
         backup = next(file for file in choices if not file.exists())

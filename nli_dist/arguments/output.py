@@ -74,7 +74,8 @@ class Output:
 
     def receipt(self, name: str) -> dict[str, str]:
         """The path and checksum of a file that was just written, for the command's result."""
-        return {"file": str(self._guarded.folder / name), "sha256": self._guarded.adopt(name)}
+        file = self._guarded.folder / name
+        return {"file": str(file), "sha256": file.sha256()}
 
     def may_write(self, name: str) -> bool:
         return self.folder is not None and self._guarded.may_write(name)

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from nli_dist.addresses import is_address
 from nli_dist.config.reading import ReadOptions
 from nli_dist.data.cache import Cache, command_scope, use_temporary_cache
-from nli_dist.data.rows import Rows, load_rows, sample
+from nli_dist.data.rows import Rows, load_rows
+from nli_dist.data.samples import sample_texts
 from nli_dist.data.sources import Data, Source, is_hub, is_table, resolve
 from nli_dist.data.words import NOT_ENGLISH, looks_english
 from nli_dist.errors import InputError, refuse_secret
@@ -34,7 +35,6 @@ Sets = OneSet | Iterable[OneSet] | Mapping[str, OneSet]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _TABLE = "data"
-_JUDGED_ROWS = 1000
 _READING_HELP = """
 A set is a file, a folder, a glob, an `s3://` URI or a Hub split; or a pandas DataFrame, a `datasets.Dataset`, an Arrow
 table or a list of dicts. `reading` says how to read every set:
@@ -186,10 +186,10 @@ def share_expert(models: Sequence["Classifier"], training: GivenSet | None) -> "
 
 def warn_of_language(name: str, rows: Rows, models: Mapping[str, "Classifier"]) -> list[str]:
     """Warn if a model's tokenizer does not know much of a set, or the set is not English. Gives the second as a note."""
-    texts = sample(rows, _JUDGED_ROWS, 0, ["premise", "hypothesis"]).to_pydict()
+    premises, hypotheses = sample_texts(rows)
     for key, model in models.items():
-        model.warn_of_unknown(name if len(models) == 1 else f"{name}, for {key}", texts["premise"], texts["hypothesis"])
-    notes = [] if looks_english(texts["premise"] + texts["hypothesis"]) else [f"{name}: {NOT_ENGLISH}"]
+        model.warn_of_unknown(name if len(models) == 1 else f"{name}, for {key}", premises, hypotheses)
+    notes = [] if looks_english(premises + hypotheses) else [f"{name}: {NOT_ENGLISH}"]
     for note in notes:
         logger.warning("%s", note)
     return notes

@@ -38,7 +38,7 @@ def first_within(rows: Rows, places: np.ndarray, columns: list[str], most_bytes:
     return places[: np.searchsorted(np.cumsum(sizes), most_bytes) + 1]
 
 
-def sample_texts(rows: Rows, count: int) -> tuple[list[str], list[str]]:
+def sample_texts(rows: Rows, count: int = 1000) -> tuple[list[str], list[str]]:
     """The premises and hypotheses of a seeded sample, to judge their language or length. Long rows make it smaller."""
     table = take(rows, first_within(rows, sample_places(rows, count, 0), _TEXTS, 2 * BATCH_BYTES), _TEXTS)
     return table["premise"].to_pylist(), table["hypothesis"].to_pylist()

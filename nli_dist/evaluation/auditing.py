@@ -23,7 +23,6 @@ from nli_dist.labels import align, label_set
 
 SAMPLE_ROWS = 100_000
 _EXAMPLES = 3
-_JUDGED_ROWS = 1000
 _SHOWN = ["id", "premise", "hypothesis", "label"]
 
 
@@ -102,7 +101,7 @@ def audit_rows(
         "skipped": rows.unlabelled,
         "bad_rows": rows.bad,
         "columns": dict(rows.names),
-        "english": all(map(looks_english, sample_texts(rows, _JUDGED_ROWS))),
+        "english": all(map(looks_english, sample_texts(rows))),
         "labels": {name: {"n": counted.words.rows[k], "share": prior[k]} for k, name in enumerate(labels)},
         "majority": float(prior.max()),
         "groups": repetition.summary,

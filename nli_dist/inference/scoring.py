@@ -17,6 +17,7 @@ import pyarrow as pa
 from nli_dist.data.corpus import possible_labels
 from nli_dist.data.groups import Groups
 from nli_dist.data.rows import SHARD_ROWS, Rows, sample
+from nli_dist.data.samples import sample_texts
 from nli_dist.data.stress import CHANGES, WORD_ORDER_PROBES
 from nli_dist.data.twins import make_twins
 from nli_dist.data.words import looks_english
@@ -28,7 +29,6 @@ from nli_dist.inference.classifier import Classifier
 from nli_dist.models.experts import is_hard, label_shares
 
 _PHRASE_ROWS = 10_000
-_JUDGED_ROWS = 1000
 
 T = TypeVar("T")
 Work = Callable[[Classifier, pa.Table], Scored]
@@ -89,8 +89,8 @@ def sum_scores(
     for tally in workers.gather(own):
         whole += tally
     scores = whole.scores(model.aligned_labels, rows.unlabelled, rows.bad)
-    texts = sample(rows, _JUDGED_ROWS, 0, ["premise", "hypothesis"]).to_pydict()
-    scores.english = looks_english(texts["premise"] + texts["hypothesis"])
+    premises, hypotheses = sample_texts(rows)
+    scores.english = looks_english(premises + hypotheses)
     if stress_rows:
         scores.stress = _stress(model, rows, stress_rows, workers) | _word_order(model, rows, stress_rows, workers)
     return scores

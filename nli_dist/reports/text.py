@@ -126,8 +126,8 @@ def set_notes(evaluation: "Evaluation") -> list[str]:
 
 def _strength_notes(run: "Evaluation") -> list[str]:
     """Say so if a run's validation set is too small to show that its debiasing gains anything."""
-    scores = run.sets["validation"]
-    if not (run.debias.strength and scores.hard and scores.hard.n):
+    scores = run.sets.get("validation")
+    if not (run.debias.strength and scores and scores.hard and scores.hard.n):
         return []
     gain, noise = (
         (scores.hard_accuracy or 0) - (scores.frontier["none"][0].hard_accuracy or 0),

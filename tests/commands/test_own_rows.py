@@ -12,6 +12,7 @@ import nli_dist
 from nli_dist.arguments.kept_columns import OwnColumns
 from nli_dist.arguments.sets import named_sets
 from nli_dist.data.generated import generate
+from nli_dist.runs.settings import resolve_config
 from tests.support.tiny import read_lines, write_rows
 
 ROWS = generate(60, 7)
@@ -129,3 +130,10 @@ def test_each_function_documents_every_reading_setting(name):
     from nli_dist.config.reading import ReadOptions
 
     assert all(f"`{key}`" in getattr(nli_dist, name).__doc__ for key in ReadOptions.model_fields)
+
+
+def test_the_recipe_for_a_table_in_memory_names_a_copy_that_lasts(tmp_path):
+    rows = generate(60, 0)
+    nli_dist.audit(rows, out=tmp_path)
+    config = resolve_config(str(tmp_path / "recipe.yaml"), [])
+    assert Path(config.data.train).parent == tmp_path and read_lines(Path(config.data.train)) == rows

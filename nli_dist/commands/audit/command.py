@@ -111,9 +111,15 @@ def audit(
         result["hard"] = _write_hard(expert, own, output)
     result = {"findings": findings(result), **result}
     if out is not None and output.folder is not None:
-        recipe = f"{os.fspath(out).rstrip('/')}/{RECIPE}" if output.may_write(RECIPE) else None
+        table, path = given.source.table, given.source.spec
+        files = [RECIPE, f"audited{table.suffix}"] if table else [RECIPE]
+        recipe = f"{os.fspath(out).rstrip('/')}/{RECIPE}" if all(map(output.may_write, files)) else None
         if recipe:
-            (output.folder / RECIPE).write(recipe_text(given, rows, result, slices).encode())
+            if table:  # a recipe needs a file, and a table in memory leaves none in the cache
+                with output.writer(files[1]) as file:
+                    table.write(file)
+                path = str(output.folder / files[1])
+            output.write(RECIPE, recipe_text(given, path, rows, result, slices).encode())
             result["recipe"] = output.receipt(RECIPE)
         result["next"] = next_steps(given, list(others.values()), result, recipe)
     output.finish("audit.json", result, lambda: audit_page(given.source.spec, result))

@@ -31,13 +31,13 @@ _UNBALANCED = 3  # the commonest label's rows, over the rarest's
 _CURATE_OUT = "reports/curate"
 
 
-def recipe_text(given: GivenSet, rows: Rows, audit: Audit, slices: Sequence[str]) -> str:
-    """YAML, with a comment for each choice that a finding made."""
+def recipe_text(given: GivenSet, path: str, rows: Rows, audit: Audit, slices: Sequence[str]) -> str:
+    """YAML, with a comment for each choice that a finding made. `path` is where the recipe finds the set."""
     texts = sample_texts(rows, 2000)
-    spec, batch = as_files(given.source, Cache.at()).spec, 64 if len(rows) >= 20_000 else 32
+    batch = 64 if len(rows) >= 20_000 else 32
     steps = math.ceil(len(rows) / batch)
     epochs = min(math.ceil(_ENOUGH_STEPS / steps), _MOST_EPOCHS)
-    data = {"train": spec if is_hub(spec) else Location.of(spec).uri}
+    data = {"train": path if is_hub(path) else Location.of(path).uri}
     data |= given.options.model_dump(mode="json", exclude_defaults=True)
     train = {"epochs": epochs, "batch_size": batch, "lr": 1e-4 if audit["english"] else 3e-5, "weight_decay": 0.01}
     recipe: dict[str, Any] = {"encoder": _ENGLISH if audit["english"] else _MULTILINGUAL, "data": data, "train": train}

@@ -21,7 +21,8 @@ from nli_dist.data.cache import Cache, digest
 from nli_dist.data.columns import own_values
 from nli_dist.data.copies import Copy
 from nli_dist.data.reader import PairReader
-from nli_dist.data.rows import Rows, labelled_part, sample, take, write_rows
+from nli_dist.data.rows import Rows, labelled_part, take, write_rows
+from nli_dist.data.samples import sample_texts
 from nli_dist.data.sources import as_files
 from nli_dist.errors import InputError
 from nli_dist.evaluation.auditing import audit_rows, count_shards, labels_of
@@ -92,9 +93,7 @@ def curate(
         on_progress(Progress("marking the rows"))
         marks = mark_rows(rows, labels, readers, spread)
         if judge:
-            judge.model.warn_of_unknown(
-                given.source.spec, *sample(rows, 1000, 0, ["premise", "hypothesis"]).to_pydict().values()
-            )
+            judge.model.warn_of_unknown(given.source.spec, *sample_texts(rows))
             doubts = judge.doubts(rows, spread, partial(step, "scoring the rows", len(rows)))
             if doubts.truncated:
                 logger.warning("%s truncated for the run's model.", counted(doubts.truncated, "pair was", "pairs were"))
