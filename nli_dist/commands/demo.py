@@ -12,7 +12,7 @@ from nli_dist.config.recipes import Overrides, override_keys
 from nli_dist.data.generated import write_corpus
 from nli_dist.data.sources import find_splits
 from nli_dist.progress import OnProgress, Progress, ignore
-from nli_dist.runs.plan import plan_run
+from nli_dist.runs.plan import plan_together
 from nli_dist.runs.running import TrainResult, cpu_workers, is_finished, run_plan
 from nli_dist.runs.settings import resolve_config, with_keys
 from nli_dist.runtime.cluster import connect, head_start
@@ -56,7 +56,8 @@ def demo(
     on_progress(Progress("reading the data"))
     recipe = override_keys(_RECIPE, _data_settings(data, root))
     configs = {name: resolve_config(recipe | {"method": name}, overrides) for name in METHODS}
-    plans = {name: plan_run(with_keys(config, {"output_dir": str(root / name)})) for name, config in configs.items()}
+    placed = (with_keys(config, {"output_dir": str(root / name)}) for name, config in configs.items())
+    plans = dict(zip(configs, plan_together(placed), strict=True))
     finished = all(is_finished(plan.folder) for plan in plans.values())
     with ExitStack() as cluster:
         if not finished:

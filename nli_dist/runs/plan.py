@@ -12,7 +12,7 @@ from nli_dist.config.schema import Config, TeacherSource
 from nli_dist.data.cache import Cache, digest
 from nli_dist.data.columns import SLICE
 from nli_dist.data.corpus import TEACHER
-from nli_dist.data.rows import sample
+from nli_dist.data.samples import sample_texts
 from nli_dist.data.tokens import PairTokenizer
 from nli_dist.data.words import NOT_ENGLISH, looks_english
 from nli_dist.errors import InputError, suggestion
@@ -44,8 +44,6 @@ from nli_dist.training.identity import check_same_run, run_format_of
 from nli_dist.training.schedule import Schedule
 
 logger = logging.getLogger("nli_dist")
-
-_JUDGED_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -291,9 +289,9 @@ def check_before_training(plan: Plan) -> None:
         logger.warning("%s", notice)
     training = zip((each.path for each in plan.config.data.training_sets), plan.sets.all_train.sets, strict=True)
     for name, rows in (*training, *plan.sets.tests.items()):
-        texts = sample(rows, _JUDGED_ROWS, 0, ["premise", "hypothesis"]).to_pydict()
-        plan.tokenizer.warn_of_unknown(name, texts["premise"], texts["hypothesis"])
-        if not looks_english(texts["premise"] + texts["hypothesis"]):
+        premises, hypotheses = sample_texts(rows)
+        plan.tokenizer.warn_of_unknown(name, premises, hypotheses)
+        if not looks_english(premises + hypotheses):
             logger.warning("%s: %s", name, NOT_ENGLISH)
 
 

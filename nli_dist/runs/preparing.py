@@ -148,8 +148,9 @@ def _training_columns(plan: Plan, rows: Rows) -> list[str]:
 def _saved_expert(plan: Plan, rows: Rows) -> SavedExpert:
     name, seed = plan.config.debias.expert, plan.config.data.seed
     if name in FEATURES:
+        version, limited = words_version(plan.run_format), plan.run_format >= 3
         return SavedExpert(
-            name, fit_expert(name, rows, plan.sets.labels, seed, plan.cache, words_version(plan.run_format))
+            name, fit_expert(name, rows, plan.sets.labels, seed, plan.cache, version, limit_bytes=limited)
         )
     content = plan.named_models["debias.expert"]
     return CheckedExpert(MODEL_EXPERT, Location(content.name), content)

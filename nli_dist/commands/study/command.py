@@ -16,7 +16,7 @@ from nli_dist.config.recipes import Overrides, Recipe
 from nli_dist.data.cache import digest
 from nli_dist.errors import InputError, NliDistError, RunError
 from nli_dist.progress import OnProgress, Progress, ignore
-from nli_dist.runs.plan import Plan, plan_run
+from nli_dist.runs.plan import Plan, plan_together
 from nli_dist.runs.preparing import prepare_on_ray
 from nli_dist.runs.running import cpu_workers, is_finished, run_plan, warn_of_other_precision
 from nli_dist.runs.settings import read_values
@@ -27,7 +27,7 @@ from nli_dist.storage import Location
 from nli_dist.tracking.client import reaching_mlflow
 from nli_dist.tracking.runs import Link, TrackedRun
 from nli_dist.training.folder import RunFolder, refuse_strangers
-from nli_dist.training.identity import may_change, run_format_of
+from nli_dist.training.identity import may_change
 
 logger = logging.getLogger("nli_dist")
 
@@ -53,9 +53,7 @@ def study(recipe: Recipe = None, overrides: Overrides = (), *, on_progress: OnPr
     _check_folder(root)
     on_progress(Progress("reading the data"))
     configs = planned.configs()
-    # Runs that have not begun take the format of those that have, so that all have one hold-out and one order.
-    run_format = min(run_format_of(RunFolder(Location.of(str(each.output_dir)))) for each in configs.values())
-    plans = {key: plan_run(config, run_format=run_format) for key, config in configs.items()}
+    plans = dict(zip(configs, plan_together(configs.values()), strict=True))
     columns = choose_columns(planned, plans)
     with locked(root) as check_lock:
         run = TrackedRun(root, next(iter(plans.values())).config.mlflow.experiment)
