@@ -3,8 +3,9 @@
 `half` is a run that was cut off after step 4 of 6. `model` and `expected-*` come from the same run, uninterrupted.
 Version 2's run mixes two weighted sets, and has Chinese words, which the two versions of words read differently.
 Version 3's is calibrated, and its checkpoint is in the shares of two workers at ZeRO stage 3.
+Version 4's has checksums, and its hold-out and its expert's folds keep repeated claims whole.
 
-`v3-defaults` has two more runs of that release, with their recipes. These leave the hold-out, the warm-up and the folder
+`v3-defaults` has two more runs of version 3, with their recipes. These leave the hold-out, the warm-up and the folder
 to the defaults, and between them have a named teacher, one trained in the cache, a shallow expert and `init_from`.
 """
 
@@ -22,7 +23,9 @@ from tests.support.tiny import read_lines, texts
 
 V1 = Path(__file__).parent / "v1"
 
-each_version = pytest.mark.parametrize("stored", [V1, V1.with_name("v2"), V1.with_name("v3")], ids=["v1", "v2", "v3"])
+VERSIONS = ["v1", "v2", "v3", "v4"]
+
+each_version = pytest.mark.parametrize("stored", [V1.with_name(name) for name in VERSIONS], ids=VERSIONS)
 
 
 @each_version
