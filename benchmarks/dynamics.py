@@ -19,9 +19,9 @@ import nli_dist
 from benchmarks.scale import BERT_TINY
 from nli_dist.arguments.sets import GivenSet
 from nli_dist.data.corpus import PLACE, column_matrix, matrix_column
-from nli_dist.storage import Location
+from nli_dist.io.storage import Location
+from nli_dist.run.folder import RunFolder
 from nli_dist.training.dynamics import Recorder, sum_up, write_part
-from nli_dist.training.folder import RunFolder
 
 BATCH = 64
 

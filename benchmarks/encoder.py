@@ -24,7 +24,7 @@ from nli_dist.config.schema import MethodSection
 from nli_dist.data.tokens import Pairs, PairTokenizer, Ragged
 from nli_dist.methods import METHODS
 from nli_dist.methods.base import Method
-from nli_dist.methods.building import build_method, method_columns, method_options
+from nli_dist.methods.factory import build_method, method_columns, method_options
 from nli_dist.methods.targets import Targets
 from nli_dist.models.attention import without_cudnn_attention
 from nli_dist.models.batch import Batch, to_device

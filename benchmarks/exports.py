@@ -16,13 +16,13 @@ from scipy.special import softmax
 
 import nli_dist
 from benchmarks.watch import print_table
-from nli_dist.data.reader import PairReader
-from nli_dist.data.sources import resolve
 from nli_dist.evaluation.confidence import calibration, calibration_sums
 from nli_dist.evaluation.debias import Debias
 from nli_dist.evaluation.scored import Scored
-from nli_dist.inference.batching import by_length
+from nli_dist.inference.batches import by_length
 from nli_dist.inference.onnx_file import onnx_runner
+from nli_dist.io.readers.pair_reader import PairReader
+from nli_dist.io.readers.sources import resolve
 from nli_dist.labels import align
 
 

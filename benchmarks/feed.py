@@ -10,21 +10,21 @@ import tempfile
 import time
 from dataclasses import replace
 
-from nli_dist.data.order import Order
-from nli_dist.runs.plan import plan_run
-from nli_dist.runs.preparing import prepare_on_ray
-from nli_dist.runs.settings import resolve_config
-from nli_dist.runtime.cluster import connect
-from nli_dist.training.feed import Share
-from nli_dist.training.starting import new_method
+from nli_dist.cluster.connection import connect
+from nli_dist.data.sampler import Order
+from nli_dist.run.plan import plan_run
+from nli_dist.run.preparation import prepare_on_ray
+from nli_dist.run.settings import resolve_config
+from nli_dist.training.dataloader import Share
+from nli_dist.training.setup import new_method
 
 ENCODER = "google/bert_uncased_L-2_H-128_A-2"
 ROWS_PER_RANK, EPOCHS, PACKED_BATCHES = 64, 8, 100
 
 
 def measure(train: str, ranks: int, folder: str) -> None:
-    from nli_dist.runtime.dealing import Dealt, new_dealer
-    from nli_dist.runtime.placement import fit_or_explain
+    from nli_dist.cluster.ingest import Dealt, new_dealer
+    from nli_dist.cluster.placement import fit_or_explain
 
     recipe = {
         "encoder": ENCODER,

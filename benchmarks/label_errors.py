@@ -22,8 +22,8 @@ from sklearn.model_selection import StratifiedKFold
 import nli_dist
 from benchmarks.scale import BERT_TINY
 from benchmarks.watch import print_table
-from nli_dist.data.reader import PairReader
-from nli_dist.data.sources import resolve
+from nli_dist.io.readers.pair_reader import PairReader
+from nli_dist.io.readers.sources import resolve
 from nli_dist.labels import NLI
 
 FLIPPED = 0.03

@@ -18,9 +18,9 @@ import pyarrow.parquet as pq
 
 import nli_dist
 from benchmarks.watch import print_table, watch
-from nli_dist.data.reader import PairReader
-from nli_dist.data.sources import resolve
 from nli_dist.evaluation.intervals import wilson
+from nli_dist.io.readers.pair_reader import PairReader
+from nli_dist.io.readers.sources import resolve
 
 PLACES = {"start": 0.0, "middle": 0.5, "end": 1.0}
 

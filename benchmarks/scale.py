@@ -20,8 +20,8 @@ import pyarrow.parquet as pq
 import transformers
 
 from benchmarks.watch import Watched, print_table, watch
-from nli_dist.data.reader import PairReader
-from nli_dist.data.sources import resolve
+from nli_dist.io.readers.pair_reader import PairReader
+from nli_dist.io.readers.sources import resolve
 
 BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
 ROW_GROUP = 50_000

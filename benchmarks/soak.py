@@ -18,11 +18,11 @@ import uuid
 from collections.abc import Callable
 from pathlib import Path
 
-from nli_dist.data.generated import write_corpus
-from nli_dist.runtime.cluster import end_marked_processes
-from nli_dist.storage import Location
-from nli_dist.training.checkpoints import Checkpoints
-from nli_dist.training.folder import RunFolder
+from nli_dist.cluster.connection import end_marked_processes
+from nli_dist.data.synthetic import write_corpus
+from nli_dist.io.storage import Location
+from nli_dist.run.folder import RunFolder
+from nli_dist.training.checkpoint.store import Checkpoints
 
 STEPS_PER_KILL = 10
 MARK = "NLI_DIST_SOAK"

@@ -30,15 +30,15 @@ import transformers
 import nli_dist
 from benchmarks import onnx_peer, peer
 from benchmarks.watch import print_table, watch
-from nli_dist.config.reading import ReadOptions
-from nli_dist.data.cache import Cache
+from nli_dist.cluster.connection import local_cores
+from nli_dist.config.read_options import ReadOptions
 from nli_dist.data.rows import load_rows, sample
-from nli_dist.data.sources import resolve
 from nli_dist.inference.precision import PRECISIONS
-from nli_dist.models.bf16 import has_native_bf16
-from nli_dist.models.int8 import integer_product, pack_weight
-from nli_dist.models.linear import onednn_product
-from nli_dist.runtime.cluster import local_cores
+from nli_dist.io.cache import Cache
+from nli_dist.io.readers.sources import resolve
+from nli_dist.models.cpu_kernels.bf16 import has_native_bf16
+from nli_dist.models.cpu_kernels.int8 import integer_product, pack_weight
+from nli_dist.models.cpu_kernels.linear import onednn_product
 
 
 @dataclass(frozen=True)

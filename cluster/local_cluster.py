@@ -23,7 +23,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
 
-from nli_dist.runtime.cluster import end_marked_processes, private_environment
+from nli_dist.cluster.connection import end_marked_processes, private_environment
 
 _NODE_MARK = "NLI_DIST_NODE"
 _START_SECONDS = 180

@@ -19,7 +19,7 @@ from pydantic import BaseModel
 
 from nli_dist.arguments.earlier_reports import earlier_files
 from nli_dist.errors import DamagedFile, InputError
-from nli_dist.storage import Location
+from nli_dist.io.storage import Location
 
 logger = logging.getLogger("nli_dist")
 

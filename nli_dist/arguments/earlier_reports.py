@@ -6,8 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from nli_dist.io.storage import Location
 from nli_dist.reports.page import is_page
-from nli_dist.storage import Location
 
 _RESULT_KEYS = {
     "audit.json": {"findings", "majority", "leakage"},

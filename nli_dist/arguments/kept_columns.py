@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from nli_dist.data.columns import KEEP, own_values
+from nli_dist.io.readers.columns import KEEP, own_values
 
 logger = logging.getLogger("nli_dist")
 

@@ -9,11 +9,11 @@ from nli_dist.inference.model_labels import ModelLabels, renamed
 from nli_dist.inference.precision import at_precision, check_precision
 from nli_dist.inference.saved import find_model, load_saved, missing_files
 from nli_dist.inference.stock import StockClassifier
+from nli_dist.io.storage import Location
 from nli_dist.models.adapters import ADAPTER_CONFIG
 from nli_dist.models.folders import CONFIG
-from nli_dist.storage import Location
+from nli_dist.run.folder import RunFolder
 from nli_dist.tracking.registry import download, is_mlflow_uri
-from nli_dist.training.folder import RunFolder
 
 Model = str | os.PathLike[str] | Classifier
 

@@ -11,12 +11,12 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from nli_dist.arguments.checksums import GuardedFolder
-from nli_dist.data.formats import split_name
-from nli_dist.data.sources import Source, is_hub
 from nli_dist.errors import InputError
+from nli_dist.io.readers.formats import split_name
+from nli_dist.io.readers.sources import Source, is_hub
+from nli_dist.io.storage import S3, Location
 from nli_dist.reports.page import Page
 from nli_dist.reports.text import json_text
-from nli_dist.storage import S3, Location
 
 PAGE = "report.html"
 HARD = "hard.jsonl"

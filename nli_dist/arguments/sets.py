@@ -10,18 +10,18 @@ from itertools import chain, count
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from nli_dist.addresses import is_address
-from nli_dist.config.reading import ReadOptions
-from nli_dist.data.cache import Cache, command_scope, use_temporary_cache
+from nli_dist.config.read_options import ReadOptions
 from nli_dist.data.rows import Rows, load_rows
 from nli_dist.data.samples import sample_texts
-from nli_dist.data.sources import Data, Source, is_hub, is_table, resolve
-from nli_dist.data.words import NOT_ENGLISH, looks_english
 from nli_dist.errors import InputError, refuse_secret
 from nli_dist.evaluation.scored import Scored
+from nli_dist.io.cache import Cache, command_scope, use_temporary_cache
+from nli_dist.io.readers.sources import Data, Source, is_hub, is_table, resolve
 from nli_dist.labels import align
+from nli_dist.models.expert_cache import WEIGHTS, fit_expert
 from nli_dist.models.experts import Expert, LinearExpert
-from nli_dist.models.fitting import WEIGHTS, fit_expert
 from nli_dist.progress import OnProgress, Progress
+from nli_dist.text.words import NOT_ENGLISH, looks_english
 
 if TYPE_CHECKING:  # an audit needs no torch
     from nli_dist.inference.classifier import Classifier

@@ -7,7 +7,7 @@ from typer import Argument, Option, Typer
 import nli_dist
 from nli_dist.cli import options
 from nli_dist.cli.display import out, print_comparison, print_json, print_page, print_scores, progress_bar
-from nli_dist.cli.reading import parse_labels, reads_data
+from nli_dist.cli.reading_flags import parse_labels, reads_data
 from nli_dist.reports.text import model_notes
 
 app = Typer()

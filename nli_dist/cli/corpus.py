@@ -7,7 +7,7 @@ from typer import Argument, Option, Typer
 import nli_dist
 from nli_dist.cli import options
 from nli_dist.cli.display import out, print_findings, print_json, print_page, print_table, progress_bar
-from nli_dist.cli.reading import parse_labels, reads_data
+from nli_dist.cli.reading_flags import parse_labels, reads_data
 from nli_dist.plurals import counted
 from nli_dist.reports.text import audit_grid, audit_slice_grids, curation_grid
 

@@ -9,7 +9,7 @@ from typer import Argument, Option, Typer
 import nli_dist
 from nli_dist.cli import options
 from nli_dist.cli.display import out
-from nli_dist.cli.reading import parse_labels, reads_data
+from nli_dist.cli.reading_flags import parse_labels, reads_data
 from nli_dist.reports.text import json_text
 
 app = Typer()

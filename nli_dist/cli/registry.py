@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option, Typer
 import nli_dist
 from nli_dist.cli import options
 from nli_dist.cli.display import out, print_json, print_table, progress_bar
-from nli_dist.cli.reading import reads_data
+from nli_dist.cli.reading_flags import reads_data
 
 app = Typer()
 

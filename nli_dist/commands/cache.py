@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from nli_dist.data.cache import Cache, Entry
-from nli_dist.data.private_folders import TEMPORARY
+from nli_dist.io.cache import Cache, Entry
+from nli_dist.io.private_folders import TEMPORARY
 
 
 def describe_cache(folder: str | None) -> dict[str, Any]:

@@ -8,15 +8,15 @@ from typing import Any
 
 import nli_dist
 from nli_dist.arguments.output import Output
+from nli_dist.cluster.connection import connect, head_start
 from nli_dist.config.recipes import Overrides, override_keys
-from nli_dist.data.generated import write_corpus
-from nli_dist.data.sources import find_splits
+from nli_dist.data.synthetic import write_corpus
+from nli_dist.io.readers.sources import find_splits
+from nli_dist.io.storage import Location
 from nli_dist.progress import OnProgress, Progress, ignore
-from nli_dist.runs.plan import plan_together
-from nli_dist.runs.running import TrainResult, cpu_workers, is_finished, run_plan
-from nli_dist.runs.settings import resolve_config, with_keys
-from nli_dist.runtime.cluster import connect, head_start
-from nli_dist.storage import Location
+from nli_dist.run.execute import TrainResult, cpu_workers, is_finished, run_plan
+from nli_dist.run.plan import plan_together
+from nli_dist.run.settings import resolve_config, with_keys
 
 logger = logging.getLogger("nli_dist")
 

@@ -12,7 +12,7 @@ from nli_dist.inference.export import export_model
 from nli_dist.inference.model_labels import ModelLabels
 from nli_dist.inference.onnx_file import check_installed
 from nli_dist.inference.trained import TrainedClassifier
-from nli_dist.storage import Location
+from nli_dist.io.storage import Location
 
 logger = logging.getLogger("nli_dist")
 

@@ -17,13 +17,13 @@ from nli_dist.arguments.sets import (
     Reading,
     documents_reading,
 )
-from nli_dist.data.reader import PROBLEM, PairReader
+from nli_dist.cluster.on_request import spreader
 from nli_dist.inference.classifier import Classifier, warn_of_truncation
 from nli_dist.inference.model_labels import ModelLabels
 from nli_dist.inference.requests import Answering, failed
 from nli_dist.inference.scoring import score_rows
+from nli_dist.io.readers.pair_reader import PROBLEM, PairReader
 from nli_dist.plurals import counted
-from nli_dist.runtime.on_request import spreader
 
 logger = logging.getLogger("nli_dist")
 

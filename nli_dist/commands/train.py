@@ -2,9 +2,9 @@
 
 from nli_dist.config.recipes import Overrides, Recipe
 from nli_dist.progress import OnProgress, Progress, ignore
-from nli_dist.runs.plan import plan_run
-from nli_dist.runs.running import TrainResult, run_plan
-from nli_dist.runs.settings import resolve_config
+from nli_dist.run.execute import TrainResult, run_plan
+from nli_dist.run.plan import plan_run
+from nli_dist.run.settings import resolve_config
 
 
 def train(recipe: Recipe = None, overrides: Overrides = (), *, on_progress: OnProgress = ignore) -> TrainResult:

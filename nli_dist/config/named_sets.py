@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import Discriminator, Field, Tag, model_serializer
 
 from nli_dist.config.fields import Positive, Text
-from nli_dist.config.reading import ReadOptions
+from nli_dist.config.read_options import ReadOptions
 
 MAX_REPEAT = 1000
 MAX_TRAINING_SETS = 100

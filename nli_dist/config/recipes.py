@@ -8,7 +8,7 @@ from typing import Any, get_args
 from nli_dist.config.base import Settings
 from nli_dist.config.plain_yaml import MAX_DEPTH, from_yaml
 from nli_dist.errors import InputError
-from nli_dist.storage import Location
+from nli_dist.io.storage import Location
 
 Recipe = str | os.PathLike[str] | Mapping[str, Any] | None
 Overrides = Iterable[str] | Mapping[str, Any]

@@ -8,7 +8,7 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 from nli_dist.config.base import Settings
 from nli_dist.config.fields import AtLeastOne, Auto, Count, Fraction, Number, Objective, Positive, Seed, Text
 from nli_dist.config.named_sets import OneSet, SetOrRows, TrainingSet, TrainingSets
-from nli_dist.config.reading import ReadOptions
+from nli_dist.config.read_options import ReadOptions
 
 VALIDATION = "validation"
 MAX_DERIVED_SHARE = 5

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nli_dist.data.artifacts import ARTIFACTS
-from nli_dist.data.cache import Shards
 from nli_dist.data.rows import Rows, hash_texts
 from nli_dist.data.tokens import Pairs, Ragged
-from nli_dist.data.words import WordCounts
+from nli_dist.io.cache import Shards
 from nli_dist.labels import Alignment
+from nli_dist.text.artifacts import ARTIFACTS
+from nli_dist.text.words import WordCounts
 
 STATISTICS = "statistics.json"
 REGRESSION_TARGETS = ("length_difference", "overlap")

@@ -18,10 +18,10 @@ import safetensors.numpy
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from nli_dist.data.columns import GROUP
 from nli_dist.data.repeats import loose_hashes
 from nli_dist.data.rows import Rows
-from nli_dist.storage import Location
+from nli_dist.io.readers.columns import GROUP
+from nli_dist.io.storage import Location
 
 GROUP_KEY = "nli_dist:group"
 """A column with each row's group as `Groups.keys` gave it, for rows that were taken or derived from a larger set."""

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from nli_dist.data.cache import Cache
 from nli_dist.data.repeats import loose_hashes
 from nli_dist.data.rows import Rows
+from nli_dist.io.cache import Cache
 
 MOST_SEEN = 0.1
 """A set cannot judge a model if more than this share of its pairs are among the model's training rows."""

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import regex
 
 from nli_dist.data.rows import hash_texts
-from nli_dist.data.words import normalise
+from nli_dist.text.words import normalise
 
 _IGNORED = regex.compile(r"[\p{P}\p{Z}\p{Cc}\p{Cf}`]+")
 _IGNORED_IN_ASCII = bytes(code for code in range(128) if _IGNORED.match(chr(code)))

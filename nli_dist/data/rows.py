@@ -15,16 +15,16 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nli_dist.config.reading import ReadOptions
-from nli_dist.data.cache import Cache, Shards, digest, write_shard
-from nli_dist.data.columns import SLICE, NoLabelColumn, setting
-from nli_dist.data.formats.base import RUN_FORMAT
-from nli_dist.data.reader import MAX_SLICE_VALUES, PairReader, tell
-from nli_dist.data.sizes import cut
-from nli_dist.data.sources import Source
+from nli_dist.config.read_options import ReadOptions
 from nli_dist.errors import InputError
+from nli_dist.io.cache import Cache, Shards, digest, write_shard
+from nli_dist.io.readers.columns import SLICE, NoLabelColumn, setting
+from nli_dist.io.readers.formats.base import RUN_FORMAT
+from nli_dist.io.readers.pair_reader import MAX_SLICE_VALUES, PairReader, tell
+from nli_dist.io.readers.sources import Source
+from nli_dist.io.sizes import cut
+from nli_dist.io.storage import Location
 from nli_dist.labels import DROP, NOT_ENTAILMENT
-from nli_dist.storage import Location
 
 SHARD_ROWS = 2048
 SHARD_BYTES = 64_000_000

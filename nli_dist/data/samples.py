@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from nli_dist.data.rows import SHARD_ROWS, Rows, take
-from nli_dist.data.sizes import cut, row_bytes
+from nli_dist.io.sizes import cut, row_bytes
 
 BATCH_BYTES = 1_000_000
 _TEXTS = ["premise", "hypothesis"]

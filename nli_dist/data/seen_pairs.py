@@ -9,7 +9,7 @@ import safetensors.numpy
 
 from nli_dist.data.overlap import row_hashes
 from nli_dist.data.rows import Rows
-from nli_dist.storage import Location
+from nli_dist.io.storage import Location
 
 FILE = "training_pairs.safetensors"
 """Its name in a model's folder. Models have it from format 4, which is its version too."""

@@ -4,13 +4,15 @@ import hashlib
 import itertools
 import json
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 from tokenizers import Tokenizer
+
+from nli_dist.io.sizes import runs
 
 logger = logging.getLogger("nli_dist")
 
@@ -23,17 +25,6 @@ _CHARACTERS_PER_TOKEN = 8  # generous: the first guess at how much of a text fil
 _UNSETTLED_CHARACTERS = 256  # near a cut, what follows could still change the tokens
 _MUCH_UNKNOWN = 0.1
 _SAMPLE_TEXTS, _SAMPLE_CHARACTERS = 256, 500
-
-
-def runs(sizes: Iterable[int], most: int) -> Iterator[slice]:
-    """Consecutive rows whose sizes add up to `most` or less. A larger row is alone."""
-    start = end = total = 0
-    for size in sizes:
-        if total + size > most and end > start:
-            yield slice(start, end)
-            start, total = end, 0
-        end, total = end + 1, total + size
-    yield slice(start, end)
 
 
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:

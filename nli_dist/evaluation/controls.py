@@ -3,9 +3,9 @@
 import numpy as np
 
 from nli_dist.evaluation.answers import Answers
-from nli_dist.evaluation.chance import chance_of_excess
 from nli_dist.evaluation.intervals import design_effect
 from nli_dist.evaluation.scores import Accuracy, Contrast
+from nli_dist.evaluation.significance import chance_of_excess
 
 
 def matched_accuracy(answers: Answers, part: np.ndarray, rest: np.ndarray) -> Accuracy:

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from nli_dist.data.columns import own_values, slice_masks
 from nli_dist.evaluation.scored import Scored
 from nli_dist.evaluation.scores import ErrorRow
+from nli_dist.io.readers.columns import own_values, slice_masks
 
 SUREST, HARD = ("surest",), ("hard",)
 ENTAILED = ("entailment", "supports", "supported")

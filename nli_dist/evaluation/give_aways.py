@@ -11,9 +11,9 @@ from scipy import stats
 
 from nli_dist.data.rows import Rows
 from nli_dist.data.samples import batches_at
-from nli_dist.data.words import Cue, WordCounts, terms, words
-from nli_dist.evaluation.chance import CHANCE, chance_of_at_least
 from nli_dist.evaluation.repetition import Repetition
+from nli_dist.evaluation.significance import CHANCE, chance_of_at_least
+from nli_dist.text.words import Cue, WordCounts, terms, words
 
 TOP_WORDS = 15
 _WORDS_WITH_EXAMPLES = 2

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 from scipy import stats
 
-from nli_dist.evaluation.chance import chance_of_at_least
+from nli_dist.evaluation.significance import chance_of_at_least
 
 _Z = 1.959963984540054
 RESAMPLES = 10_000

@@ -15,11 +15,11 @@ from nli_dist.data.groups import Groups, shuffled_keys
 from nli_dist.data.rows import Rows
 from nli_dist.data.samples import batches, batches_at, first_within
 from nli_dist.errors import InputError
-from nli_dist.evaluation.chance import CHANCE, USUAL_LEVEL, chance_of_at_least
 from nli_dist.evaluation.intervals import accuracy_design_effect, group_numbers, wilson
+from nli_dist.evaluation.significance import CHANCE, USUAL_LEVEL, chance_of_at_least
 from nli_dist.labels import align
+from nli_dist.models.expert_cache import text_predictor
 from nli_dist.models.experts import LinearExpert, features
-from nli_dist.models.fitting import text_predictor
 
 TEXTS = ("hypothesis", "premise")
 SAMPLE_BYTES = 7_000_000

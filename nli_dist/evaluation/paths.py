@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from nli_dist.config.recipes import is_within
-from nli_dist.data.columns import SLICE
 from nli_dist.data.rows import Rows
-from nli_dist.data.stress import CHANGES, WORD_ORDER_PROBES
 from nli_dist.errors import InputError, suggestion
 from nli_dist.evaluation.debias import Logits
 from nli_dist.evaluation.scored import Scored, scoring_alignment
 from nli_dist.evaluation.scores import Accuracy, SetScores
 from nli_dist.evaluation.tally import Tally
+from nli_dist.io.readers.columns import SLICE
+from nli_dist.text.stress import CHANGES, WORD_ORDER_PROBES
 
 
 def example_scores(labels: Sequence[str], rows: Rows, *, stress: bool = False) -> SetScores:

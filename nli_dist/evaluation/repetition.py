@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from nli_dist.data.columns import GROUP
 from nli_dist.data.groups import Groups, grouping_columns
 from nli_dist.data.rows import Rows
 from nli_dist.data.samples import batches
 from nli_dist.evaluation.intervals import FEWEST_GROUPS, design_effect
+from nli_dist.io.readers.columns import GROUP
 
 _ABOUT_EQUAL = 0.1
 """The groups are said to be the hypotheses if their numbers differ by this share at most."""

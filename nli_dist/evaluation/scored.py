@@ -7,11 +7,11 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from nli_dist.data.artifacts import Artifacts
 from nli_dist.data.corpus import possible_labels
 from nli_dist.data.groups import Groups
 from nli_dist.evaluation.debias import Debias, Frontier, Logits
 from nli_dist.labels import NLI, NOT_ENTAILMENT, Alignment, align
+from nli_dist.text.artifacts import Artifacts
 
 NO_ANSWER = -1
 """The prediction for a row that the model cannot read."""

@@ -7,8 +7,6 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from nli_dist.data.artifacts import ARTIFACTS, Artifacts
-from nli_dist.data.columns import slice_masks
 from nli_dist.evaluation.answers import Answers, AnswersPart
 from nli_dist.evaluation.confidence import auroc, calibration, calibration_sums, coverage, coverage_sums, ratio
 from nli_dist.evaluation.controls import contrast, matched_accuracy
@@ -30,7 +28,9 @@ from nli_dist.evaluation.scores import (
     macro_f1,
     worst_slice,
 )
+from nli_dist.io.readers.columns import slice_masks
 from nli_dist.labels import Alignment
+from nli_dist.text.artifacts import ARTIFACTS, Artifacts
 
 LENGTH_BUCKETS = {"0-5": 0, "6-10": 6, "11-15": 11, "16+": 16}
 HYPOTHESIS_BUCKETS = {"1-5": 0, "6-12": 6, "13+": 13}

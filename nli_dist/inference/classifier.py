@@ -12,14 +12,15 @@ import numpy as np
 import torch
 from scipy.special import log_softmax, softmax
 
-from nli_dist.data.tokens import CHARACTERS_AT_ONCE, Ragged, runs, warn_of_unknown
+from nli_dist.data.tokens import CHARACTERS_AT_ONCE, Ragged, warn_of_unknown
 from nli_dist.errors import InputError, suggestion
 from nli_dist.evaluation.calibration import MAX_STRENGTH, Temperatures
 from nli_dist.evaluation.debias import EXPERT, NONE, Debias, Logits
 from nli_dist.evaluation.scores import ModelSummary
 from nli_dist.inference.requests import Answering, failed, listed_texts, text_problem
 from nli_dist.inference.unreadable import find_unreadable
-from nli_dist.inference.windowing import Windowing
+from nli_dist.inference.windows import Windowing
+from nli_dist.io.sizes import runs
 from nli_dist.models.experts import Expert
 from nli_dist.models.pretrained import Architecture
 from nli_dist.plurals import counted

@@ -13,16 +13,16 @@ from pathlib import Path
 
 import torch
 
-from nli_dist.data.cache import digest
 from nli_dist.errors import InputError
 from nli_dist.inference.saved import WEIGHTS, SavedExpert, check_model
+from nli_dist.io.cache import digest
+from nli_dist.io.storage import Location
 from nli_dist.models.adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter
+from nli_dist.models.expert_cache import WEIGHTS as LINEAR_WEIGHTS
 from nli_dist.models.experts import Expert
-from nli_dist.models.fitting import WEIGHTS as LINEAR_WEIGHTS
 from nli_dist.models.folders import CARD, CONFIG, TOKENIZER_FILES, WEIGHT_FILES, find_file
 from nli_dist.models.pretrained import loading
 from nli_dist.models.revisions import held_to, reference
-from nli_dist.storage import Location
 
 _RARER_TOKENIZER_FILES = (
     *("bpe.codes", "byte_maps.json", "dict.txt", "emoji.json", "entity_vocab.json", "prophetnet.tokenizer"),

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from nli_dist.data.generated import generate
+from nli_dist.data.synthetic import generate
 from nli_dist.errors import RunError, first_line
 from nli_dist.evaluation.debias import Debias
 from nli_dist.inference.classifier import Classifier

@@ -6,10 +6,10 @@ from typing import TypeVar
 
 from nli_dist.errors import InputError, first_line, suggestion
 from nli_dist.inference.classifier import Classifier, default_device
-from nli_dist.models.bf16 import has_native_bf16
+from nli_dist.models.cpu_kernels.bf16 import has_native_bf16
+from nli_dist.models.cpu_kernels.int8 import cpu_has_int8
 from nli_dist.models.encoder import Encoder
-from nli_dist.models.int8 import cpu_has_int8
-from nli_dist.models.lowering import copy_sharing_weights, lower_layers
+from nli_dist.models.low_precision import copy_sharing_weights, lower_layers
 
 logger = logging.getLogger("nli_dist")
 

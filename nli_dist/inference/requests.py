@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from nli_dist.data.formats.base import MAX_TEXT
-from nli_dist.data.values import SURROGATE
 from nli_dist.errors import InputError, suggestion
+from nli_dist.io.readers.formats.base import MAX_TEXT
+from nli_dist.io.readers.values import SURROGATE
 
 _ON_ERROR = ("raise", "report")
 

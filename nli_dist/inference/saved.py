@@ -22,17 +22,17 @@ from nli_dist.evaluation.calibration import Temperatures
 from nli_dist.evaluation.debias import Debias
 from nli_dist.inference.classifier import default_device
 from nli_dist.inference.trained import TrainedClassifier
+from nli_dist.io.storage import Location
 from nli_dist.methods import METHODS
-from nli_dist.methods.building import build_method, method_options
+from nli_dist.methods.factory import build_method, method_options
 from nli_dist.models.adapters import ADAPTER_CONFIG
+from nli_dist.models.expert_cache import WEIGHTS as LINEAR_WEIGHTS
+from nli_dist.models.expert_cache import Predictions, Predictor, predictor, text_predictor
 from nli_dist.models.experts import LINEAR_EXPERTS, Expert, LinearExpert
-from nli_dist.models.fitting import WEIGHTS as LINEAR_WEIGHTS
-from nli_dist.models.fitting import Predictions, Predictor, predictor, text_predictor
 from nli_dist.models.folders import CARD, CONFIG, TOKENIZER_FILES
 from nli_dist.models.heads import set_activations
 from nli_dist.models.pretrained import Architecture, loading, read_tokenizer
 from nli_dist.models.weights import fit_buffers, load_state, save_tensors
-from nli_dist.storage import Location
 
 FORMAT_VERSION = 4
 WEIGHTS = "model.safetensors"

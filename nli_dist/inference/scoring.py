@@ -18,15 +18,15 @@ from nli_dist.data.corpus import possible_labels
 from nli_dist.data.groups import Groups
 from nli_dist.data.rows import SHARD_ROWS, Rows, sample
 from nli_dist.data.samples import sample_texts
-from nli_dist.data.stress import CHANGES, WORD_ORDER_PROBES
-from nli_dist.data.twins import make_twins
-from nli_dist.data.words import looks_english
 from nli_dist.evaluation.debias import EXPERT
 from nli_dist.evaluation.scored import Scored, scoring_alignment
 from nli_dist.evaluation.scores import Accuracy, SetScores
 from nli_dist.evaluation.tally import Tally
 from nli_dist.inference.classifier import Classifier
 from nli_dist.models.experts import is_hard, label_shares
+from nli_dist.text.stress import CHANGES, WORD_ORDER_PROBES
+from nli_dist.text.twins import make_twins
+from nli_dist.text.words import looks_english
 
 _PHRASE_ROWS = 10_000
 

@@ -8,13 +8,14 @@ import numpy as np
 import torch
 
 from nli_dist.data.packing import truncate
-from nli_dist.data.tokens import CHARACTERS_AT_ONCE, PairTokenizer, Ragged, Tokens, runs
+from nli_dist.data.tokens import CHARACTERS_AT_ONCE, PairTokenizer, Ragged, Tokens
 from nli_dist.errors import InputError
 from nli_dist.evaluation.debias import Logits
-from nli_dist.inference.batching import batch_tokens, by_length
+from nli_dist.inference.batches import batch_tokens, by_length
 from nli_dist.inference.classifier import Classifier, default_device
 from nli_dist.inference.model_labels import ModelLabels, config_labels, stock_names
-from nli_dist.models.gelu import replace_gelu
+from nli_dist.io.sizes import runs
+from nli_dist.models.cpu_kernels.gelu import replace_gelu
 from nli_dist.models.lengths import keeping_sparse_attention, takes_padding
 from nli_dist.models.pretrained import Architecture, loading, read_config, read_tokenizer
 from nli_dist.models.weights import load_pretrained

@@ -9,7 +9,7 @@ import torch
 
 from nli_dist.data.tokens import Ragged
 from nli_dist.evaluation.debias import Debias, Logits
-from nli_dist.inference.batching import batch_tokens, by_length
+from nli_dist.inference.batches import batch_tokens, by_length
 from nli_dist.inference.classifier import Classifier
 from nli_dist.methods.base import Method
 from nli_dist.models.experts import Expert

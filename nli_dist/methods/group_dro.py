@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from nli_dist.config.fields import Number, Text
-from nli_dist.data.artifacts import FLAGS
-from nli_dist.data.columns import KEEP
 from nli_dist.data.rows import Rows
 from nli_dist.errors import InputError
+from nli_dist.io.readers.columns import KEEP
 from nli_dist.methods.base import Method, MethodOptions
 from nli_dist.methods.targets import Targets
+from nli_dist.text.artifacts import FLAGS
 
 MAX_VALUES = 200
 

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from nli_dist.config.fields import AtLeastOne, Fraction, Number, Text
 from nli_dist.data.packing import View, soft_tokens
 from nli_dist.data.tokens import Pairs, PairTokenizer, Ragged
-from nli_dist.data.words import COUNT_FLOOR, SMOOTHING
 from nli_dist.errors import InputError
 from nli_dist.methods.base import Method, MethodOptions, Outputs, TrainingData
 from nli_dist.methods.targets import Targets
@@ -19,6 +18,7 @@ from nli_dist.models.batch import Batch
 from nli_dist.models.encoder import Encoder
 from nli_dist.models.families import packed_family
 from nli_dist.models.heads import LINEAR, NORMED, Head
+from nli_dist.text.words import COUNT_FLOOR, SMOOTHING
 
 
 class LdcrnOptions(MethodOptions):

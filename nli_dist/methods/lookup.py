@@ -16,8 +16,8 @@ from typing import Any
 
 import torch
 
-from nli_dist.data.cache import digest
 from nli_dist.errors import InputError, NliDistError, first_line, suggestion
+from nli_dist.io.cache import digest
 from nli_dist.methods import METHODS
 from nli_dist.methods.base import Method
 from nli_dist.plugins import OUTSIDE, SHIPPED, is_library_file

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from nli_dist.models.batch import Moves, TierTensors
-from nli_dist.models.dropout import dropout
-from nli_dist.models.int8 import Int8Linear, each_of
-from nli_dist.models.linear import Linear
+from nli_dist.models.cpu_kernels.dropout import dropout
+from nli_dist.models.cpu_kernels.int8 import Int8Linear, each_of
+from nli_dist.models.cpu_kernels.linear import Linear
 
 ScoreBias = Callable[[Tensor, Tensor, Tensor], Tensor]
 """From a group's queries, keys and `Attention.distances`, what to add to its scaled scores."""

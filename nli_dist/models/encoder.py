@@ -12,11 +12,11 @@ from nli_dist.data.tokens import PairTokenizer
 from nli_dist.errors import InputError
 from nli_dist.models.attention import Attention, without_cudnn_attention
 from nli_dist.models.batch import Batch
-from nli_dist.models.dropout import Dropout
+from nli_dist.models.cpu_kernels.dropout import Dropout
+from nli_dist.models.cpu_kernels.gelu import replace_gelu
+from nli_dist.models.cpu_kernels.linear import Linear
 from nli_dist.models.families import FAMILIES, packed_family
-from nli_dist.models.gelu import replace_gelu
 from nli_dist.models.lengths import keeping_sparse_attention
-from nli_dist.models.linear import Linear
 
 SUMMARY_KEY = "nli_dist_summary"
 """In a config, the `Summary` that a head taken over from a stock classifier reads, if it is not the family's own."""

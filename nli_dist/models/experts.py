@@ -9,9 +9,9 @@ import numpy as np
 import safetensors.numpy
 from scipy.special import log_softmax
 
-from nli_dist.data.artifacts import Artifacts
-from nli_dist.data.words import WORDS_VERSION, ngrams
 from nli_dist.errors import check_version
+from nli_dist.text.artifacts import Artifacts
+from nli_dist.text.words import WORDS_VERSION, ngrams
 
 HARD_BELOW = 1.05
 """A row is hard if the expert gives its label less than this many times the label's share: 0.35 for three even labels."""

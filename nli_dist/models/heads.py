@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from nli_dist.models.dropout import Dropout
-from nli_dist.models.gelu import gelu
+from nli_dist.models.cpu_kernels.dropout import Dropout
+from nli_dist.models.cpu_kernels.gelu import gelu
 
 LINEAR = "none"
 """In the place of an activation: the head is one linear layer whose bias stays 0, as a stock decoder's is."""

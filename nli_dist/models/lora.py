@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from nli_dist.config.schema import LoraSection
 from nli_dist.errors import InputError, suggestion
-from nli_dist.models.dropout import Dropout
+from nli_dist.models.cpu_kernels.dropout import Dropout
+from nli_dist.models.cpu_kernels.linear import Linear
 from nli_dist.models.encoder import Encoder
-from nli_dist.models.linear import Linear
 
 _ADAPTER = re.compile(r"\.lora_[AB]\.")
 _WRAPPED = ".base_layer."  # what `peft` adds to the names of a layer's own weights

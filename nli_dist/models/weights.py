@@ -17,10 +17,10 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from nli_dist.io.storage import Location
 from nli_dist.models.adapters import ADAPTER_CONFIG, Adapter
 from nli_dist.models.folders import WEIGHT_FILES, WRAPPERS, check_copies_agree, unwrapped
 from nli_dist.models.revisions import revision_of
-from nli_dist.storage import Location
 
 logger = logging.getLogger("nli_dist")
 

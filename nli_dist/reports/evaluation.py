@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from nli_dist.data.stress import CHANGES
 from nli_dist.evaluation.scores import Accuracy, ArtifactScores, ErrorRow, Evaluation, SetScores
 from nli_dist.plurals import counted
 from nli_dist.reports.confidence import confidence_blocks
@@ -24,6 +23,7 @@ from nli_dist.reports.text import (
     sets_grid,
     slice_grid,
 )
+from nli_dist.text.stress import CHANGES
 
 _MOST_LABELS_DRAWN = 12
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from nli_dist.evaluation.chance import USUAL_LEVEL, chance_of_at_least
 from nli_dist.evaluation.examples import ENTAILED, Kind
 from nli_dist.evaluation.scores import SetScores
+from nli_dist.evaluation.significance import USUAL_LEVEL, chance_of_at_least
 from nli_dist.labels import NOT_ENTAILMENT
 from nli_dist.plurals import counted
 from nli_dist.reports.text import p_text

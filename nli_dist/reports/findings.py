@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from scipy import stats
 
-from nli_dist.data.artifacts import DESCRIPTIONS
-from nli_dist.evaluation.chance import CHANCE, chance_of_at_least, chance_of_excess
 from nli_dist.evaluation.examples import HARD, SUREST, Examples
 from nli_dist.evaluation.scores import Accuracy, ArtifactScores, Conclusions, Contrast, SetScores
+from nli_dist.evaluation.significance import CHANCE, chance_of_at_least, chance_of_excess
 from nli_dist.plurals import counted
 from nli_dist.reports.failures import Finding, basic_failures
 from nli_dist.reports.text import column_titles
+from nli_dist.text.artifacts import DESCRIPTIONS
 
 _WORTH_A_SENTENCE = 0.05
 _WELL_CALIBRATED = 0.02

@@ -9,7 +9,7 @@ from typing import Any
 
 from nli_dist.errors import InputError, RunError, refuse_secret
 from nli_dist.inference.saved import CARD
-from nli_dist.storage import Location
+from nli_dist.io.storage import Location
 from nli_dist.tracking.client import import_mlflow, is_missing, new_client, reaching_mlflow, registry_uri, tracking_uri
 
 CHAMPION, CHALLENGER = "champion", "challenger"

@@ -19,11 +19,11 @@ from pydantic import BaseModel
 import nli_dist
 from nli_dist.config.schema import Config, flatten
 from nli_dist.errors import DamagedFile, InputError, NliDistError, RunError
-from nli_dist.storage import Location
+from nli_dist.io.storage import Location
+from nli_dist.run.folder import Log, Record, RunFolder
+from nli_dist.run.identity import may_change
 from nli_dist.tracking.client import import_mlflow, is_missing, new_client, reaching_mlflow
 from nli_dist.tracking.names import with_mlflow_keys
-from nli_dist.training.folder import Log, Record, RunFolder
-from nli_dist.training.identity import may_change
 
 logger = logging.getLogger("nli_dist")
 

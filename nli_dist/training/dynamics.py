@@ -20,9 +20,9 @@ from nli_dist.data.corpus import PLACE
 from nli_dist.data.repeats import row_keys
 from nli_dist.data.rows import Rows
 from nli_dist.errors import DamagedFile, check_version, first_line
+from nli_dist.io.storage import Location
 from nli_dist.methods.targets import Targets
-from nli_dist.storage import Location
-from nli_dist.training.folder import RunFolder
+from nli_dist.run.folder import RunFolder
 
 FORMAT_VERSION = 1
 _PART = re.compile(r"step-([0-9]+)\.parquet")

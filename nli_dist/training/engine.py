@@ -10,10 +10,10 @@ from nli_dist.config.schema import Config
 from nli_dist.errors import Diverged, InputError
 from nli_dist.methods.base import Outputs
 from nli_dist.models.batch import Batch
-from nli_dist.training.group import Group
+from nli_dist.training.checkpoint.shards import Shared, flat_part
+from nli_dist.training.deepspeed_adapter import MOMENTS, Zero, import_deepspeed, zero_stage
 from nli_dist.training.loss_scale import LossScale
-from nli_dist.training.shares import Shared, flat_part
-from nli_dist.training.zero import MOMENTS, Zero, import_deepspeed, zero_stage
+from nli_dist.training.process_group import Group
 
 GATHERED_VALUES = 200_000_000
 """The most trained values that one worker gathers and saves, below stage 3. It holds 12 bytes for each meanwhile."""

@@ -8,8 +8,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self
 
 from nli_dist.errors import RunError
-from nli_dist.training.group import Group
 from nli_dist.training.prepared import PreparedRun
+from nli_dist.training.process_group import Group
 from nli_dist.training.system import SystemSampler
 
 VERDICT_SECONDS = 120

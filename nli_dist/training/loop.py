@@ -12,18 +12,18 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from nli_dist.data.order import Order
+from nli_dist.data.sampler import Order
 from nli_dist.errors import Diverged, RunError
 from nli_dist.methods.base import Method
 from nli_dist.methods.lookup import blaming
 from nli_dist.methods.targets import Targets
+from nli_dist.training.checkpoint.saver import Saver
+from nli_dist.training.dataloader import Share, prefetch
 from nli_dist.training.dynamics import Recorder, write_part
 from nli_dist.training.engine import Engine
-from nli_dist.training.feed import Share, prefetch
-from nli_dist.training.group import Group
 from nli_dist.training.journal import Journal
 from nli_dist.training.prepared import PreparedRun
-from nli_dist.training.saving import Saver
+from nli_dist.training.process_group import Group
 from nli_dist.training.state import State
 from nli_dist.training.validation import validate
 

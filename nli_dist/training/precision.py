@@ -1,8 +1,8 @@
 """The one precision that all of a run's workers train at, and what the user is told about it."""
 
-from nli_dist.models.bf16 import has_native_bf16
-from nli_dist.training.checkpoints import Checkpoint
-from nli_dist.training.group import Group
+from nli_dist.models.cpu_kernels.bf16 import has_native_bf16
+from nli_dist.training.checkpoint.store import Checkpoint
+from nli_dist.training.process_group import Group
 from nli_dist.training.state import State
 
 EMULATED = (

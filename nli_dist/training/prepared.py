@@ -7,10 +7,10 @@ from nli_dist.config.schema import Config
 from nli_dist.data.corpus import Corpus
 from nli_dist.data.rows import Rows
 from nli_dist.evaluation.scores import AddedRows
-from nli_dist.inference.origin import Origin
+from nli_dist.inference.initial_model import Origin
 from nli_dist.inference.saved import SavedExpert
-from nli_dist.storage import Location
-from nli_dist.training.folder import Record, RunFolder
+from nli_dist.io.storage import Location
+from nli_dist.run.folder import Record, RunFolder
 from nli_dist.training.schedule import Schedule
 
 

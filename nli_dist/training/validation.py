@@ -13,9 +13,9 @@ from nli_dist.evaluation.tally import Tally
 from nli_dist.methods.base import Method, Outputs
 from nli_dist.models.batch import Batch
 from nli_dist.models.experts import is_hard
-from nli_dist.training.feed import pack_rows
-from nli_dist.training.group import Group
+from nli_dist.training.dataloader import pack_rows
 from nli_dist.training.prepared import PreparedRun
+from nli_dist.training.process_group import Group
 
 _ROWS_PER_PASS = 128
 

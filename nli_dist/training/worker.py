@@ -9,19 +9,19 @@ from nli_dist.errors import Diverged, RunError
 from nli_dist.models.encoder import PackedEncoder
 from nli_dist.models.pretrained import Architecture
 from nli_dist.plugins import SHIPPED
-from nli_dist.training.checkpoints import Checkpoints
+from nli_dist.training.checkpoint.saver import Saver
+from nli_dist.training.checkpoint.store import Checkpoints
+from nli_dist.training.deepspeed_adapter import zero_stage
 from nli_dist.training.dynamics import rewind
 from nli_dist.training.engine import Engine
-from nli_dist.training.finish import describe, finish
-from nli_dist.training.group import Group
+from nli_dist.training.final_model import describe, finish
 from nli_dist.training.journal import Journal
 from nli_dist.training.loop import Loop, Stream
 from nli_dist.training.precision import choose_precision
 from nli_dist.training.prepared import PreparedRun
-from nli_dist.training.saving import Saver
-from nli_dist.training.starting import start
+from nli_dist.training.process_group import Group
+from nli_dist.training.setup import start
 from nli_dist.training.system import release_free_memory, return_large_blocks
-from nli_dist.training.zero import zero_stage
 
 
 def work(run: PreparedRun, group: Group, stream: Stream) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import nli_dist
-from nli_dist.data.generated import generate
+from nli_dist.data.synthetic import generate
 from tests.support.commands import write_recipe
 from tests.support.tiny import read_lines, texts, write_rows
 

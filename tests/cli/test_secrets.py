@@ -11,9 +11,9 @@ import nli_dist
 from cluster.local_cluster import free_port
 from nli_dist import InputError
 from nli_dist.addresses import holds_secret, redact, shown
-from nli_dist.data.generated import generate
+from nli_dist.cluster.connection import connect
+from nli_dist.data.synthetic import generate
 from nli_dist.errors import first_line
-from nli_dist.runtime.cluster import connect
 from tests.support.tiny import write_rows
 
 # Both halves of each secret begin with `hunt`. No command opens these addresses.

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import nli_dist
-from nli_dist.data.generated import generate
-from nli_dist.data.stress import CHANGES
+from nli_dist.data.synthetic import generate
 from nli_dist.labels import NLI
+from nli_dist.text.stress import CHANGES
 from tests.support.tiny import read_lines, texts, write_rows
 
 

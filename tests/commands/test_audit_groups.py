@@ -8,10 +8,11 @@ import pytest
 import yaml
 
 import nli_dist
-from nli_dist.data.generated import generate
-from nli_dist.evaluation import auditing, one_text
+from nli_dist.data.synthetic import generate
+from nli_dist.evaluation import audit as auditing
+from nli_dist.evaluation import one_text
 from nli_dist.labels import NLI
-from nli_dist.runs.settings import resolve_config
+from nli_dist.run.settings import resolve_config
 from tests.support.claims import crossed_claims, fixed_claims, repeated_claims
 from tests.support.tiny import read_lines, write_rows
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 import nli_dist
-from nli_dist.data.generated import generate
+from nli_dist.data.synthetic import generate
 from nli_dist.labels import NLI
-from nli_dist.runs.plan import plan_run
-from nli_dist.runs.settings import resolve_config
+from nli_dist.run.plan import plan_run
+from nli_dist.run.settings import resolve_config
 from tests.support.commands import run
 from tests.support.own import readme_commands
 from tests.support.tiny import read_lines, texts, write_rows

@@ -7,7 +7,7 @@ import psutil
 import pytest
 import torch
 
-from nli_dist.data.generated import generate
+from nli_dist.data.synthetic import generate
 from tests.support.commands import Command, wait_for
 
 

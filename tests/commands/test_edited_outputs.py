@@ -14,7 +14,7 @@ import nli_dist
 from nli_dist import InputError
 from nli_dist.arguments.checksums import RECORD
 from nli_dist.data import rows as cached_rows
-from nli_dist.data.generated import generate
+from nli_dist.data.synthetic import generate
 from tests.support.tiny import read_lines, write_rows
 
 FILES = {

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from nli_dist.arguments.checksums import GuardedFolder
-from nli_dist.data.generated import generate
-from nli_dist.storage import Location
+from nli_dist.data.synthetic import generate
+from nli_dist.io.storage import Location
 from tests.support.tiny import write_rows
 
 

@@ -11,8 +11,8 @@ import pytest
 import nli_dist
 from nli_dist.arguments.kept_columns import OwnColumns
 from nli_dist.arguments.sets import named_sets
-from nli_dist.data.generated import generate
-from nli_dist.runs.settings import resolve_config
+from nli_dist.data.synthetic import generate
+from nli_dist.run.settings import resolve_config
 from tests.support.tiny import read_lines, write_rows
 
 ROWS = generate(60, 7)
@@ -127,7 +127,7 @@ def test_a_set_that_the_model_cannot_read_is_named_once(trained, caplog):
 
 @pytest.mark.parametrize("name", ["audit", "evaluate", "compare", "predict", "promote"])
 def test_each_function_documents_every_reading_setting(name):
-    from nli_dist.config.reading import ReadOptions
+    from nli_dist.config.read_options import ReadOptions
 
     assert all(f"`{key}`" in getattr(nli_dist, name).__doc__ for key in ReadOptions.model_fields)
 

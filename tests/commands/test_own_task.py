@@ -7,7 +7,7 @@ import random
 import pytest
 
 import nli_dist
-from nli_dist.data.generated import generate
+from nli_dist.data.synthetic import generate
 from nli_dist.evaluation.scores import Evaluation
 from nli_dist.methods import METHODS
 from nli_dist.reports.evaluation import evaluation_page
@@ -68,7 +68,7 @@ def test_from_audit_to_predict(cli, claims, recipe, tmp_path):
 
 @pytest.mark.slow
 def test_audit_and_predict_give_the_same_on_a_cluster(trained, tmp_path):
-    from nli_dist.runtime.cluster import connect
+    from nli_dist.cluster.connection import connect
 
     large, small = (write_rows(tmp_path / f"{count}.jsonl", generate(count, 4)) for count in (34_000, 4_500))
     model = trained("method.name=ldcrn")

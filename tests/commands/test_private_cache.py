@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 
 import nli_dist
-from nli_dist.data import private_folders
-from nli_dist.data.cache import Cache
-from nli_dist.data.generated import generate
+from nli_dist.data.synthetic import generate
+from nli_dist.io import private_folders
+from nli_dist.io.cache import Cache
 from tests.support.tiny import write_rows
 
 
@@ -117,7 +117,7 @@ def test_a_file_beside_a_table_is_still_cached(cache, data):
 
 def test_what_a_killed_command_left_is_removed_and_what_a_running_one_uses_is_not(cache):
     script = (
-        "import os; from nli_dist.data.cache import Cache\n"
+        "import os; from nli_dist.io.cache import Cache\n"
         "with Cache.at().temporary() as cache: (cache.root / 'rows/text').write(b'x'); os._exit(0)"
     )
     with Cache.at().temporary() as running:

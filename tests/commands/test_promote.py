@@ -8,11 +8,11 @@ import pytest
 
 import nli_dist
 from nli_dist.data import seen_pairs
-from nli_dist.data.generated import generate
+from nli_dist.data.synthetic import generate
 from nli_dist.inference.saved import CARD
-from nli_dist.runs.plan import plan_run
-from nli_dist.runs.settings import resolve_config
-from nli_dist.training.identity import record_run
+from nli_dist.run.identity import record_run
+from nli_dist.run.plan import plan_run
+from nli_dist.run.settings import resolve_config
 from tests.support.tiny import read_lines, write_rows
 
 pytestmark = pytest.mark.slow

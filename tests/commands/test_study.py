@@ -13,8 +13,8 @@ from nli_dist.commands.study.seeds import frontier_over_seeds, over_seeds
 from nli_dist.commands.study.table import choose_columns
 from nli_dist.config.sections import read_for
 from nli_dist.evaluation.scores import Evaluation
-from nli_dist.runs.plan import plan_run
-from nli_dist.runs.studies import Study
+from nli_dist.run.plan import plan_run
+from nli_dist.run.studies import Study
 from tests.support.commands import run, write_recipe
 from tests.support.scores import set_scores
 

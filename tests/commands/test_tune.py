@@ -7,8 +7,8 @@ import pytest
 from nli_dist import InputError
 from nli_dist.commands.tune.suggest import Trial, suggest
 from nli_dist.config.search import TuneSection
-from nli_dist.runs.searches import Search
-from nli_dist.runs.settings import read_values, resolve_config
+from nli_dist.run.searches import Search
+from nli_dist.run.settings import read_values, resolve_config
 from tests.support.commands import Command, write_recipe
 
 JOBS = Path(__file__).parents[2] / "jobs"
@@ -92,8 +92,8 @@ def test_a_search_is_killed_resumes_stops_more_trials_than_it_has_slots_and_free
     from mlflow import MlflowClient
 
     import nli_dist
-    from nli_dist.runtime.cluster import connect
-    from nli_dist.storage import Location
+    from nli_dist.cluster.connection import connect
+    from nli_dist.io.storage import Location
     from tests.support.commands import wait_for
 
     monkeypatch.chdir(tmp_path)
@@ -171,7 +171,7 @@ def test_a_search_is_killed_resumes_stops_more_trials_than_it_has_slots_and_free
 @pytest.mark.slow
 def test_every_trial_is_scored_on_one_validation_set_and_one_hard_subset(recipe, tmp_path, process_group, caplog):
     from nli_dist.commands.tune.plan import SearchPlan
-    from nli_dist.runs.preparing import prepare
+    from nli_dist.run.preparation import prepare
     from tests.support.jobs import map_here, run_here
 
     space = {"debias.expert": ["overlap", "hypothesis"], "data.seed": [0, 1], "data.validation": [40, 60]}

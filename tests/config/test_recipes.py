@@ -8,10 +8,10 @@ from nli_dist.config.plain_yaml import to_yaml
 from nli_dist.config.recipes import read_recipe
 from nli_dist.config.schema import Config
 from nli_dist.config.sections import read_for
-from nli_dist.data.cache import Cache
-from nli_dist.runs.settings import resolve_config
-from nli_dist.runs.studies import Study
-from nli_dist.runs.teachers import teacher_config
+from nli_dist.io.cache import Cache
+from nli_dist.run.settings import resolve_config
+from nli_dist.run.studies import Study
+from nli_dist.run.teachers import teacher_config
 
 JOBS = Path(__file__).parents[2] / "jobs"
 

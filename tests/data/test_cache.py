@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from nli_dist import InputError
-from nli_dist.data.cache import Cache, Shards, write_shard
+from nli_dist.io.cache import Cache, Shards, write_shard
 
 TABLE = pa.table({"number": range(500)})
 

@@ -3,12 +3,12 @@ import math
 import numpy as np
 import pytest
 
-from nli_dist.config.reading import ReadOptions
-from nli_dist.data.artifacts import Artifacts
-from nli_dist.data.reader import PairReader
-from nli_dist.data.sources import resolve
-from nli_dist.data.words import WordCounts
+from nli_dist.config.read_options import ReadOptions
+from nli_dist.io.readers.pair_reader import PairReader
+from nli_dist.io.readers.sources import resolve
 from nli_dist.labels import NLI
+from nli_dist.text.artifacts import Artifacts
+from nli_dist.text.words import WordCounts
 
 
 def columns(file):

@@ -3,15 +3,15 @@
 import pyarrow as pa
 import pytest
 
-from nli_dist.config.reading import ReadOptions
+from nli_dist.config.read_options import ReadOptions
 from nli_dist.data import groups as module
-from nli_dist.data.cache import Cache
 from nli_dist.data.groups import Groups
 from nli_dist.data.overlap import Overlap
 from nli_dist.data.repeats import loose_hashes
 from nli_dist.data.rows import load_rows
-from nli_dist.data.sources import resolve
-from nli_dist.storage import Location
+from nli_dist.io.cache import Cache
+from nli_dist.io.readers.sources import resolve
+from nli_dist.io.storage import Location
 from tests.support.claims import crossed_claims, fixed_claims, repeated_claims
 
 

@@ -7,7 +7,8 @@ import pytest
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 
 from nli_dist.data.packing import truncate
-from nli_dist.data.tokens import PairTokenizer, runs
+from nli_dist.data.tokens import PairTokenizer
+from nli_dist.io.sizes import runs
 
 PIECES = [
     "man ",

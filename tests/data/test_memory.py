@@ -8,13 +8,13 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from nli_dist.config.reading import ReadOptions
-from nli_dist.data.cache import Cache
-from nli_dist.data.columns import own_values
-from nli_dist.data.reader import PairReader
+from nli_dist.config.read_options import ReadOptions
 from nli_dist.data.rows import load_rows
-from nli_dist.data.sources import as_path, is_table, resolve
 from nli_dist.errors import InputError
+from nli_dist.io.cache import Cache
+from nli_dist.io.readers.columns import own_values
+from nli_dist.io.readers.pair_reader import PairReader
+from nli_dist.io.readers.sources import as_path, is_table, resolve
 from tests.support.reading import jsonl, refuses
 
 ROWS = [

@@ -3,16 +3,16 @@ import pyarrow as pa
 import pytest
 
 from nli_dist import InputError
-from nli_dist.config.reading import ReadOptions
-from nli_dist.data.cache import Cache, Shards, write_shard
+from nli_dist.config.read_options import ReadOptions
 from nli_dist.data.corpus import TOKENS, Corpus
-from nli_dist.data.order import Order
 from nli_dist.data.rows import load_rows, sample
-from nli_dist.data.sources import resolve
+from nli_dist.data.sampler import Order
+from nli_dist.data.stages.mixture import Mixture
+from nli_dist.io.cache import Cache, Shards, write_shard
+from nli_dist.io.readers.sources import resolve
+from nli_dist.io.storage import Location
 from nli_dist.labels import NLI
-from nli_dist.runs.hold_out import HoldOut
-from nli_dist.stages.mixing import Mixture
-from nli_dist.storage import Location
+from nli_dist.run.hold_out import HoldOut
 from tests.support.tiny import write_rows
 
 

@@ -6,9 +6,9 @@ import openpyxl
 import pyarrow as pa
 import pytest
 
-from nli_dist.data.formats.base import CHUNK_ROWS, MAX_ROW, MAX_TEXT
-from nli_dist.data.reader import PairReader
-from nli_dist.data.sources import resolve
+from nli_dist.io.readers.formats.base import CHUNK_ROWS, MAX_ROW, MAX_TEXT
+from nli_dist.io.readers.pair_reader import PairReader
+from nli_dist.io.readers.sources import resolve
 from nli_dist.labels import BINARY, NLI
 from tests.support.reading import HEAD, column, labelled, refuses, table
 

@@ -7,13 +7,13 @@ import openpyxl
 import pyarrow as pa
 import pytest
 
-from nli_dist.config.reading import ReadOptions
-from nli_dist.data.cache import Cache
-from nli_dist.data.columns import own_values
-from nli_dist.data.formats.base import CHUNK_ROWS
-from nli_dist.data.reader import PairReader
+from nli_dist.config.read_options import ReadOptions
 from nli_dist.data.rows import load_rows
-from nli_dist.data.sources import resolve
+from nli_dist.io.cache import Cache
+from nli_dist.io.readers.columns import own_values
+from nli_dist.io.readers.formats.base import CHUNK_ROWS
+from nli_dist.io.readers.pair_reader import PairReader
+from nli_dist.io.readers.sources import resolve
 from tests.support.reading import HEAD, column, jsonl, labelled, refuses, table
 
 PAIR = {"premise": "p", "hypothesis": "h", "label": "e"}

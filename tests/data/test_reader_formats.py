@@ -16,8 +16,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from nli_dist.data.reader import PairReader
-from nli_dist.data.sources import resolve
+from nli_dist.io.readers.pair_reader import PairReader
+from nli_dist.io.readers.sources import resolve
 from nli_dist.labels import NLI
 
 SHARED = Path(__file__).parents[3] / "shared" / "data"
@@ -175,7 +175,7 @@ def test_long_files_come_in_order_in_bounded_tables(tmp_path, name):
 
 def test_importing_the_reader_loads_no_heavy_library():
     heavy = {"torch", "transformers", "ray", "mlflow", "datasets", "openpyxl", "pandas"}
-    code = f"import sys, nli_dist.data.reader; print(sorted({heavy} & set(sys.modules)))"
+    code = f"import sys, nli_dist.io.readers.pair_reader; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 
 

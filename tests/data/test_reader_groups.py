@@ -6,12 +6,12 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from nli_dist.config.reading import ReadOptions
-from nli_dist.data.cache import Cache
-from nli_dist.data.columns import MissingColumn
-from nli_dist.data.reader import PairReader
+from nli_dist.config.read_options import ReadOptions
 from nli_dist.data.rows import load_rows
-from nli_dist.data.sources import resolve
+from nli_dist.io.cache import Cache
+from nli_dist.io.readers.columns import MissingColumn
+from nli_dist.io.readers.pair_reader import PairReader
+from nli_dist.io.readers.sources import resolve
 from tests.support.reading import column, jsonl, labelled
 
 BY_DOC = {"columns": {"group": "doc"}}

@@ -2,11 +2,11 @@
 
 import pytest
 
-from nli_dist.config.reading import ReadOptions
-from nli_dist.data.cache import Cache
-from nli_dist.data.formats.base import CHUNK_ROWS
+from nli_dist.config.read_options import ReadOptions
 from nli_dist.data.rows import load_rows
 from nli_dist.errors import InputError
+from nli_dist.io.cache import Cache
+from nli_dist.io.readers.formats.base import CHUNK_ROWS
 from nli_dist.labels import BINARY, NLI, align
 from tests.support.reading import HEAD, column, jsonl, labelled, refuses, table
 

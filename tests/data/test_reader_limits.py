@@ -12,20 +12,20 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from nli_dist.config.reading import ReadOptions
+from nli_dist.config.read_options import ReadOptions
 from nli_dist.data import rows
-from nli_dist.data.cache import Cache
-from nli_dist.data.formats.base import MAX_TEXT
-from nli_dist.data.sizes import cut, row_bytes
+from nli_dist.io.cache import Cache
+from nli_dist.io.readers.formats.base import MAX_TEXT
+from nli_dist.io.sizes import cut, row_bytes
 from tests.support.reading import HEAD, column, labelled, refuses
 
 CAPPED = """
 import json, resource, sys, time
-from nli_dist.config.reading import ReadOptions
-from nli_dist.data.cache import Cache
-from nli_dist.data.reader import PairReader
+from nli_dist.config.read_options import ReadOptions
+from nli_dist.io.cache import Cache
+from nli_dist.io.readers.pair_reader import PairReader
 from nli_dist.data.rows import load_rows
-from nli_dist.data.sources import resolve
+from nli_dist.io.readers.sources import resolve
 from nli_dist.errors import InputError
 
 resource.setrlimit(resource.RLIMIT_DATA, (1000 << 20, 1000 << 20))

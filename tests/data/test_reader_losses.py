@@ -10,16 +10,16 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from nli_dist.cli.reading import parse_labels
+from nli_dist.cli.reading_flags import parse_labels
 from nli_dist.config.plain_yaml import from_yaml
-from nli_dist.config.reading import ReadOptions
-from nli_dist.data import reader as reader_module
-from nli_dist.data.cache import Cache
-from nli_dist.data.columns import own_values
-from nli_dist.data.reader import PairReader
+from nli_dist.config.read_options import ReadOptions
 from nli_dist.data.rows import load_rows
-from nli_dist.data.sources import Source, resolve
 from nli_dist.errors import InputError
+from nli_dist.io.cache import Cache
+from nli_dist.io.readers import pair_reader as reader_module
+from nli_dist.io.readers.columns import own_values
+from nli_dist.io.readers.pair_reader import PairReader
+from nli_dist.io.readers.sources import Source, resolve
 from tests.support.reading import HEAD, column, jsonl, labelled, refuses, table
 
 PAIR = {"premise": "p", "hypothesis": "h"}
@@ -193,7 +193,7 @@ def test_long_numbers_in_json_and_in_memory_are_exact_too(reader):
 
 
 def test_repeated_ids_are_counted_however_far_apart_they_stand(reader, monkeypatch):
-    monkeypatch.setattr("nli_dist.data.repeated_ids._PART_BYTES_IN_MEMORY", 100)
+    monkeypatch.setattr("nli_dist.io.readers.repeated_ids._PART_BYTES_IN_MEMORY", 100)
     pairs = reader("id," + HEAD + "".join(f"r{n},p,h,e\n" for n in [*range(20_000), 7, 7, 19_000]), labelled=False)
     assert len(column(pairs, "id")) == 20_003
     assert "3 rows have the id of an earlier row, such as 'r7'." in pairs.notices[0]

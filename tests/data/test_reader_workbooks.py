@@ -8,8 +8,8 @@ import openpyxl
 import pytest
 from openpyxl.utils.datetime import CALENDAR_MAC_1904
 
-from nli_dist.data.copies import Copy
-from nli_dist.storage import Location
+from nli_dist.io.readers.filtered_copy import Copy
+from nli_dist.io.storage import Location
 from tests.support.reading import column, refuses
 
 HEADER = ["premise", "hypothesis", "label"]

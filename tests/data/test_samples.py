@@ -5,12 +5,12 @@ import pytest
 
 from nli_dist.arguments.sets import GivenSet
 from nli_dist.data import samples
-from nli_dist.data.cache import Cache
 from nli_dist.data.corpus import one_label_each
-from nli_dist.data.generated import generate
 from nli_dist.data.rows import sample, take
+from nli_dist.data.synthetic import generate
+from nli_dist.io.cache import Cache
 from nli_dist.labels import NLI
-from nli_dist.models import fitting
+from nli_dist.models import expert_cache as fitting
 from nli_dist.models.experts import LinearExpert, features
 from tests.support.tiny import write_rows
 

@@ -5,10 +5,10 @@ import datasets
 import pyarrow as pa
 import pytest
 
-from nli_dist.data.hub import HubSplit
-from nli_dist.data.reader import PairReader
-from nli_dist.data.sources import find_splits, is_hub, resolve
 from nli_dist.errors import InputError
+from nli_dist.io.readers.hub import HubSplit
+from nli_dist.io.readers.pair_reader import PairReader
+from nli_dist.io.readers.sources import find_splits, is_hub, resolve
 
 
 @pytest.fixture(autouse=True)

@@ -2,8 +2,8 @@
 
 import pytest
 
-from nli_dist.data.sources import resolve
 from nli_dist.errors import InputError
+from nli_dist.io.readers.sources import resolve
 from tests.support.reading import labelled
 
 

@@ -5,12 +5,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from nli_dist import InputError
-from nli_dist.config.reading import ReadOptions
-from nli_dist.data.cache import Cache
-from nli_dist.data.generated import generate
+from nli_dist.config.read_options import ReadOptions
+from nli_dist.data.parallel_reader import pieces_of, read_in_pieces
 from nli_dist.data.rows import load_rows
-from nli_dist.data.sources import resolve
-from nli_dist.data.spreading import pieces_of, read_in_pieces
+from nli_dist.data.synthetic import generate
+from nli_dist.io.cache import Cache
+from nli_dist.io.readers.sources import resolve
 from tests.support.jobs import map_here
 from tests.support.tiny import write_rows
 
@@ -34,7 +34,7 @@ def test_the_shards_ids_and_counts_are_those_of_one_reader(tmp_path, monkeypatch
         for name, part in (("a", rows[:700]), ("b", rows[700:3900]), ("c", rows[3900:])):
             write_rows(tmp_path / f"set/{name}.jsonl", part)
     else:
-        monkeypatch.setattr("nli_dist.data.spreading.PIECE_ROWS", 1500)
+        monkeypatch.setattr("nli_dist.data.parallel_reader.PIECE_ROWS", 1500)
         pq.write_table(pa.Table.from_pylist(rows), tmp_path / "set/a.parquet", row_group_size=700)
     alone = load_rows(resolve(tmp_path / "set"), ReadOptions(), Cache.at(str(tmp_path / "alone")))
     spread, by_tasks = in_pieces(tmp_path / "set", tmp_path / "spread")

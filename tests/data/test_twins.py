@@ -6,9 +6,9 @@ from collections import Counter
 
 import pytest
 
-from nli_dist.data.phrases import Clause, Noun, Phrases, Verb
-from nli_dist.data.twins import make_twins
-from nli_dist.data.words import words
+from nli_dist.text.phrases import Clause, Noun, Phrases, Verb
+from nli_dist.text.twins import make_twins
+from nli_dist.text.words import words
 from tests.support.captions import NOUNS, VERBS, captions
 from tests.support.tiny import texts
 

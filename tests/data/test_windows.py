@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nli_dist.data.windows import sentences, windows
+from nli_dist.text.windows import sentences, windows
 
 
 def count_words(texts):

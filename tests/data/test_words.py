@@ -11,12 +11,12 @@ import pytest
 import safetensors.numpy
 
 import nli_dist
-from nli_dist.data.artifacts import Artifacts
-from nli_dist.data.generated import generate
-from nli_dist.data.stress import CHANGES
-from nli_dist.data.words import NOT_ENGLISH, WordCounts, length, looks_english, ngrams, terms, words
+from nli_dist.data.synthetic import generate
 from nli_dist.errors import InputError
 from nli_dist.models.experts import LinearExpert, features
+from nli_dist.text.artifacts import Artifacts
+from nli_dist.text.stress import CHANGES
+from nli_dist.text.words import NOT_ENGLISH, WordCounts, length, looks_english, ngrams, terms, words
 
 # People, actions, a statement, its negation, and the negation's cue.
 LANGUAGES = {

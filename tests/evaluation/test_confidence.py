@@ -10,7 +10,7 @@ from scipy.special import softmax
 from sklearn.metrics import balanced_accuracy_score, log_loss, roc_auc_score
 
 import nli_dist
-from nli_dist.data.generated import generate
+from nli_dist.data.synthetic import generate
 from nli_dist.evaluation.calibration import fit_temperature
 from tests.support.tiny import read_lines, texts, write_rows
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from nli_dist.evaluation.chance import chance_of_at_least
 from nli_dist.evaluation.intervals import Paired, accuracy_interval, design_effect, group_numbers, wilson
+from nli_dist.evaluation.significance import chance_of_at_least
 
 
 def grouped_answers(rng, groups, size):

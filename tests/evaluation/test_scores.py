@@ -7,7 +7,7 @@ from scipy import stats
 from sklearn import metrics
 
 from nli_dist.config.schema import DebiasSection
-from nli_dist.data.generated import generate
+from nli_dist.data.synthetic import generate
 from nli_dist.evaluation.debias import STRENGTHS, Debias, Frontier, Hits, Logits
 from nli_dist.evaluation.intervals import Paired, wilson
 from nli_dist.evaluation.scored import Scored

@@ -11,10 +11,10 @@ import pyarrow as pa
 import pytest
 
 import nli_dist
-from nli_dist.data.generated import generate
+from nli_dist.data.synthetic import generate
 from nli_dist.errors import InputError
 from nli_dist.evaluation.debias import Debias
-from nli_dist.inference.batching import BATCH_ROWS, BATCH_TOKENS, by_length
+from nli_dist.inference.batches import BATCH_ROWS, BATCH_TOKENS, by_length
 from nli_dist.inference.classifier import MAX_STRENGTH
 from nli_dist.labels import BINARY, NLI
 from tests.support.classifiers import save_classifier

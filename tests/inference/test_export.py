@@ -7,11 +7,11 @@ import torch
 from scipy.special import softmax
 
 import nli_dist
-from nli_dist.data.generated import generate
+from nli_dist.data.synthetic import generate
 from nli_dist.inference.export import export_model
 from nli_dist.inference.onnx_file import write_onnx
+from nli_dist.io.storage import Location
 from nli_dist.labels import NLI
-from nli_dist.storage import Location
 from tests.support.classifiers import save_classifier
 from tests.support.tiny import texts
 

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import nli_dist
-from nli_dist.data.generated import generate
 from nli_dist.data.packing import View
+from nli_dist.data.synthetic import generate
 from nli_dist.errors import InputError
 from nli_dist.evaluation.debias import Debias
 from nli_dist.inference.export import export_model

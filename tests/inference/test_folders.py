@@ -12,7 +12,7 @@ import torch
 import transformers
 
 import nli_dist
-from nli_dist.data.generated import generate
+from nli_dist.data.synthetic import generate
 from nli_dist.errors import InputError
 from nli_dist.labels import NLI
 from nli_dist.models.pretrained import Architecture

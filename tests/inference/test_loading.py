@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 
 import nli_dist
-from nli_dist.data.generated import generate
+from nli_dist.data.synthetic import generate
 from nli_dist.errors import InputError
 from nli_dist.models.experts import LinearExpert
 from nli_dist.models.pretrained import Architecture

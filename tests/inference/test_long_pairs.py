@@ -7,8 +7,8 @@ import pytest
 
 import nli_dist
 from nli_dist import InputError
-from nli_dist.data.generated import generate
-from nli_dist.inference.windowing import deciding_window
+from nli_dist.data.synthetic import generate
+from nli_dist.inference.windows import deciding_window
 from tests.support.classifiers import POSITIONS, save_classifier
 from tests.support.tiny import read_lines, texts, write_rows
 
@@ -78,7 +78,7 @@ def test_what_windows_cannot_read_is_refused_or_reported(trained, monkeypatch):
     model = nli_dist.load_model(trained(), long="window")
     with pytest.raises(InputError, match="leaves no room for a window"):
         model.predict([SENTENCES[0]], [DOCUMENT])
-    monkeypatch.setattr("nli_dist.inference.windowing.MAX_WINDOWS", 5)
+    monkeypatch.setattr("nli_dist.inference.windows.MAX_WINDOWS", 5)
     found = model.predict([DOCUMENT, "", SENTENCES[0], None, "A man."], [CLAIM] * 4 + [DOCUMENT], on_error="report")
     errors = ["the limit is 5", "premise of pair 2", None, "premise of pair 4", "no room"]
     for own, error in zip(found, errors, strict=True):

@@ -6,10 +6,10 @@ import torch
 import transformers
 
 import nli_dist
-from nli_dist.data.generated import generate
+from nli_dist.data.synthetic import generate
 from nli_dist.errors import InputError
 from nli_dist.labels import NLI
-from nli_dist.models.int8 import cpu_has_int8
+from nli_dist.models.cpu_kernels.int8 import cpu_has_int8
 from tests.support.classifiers import save_classifier
 from tests.support.tiny import SIZES, texts
 

@@ -11,13 +11,13 @@ import pytest
 import torch
 
 import nli_dist
-from nli_dist.data.generated import generate
 from nli_dist.data.packing import View
+from nli_dist.data.synthetic import generate
 from nli_dist.errors import InputError
 from nli_dist.inference import precision as precisions
 from nli_dist.methods import METHODS
-from nli_dist.models.int8 import Int8Linear, cpu_has_int8
-from nli_dist.models.lowering import Bf16Linear, lower_layers
+from nli_dist.models.cpu_kernels.int8 import Int8Linear, cpu_has_int8
+from nli_dist.models.low_precision import Bf16Linear, lower_layers
 from nli_dist.models.pretrained import Architecture
 from tests.support.classifiers import FAMILIES, save_classifier
 from tests.support.tiny import least_settings, texts, write_rows

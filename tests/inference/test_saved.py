@@ -10,9 +10,9 @@ import safetensors.torch
 
 import nli_dist
 from nli_dist.data import seen_pairs
-from nli_dist.data.generated import generate
+from nli_dist.data.synthetic import generate
 from nli_dist.errors import DamagedFile, InputError
-from nli_dist.inference.origin import Origin
+from nli_dist.inference.initial_model import Origin
 from nli_dist.inference.saved import (
     Card,
     SavedExpert,
@@ -22,7 +22,7 @@ from nli_dist.inference.saved import (
     read_architecture,
     save_model,
 )
-from nli_dist.storage import Location
+from nli_dist.io.storage import Location
 from tests.support.tiny import texts
 
 PAIRS = texts(generate(5, 1))

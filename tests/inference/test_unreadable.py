@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import nli_dist
-from nli_dist.data.generated import generate
+from nli_dist.data.synthetic import generate
 from nli_dist.evaluation.debias import Logits
 from tests.support.classifiers import save_classifier
 from tests.support.tiny import texts

@@ -6,13 +6,13 @@ import pytest
 import torch
 
 from nli_dist.config.schema import MethodSection
-from nli_dist.data.generated import generate
+from nli_dist.data.synthetic import generate
 from nli_dist.methods import METHODS
-from nli_dist.methods.building import build_method, method_options
+from nli_dist.methods.factory import build_method, method_options
 from nli_dist.methods.multihead import contrastive_loss
 from nli_dist.methods.targets import Targets
 from nli_dist.models.pretrained import Architecture
-from nli_dist.training.starting import first_state, new_method
+from nli_dist.training.setup import first_state, new_method
 from tests.support.jobs import local_job
 from tests.support.tiny import least_settings, read_lines, texts
 

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 import torch
 
-from nli_dist.data.generated import generate
 from nli_dist.data.packing import View, soft_tokens
+from nli_dist.data.synthetic import generate
 from nli_dist.data.tokens import Ragged
 from nli_dist.errors import InputError
-from nli_dist.models.dropout import dropout
+from nli_dist.models.cpu_kernels.dropout import dropout
 from nli_dist.models.pretrained import Architecture
 from tests.support.tiny import ARCHITECTURES, DECODERS, PADDED, texts
 

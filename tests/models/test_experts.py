@@ -3,15 +3,22 @@ import random
 import numpy as np
 import pytest
 
-from nli_dist.config.reading import ReadOptions
-from nli_dist.data.cache import Cache
+from nli_dist.config.read_options import ReadOptions
 from nli_dist.data.corpus import label_indices, possible_labels
-from nli_dist.data.generated import generate
 from nli_dist.data.rows import load_rows
-from nli_dist.data.sources import resolve
+from nli_dist.data.synthetic import generate
+from nli_dist.io.cache import Cache
+from nli_dist.io.readers.sources import resolve
 from nli_dist.labels import NLI, align
+from nli_dist.models.expert_cache import (
+    WEIGHTS,
+    fit_expert,
+    fit_folds,
+    out_of_fold_predictor,
+    predictor,
+    text_predictor,
+)
 from nli_dist.models.experts import LinearExpert, is_hard, label_shares
-from nli_dist.models.fitting import WEIGHTS, fit_expert, fit_folds, out_of_fold_predictor, predictor, text_predictor
 from tests.support.tiny import write_rows
 
 

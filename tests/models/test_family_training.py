@@ -8,14 +8,14 @@ import torch
 
 import nli_dist
 from nli_dist.config.schema import MethodSection
-from nli_dist.data.generated import generate
+from nli_dist.data.synthetic import generate
 from nli_dist.errors import InputError
 from nli_dist.methods import METHODS
-from nli_dist.methods.building import build_method, method_options
+from nli_dist.methods.factory import build_method, method_options
 from nli_dist.models.pretrained import Architecture
-from nli_dist.runs.plan import plan_run
-from nli_dist.runs.settings import resolve_config
-from nli_dist.training.starting import first_state, new_method
+from nli_dist.run.plan import plan_run
+from nli_dist.run.settings import resolve_config
+from nli_dist.training.setup import first_state, new_method
 from tests.support import jobs
 from tests.support.classifiers import save_classifier
 from tests.support.stages import stages_taken

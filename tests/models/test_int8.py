@@ -6,7 +6,14 @@ import numpy as np
 import pytest
 import torch
 
-from nli_dist.models.int8 import Int8Linear, cpu_has_int8, integer_product, pack_weight, round_tokens, round_weight
+from nli_dist.models.cpu_kernels.int8 import (
+    Int8Linear,
+    cpu_has_int8,
+    integer_product,
+    pack_weight,
+    round_tokens,
+    round_weight,
+)
 
 pytestmark = pytest.mark.skipif(not cpu_has_int8(), reason="needs AVX2")
 

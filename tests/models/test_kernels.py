@@ -7,9 +7,9 @@ import torch
 
 import nli_dist
 from nli_dist.data.packing import View
-from nli_dist.models import linear
-from nli_dist.models.gelu import gelu
-from nli_dist.models.int8 import Int8Linear, cpu_has_int8
+from nli_dist.models.cpu_kernels import linear
+from nli_dist.models.cpu_kernels.gelu import gelu
+from nli_dist.models.cpu_kernels.int8 import Int8Linear, cpu_has_int8
 from nli_dist.models.pretrained import Architecture
 from tests.support.classifiers import save_classifier
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from nli_dist.models import linear
+from nli_dist.models.cpu_kernels import linear
 from tests.support.jobs import Crash, assert_same_weights, crashing, last_weights, local_job, local_stream, run_here
 from tests.support.stages import stages_taken
 

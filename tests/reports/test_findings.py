@@ -10,9 +10,9 @@ from scipy import stats
 
 import nli_dist
 from nli_dist.evaluation.answers import Answers, AnswersPart
-from nli_dist.evaluation.chance import chance_of_excess
 from nli_dist.evaluation.controls import contrast, matched_accuracy
 from nli_dist.evaluation.debias import Logits
+from nli_dist.evaluation.significance import chance_of_excess
 from nli_dist.inference.classifier import Classifier
 from nli_dist.labels import NLI
 

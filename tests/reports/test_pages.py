@@ -7,7 +7,7 @@ import pytest
 import nli_dist
 from nli_dist.commands.study.page import study_page
 from nli_dist.commands.study.seeds import frontier_over_seeds, over_seeds
-from nli_dist.data.generated import generate
+from nli_dist.data.synthetic import generate
 from nli_dist.evaluation.scores import Evaluation
 from tests.support.tiny import write_rows
 

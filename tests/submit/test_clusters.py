@@ -12,7 +12,7 @@ import yaml
 
 import nli_dist
 from cluster.local_cluster import free_port
-from nli_dist.training.folder import RunFolder
+from nli_dist.run.folder import RunFolder
 from tests.submit.test_dry_run import TRAIN, TUNE
 from tests.support.commands import run, wait_for, write_recipe
 from tests.support.servers import BIN

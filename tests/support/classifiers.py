@@ -6,7 +6,7 @@ import safetensors.torch
 import torch
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
-from nli_dist.data.generated import generate
+from nli_dist.data.synthetic import generate
 from nli_dist.labels import NLI
 from tests.support.tiny import ARCHITECTURES, SIZES, SPECIALS
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import psutil
 
+from nli_dist.cluster.connection import end_marked_processes
 from nli_dist.config.plain_yaml import to_yaml
-from nli_dist.runtime.cluster import end_marked_processes
 
 MARK = "NLI_DIST_TEST_COMMAND"
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from nli_dist.data.generated import generate
+from nli_dist.data.synthetic import generate
 
 
 @pytest.fixture(scope="session")

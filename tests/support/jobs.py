@@ -3,11 +3,12 @@
 import numpy as np
 import torch
 
-from nli_dist.runs.plan import plan_run
-from nli_dist.runs.preparing import prepare
-from nli_dist.runs.settings import resolve_config
-from nli_dist.training.group import Group
-from nli_dist.training.identity import claim
+from nli_dist.data.stages.workspace import map_here
+from nli_dist.run.identity import claim
+from nli_dist.run.plan import plan_run
+from nli_dist.run.preparation import prepare
+from nli_dist.run.settings import resolve_config
+from nli_dist.training.process_group import Group
 from nli_dist.training.worker import work
 
 ALONE = Group(0, 1, torch.device("cpu"))
@@ -15,10 +16,6 @@ ALONE = Group(0, 1, torch.device("cpu"))
 
 class Crash(Exception):
     pass
-
-
-def map_here(work, shards, gpus=0, per_task=16):
-    return (work(range(first, min(first + per_task, shards))) for first in range(0, shards, per_task))
 
 
 def local_job(recipe, overrides):
@@ -48,7 +45,7 @@ def run_here(job, stream=local_stream):
 
 
 def last_weights(job):
-    from nli_dist.training.checkpoints import Checkpoints
+    from nli_dist.training.checkpoint.store import Checkpoints
 
     checkpoints = Checkpoints(job.folder.checkpoints)
     return dict(checkpoints.load(checkpoints.steps()[-1]).weights)

@@ -5,7 +5,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from nli_dist.data.generated import generate
+from nli_dist.data.synthetic import generate
 from tests.support.tiny import write_rows
 
 GUIDE = Path(__file__).parents[2] / "docs/development.md"

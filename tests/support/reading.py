@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from nli_dist.config.reading import ReadOptions
-from nli_dist.data.reader import PairReader
-from nli_dist.data.sources import resolve
+from nli_dist.config.read_options import ReadOptions
 from nli_dist.errors import InputError
+from nli_dist.io.readers.pair_reader import PairReader
+from nli_dist.io.readers.sources import resolve
 
 HEAD = "premise,hypothesis,label\n"
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from cluster.local_cluster import LocalCluster, free_port
-from nli_dist.runtime.cluster import end_marked_processes
+from nli_dist.cluster.connection import end_marked_processes
 from tests.support.commands import wait_for
 
 TOOLS = Path(__file__).parents[2] / ".tools"
@@ -134,7 +134,7 @@ def s3_environment(tmp_path_factory):
 @pytest.fixture
 def s3(s3_environment, monkeypatch):
     """An empty S3 folder that this process can reach."""
-    from nli_dist.storage import Location
+    from nli_dist.io.storage import Location
 
     for name, value in s3_environment.items():
         monkeypatch.setenv(name, value)

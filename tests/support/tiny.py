@@ -6,7 +6,7 @@ import re
 import torch
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
-from nli_dist.data.generated import generate
+from nli_dist.data.synthetic import generate
 
 SPECIALS = {
     "cls_token": "[CLS]",

@@ -31,7 +31,7 @@ def _work(rank, folder):
     import torch
     import torch.distributed as dist
 
-    from nli_dist.training.group import Group
+    from nli_dist.training.process_group import Group
 
     torch.set_num_threads(1)
     function, arguments = pickle.loads((folder / "call").read_bytes())

@@ -13,7 +13,7 @@ import requests
 
 import nli_dist
 from cluster.local_cluster import free_port
-from nli_dist.data.generated import generate
+from nli_dist.data.synthetic import generate
 from tests.support.commands import run
 from tests.support.own import readme_block, readme_commands
 from tests.support.servers import BIN, Server, answers

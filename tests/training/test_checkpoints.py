@@ -9,11 +9,11 @@ import pytest
 import torch
 
 from nli_dist import InputError, RunError
-from nli_dist.storage import Location
-from nli_dist.training.checkpoints import Checkpoint, Checkpoints
+from nli_dist.io.storage import Location
+from nli_dist.training.checkpoint.shards import Shared
+from nli_dist.training.checkpoint.store import Checkpoint, Checkpoints
 from nli_dist.training.engine import OptimizerState
-from nli_dist.training.group import span
-from nli_dist.training.shares import Shared
+from nli_dist.training.process_group import span
 from nli_dist.training.state import State
 
 NEWEST, BEST = "step-000000008", "best-000000007.safetensors"

@@ -3,7 +3,7 @@ import pyarrow as pa
 import pytest
 
 import nli_dist
-from nli_dist.data.generated import generate
+from nli_dist.data.synthetic import generate
 from nli_dist.training.dynamics import Dynamics
 from tests.support.jobs import Crash, crashing, local_job, local_stream, run_here
 from tests.support.tiny import texts, write_rows

@@ -20,14 +20,14 @@ from torch.testing import assert_close
 
 from nli_dist.config.schema import Config
 from nli_dist.errors import Diverged, InputError
-from nli_dist.storage import Location
-from nli_dist.training.checkpoints import load_stored
+from nli_dist.io.storage import Location
+from nli_dist.training.checkpoint.shards import StoredTensors, write_tensors
+from nli_dist.training.checkpoint.store import load_stored
+from nli_dist.training.deepspeed_adapter import import_deepspeed
 from nli_dist.training.engine import Engine
-from nli_dist.training.group import Group
 from nli_dist.training.precision import choose_precision
-from nli_dist.training.shares import StoredTensors, write_tensors
+from nli_dist.training.process_group import Group
 from nli_dist.training.state import State
-from nli_dist.training.zero import import_deepspeed
 from tests.support.two_workers import on_two_workers
 
 ALONE = Group(0, 1, torch.device("cpu"))

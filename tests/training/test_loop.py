@@ -13,10 +13,10 @@ import safetensors.torch
 import torch
 
 from nli_dist import InputError, RunError, evaluate, predict
-from nli_dist.runs.plan import plan_run
-from nli_dist.runs.settings import resolve_config
-from nli_dist.training.checkpoints import Checkpoints
-from nli_dist.training.identity import record_run
+from nli_dist.run.identity import record_run
+from nli_dist.run.plan import plan_run
+from nli_dist.run.settings import resolve_config
+from nli_dist.training.checkpoint.store import Checkpoints
 from nli_dist.training.journal import Journal
 from tests.support.jobs import Crash, assert_same_weights, crashing, last_weights, local_job, local_stream, run_here
 from tests.support.stages import stages_taken
@@ -124,7 +124,10 @@ def test_compiled_layers_train_the_same_weights(job):
 
 @pytest.mark.slow
 def test_a_worker_starts_without_importing_mlflow_and_can_still_import_it():
-    code = "import sys, torch, nli_dist.training.engine, nli_dist.training.zero as z; z.import_deepspeed(torch.device('cpu'))"
+    code = (
+        "import sys, torch, nli_dist.training.engine, nli_dist.training.deepspeed_adapter as z; "
+        "z.import_deepspeed(torch.device('cpu'))"
+    )
     code += "; assert 'mlflow' not in sys.modules; import mlflow"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 

@@ -18,17 +18,17 @@ from torch.testing import assert_close
 import nli_dist
 from nli_dist import InputError
 from nli_dist.config.schema import LoraSection
-from nli_dist.data.generated import generate
-from nli_dist.data.order import Order
+from nli_dist.data.sampler import Order
+from nli_dist.data.synthetic import generate
 from nli_dist.models.lora import target_layers
 from nli_dist.models.pretrained import Architecture
-from nli_dist.runs.plan import check_before_training, plan_run
-from nli_dist.runs.settings import resolve_config, settings_digest
-from nli_dist.training import zero
-from nli_dist.training.checkpoints import Checkpoints
+from nli_dist.run.plan import check_before_training, plan_run
+from nli_dist.run.settings import resolve_config, settings_digest
+from nli_dist.training import deepspeed_adapter as zero
+from nli_dist.training.checkpoint.store import Checkpoints
+from nli_dist.training.dataloader import pack_rows
 from nli_dist.training.engine import Engine
-from nli_dist.training.feed import pack_rows
-from nli_dist.training.starting import new_method
+from nli_dist.training.setup import new_method
 from nli_dist.training.worker import work
 from tests.support.jobs import Crash, assert_same_weights, crashing, last_weights, local_job, local_stream, run_here
 from tests.support.stages import stages_taken

@@ -10,19 +10,19 @@ import pytest
 import ray.cloudpickle
 import torch
 
+from nli_dist.cluster.connection import connect
 from nli_dist.data.corpus import TOKENS, token_pairs
-from nli_dist.data.generated import generate
-from nli_dist.data.order import Order
+from nli_dist.data.sampler import Order
+from nli_dist.data.synthetic import generate
+from nli_dist.io.storage import Location
 from nli_dist.methods import METHODS
 from nli_dist.methods.targets import Targets
 from nli_dist.models.encoder import PaddedEncoder
-from nli_dist.runs.plan import plan_run
-from nli_dist.runs.settings import resolve_config, with_keys
-from nli_dist.runtime.cluster import connect
-from nli_dist.storage import Location
+from nli_dist.run.folder import RunFolder
+from nli_dist.run.plan import plan_run
+from nli_dist.run.settings import resolve_config, with_keys
 from nli_dist.training.dynamics import Dynamics
-from nli_dist.training.folder import RunFolder
-from nli_dist.training.starting import first_state, new_method
+from nli_dist.training.setup import first_state, new_method
 from nli_dist.training.worker import work
 from tests.support import jobs, stages
 from tests.support.jobs import assert_same_weights, last_weights
@@ -94,7 +94,7 @@ def plain_pytorch(job):
 
 
 def run_cases(cases):
-    from nli_dist.runtime.ray_worker import join_group, stream_for
+    from nli_dist.cluster.worker import join_group, stream_for
 
     group = join_group(threads=1)
     on_ray = stream_for(group)
@@ -133,9 +133,9 @@ def runs(recipe, trained, tmp_path_factory):
         from ray.train import RunConfig, ScalingConfig
         from ray.train.torch import TorchTrainer
 
-        from nli_dist.runs.preparing import prepare_on_ray
-        from nli_dist.runtime.placement import Placement
-        from nli_dist.runtime.rendezvous import torch_config
+        from nli_dist.cluster.placement import Placement
+        from nli_dist.cluster.rendezvous import torch_config
+        from nli_dist.run.preparation import prepare_on_ray
 
         sys.path.append(str(root))  # only now, so that the workers cannot import the user's file
         taught = {"method.teacher": trained("debias={rule: expert, strength: 0.5}")}

@@ -5,11 +5,11 @@ from unittest.mock import patch
 import pytest
 import torch
 
-from nli_dist.models import bf16
-from nli_dist.training.checkpoints import Checkpoint
+from nli_dist.models.cpu_kernels import bf16
+from nli_dist.training.checkpoint.store import Checkpoint
 from nli_dist.training.engine import OptimizerState
-from nli_dist.training.group import Group
 from nli_dist.training.precision import EMULATED, choose_precision
+from nli_dist.training.process_group import Group
 from nli_dist.training.state import State
 from tests.support.jobs import ALONE, Crash, crashing, local_job, local_stream, run_here
 

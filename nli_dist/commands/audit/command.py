@@ -24,24 +24,24 @@ from nli_dist.arguments.sets import (
     named_sets,
     sources_of,
 )
+from nli_dist.cluster.on_request import spreader
 from nli_dist.commands.audit.findings import findings
 from nli_dist.commands.audit.page import audit_page
 from nli_dist.commands.audit.recipe import next_steps, recipe_text
-from nli_dist.data.cache import Cache
-from nli_dist.data.columns import plain
 from nli_dist.data.corpus import label_indices, possible_labels
 from nli_dist.data.rows import Rows
 from nli_dist.data.samples import sample_texts
 from nli_dist.errors import InputError
-from nli_dist.evaluation.auditing import audit_rows, count_shards, labels_of
+from nli_dist.evaluation.audit import audit_rows, count_shards, labels_of
 from nli_dist.evaluation.debias import Debias
 from nli_dist.inference.model_labels import ModelLabels
+from nli_dist.io.cache import Cache
+from nli_dist.io.readers.columns import plain
 from nli_dist.labels import Alignment, align
+from nli_dist.models.expert_cache import fit_folds, out_of_fold_predictor, text_predictor
 from nli_dist.models.experts import is_hard, label_shares
-from nli_dist.models.fitting import fit_folds, out_of_fold_predictor, text_predictor
 from nli_dist.plurals import counted
 from nli_dist.progress import OnProgress, Progress, ignore
-from nli_dist.runtime.on_request import spreader
 
 if TYPE_CHECKING:
     from nli_dist.inference.classifier import Classifier

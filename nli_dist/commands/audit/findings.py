@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from nli_dist.data.artifacts import DESCRIPTIONS
 from nli_dist.data.groups import FEWEST_CLAIMS
-from nli_dist.data.words import NOT_ENGLISH
 from nli_dist.evaluation.one_text import TEXTS
 from nli_dist.labels import BINARY
 from nli_dist.plurals import counted
 from nli_dist.reports.text import column_titles
+from nli_dist.text.artifacts import DESCRIPTIONS
+from nli_dist.text.words import NOT_ENGLISH
 
 Audit = Mapping[str, Any]
 _WORTH_A_SENTENCE = 0.05  # a skew can be certain and still too small to matter

@@ -12,17 +12,17 @@ from nli_dist.arguments.output import CLEAN
 from nli_dist.arguments.sets import GivenSet
 from nli_dist.commands.audit.findings import Audit, score_text
 from nli_dist.config.plain_yaml import to_yaml
-from nli_dist.data.cache import Cache
-from nli_dist.data.copies import Copy
-from nli_dist.data.reader import PairReader
 from nli_dist.data.rows import Rows
 from nli_dist.data.samples import sample_texts
-from nli_dist.data.sources import as_files, is_hub
-from nli_dist.data.twins import make_twins
-from nli_dist.data.words import length
 from nli_dist.evaluation.one_text import TEXTS
+from nli_dist.io.cache import Cache
+from nli_dist.io.readers.filtered_copy import Copy
+from nli_dist.io.readers.pair_reader import PairReader
+from nli_dist.io.readers.sources import as_files, is_hub
+from nli_dist.io.storage import Location
 from nli_dist.labels import BINARY, NLI
-from nli_dist.storage import Location
+from nli_dist.text.twins import make_twins
+from nli_dist.text.words import length
 
 _ENGLISH, _MULTILINGUAL = "cross-encoder/ms-marco-MiniLM-L6-v2", "google-bert/bert-base-multilingual-cased"
 _ENOUGH_STEPS, _MOST_EPOCHS = 1500, 5

@@ -25,7 +25,6 @@ from nli_dist.arguments.sets import (
     with_progress,
 )
 from nli_dist.commands.compare.page import comparison_page, differences
-from nli_dist.data.columns import own_values
 from nli_dist.data.rows import Rows
 from nli_dist.errors import InputError
 from nli_dist.evaluation.examples import Examples
@@ -40,6 +39,7 @@ from nli_dist.evaluation.scores import (
 from nli_dist.inference.classifier import Classifier
 from nli_dist.inference.model_labels import ModelLabels
 from nli_dist.inference.scoring import score_rows, sum_scores
+from nli_dist.io.readers.columns import own_values
 from nli_dist.progress import OnProgress, ignore
 from nli_dist.reports.findings import conclude
 from nli_dist.reports.text import named_findings

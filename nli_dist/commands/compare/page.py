@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
-from nli_dist.evaluation.chance import CHANCE, USUAL_LEVEL
 from nli_dist.evaluation.scores import ComparedScores, Comparison, Difference
+from nli_dist.evaluation.significance import CHANCE, USUAL_LEVEL
 from nli_dist.plurals import counted
 from nli_dist.reports.evaluation import error_blocks
 from nli_dist.reports.figures import new_figure

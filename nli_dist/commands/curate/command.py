@@ -13,24 +13,24 @@ import numpy as np
 from nli_dist.arguments.kept_columns import OwnColumns
 from nli_dist.arguments.output import CLEAN, Output
 from nli_dist.arguments.sets import GivenSet, OneSet, Reading, Sets, documents_reading, named_sets, sources_of
+from nli_dist.cluster.on_request import Spreader, spreader
 from nli_dist.commands.curate.dropping import REASONS, Drop, choose_reasons, highest, parse_drop
 from nli_dist.commands.curate.lines import KEYS, RUN_KEYS, Curated, DroppedRows
 from nli_dist.commands.curate.marks import mark_rows
 from nli_dist.commands.curate.page import curation_page, findings
-from nli_dist.data.cache import Cache, digest
-from nli_dist.data.columns import own_values
-from nli_dist.data.copies import Copy
-from nli_dist.data.reader import PairReader
 from nli_dist.data.rows import Rows, labelled_part, take, write_rows
 from nli_dist.data.samples import sample_texts
-from nli_dist.data.sources import as_files
 from nli_dist.errors import InputError
-from nli_dist.evaluation.auditing import audit_rows, count_shards, labels_of
+from nli_dist.evaluation.audit import audit_rows, count_shards, labels_of
 from nli_dist.inference.model_labels import ModelLabels
+from nli_dist.io.cache import Cache, digest
+from nli_dist.io.readers.columns import own_values
+from nli_dist.io.readers.filtered_copy import Copy
+from nli_dist.io.readers.pair_reader import PairReader
+from nli_dist.io.readers.sources import as_files
+from nli_dist.io.storage import Location
 from nli_dist.plurals import counted
 from nli_dist.progress import OnProgress, Progress, ignore
-from nli_dist.runtime.on_request import Spreader, spreader
-from nli_dist.storage import Location
 
 if TYPE_CHECKING:
     from nli_dist.arguments.models import Model

@@ -8,17 +8,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nli_dist.arguments.models import Model, is_stock, load_model
+from nli_dist.cluster.on_request import Spreader
 from nli_dist.data.rows import Rows
 from nli_dist.evaluation.debias import Debias
 from nli_dist.inference.classifier import Classifier
 from nli_dist.inference.model_labels import ModelLabels
 from nli_dist.inference.scoring import score_rows
+from nli_dist.io.storage import Location
 from nli_dist.labels import align
-from nli_dist.runtime.on_request import Spreader
-from nli_dist.storage import Location
+from nli_dist.run.folder import RunFolder
 from nli_dist.tracking.registry import is_mlflow_uri
 from nli_dist.training.dynamics import Dynamics
-from nli_dist.training.folder import RunFolder
 
 
 @dataclass(frozen=True)

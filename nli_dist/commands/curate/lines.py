@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from nli_dist.arguments.kept_columns import OwnColumns
 from nli_dist.commands.curate.dropping import REASONS
 from nli_dist.commands.curate.marks import Marks
-from nli_dist.data.reader import FILE, NUMBER, POSITION, PROBLEM
 from nli_dist.data.rows import Rows
+from nli_dist.io.readers.pair_reader import FILE, NUMBER, POSITION, PROBLEM
 from nli_dist.labels import DROP
 
 if TYPE_CHECKING:  # without a run, curate needs no torch

@@ -8,16 +8,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nli_dist.data.cache import Cache
+from nli_dist.cluster.on_request import Spreader
 from nli_dist.data.corpus import label_indices
-from nli_dist.data.reader import PairReader
 from nli_dist.data.repeats import Repeats, found_in, pair_hashes
 from nli_dist.data.rows import Rows
-from nli_dist.evaluation.auditing import SAMPLE_ROWS
+from nli_dist.evaluation.audit import SAMPLE_ROWS
+from nli_dist.io.cache import Cache
+from nli_dist.io.readers.pair_reader import PairReader
+from nli_dist.io.storage import Location
 from nli_dist.labels import align
-from nli_dist.models.fitting import fit_folds, out_of_fold_predictor
-from nli_dist.runtime.on_request import Spreader
-from nli_dist.storage import Location
+from nli_dist.models.expert_cache import fit_folds, out_of_fold_predictor
 
 _SEED = 0
 

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from nli_dist.data.artifacts import Artifacts
 from nli_dist.data.rows import Rows
 from nli_dist.models.experts import features
+from nli_dist.text.artifacts import Artifacts
 
 TOP_FEATURES = 20
 LEAST_Z = 4.0

@@ -7,7 +7,6 @@ from typing import Any
 from nli_dist.commands.promote.gate import Check
 from nli_dist.config.plain_yaml import from_yaml
 from nli_dist.config.schema import Config
-from nli_dist.data.cache import Cache, digest
 from nli_dist.data.groups import Groups
 from nli_dist.data.overlap import MOST_SEEN
 from nli_dist.data.rows import Rows, write_rows
@@ -15,9 +14,10 @@ from nli_dist.data.seen_pairs import SeenPairs
 from nli_dist.errors import NliDistError
 from nli_dist.inference.classifier import Classifier
 from nli_dist.inference.saved import load_saved
+from nli_dist.io.cache import Cache, digest
+from nli_dist.io.storage import Location
 from nli_dist.plurals import counted
-from nli_dist.runs.run_sets import SetReader, find_sources
-from nli_dist.storage import Location
+from nli_dist.run.sets import SetReader, find_sources
 from nli_dist.tracking.registry import RegisteredModel, download
 
 logger = logging.getLogger("nli_dist")

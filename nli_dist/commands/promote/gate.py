@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from nli_dist.evaluation.chance import USUAL_LEVEL, chance_of_at_least
 from nli_dist.evaluation.debias import Hits
 from nli_dist.evaluation.intervals import Paired
 from nli_dist.evaluation.paths import score_at
 from nli_dist.evaluation.scored import Scored
 from nli_dist.evaluation.scores import SetScores
+from nli_dist.evaluation.significance import USUAL_LEVEL, chance_of_at_least
 from nli_dist.plurals import counted
 from nli_dist.reports.text import p_text
 

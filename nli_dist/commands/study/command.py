@@ -10,24 +10,24 @@ from dataclasses import dataclass
 from typing import Any
 
 from nli_dist.arguments.checksums import GuardedFolder
+from nli_dist.cluster.connection import connect, is_private
 from nli_dist.commands.study.page import study_csv, study_frontier_png, study_markdown, study_page
 from nli_dist.commands.study.table import choose_columns, make_table
 from nli_dist.config.recipes import Overrides, Recipe
-from nli_dist.data.cache import digest
 from nli_dist.errors import InputError, NliDistError, RunError
+from nli_dist.io.cache import digest
+from nli_dist.io.lock import locked
+from nli_dist.io.storage import Location
 from nli_dist.progress import OnProgress, Progress, ignore
-from nli_dist.runs.plan import Plan, plan_together
-from nli_dist.runs.preparing import prepare_on_ray
-from nli_dist.runs.running import cpu_workers, is_finished, run_plan, warn_of_other_precision
-from nli_dist.runs.settings import read_values
-from nli_dist.runs.studies import Study
-from nli_dist.runtime.cluster import connect, is_private
-from nli_dist.runtime.lock import locked
-from nli_dist.storage import Location
+from nli_dist.run.execute import cpu_workers, is_finished, run_plan, warn_of_other_precision
+from nli_dist.run.folder import RunFolder, refuse_strangers
+from nli_dist.run.identity import may_change
+from nli_dist.run.plan import Plan, plan_together
+from nli_dist.run.preparation import prepare_on_ray
+from nli_dist.run.settings import read_values
+from nli_dist.run.studies import Study
 from nli_dist.tracking.client import reaching_mlflow
 from nli_dist.tracking.runs import Link, TrackedRun
-from nli_dist.training.folder import RunFolder, refuse_strangers
-from nli_dist.training.identity import may_change
 
 logger = logging.getLogger("nli_dist")
 
@@ -145,8 +145,8 @@ def _train_all(
             on_progress(Progress("starting Ray"))
             cpus = max(cpu_workers(plan.config) for plan in plans) * (1 if asked == "auto" else asked)
             cluster.enter_context(connect(RunFolder(planned.root).log, cpus))
-            from nli_dist.runtime.board import Board
-            from nli_dist.runtime.placement import fit_or_explain, runs_at_once
+            from nli_dist.cluster.board import Board
+            from nli_dist.cluster.placement import fit_or_explain, runs_at_once
 
             on_progress(Progress("preparing the data"))
             for plan in to_train:  # one at a time, or several runs would fill the same cache entry

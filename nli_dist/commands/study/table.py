@@ -11,8 +11,8 @@ from nli_dist.config.schema import VALIDATION
 from nli_dist.errors import InputError
 from nli_dist.evaluation.paths import example_scores, score_at
 from nli_dist.evaluation.scores import Evaluation
-from nli_dist.runs.plan import Plan
-from nli_dist.runs.studies import Study
+from nli_dist.run.plan import Plan
+from nli_dist.run.studies import Study
 
 logger = logging.getLogger("nli_dist")
 

@@ -20,7 +20,7 @@ from nli_dist.config.recipes import Overrides, Recipe, override_keys
 from nli_dist.config.schema import Config
 from nli_dist.config.sections import read_for
 from nli_dist.errors import InputError, RunError, suggestion
-from nli_dist.storage import Location
+from nli_dist.io.storage import Location
 
 logger = logging.getLogger("nli_dist")
 
@@ -128,9 +128,9 @@ def wait(
 
 
 def _check(command: str, values: dict[str, Any]) -> _Work:
-    from nli_dist.runs.searches import Search
-    from nli_dist.runs.settings import check_config
-    from nli_dist.runs.studies import Study
+    from nli_dist.run.searches import Search
+    from nli_dist.run.settings import check_config
+    from nli_dist.run.studies import Study
 
     if command == "train":
         config = check_config(values)

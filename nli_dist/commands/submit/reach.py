@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from nli_dist.addresses import shown
 from nli_dist.config.max_nodes import MAX_NODES
 from nli_dist.errors import InputError, refuse_secret
-from nli_dist.storage import S3, Location, fallback_region
+from nli_dist.io.storage import S3, Location, fallback_region
 
 _HUB_DATA = ("snli:", "mnli:", "hf:")
 _ALWAYS_PATHS = ("output_dir", "data.cache_dir", "method.vectors_from")

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from nli_dist.arguments.checksums import GuardedFolder
+from nli_dist.cluster.connection import connect
 from nli_dist.commands.tune.plan import SearchPlan
 from nli_dist.commands.tune.plots import parameter_plot, tradeoff_plot
 from nli_dist.commands.tune.suggest import Trial
@@ -18,18 +19,17 @@ from nli_dist.errors import RunError
 from nli_dist.evaluation.scores import Evaluation
 from nli_dist.inference.saved import CARD
 from nli_dist.inference.scoring import score_sets
+from nli_dist.io.lock import locked
 from nli_dist.plurals import counted
 from nli_dist.progress import OnProgress, Progress, ignore
-from nli_dist.runs.plan import check_before_training
-from nli_dist.runs.preparing import prepare_on_ray
-from nli_dist.runs.rescoring import with_model
-from nli_dist.runs.running import cpu_workers, is_finished
-from nli_dist.runs.searches import Search
-from nli_dist.runs.settings import read_values
-from nli_dist.runtime.cluster import connect
-from nli_dist.runtime.lock import locked
+from nli_dist.run.execute import cpu_workers, is_finished
+from nli_dist.run.plan import check_before_training
+from nli_dist.run.preparation import prepare_on_ray
+from nli_dist.run.reuse import with_model
+from nli_dist.run.searches import Search
+from nli_dist.run.settings import read_values
 from nli_dist.tracking.client import reaching_mlflow
-from nli_dist.tracking.publishing import register
+from nli_dist.tracking.registration import register
 from nli_dist.tracking.runs import Mirror, TrackedRun, final_scores
 
 logger = logging.getLogger("nli_dist")
@@ -109,9 +109,9 @@ def _search(
     most = max(cpu_workers(search.trial_config(params)) for params in search.examples())
     on_progress(Progress("starting Ray"))
     with connect(folder.log, most * (1 if settings.concurrency == "auto" else settings.concurrency)):
+        from nli_dist.cluster.placement import fit_or_explain, runs_at_once
         from nli_dist.commands.tune.scheduling import drivers_on_head, run_search
         from nli_dist.commands.tune.trials import Trials
-        from nli_dist.runtime.placement import fit_or_explain, runs_at_once
 
         left = max(settings.budget, len(trials)) - len(ended)
         if left:

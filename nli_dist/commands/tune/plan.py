@@ -8,14 +8,14 @@ from pydantic import BaseModel
 
 from nli_dist.config.plain_yaml import to_yaml
 from nli_dist.errors import InputError
-from nli_dist.runs.pins import Pins
-from nli_dist.runs.plan import Plan, check_objective, plan_run
-from nli_dist.runs.searches import MAY_CHANGE, Search
-from nli_dist.runs.settings import with_keys
-from nli_dist.storage import Location
-from nli_dist.training.fingerprints import COMMIT, MODEL, changed_inputs
-from nli_dist.training.folder import RunFolder, refuse_strangers
-from nli_dist.training.identity import StoredRunFormat, differences, may_change, same_models
+from nli_dist.io.storage import Location
+from nli_dist.run.fingerprints import COMMIT, MODEL, changed_inputs
+from nli_dist.run.folder import RunFolder, refuse_strangers
+from nli_dist.run.identity import StoredRunFormat, differences, may_change, same_models
+from nli_dist.run.pins import Pins
+from nli_dist.run.plan import Plan, check_objective, plan_run
+from nli_dist.run.searches import MAY_CHANGE, Search
+from nli_dist.run.settings import with_keys
 
 logger = logging.getLogger("nli_dist")
 

@@ -14,13 +14,13 @@ from ray import tune
 from ray.tune.schedulers import AsyncHyperBandScheduler, TrialScheduler
 from ray.tune.search import ConcurrencyLimiter, Searcher
 
+from nli_dist.cluster.board import Board
+from nli_dist.cluster.launch import launch
+from nli_dist.cluster.placement import Placement, node_resources
 from nli_dist.config.search import TuneSection
 from nli_dist.environment import environment
 from nli_dist.errors import NliDistError
-from nli_dist.runtime.board import Board
-from nli_dist.runtime.launch import launch
-from nli_dist.runtime.placement import Placement, node_resources
-from nli_dist.training.folder import Record
+from nli_dist.run.folder import Record
 from nli_dist.training.prepared import PreparedRun
 
 _HEAD = "node:__internal_head__"  # trials' drivers run there, since the autoscaler may remove any other node

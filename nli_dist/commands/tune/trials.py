@@ -10,17 +10,17 @@ from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any, Self
 
+from nli_dist.cluster.background import in_background
+from nli_dist.cluster.board import Board
+from nli_dist.cluster.placement import fit_or_explain
 from nli_dist.commands.tune.plan import SearchPlan
 from nli_dist.commands.tune.scheduling import Assignment
 from nli_dist.commands.tune.suggest import Trial, suggest
 from nli_dist.errors import InputError, RunError
 from nli_dist.progress import OnProgress, Progress
-from nli_dist.runs.preparing import prepare_on_ray
-from nli_dist.runtime.background import in_background
-from nli_dist.runtime.board import Board
-from nli_dist.runtime.placement import fit_or_explain
+from nli_dist.run.identity import record_run
+from nli_dist.run.preparation import prepare_on_ray
 from nli_dist.tracking.runs import Mirror
-from nli_dist.training.identity import record_run
 
 logger = logging.getLogger("nli_dist")
 

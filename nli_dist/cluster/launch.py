@@ -1,0 +1,119 @@
+"""Run a run's workers under Ray Train, and replace them when they are lost.
+
+Ray Train's own retries would repeat every failure, a NaN loss included, and its retries after a pre-emption have no
+limit. Its elastic groups wait for ever for their smallest size, and restart healthy workers in order to grow, which
+loses the steps since a checkpoint. Here a failure of ours ends the run at once, and after any other a new group is
+fitted to the cluster as it then is.
+"""
+
+import logging
+import math
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import wait
+from dataclasses import replace
+from typing import Any
+
+import ray.cloudpickle
+import ray.train
+from ray.train.torch import TorchTrainer
+
+from nli_dist.cluster.background import in_background
+from nli_dist.cluster.board import Board, Posts
+from nli_dist.cluster.connection import CPU_WORKER_ENV, NO_GPU_ENV
+from nli_dist.cluster.placement import Placement, describe, node_resources, refit
+from nli_dist.cluster.rendezvous import torch_config
+from nli_dist.cluster.tasks import warm_up
+from nli_dist.errors import NliDistError, RunError, first_line
+from nli_dist.training.prepared import PreparedRun
+
+Watch = Callable[[Placement, Posts], None]
+
+_POLL_SECONDS = 0.25
+_START_SECONDS = 180  # for the workers' imports, on top of the wait for resources
+_RAYS_START_SECONDS = 60  # after which Ray Train asks anew for a group that has not started
+logger = logging.getLogger("nli_dist")
+
+
+def launch(run: PreparedRun, placement: Placement, board: Board, watch: Watch, runs: int = 1) -> None:
+    """Train until the run's folder holds its result. `watch` is called several times a second meanwhile."""
+    allowed = run.config.scale.max_failures
+    for failures in range(allowed + 1):
+        try:
+            _attempt(run, placement, board, watch)
+            return
+        except ray.train.TrainingFailedError as error:
+            logging.getLogger("ray.train").error("The worker group failed.", exc_info=error)
+            causes = [getattr(cause, "_base_exc", cause) for cause in getattr(error, "worker_failures", {}).values()]
+            if ours := next((cause for cause in causes if isinstance(cause, NliDistError)), None):
+                raise type(ours)(str(ours)) from None
+            cause = first_line(causes[0] if causes else getattr(error, "controller_failure", error))
+            if failures == allowed:
+                raise RunError(
+                    f"Training failed {failures + 1} times (scale.max_failures={allowed}). The last cause: {cause}"
+                ) from None
+            logger.warning(
+                "A worker was lost (%s). Going on from the last checkpoint: restart %d of %d.",
+                cause,
+                failures + 1,
+                allowed,
+            )
+            _notice_dead_nodes()
+            placement = refit(run.config, runs, placement)
+
+
+def _notice_dead_nodes() -> None:
+    """Ray takes some seconds to notice one. Asking each node for a sign of life settles it."""
+    here = [node["NodeID"] for node in ray.nodes() if node["Alive"]]
+    ping = ray.remote(num_cpus=0, max_retries=0)(lambda: None)
+    answers = [ping.options(label_selector={"ray.io/node-id": node}).remote() for node in here]
+    ray.wait(answers, num_returns=len(answers), timeout=60)
+
+
+def _attempt(run: PreparedRun, placement: Placement, board: Board, watch: Watch) -> None:
+    line, patience = board.open(run.folder), run.config.scale.wait_seconds + _START_SECONDS
+    # Ray Train holds no checkpoint of ours, so only its controller, which runs on this node, uses its storage.
+    scratch = tempfile.TemporaryDirectory(prefix="nli-train-", ignore_cleanup_errors=True)
+    trainer = TorchTrainer(
+        _work,
+        # As bytes, or Ray Train's controller would import all that the run refers to.
+        train_loop_config={"run": ray.cloudpickle.dumps(replace(run, line=line)), "threads": placement.threads},
+        torch_config=torch_config(),
+        scaling_config=ray.train.ScalingConfig(
+            num_workers=placement.workers, use_gpu=placement.use_gpu, resources_per_worker=placement.resources
+        ),
+        run_config=ray.train.RunConfig(
+            name=f"train-{line.attempt[:8]}",
+            storage_path=scratch.name,
+            failure_config=ray.train.FailureConfig(
+                max_failures=0,
+                max_preemption_failures=0,
+                controller_failure_limit=math.ceil(patience / _RAYS_START_SECONDS),
+            ),
+            worker_runtime_env={"env_vars": {} if placement.use_gpu else CPU_WORKER_ENV | NO_GPU_ENV},
+        ),
+    )
+    outcome = in_background(trainer.fit)  # off the main thread, Ray Train leaves Ctrl-C to us
+    deadline = time.monotonic() + patience
+    try:
+        while not outcome.done():
+            wait([outcome], _POLL_SECONDS)
+            posts = board.posts(run.folder)
+            watch(placement, posts)
+            if not posts.statuses and time.monotonic() > deadline:
+                raise RunError(
+                    f"Waited scale.wait_seconds={run.config.scale.wait_seconds:g} for {placement}. The cluster has "
+                    f"{describe(node_resources())}, but other work holds them."
+                )
+        outcome.result()
+    finally:
+        board.close(run.folder)
+        scratch.cleanup()
+
+
+def _work(settings: dict[str, Any]) -> None:
+    warm_up()
+    from nli_dist.cluster.worker import run_worker
+
+    run_worker(ray.cloudpickle.loads(settings["run"]), settings["threads"])

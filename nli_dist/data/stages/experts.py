@@ -1,0 +1,57 @@
+"""Shortcut experts' log-probabilities, as a column: for the loss, and for the validation set's hard subset."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from nli_dist.data.rows import Rows
+from nli_dist.data.stages import shallow
+from nli_dist.data.stages.workspace import Compute, Workspace
+from nli_dist.io.cache import Shards
+from nli_dist.models.expert_cache import Predictions, Predictor, fit_folds, out_of_fold_predictor
+from nli_dist.models.experts import FEATURES
+
+
+def _linear(kind: str, workspace: Workspace, rows: Rows) -> Predictions:
+    seed = workspace.config.data.seed
+    folder = fit_folds(
+        kind,
+        rows,
+        workspace.labels,
+        seed,
+        workspace.cache,
+        workspace.words_version,
+        groups=workspace.groups,
+        by_text=workspace.run_format < 3,
+    )
+    return Predictions((folder.name,), partial(out_of_fold_predictor, kind, folder, seed))
+
+
+EXPERTS: dict[str, Callable[[Workspace, Rows], Predictions]] = {
+    **{kind: partial(_linear, kind) for kind in FEATURES},
+    "shallow": shallow.fit,
+}
+"""What `method.expert` may name. Each fits on the training rows, and predicts every row without having seen it."""
+
+
+def out_of_fold(workspace: Workspace, rows: Rows) -> Shards:
+    """The column `expert` of the training rows: the normalised product of the method's experts."""
+    return predicted(workspace, rows, [EXPERTS[kind](workspace, rows) for kind in workspace.experts])
+
+
+def predicted(workspace: Workspace, rows: Rows, experts: Sequence[Predictions]) -> Shards:
+    gpus = workspace.gpus if any(expert.runs_a_model for expert in experts) else 0
+    load = partial(_load, [expert.load for expert in experts])
+    return workspace.add_columns(rows, [expert.key for expert in experts], load, gpus=gpus, kind="predictions")
+
+
+def _load(loaders: Sequence[Callable[[], Predictor]]) -> Compute:
+    return partial(_product, [load() for load in loaders])
+
+
+def _product(predictors: Sequence[Predictor], table: pa.Table) -> dict[str, Any]:
+    product = np.sum([predict(table) for predict in predictors], axis=0, dtype=np.float32)
+    return {"expert": product - np.logaddexp.reduce(product, 1, keepdims=True)}

@@ -1,0 +1,51 @@
+"""`data.augment.word_order`: twins that share their words and differ in who does what. They need no teacher."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from nli_dist.data.rows import Rows, sample
+from nli_dist.errors import InputError
+from nli_dist.labels import NLI_NAMES, NOT_ENTAILMENT, listed
+from nli_dist.text.phrases import Clause
+from nli_dist.text.twins import make_twins
+from nli_dist.text.words import looks_english
+
+_JUDGED_ROWS, _LEAST_PLAIN_SHARE = 4000, 0.005
+_TOO_FEW = (
+    "data.augment.word_order found too few plain sentences, such as 'A man is running', to take its words from. "
+    "Mix in a set that has them, such as snli:train, or leave it out."
+)
+
+
+def check(sets: Sequence[Rows], labels: Sequence[str]) -> None:
+    """Refuse a corpus whose labels or language the twins do not suit."""
+    if "entailment" not in labels or not set(labels) <= NLI_NAMES:
+        raise InputError(
+            f"data.augment.word_order makes rows that are entailed or not, and this run's labels are {listed(labels)}. "
+            "If they mean NLI's, rename them with data.labels={A: entailment, ...}."
+        )
+    samples = [sample(rows, _JUDGED_ROWS, 0, ["premise", "hypothesis"]).to_pydict() for rows in sets]
+    english = [own for own in samples if looks_english(own["premise"] + own["hypothesis"])]
+    if not english:
+        raise InputError(
+            "data.augment.word_order writes English sentences, and the training text does not look English."
+        )
+    for own in english:
+        plain = sum(Clause.of(text) is not None for text in own["premise"] + own["hypothesis"])
+        if plain >= _LEAST_PLAIN_SHARE * len(own["premise"]) and make_twins(own["premise"], own["hypothesis"], 5, ""):
+            return
+    raise InputError(_TOO_FEW)
+
+
+def make(window: pa.Table, count: int, seed: str) -> pa.Table:
+    twins = make_twins(window["premise"].to_pylist(), window["hypothesis"].to_pylist(), count // 2, seed)
+    if 2 * len(twins) < count:
+        raise InputError(_TOO_FEW)
+    return pa.Table.from_pylist(
+        [
+            {"source": each.source, "premise": each.premise, "hypothesis": hypothesis, "label": label}
+            for each in twins
+            for hypothesis, label in ((each.entailed, "entailment"), (each.not_entailed, NOT_ENTAILMENT))
+        ]
+    )

@@ -1,0 +1,1 @@
+"""Storage, the cache, and a reader for each file format."""

@@ -1,0 +1,197 @@
+"""Which of a file's columns hold the premise, the hypothesis, the label, the id, the weight, the group and the user's own."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from nli_dist.config.read_options import Columns
+from nli_dist.errors import InputError
+
+TEXTS = ("premise", "hypothesis")
+GROUP = "group"
+SLICE = "slice:"
+KEEP = "keep:"
+HEURISTIC = f"{SLICE}heuristic"
+RIVAL = "rival:"
+"""`rival:ROLE:NAME` is a column that has another of the role's usual names. It is read only to be compared."""
+
+# Where a file has several of a role's names, the first wins.
+USUAL = {
+    "premise": ("premise", "sentence1", "sentence_a", "text_a", "text1", "question1", "context", "evidence"),
+    "hypothesis": ("hypothesis", "sentence2", "sentence_b", "text_b", "text2", "question2", "claim"),
+    "label": ("gold_label", "label", "entailment_judgment", "entailment_label", "gold", "labels", "is_duplicate"),
+    "id": ("id", "pairID", "uid", "guid", "idx", "index"),
+}
+
+# The numerical-reasoning stress test has plain sentences under this header. In any other file these columns are parses.
+_MISNAMED = ["goldlabel", "sentence1binaryparse", "sentence2binaryparse"]
+_FILLER = re.compile(r"[\s_\-\ufeff]")
+
+Field = tuple[str, ...]
+"""The keys that lead to a column: one, or several for a nested field."""
+
+
+class MissingColumn(InputError):
+    """A file lacks a column that was to be kept, or to group its rows by. `has` says which columns it has."""
+
+    def __init__(self, file: str, kept: str, has: str, purpose: str = "to keep") -> None:
+        super().__init__(file, kept, has, purpose)
+        self.file, self.kept, self.has, self.purpose = file, kept, has, purpose
+
+    def __str__(self) -> str:
+        return f"{self.file} has no column {self.kept!r} {self.purpose}; {self.has}."
+
+
+class NoLabelColumn(InputError):
+    """A file has no column with one of the label's usual names, and none was named."""
+
+
+def plain(name: str) -> str:
+    """A column's name without case, spaces, hyphens and underscores."""
+    return _FILLER.sub("", name).casefold()
+
+
+def shown(names: Sequence[str]) -> str:
+    """Column names or labels, cut and escaped to fit in a message."""
+    listed = ", ".join(repr(name[:40]) for name in names[:15])
+    return listed + (", ..." if len(names) > 15 else "")
+
+
+def is_own(column: str) -> bool:
+    """Whether a column of the reader's tables holds the user's own values, each as JSON text."""
+    return column == "id" or column.startswith(KEEP)
+
+
+def own_values(table: pa.Table) -> list[dict[str, Any]]:
+    """Each row's `id` and kept columns, as the user wrote them. A kept column named `id` gives way to the id."""
+    names = {name.removeprefix(KEEP): name for name in table.column_names if name.startswith(KEEP)}
+    names = {"id": "id"} | names | {"id": "id"}
+    columns = [json.loads(f"[{','.join(table[name].to_pylist())}]") for name in names.values()]
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def slice_masks(table: pa.Table) -> dict[tuple[str, str], np.ndarray]:
+    """Which of the table's rows have each value of each slice column."""
+    masks: dict[tuple[str, str], np.ndarray] = {}
+    for name in table.column_names:
+        if name.startswith(SLICE):
+            values, which = np.unique(table[name].fill_null("").to_numpy(), return_inverse=True)
+            masks |= {(name.removeprefix(SLICE), str(value)): which == k for k, value in enumerate(values)}
+    return masks
+
+
+def setting(role: str, name: str = "NAME") -> str:
+    """How a message tells the user to name a role's column."""
+    if role.startswith(SLICE):
+        return f"data.slices=[{name}] (--slice {name})"
+    return f"data.columns.{role}={name}" + ("" if role == "weight" else f" (--{role}-column {name})")
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The columns that a reader asks of each file. A role is a column's name in the reader's tables."""
+
+    columns: Columns
+    labelled: bool
+    slices: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+    with_unlabelled: bool = False
+    """Whether rows without a label are to be trained on."""
+
+    @cached_property
+    def required(self) -> tuple[str, ...]:
+        roles = [
+            *TEXTS,
+            *(["label"] if self.labelled else []),
+            *(["id"] if self.columns.id else []),
+            *(["weight"] if self.labelled and self.columns.weight else []),
+            *([GROUP] if (self.labelled or self.with_unlabelled) and self.columns.group else []),
+            *(SLICE + name for name in self.slices),
+            *(KEEP + name for name in self.keep),
+        ]
+        return tuple(dict.fromkeys(roles))
+
+    @property
+    def depth(self) -> int:
+        """How many levels of nested fields the given names can reach."""
+        return 1 + max((self.given(role) or "").count(".") for role in self.required)
+
+    def numbered(self) -> "Wanted":
+        """The same for a file without a header, whose first columns are the premise, the hypothesis and the label."""
+        numbers = {role: self.given(role) or str(i) for i, role in enumerate([*TEXTS, "label"], 1)}
+        return replace(self, columns=self.columns.model_copy(update=numbers))
+
+    def given(self, role: str) -> str | None:
+        """The name that the user gave for a role's column."""
+        return role.partition(":")[2] if role.startswith((SLICE, KEEP)) else getattr(self.columns, role)
+
+    def texts_in(self, header: Sequence[str]) -> int:
+        """How many of the two text columns a row names: 2 for a header."""
+        names = [plain(name[:1000]) for name in header]
+        return sum(bool(self._matches(role, header, names)) for role in TEXTS)
+
+    def locate(self, header: Sequence[str], file: str) -> dict[str, int]:
+        """Each role's position in `header`. A role that is not required never makes a file fail."""
+        names, found = [plain(name) for name in header], dict[str, int]()
+        rivals: dict[str, int] = {}
+        for role in dict.fromkeys([*self.required, "id", HEURISTIC, *["label"] * self.with_unlabelled]):
+            positions, *others = self._matches(role, header, names) or [[]]
+            if len(positions) == 1:
+                found[role] = positions[0]
+            elif positions and (role in self.required or (role == "id" and not self.labelled)):
+                raise InputError(f"{file} has {len(positions)} columns named {header[positions[0]]!r}. Rename one.")
+            elif role in self.required:
+                raise self._missing(role, header, file)
+            if role != "id":
+                rivals |= {f"{RIVAL}{role}:{header[i]}": i for i, *again in others if not again}
+        if found["premise"] == found["hypothesis"]:
+            raise InputError(
+                f"{file}: the column {header[found['premise']]!r} would be both premise and hypothesis. "
+                f"Set {setting('premise')} and {setting('hypothesis')}."
+            )
+        used = {found[role] for role in self.required if ":" not in role}
+        return found | {role: i for role, i in rivals.items() if i not in used}
+
+    def locate_nested(self, fields: Sequence[Field], file: str) -> dict[str, Field]:
+        """Each role's field, where `a.b` names the field `b` of `a` unless a key has that very name."""
+        depths: dict[str, int] = {}
+        ordered = sorted(fields, key=len)
+        reachable = [field for field in ordered if depths.setdefault(".".join(field), len(field)) == len(field)]
+        return {role: reachable[i] for role, i in self.locate([".".join(f) for f in reachable], file).items()}
+
+    def _matches(self, role: str, header: Sequence[str], names: list[str]) -> list[list[int]]:
+        """For each name that the role may have and the header has, best first, its positions."""
+        given = self.given(role)
+        if given and given in header:
+            return [[i for i, name in enumerate(header) if name == given]]
+        if role in TEXTS and not given and [name for name in names if name] == _MISNAMED:
+            return [[names.index(_MISNAMED[1 + TEXTS.index(role)])]]
+        candidates = map(plain, [given] if given else USUAL.get(role, ()))
+        return [[i for i, name in enumerate(names) if name == wanted] for wanted in candidates if wanted in names]
+
+    def _missing(self, role: str, header: Sequence[str], file: str) -> InputError:
+        has, given = f"its columns are {shown(header)}", self.given(role)
+        if role.startswith(KEEP):
+            return MissingColumn(file, role.removeprefix(KEEP), has)
+        if role == GROUP:
+            return MissingColumn(file, str(given), has, "to group its rows by")
+        if role.startswith(SLICE):
+            return InputError(f"{file} has no column {given!r} to slice by; {has}.")
+        what = f"column {given!r} for the {role}" if given else f"{role} column"
+        kind = NoLabelColumn if role == "label" and not given else InputError
+        return kind(f"{file} has no {what}; {has}. Name it with {setting(role)}.")
+
+
+def holds_objects(file: str, role: str, field: Field, keys: Sequence[str]) -> InputError:
+    """The error for a column that should hold text, and holds objects with these keys."""
+    name = ".".join(field)
+    return InputError(
+        f"{file}: the column {name!r} holds objects, not text. Name one of their fields, "
+        f"{shown([f'{name}.{key}' for key in keys])}, with {setting(role)}."
+    )

@@ -1,0 +1,66 @@
+"""Hugging Face datasets, as the Arrow files that `datasets` caches."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from nli_dist.errors import InputError, first_line
+from nli_dist.io.storage import Location
+
+SHORT_NAMES = {"snli": "stanfordnlp/snli", "mnli": "nyu-mll/multi_nli"}
+PREFIXES = ("hf:", *(f"{name}:" for name in SHORT_NAMES))
+
+
+@dataclass(frozen=True)
+class HubSplit:
+    spec: str
+    path: str
+    config: str | None
+    split: str
+
+    @staticmethod
+    def parse(spec: str) -> "HubSplit":
+        prefix, *parts = spec.split(":")
+        if prefix in SHORT_NAMES:
+            parts.insert(0, SHORT_NAMES[prefix])
+        # A slice such as train[:100] is refused: the cache files hold the whole split.
+        if len(parts) not in (2, 3) or not all(parts) or not re.fullmatch(r"[\w.-]+", parts[-1]):
+            raise InputError(
+                f"{spec} does not name one whole split of a dataset. Write snli:test, mnli:validation_matched, "
+                "hf:OWNER/NAME:SPLIT or hf:OWNER/NAME:CONFIG:SPLIT."
+            )
+        return HubSplit(spec, parts[0], parts[1] if len(parts) == 3 else None, parts[-1])
+
+    @property
+    def name(self) -> str:
+        if not self.spec.startswith("hf:"):
+            return self.spec
+        return ":".join(filter(None, [Path(self.path).name, self.config, self.split]))
+
+    def files(self) -> tuple[Location, ...]:
+        """The split's cache files, downloaded if need be."""
+        import datasets
+
+        try:
+            with _no_progress_bars():
+                dataset = datasets.load_dataset(self.path, self.config, split=self.split, keep_in_memory=False)
+        except Exception as error:  # the network, the Hub and each format's loader all have errors of their own
+            raise InputError(f"Cannot load {self.spec} with `datasets`: {first_line(error)}") from None
+        return tuple(Location.of(file["filename"]) for file in dataset.cache_files)
+
+
+@contextmanager
+def _no_progress_bars() -> Iterator[None]:
+    import datasets
+    from huggingface_hub import utils
+
+    shown = [library for library in (datasets.utils, utils) if not library.are_progress_bars_disabled()]
+    for library in shown:
+        library.disable_progress_bars()
+    try:
+        yield
+    finally:
+        for library in shown:
+            library.enable_progress_bars()

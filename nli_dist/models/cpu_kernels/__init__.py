@@ -1,0 +1,1 @@
+"""Layers and helpers that make training and prediction faster on a CPU."""

@@ -1,0 +1,54 @@
+"""A study's runs: variants × seeds."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from nli_dist.config.recipes import override_keys
+from nli_dist.config.schema import Config
+from nli_dist.config.study import StudySection
+from nli_dist.errors import InputError
+from nli_dist.io.cache import digest
+from nli_dist.io.storage import Location
+from nli_dist.run.settings import check_config
+
+
+@dataclass(frozen=True)
+class Study:
+    values: dict[str, Any]
+    """The recipe without its `study` section."""
+    settings: StudySection
+
+    @staticmethod
+    def check(values: dict[str, Any]) -> "Study":
+        """Every check that opens no file."""
+        values = dict(values)
+        if not values.get("study"):
+            raise InputError("A study needs study.variants. The recipes jobs/study-*.yaml show how.")
+        study = Study(values, StudySection.parse(values.pop("study"), "study."))
+        if not values.get("output_dir"):
+            fixed = {key: value for key, value in values.items() if key not in ("scale", "mlflow")}
+            values["output_dir"] = f"runs/study-{digest(fixed, study.settings.variants)[:8]}"
+        if any(config.mlflow.register_as for config in study.configs().values()):
+            raise InputError(
+                "A study registers no model. Run `nli-dist train` on one run's config.yaml with mlflow.register=NAME."
+            )
+        return study
+
+    @property
+    def root(self) -> Location:
+        return Location.of(str(self.values["output_dir"]))
+
+    def resolved(self) -> dict[str, Any]:
+        return self.values | {"study": self.settings.model_dump(mode="json")}
+
+    def configs(self) -> dict[tuple[str, int], Config]:
+        """Seed by seed, so that a study that is cut short has whole seeds."""
+        found = {}
+        for seed in self.settings.seeds:
+            for name, overrides in self.settings.variants.items():
+                own = {"seed": seed, "output_dir": str(self.root / f"{name}-seed{seed}")}
+                try:
+                    found[name, seed] = check_config(override_keys(self.values, (overrides or {}) | own))
+                except InputError as error:
+                    raise InputError(f"{error} (in the variant '{name}')") from None
+        return found

@@ -1,0 +1,1 @@
+"""What runs in a server for a registered model."""

@@ -1,0 +1,1 @@
+"""Words, sentences, windows and artifacts: everything that looks inside a text."""

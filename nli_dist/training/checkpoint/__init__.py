@@ -1,0 +1,1 @@
+"""Checkpoints: what a run saves while it trains, so that it can be resumed."""

@@ -1,0 +1,90 @@
+"""From token rows to what a step consumes, made ahead of the step."""
+
+import json
+import queue
+import threading
+from collections.abc import Generator, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import pyarrow as pa
+from torch import Tensor
+
+from nli_dist.data.corpus import TOKENS, column_matrix, token_pairs
+from nli_dist.data.tokens import Pairs, Ragged
+from nli_dist.methods.base import Method, Outputs
+from nli_dist.models.batch import Batch, to_device
+from nli_dist.training.process_group import Group
+
+T = TypeVar("T")
+
+# A worker with no row of a batch still has to call every module, so it runs this row and drops the result.
+_FILLER = Pairs(Ragged.of([[0]]), Ragged.of([[0]]))
+
+
+def pack_rows(table: pa.Table, method: Method[Any], *, training: bool) -> Batch:
+    pairs = token_pairs(table) if len(table) else _FILLER
+    return method.encoder.pack(method.training_views(pairs) if training else method.views(pairs))
+
+
+@dataclass(frozen=True)
+class Share:
+    """One worker's rows of a training batch, with whatever columns the table has beside its tokens."""
+
+    rows: int
+    batch: Batch
+    tensors: dict[str, Tensor]
+    texts: dict[str, pa.ChunkedArray]
+    """Columns of JSON, such as the ids."""
+
+    @staticmethod
+    def of(table: pa.Table, method: Method[Any]) -> "Share":
+        batch, tensors, texts = pack_rows(table, method, training=True), {}, {}
+        for name in (name for name in table.column_names if name not in TOKENS):
+            column = table[name]
+            if pa.types.is_string(column.type):
+                texts[name] = column
+            else:
+                values = column_matrix(column) if pa.types.is_fixed_size_list(column.type) else column.to_numpy()
+                tensors[name] = to_device(values, batch.ids.device)
+        return Share(len(table), batch, tensors, texts)
+
+    def gathered(self, outputs: Outputs, group: Group, rows: int) -> tuple[Outputs, Tensor, dict[str, Any]]:
+        """The whole batch's outputs, labels and other columns, from every worker's share. The batch has `rows` rows."""
+        own = {f"output {name}": values[: self.rows] for name, values in outputs.items()}
+        whole = group.whole_batch(own | {f"column {name}": values for name, values in self.tensors.items()}, rows)
+        columns: dict[str, Any] = {name: whole[f"column {name}"].detach() for name in self.tensors}
+        columns |= {name: partial(_whole_column, column, group, rows) for name, column in self.texts.items()}
+        return {name: whole[f"output {name}"] for name in outputs}, columns.pop("label").long(), columns
+
+
+def _whole_column(column: pa.ChunkedArray, group: Group, rows: int) -> list[Any]:
+    return [json.loads(value) for value in group.whole_column(column.to_pylist(), rows)]
+
+
+def prefetch(items: Iterable[T], depth: int) -> Generator[T, None, None]:
+    """The same items, made by a thread that keeps up to `depth` of them ready. Close it to end the thread."""
+    ready: queue.Queue[tuple[str, Any]] = queue.Queue(depth)
+    closed = threading.Event()
+
+    def produce() -> None:
+        try:
+            for item in items:
+                ready.put(("item", item))
+                if closed.is_set():
+                    return
+            ready.put(("end", None))
+        except BaseException as error:
+            ready.put(("error", error))
+
+    threading.Thread(target=produce, daemon=True).start()
+    try:
+        while (message := ready.get())[0] == "item":
+            yield message[1]
+        if message[0] == "error":
+            raise message[1]
+    finally:
+        closed.set()
+        while not ready.empty():
+            ready.get_nowait()

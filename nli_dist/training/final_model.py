@@ -1,0 +1,158 @@
+"""After the last step: choose the debiasing on validation data, score every set, and save the model.
+
+The scores come from the model exactly as it is saved, in fp32 and outside DeepSpeed.
+"""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nli_dist.config.schema import VALIDATION, LoraSection
+from nli_dist.errors import DamagedFile, RunError
+from nli_dist.evaluation.debias import Debias
+from nli_dist.inference.debiasing import choose_and_score
+from nli_dist.inference.saved import Card, assemble, encoder_config, save_model
+from nli_dist.methods import METHODS
+from nli_dist.methods.base import Method
+from nli_dist.methods.baseline import Baseline, BaselineOptions
+from nli_dist.methods.lookup import blaming
+from nli_dist.models.heads import activations
+from nli_dist.models.lora import add_adapters, merged_weights
+from nli_dist.models.pretrained import Architecture
+from nli_dist.run.identity import calibration_of
+from nli_dist.training.checkpoint.frozen import FrozenWeights
+from nli_dist.training.checkpoint.store import Checkpoints, load_stored
+from nli_dist.training.dynamics import sum_up
+from nli_dist.training.journal import Journal
+from nli_dist.training.prepared import PreparedRun
+from nli_dist.training.process_group import Group
+from nli_dist.training.setup import new_method
+from nli_dist.training.state import State
+
+FORMAT_VERSION = 1
+_MOST_OF_A_GPU = 0.8
+_LEAST_WINDOW = 32
+
+
+def describe(run: PreparedRun, method: Method[Any], architecture: Architecture, state: State) -> Card:
+    """The card of the model to save, before its debiasing is chosen and its temperatures fitted."""
+    config, statistics = run.config, run.train.statistics()
+    plain = config.method.name not in METHODS and _only_trains_differently(method, architecture, config.lora)
+    earlier = Card.read(run.origin.saved) if run.origin.saved else None
+    card = Card(
+        encoder=earlier.encoder if earlier else run.origin.name,
+        encoder_config=encoder_config(architecture),
+        method={"name": "baseline"} if plain else config.method.model_dump(mode="json"),
+        trained_with=config.method.name,
+        activations=activations(method),
+        labels=run.labels,
+        max_length=config.data.max_length,
+        debias=Debias(),
+        expert=run.expert.kind,
+        window=max(statistics.usual_length(), _LEAST_WINDOW),
+        columns=run.column_names,
+        aligned_labels=statistics.aligned_labels(run.labels),
+        fitted=state.fitted,
+    )
+    if earlier and config.train.init_from and not state.step:  # the weights are unchanged, so their temperatures hold
+        return card.calibrated(Debias(), earlier.calibration)
+    return card
+
+
+def _only_trains_differently(method: Method[Any], architecture: Architecture, lora: LoraSection) -> bool:
+    """Whether a method predicts as the baseline does: by the same code, from an encoder and a head of the same form."""
+    if any(getattr(type(method), name) is not getattr(Method, name) for name in ("views", "forward", "rule_logits")):
+        return False
+    with torch.device("meta"):
+        encoder = architecture.blank(method.encoder.max_length)
+        add_adapters(encoder, lora)
+        plain = Baseline(BaselineOptions(name="baseline"), encoder, method.n_labels, method.head_dropout)
+    return all(repr(part) == repr(getattr(method, name, None)) for name, part in plain.named_children())
+
+
+def _best_weights(run: PreparedRun, architecture: Architecture, step: int) -> dict[str, Tensor]:
+    """With LoRA, the adapters are merged onto the origin's own fp32 weights, which training may have rounded."""
+    checkpoints = Checkpoints(run.folder.checkpoints)
+    weights = checkpoints.load_best(step)
+    if run.config.lora.rank is None:
+        return weights
+    with blaming(run.config.method.name, RunError):
+        method = new_method(run, architecture)
+    frozen = FrozenWeights(method, run.origin.name)
+    frozen.check_digest(checkpoints.frozen_digest())
+    load_stored(method, weights, frozen.parameters)
+    return merged_weights(method)
+
+
+def _scoring_device(weights: dict[str, Tensor], state: State, group: Group) -> torch.device:
+    """A GPU that held only its share of the model may have no room for the whole."""
+    if group.device.type == "cpu":
+        return group.device
+    torch.cuda.empty_cache()
+    free = torch.cuda.mem_get_info(group.device)[0]
+    if all(group.gather(sum(tensor.nbytes for tensor in weights.values()) < _MOST_OF_A_GPU * free)):
+        return group.device
+    state.tell("The model does not fit one GPU in fp32, so its final scores came from the workers' CPUs.")
+    return torch.device("cpu")
+
+
+def finish(
+    run: PreparedRun,
+    card: Card,
+    architecture: Architecture,
+    state: State,
+    precision: str,
+    group: Group,
+    journal: Journal,
+) -> None:
+    config = run.config
+    journal.status = journal.status | {"phase": "scoring"}
+    assert state.best_step is not None, "a run always evaluates at its last step"
+    weights = _best_weights(run, architecture, group.from_leader(state.best_step))
+    if card.method["name"] != config.method.name:
+        weights = {name: tensor for name, tensor in weights.items() if name.startswith(("encoder.", "head."))}
+    device = _scoring_device(weights, state, group)
+    with blaming(config.method.name, RunError):
+        model = assemble(card, architecture, weights, run.expert.load(device), device, lean=True)
+    hard_by = None
+    if run.hard_by is not None:
+        hard_by = copy.copy(model)
+        hard_by.expert = run.hard_by.load(device)
+    wanted = calibration_of(run.folder, config.debias)
+    chosen = choose_and_score(
+        model, wanted, run.validation.rows, run.tests, config.data.stress_rows, group, hard_by, card.calibration
+    )
+
+    if group.leads:
+        try:
+            sum_up(run.folder, run.train.rows)
+        except DamagedFile as error:
+            state.tell(f"The run has no training dynamics, since {error}")
+    room = config.data.max_length - architecture.tokenizer.pair.overhead
+    metrics = {
+        "format_version": FORMAT_VERSION,
+        "method": config.method.name,
+        "steps": state.step,
+        "best_step": state.best_step,
+        "stopped": state.stopped,
+        "pairs_per_second": state.pairs_per_second,
+        "data_wait_share": state.waited_seconds / state.timed_seconds if state.timed_seconds else None,
+        "packed": model.method.encoder.packed,
+        "workers": group.size,
+        "precision": precision,
+        "train": {
+            "n": len(run.train),
+            "skipped": run.train.rows.unlabelled,
+            "bad_rows": run.train.rows.bad,
+            "truncated": run.train.statistics().longer_than(room),
+        },
+        **({"added": {kind: own.model_dump() for kind, own in run.added.items()}} if run.added else {}),
+        "notices": state.notices,
+        **chosen.metrics(),
+        "columns": {name: dict(rows.names) for name, rows in {VALIDATION: run.validation.rows, **run.tests}.items()},
+    }
+    journal.write(save_model, run.folder.model, chosen.on(card), weights, architecture, run.expert, run.model_files)
+    journal.write(run.folder.metrics.write_json, metrics)
+    journal.check(wait=True)
