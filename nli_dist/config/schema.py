@@ -134,6 +134,9 @@ class LoraSection(Settings):
 
 
 class ScaleSection(Settings):
+    backend: Literal["auto", "local", "ray"] = "auto"
+    """Where the run is carried out. `local` is one worker in the calling process, with no Ray. `auto` is `local` when
+    there is one worker and no cluster is given, and otherwise `ray`. A search always uses Ray."""
     workers: Auto | AtLeastOne = "auto"
     use_gpu: Auto | bool = "auto"
     zero_stage: Annotated[int, Field(ge=0, le=3)] = 2
@@ -146,6 +149,11 @@ class ScaleSection(Settings):
 
     @model_validator(mode="after")
     def _compatible(self) -> Self:
+        if self.backend == "local" and self.workers not in ("auto", 1):
+            raise ValueError(
+                f"backend=local runs one worker in this process, but workers={self.workers}. "
+                "Set scale.backend=ray, or scale.workers=1."
+            )
         if self.offload_optimizer and self.zero_stage == 0:
             raise ValueError("offload_optimizer needs zero_stage 1, 2 or 3.")
         if self.compile and self.zero_stage == 3:
