@@ -10,10 +10,11 @@ import tempfile
 import time
 from dataclasses import replace
 
+from nli_dist.cluster.backend import RayBackend
 from nli_dist.cluster.connection import connect
 from nli_dist.data.sampler import Order
+from nli_dist.run.execute import prepare_run
 from nli_dist.run.plan import plan_run
-from nli_dist.run.preparation import prepare_on_ray
 from nli_dist.run.settings import resolve_config
 from nli_dist.training.dataloader import Share
 from nli_dist.training.setup import new_method
@@ -24,7 +25,6 @@ ROWS_PER_RANK, EPOCHS, PACKED_BATCHES = 64, 8, 100
 
 def measure(train: str, ranks: int, folder: str) -> None:
     from nli_dist.cluster.ingest import Dealt, new_dealer
-    from nli_dist.cluster.placement import fit_or_explain
 
     recipe = {
         "encoder": ENCODER,
@@ -32,7 +32,7 @@ def measure(train: str, ranks: int, folder: str) -> None:
         "data": {"train": train, "cache_dir": f"{folder}/cache"},
     }
     plan = plan_run(resolve_config(recipe, []))
-    run = prepare_on_ray(plan, fit_or_explain(plan.config))
+    run = prepare_run(plan, RayBackend.fitted_to(plan.config))
     order = Order(run.train, ROWS_PER_RANK * ranks, seed=0, workers=ranks)
     tables = {run.train.tokens, *run.train.columns.values()}
     stored = sum(file.info().size for table in tables for file in table.folder.children() if ".parquet" in file.name)

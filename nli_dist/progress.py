@@ -14,6 +14,9 @@ class Progress:
     parts: tuple[str, ...] = ()
     """What each of several runs is doing, such as a search's trials."""
 
+    def __str__(self) -> str:
+        return self.activity if self.total is None else f"{self.activity} {self.done:,}/{self.total:,}"
+
 
 OnProgress = Callable[[Progress], None]
 

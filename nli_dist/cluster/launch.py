@@ -10,38 +10,41 @@ import logging
 import math
 import tempfile
 import time
-from collections.abc import Callable
+import uuid
 from concurrent.futures import wait
-from dataclasses import replace
 from typing import Any
 
 import ray.cloudpickle
 import ray.train
 from ray.train.torch import TorchTrainer
+from ray.util.queue import Queue
 
 from nli_dist.cluster.background import in_background
-from nli_dist.cluster.board import Board, Posts
+from nli_dist.cluster.channel import ForwardReports, RayChannel, new_queue
 from nli_dist.cluster.connection import CPU_WORKER_ENV, NO_GPU_ENV
 from nli_dist.cluster.placement import Placement, describe, node_resources, refit
 from nli_dist.cluster.rendezvous import torch_config
 from nli_dist.cluster.tasks import warm_up
 from nli_dist.errors import NliDistError, RunError, first_line
+from nli_dist.run.events import Callback, Notice, PhaseStarted, Waiting
 from nli_dist.training.prepared import PreparedRun
-
-Watch = Callable[[Placement, Posts], None]
 
 _POLL_SECONDS = 0.25
 _START_SECONDS = 180  # for the workers' imports, on top of the wait for resources
 _RAYS_START_SECONDS = 60  # after which Ray Train asks anew for a group that has not started
-logger = logging.getLogger("nli_dist")
 
 
-def launch(run: PreparedRun, placement: Placement, board: Board, watch: Watch, runs: int = 1) -> None:
-    """Train until the run's folder holds its result. `watch` is called several times a second meanwhile."""
+def launch(
+    run: PreparedRun, placement: Placement, emit: Callback, concurrent_runs: int = 1, decisions: Queue | None = None
+) -> None:
+    """Train until the run's folder holds its result, and pass the workers' events to `emit`.
+
+    For a trial, `decisions` is the queue in which the search says after each evaluation whether to stop.
+    """
     allowed = run.config.scale.max_failures
     for failures in range(allowed + 1):
         try:
-            _attempt(run, placement, board, watch)
+            _attempt(run, placement, emit, decisions)
             return
         except ray.train.TrainingFailedError as error:
             logging.getLogger("ray.train").error("The worker group failed.", exc_info=error)
@@ -53,14 +56,10 @@ def launch(run: PreparedRun, placement: Placement, board: Board, watch: Watch, r
                 raise RunError(
                     f"Training failed {failures + 1} times (scale.max_failures={allowed}). The last cause: {cause}"
                 ) from None
-            logger.warning(
-                "A worker was lost (%s). Going on from the last checkpoint: restart %d of %d.",
-                cause,
-                failures + 1,
-                allowed,
-            )
+            restart = f"restart {failures + 1} of {allowed}"
+            emit(Notice(f"A worker was lost ({cause}). Going on from the last checkpoint: {restart}."))
             _notice_dead_nodes()
-            placement = refit(run.config, runs, placement)
+            placement = refit(run.config, concurrent_runs, placement)
 
 
 def _notice_dead_nodes() -> None:
@@ -71,20 +70,27 @@ def _notice_dead_nodes() -> None:
     ray.wait(answers, num_returns=len(answers), timeout=60)
 
 
-def _attempt(run: PreparedRun, placement: Placement, board: Board, watch: Watch) -> None:
-    line, patience = board.open(run.folder), run.config.scale.wait_seconds + _START_SECONDS
+def _attempt(run: PreparedRun, placement: Placement, emit: Callback, decisions: Queue | None) -> None:
+    """Start one group of workers, and follow it until it ends."""
+    emit(PhaseStarted(f"starting {placement}"))
+    events, patience = new_queue(), run.config.scale.wait_seconds + _START_SECONDS
     # Ray Train holds no checkpoint of ours, so only its controller, which runs on this node, uses its storage.
     scratch = tempfile.TemporaryDirectory(prefix="nli-train-", ignore_cleanup_errors=True)
     trainer = TorchTrainer(
         _work,
         # As bytes, or Ray Train's controller would import all that the run refers to.
-        train_loop_config={"run": ray.cloudpickle.dumps(replace(run, line=line)), "threads": placement.threads},
+        train_loop_config={
+            "run": ray.cloudpickle.dumps(run),
+            "channel": RayChannel(events, decisions),
+            "threads": placement.threads,
+        },
         torch_config=torch_config(),
         scaling_config=ray.train.ScalingConfig(
             num_workers=placement.workers, use_gpu=placement.use_gpu, resources_per_worker=placement.resources
         ),
         run_config=ray.train.RunConfig(
-            name=f"train-{line.attempt[:8]}",
+            name=f"train-{uuid.uuid4().hex[:8]}",
+            callbacks=[ForwardReports(events)],
             storage_path=scratch.name,
             failure_config=ray.train.FailureConfig(
                 max_failures=0,
@@ -95,20 +101,22 @@ def _attempt(run: PreparedRun, placement: Placement, board: Board, watch: Watch)
         ),
     )
     outcome = in_background(trainer.fit)  # off the main thread, Ray Train leaves Ctrl-C to us
-    deadline = time.monotonic() + patience
+    deadline, has_started, has_ended = time.monotonic() + patience, False, False
     try:
-        while not outcome.done():
-            wait([outcome], _POLL_SECONDS)
-            posts = board.posts(run.folder)
-            watch(placement, posts)
-            if not posts.statuses and time.monotonic() > deadline:
+        while not has_ended:
+            has_ended = bool(wait([outcome], _POLL_SECONDS).done)
+            received = events.get_nowait_batch(events.size())
+            for event in (*received, Waiting()):
+                emit(event)
+            has_started = has_started or bool(received)
+            if not has_started and time.monotonic() > deadline:
                 raise RunError(
                     f"Waited scale.wait_seconds={run.config.scale.wait_seconds:g} for {placement}. The cluster has "
                     f"{describe(node_resources())}, but other work holds them."
                 )
         outcome.result()
     finally:
-        board.close(run.folder)
+        ray.kill(events.actor)  # workers that are still going find the queue closed, and stop
         scratch.cleanup()
 
 
@@ -116,4 +124,4 @@ def _work(settings: dict[str, Any]) -> None:
     warm_up()
     from nli_dist.cluster.worker import run_worker
 
-    run_worker(ray.cloudpickle.loads(settings["run"]), settings["threads"])
+    run_worker(ray.cloudpickle.loads(settings["run"]), settings["channel"], settings["threads"])

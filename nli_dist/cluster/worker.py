@@ -2,42 +2,19 @@
 
 import gc
 import logging
-from contextlib import suppress
-from importlib import import_module
 
 import ray.train
 import ray.train.torch
 import torch
 
+from nli_dist.cluster.channel import RayChannel
 from nli_dist.cluster.ingest import Dealt, new_dealer
 from nli_dist.cluster.tasks import stream_rows
 from nli_dist.training.deepspeed_adapter import import_deepspeed
 from nli_dist.training.loop import Stream
 from nli_dist.training.prepared import PreparedRun
 from nli_dist.training.process_group import Group
-from nli_dist.training.worker import work
-
-# What Ray and Transformers import only on first use. BERT's module brings in all that any model family needs.
-_LATE_IMPORTS = (
-    "nli_dist.cluster.launch",
-    "ray.autoscaler.sdk",
-    "ray.dag",
-    "ray.data._internal.execution.streaming_executor",
-    "ray.data._internal.logical.optimizers",
-    "ray.data._internal.planner.planner",
-    "ray.tune",
-    "transformers.models.auto.modeling_auto",
-    "transformers.models.auto.tokenization_auto",
-    "transformers.models.bert.modeling_bert",
-)
-
-
-def import_ahead() -> None:
-    """For the fork server: import what a CPU worker and Ray Train's helpers would each import before the first step."""
-    import_deepspeed(torch.device("cpu"))
-    for name in _LATE_IMPORTS:
-        with suppress(ModuleNotFoundError):  # one that a release has moved costs only time
-            import_module(name)
+from nli_dist.training.worker import train_worker
 
 
 def join_group(threads: int) -> Group:
@@ -57,6 +34,6 @@ def stream_for(group: Group) -> Stream:
     return Dealt(group.from_leader(new_dealer() if group.leads else None)).rows
 
 
-def run_worker(run: PreparedRun, threads: int) -> None:
+def run_worker(run: PreparedRun, channel: RayChannel, threads: int) -> None:
     group = join_group(threads)
-    work(run, group, stream_for(group))
+    train_worker(run, group, stream_for(group), channel=channel)

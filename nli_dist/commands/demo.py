@@ -8,15 +8,18 @@ from typing import Any
 
 import nli_dist
 from nli_dist.arguments.output import Output
-from nli_dist.cluster.connection import connect, head_start
 from nli_dist.config.recipes import Overrides, override_keys
 from nli_dist.data.synthetic import write_corpus
 from nli_dist.io.readers.sources import find_splits
 from nli_dist.io.storage import Location
 from nli_dist.progress import OnProgress, Progress, ignore
-from nli_dist.run.execute import TrainResult, cpu_workers, is_finished, run_plan
+from nli_dist.run.backends import connect_for, runs_locally
+from nli_dist.run.callbacks import ShowProgress
+from nli_dist.run.execute import is_finished
+from nli_dist.run.folder import RunFolder
 from nli_dist.run.plan import plan_together
 from nli_dist.run.settings import resolve_config, with_keys
+from nli_dist.run.tracked import TrainResult, train_tracked
 
 logger = logging.getLogger("nli_dist")
 
@@ -49,7 +52,14 @@ def demo(
 ) -> DemoResult:
     """Train the baseline and both debiasing models with BERT-tiny, on 2 CPU workers under ZeRO-2.
 
-    `data` is `snli`, or a folder with train, dev and test files. Without it, a corpus is generated.
+    Args:
+        data: `snli`, or a folder with train, dev and test files. Without it, a small corpus is generated.
+        out: The folder for the three runs and their comparison. The default is `runs/demo`.
+        overrides: Settings for all three runs, as in `train`.
+        on_progress: It is called with a `Progress` whenever the demo has got further.
+
+    Example:
+        >>> nli_dist.demo().comparison["findings"]
     """
     root = Location.of(out or ("runs/demo" if data is None else f"runs/demo-{Location.of(data).name}"))
     Output.at(str(root), ["comparison.json", "changes.jsonl"], [])  # refused now, and not after the training
@@ -58,14 +68,11 @@ def demo(
     configs = {name: resolve_config(recipe | {"method": name}, overrides) for name in METHODS}
     placed = (with_keys(config, {"output_dir": str(root / name)}) for name, config in configs.items())
     plans = dict(zip(configs, plan_together(placed), strict=True))
-    finished = all(is_finished(plan.folder) for plan in plans.values())
     with ExitStack() as cluster:
-        if not finished:
-            cluster.enter_context(head_start())
+        if any(not is_finished(plan.folder) and not runs_locally(plan.config) for plan in plans.values()):
             plans["baseline"].origin.check_weights()  # refused before Ray starts; the three have one encoder
-            on_progress(Progress("starting Ray"))
-            cluster.enter_context(connect(root / "logs" / "ray.log", cpu_workers(configs["baseline"])))
-        runs = {name: run_plan(plan, on_progress) for name, plan in plans.items()}
+            cluster.enter_context(connect_for(list(configs.values()), RunFolder(root).log, ShowProgress(on_progress)))
+        runs = {name: train_tracked(plan, on_progress) for name, plan in plans.items()}
     models, sets = {name: run.output_dir for name, run in runs.items()}, configs["baseline"].data
     tests, reading = sets.model_dump()["test"], sets.reading.without("id").model_dump()
     comparison = (

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nli_dist.arguments.models import locate_saved
 from nli_dist.config.recipes import override_keys
@@ -21,40 +21,31 @@ from nli_dist.data.stages.experts import predicted
 from nli_dist.data.stages.mixture import mix
 from nli_dist.data.stages.teachers import label_rows
 from nli_dist.data.stages.tokens import tokenise
-from nli_dist.data.stages.workspace import MapShards, Teacher, Workspace
+from nli_dist.data.stages.workspace import Teacher, Workspace
 from nli_dist.inference.content import CheckedExpert
 from nli_dist.inference.saved import MODEL_EXPERT, Card, SavedExpert, load_saved, weights_digest
 from nli_dist.io.cache import digest
-from nli_dist.io.lock import locked
 from nli_dist.io.storage import Location
 from nli_dist.labels import NOT_ENTAILMENT
 from nli_dist.methods.factory import method_columns, method_options
 from nli_dist.models.expert_cache import fit_expert
 from nli_dist.models.experts import FEATURES, label_shares
+from nli_dist.run.backends import Backend
 from nli_dist.run.folder import RunFolder
-from nli_dist.run.identity import claim
 from nli_dist.run.pins import Pins
 from nli_dist.run.plan import Plan, plan_run
 from nli_dist.run.settings import check_config, with_keys
 from nli_dist.run.teachers import NamedTeacher
 from nli_dist.training.prepared import PreparedRun
 
-if TYPE_CHECKING:
-    from nli_dist.cluster.placement import Placement
-
 logger = logging.getLogger("nli_dist")
 
-Train = Callable[[PreparedRun], None]
+ExecuteInner = Callable[[str, Plan], None]
+"""A function that carries out an inner run, such as a teacher's. It is given a name for the progress bar, and the plan."""
 
 
-def prepare_on_ray(plan: Plan, placement: "Placement") -> PreparedRun:
-    """Ray is imported only here, once `connect` has set its environment."""
-    from nli_dist.cluster.board import Board
-    from nli_dist.cluster.launch import launch
-    from nli_dist.cluster.tasks import map_shards
-    from nli_dist.cluster.user_code import shipped_methods
-    from nli_dist.cluster.visibility import check_visible
-
+def _check_visible(plan: Plan, backend: Backend) -> None:
+    """Check that every node can reach the run's folder, its cache, and the models that it reads."""
     origin, expert = plan.origin, plan.config.debias.expert
     read = {
         "train.init_from" if origin.head_labels else "encoder": origin.saved
@@ -66,33 +57,25 @@ def prepare_on_ray(plan: Plan, placement: "Placement") -> PreparedRun:
     }
     bases = {key: content.base for key, content in plan.models.items() if content.base and Path(content.base).is_dir()}
     read |= {f"the base model of {key}": Location.of(base) for key, base in bases.items()}
-    check_visible(
+    backend.check_visible(
         {"output_dir": plan.folder.root, "data.cache_dir": plan.cache.root},
         {key: place for key, place in read.items() if place is not None},
     )
 
-    def train(inner: PreparedRun) -> None:
-        own = replace(placement, workers=1) if inner.config.scale.workers == 1 else placement
-        launch(inner, own, Board.of_this_job(), lambda *_: None)
 
-    run = prepare(plan, map_shards, train, int(placement.use_gpu))
-    return replace(run, shipped=shipped_methods())
-
-
-def prepare(plan: Plan, map_shards: MapShards, train: Train, gpus: int = 0) -> PreparedRun:
-    """`train` carries out the run that a stage needs. `gpus` are for a task that runs a model."""
+def prepare(plan: Plan, backend: Backend, execute_inner: ExecuteInner) -> PreparedRun:
+    """Run the stages that turn a plan's sets into the cached tables that the workers read."""
+    _check_visible(plan, backend)
     for content in plan.models.values():  # in a study, hours may have passed since the plan was made
         content.check()
-    teacher, labeller = (
-        _teacher(own, map_shards, train, gpus) if own else None for own in (plan.teacher, plan.labeller)
-    )
-    workspace = replace(_workspace(plan, map_shards, train, gpus), teacher=teacher, labeller=labeller)
+    teacher, labeller = (_teacher(own, execute_inner) if own else None for own in (plan.teacher, plan.labeller))
+    workspace = replace(_workspace(plan, backend, execute_inner), teacher=teacher, labeller=labeller)
     labelled = mix(workspace, plan.sets.train)
     rows = label_rows(workspace, derive(workspace, mix(workspace, plan.sets.all_train)))
     expert = judge = _saved_expert(plan, labelled)
     if plan.yardstick is not None:
         fixed = plan.yardstick
-        judge = _saved_expert(fixed, mix(_workspace(fixed, map_shards, train, gpus), fixed.sets.train))
+        judge = _saved_expert(fixed, mix(_workspace(fixed, backend, execute_inner), fixed.sets.train))
     hard = predicted(workspace, plan.sets.validation, [judge.predictions()])
     return PreparedRun(
         plan.config,
@@ -113,7 +96,7 @@ def prepare(plan: Plan, map_shards: MapShards, train: Train, gpus: int = 0) -> P
     )
 
 
-def _teacher(found: NamedTeacher | Plan, map_shards: MapShards, train: Train, gpus: int) -> Teacher:
+def _teacher(found: NamedTeacher | Plan, execute_inner: ExecuteInner) -> Teacher:
     """One that is given by its settings is trained first, as an ordinary run in the cache."""
     if isinstance(found, NamedTeacher):
         return Teacher(found.key, found.load)
@@ -121,19 +104,11 @@ def _teacher(found: NamedTeacher | Plan, map_shards: MapShards, train: Train, gp
     def build(folder: Location) -> dict[str, Any]:
         logger.info("Training the teacher for %s steps, in %s.", f"{found.steps:,}", folder / "run")
         config = with_keys(found.config, {"output_dir": str(folder / "run")})
-        _run_inner(replace(found, config=config, folder=RunFolder(folder / "run")), map_shards, train, gpus)
+        execute_inner("the teacher", replace(found, config=config, folder=RunFolder(folder / "run")))
         return {"source": f"a teacher: {found.config.method.name} on {found.origin.name}"}
 
     folder, _ = found.cache.entry("models", ("teacher", found.training_key), build)
     return Teacher(weights_digest(folder / "run/model") + found.training_key, partial(load_saved, folder / "run/model"))
-
-
-def _run_inner(plan: Plan, map_shards: MapShards, train: Train, gpus: int) -> None:
-    with locked(plan.folder.root):
-        claim(plan.folder, plan.config, plan.fingerprints, plan.run_format)
-        if not plan.folder.metrics.exists():
-            train(prepare(plan, map_shards, train, gpus))
-        plan.folder.checkpoints.delete()
 
 
 def _training_columns(plan: Plan, rows: Rows) -> list[str]:
@@ -175,14 +150,14 @@ def _label_shares(expert: SavedExpert) -> tuple[float, ...] | None:
     return label_shares(expert.load())
 
 
-def _workspace(plan: Plan, map_shards: MapShards, train: Train, gpus: int) -> Workspace:
+def _workspace(plan: Plan, backend: Backend, execute_inner: ExecuteInner) -> Workspace:
     def run_inner(recipe: dict[str, Any]) -> None:
         scale = plan.config.scale.model_dump() | {"workers": 1, "precision": plan.inner_precision}
         config = check_config(override_keys(recipe, {"scale": scale, "data.cache_dir": plan.cache.root.uri}))
         inner = plan_run(config, run_format=max(plan.run_format, 2), pins=Pins(plan.commits))
         for content in plan.models.values():  # its result is cached under the digest that the outer plan has
             content.check()
-        _run_inner(inner, map_shards, train, gpus)
+        execute_inner("the shallow expert", inner)
 
     return Workspace(
         config=plan.config,
@@ -193,8 +168,8 @@ def _workspace(plan: Plan, map_shards: MapShards, train: Train, gpus: int) -> Wo
         experts=method_options(plan.config.method).experts,
         run_format=plan.run_format,
         groups=lambda: plan.sets.all_train.groups,
-        gpus=gpus,
-        map_shards=map_shards,
+        gpus=backend.gpus_per_task,
+        map_shards=backend.map_shards,
         train=run_inner,
         training_key=digest(plan.origin_digest, plan.inner_precision),
     )

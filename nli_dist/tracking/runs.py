@@ -10,7 +10,8 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,8 @@ import nli_dist
 from nli_dist.config.schema import Config, flatten
 from nli_dist.errors import DamagedFile, InputError, NliDistError, RunError
 from nli_dist.io.storage import Location
-from nli_dist.run.folder import Log, Record, RunFolder
+from nli_dist.run.events import Event, ResourcesSampled, RunFailed, RunFinished, RunStarted
+from nli_dist.run.folder import Log, RunFolder
 from nli_dist.run.identity import may_change
 from nli_dist.tracking.client import import_mlflow, is_missing, new_client, reaching_mlflow
 from nli_dist.tracking.names import with_mlflow_keys
@@ -110,6 +112,12 @@ class TrackedRun:
             self._save_link(complete=True)
 
     @contextmanager
+    def needed_if_new(self) -> Iterator[None]:
+        """Talk to MLflow within the block. If it is down, a new run fails, and a resumed run goes on without it."""
+        with suppress(RunError) if self.run_id else nullcontext(), reaching_mlflow():
+            yield
+
+    @contextmanager
     def ended_on_error(self) -> Iterator[None]:
         """If the block fails or is stopped, the run does not go on showing as running."""
         try:
@@ -143,51 +151,70 @@ class TrackedRun:
         return experiment.experiment_id
 
 
-class Mirror:
+class MlflowCallback:
+    """Keeps one MLflow run up to date with a run's folder, from a background thread.
+
+    Args:
+        folder: The run's folder, whose history and evaluations are sent.
+        config: Its settings, which become parameters, or tags if a resume may change them.
+        fingerprints: Those of its data and models.
+        parent_run_id: The MLflow run of the study or search that it is part of.
+        is_trial: A search goes on without MLflow and sends what is missing at its end, so a trial never waits for it.
+    """
+
     def __init__(
-        self, folder: RunFolder, config: Config, fingerprints: Mapping[str, str], parent: str | None = None
+        self,
+        folder: RunFolder,
+        config: Config,
+        fingerprints: Mapping[str, str],
+        parent_run_id: str | None = None,
+        *,
+        is_trial: bool = False,
     ) -> None:
-        self.run = TrackedRun(folder.root, config.mlflow.experiment, parent)
         self._folder, self._config, self._fingerprints = folder, config, fingerprints
-        self.statuses: Mapping[int, Record] = {}
-        """The workers' latest, by rank. Whoever follows the run keeps this current."""
+        self._parent_run_id, self._is_trial = parent_run_id, is_trial
         self._sent: dict[str, int] | None = None
         self._system: list[Point] = []
         self._down = False
+        self._ended = threading.Event()
+        self._thread = threading.Thread(target=self._follow, daemon=True)
 
-    def open(self) -> None:
-        """A new run needs MLflow, so that a wrong address shows at once. A resumed one goes on without it."""
-        if self.run.run_id:
-            self.try_sync()
-        else:
-            with reaching_mlflow():
-                self._sync()
+    @cached_property
+    def run(self) -> TrackedRun:
+        """It is read on first use, since taking over a folder may remove the folder's link to an earlier MLflow run."""
+        return TrackedRun(self._folder.root, self._config.mlflow.experiment, self._parent_run_id)
 
-    @contextmanager
-    def following(self) -> Iterator[None]:
-        """Sync in the background for the length of the block, and mark the run if the block fails."""
-        ended = threading.Event()
-
-        def follow() -> None:
-            while not ended.wait(_SYNC_SECONDS):
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, RunStarted):
+            if self.run.run_id or self._is_trial:
                 self.try_sync()
-
-        thread = threading.Thread(target=follow, daemon=True)
-        thread.start()
-        try:
-            yield
-        except BaseException as error:
-            ended.set()
-            last_word = threading.Thread(target=self.abandon, args=(error, thread), daemon=True)
+            else:  # a new run needs MLflow, so that a wrong address shows at once
+                with reaching_mlflow():
+                    self._sync()
+            self._thread.start()
+        elif isinstance(event, ResourcesSampled):
+            prefix = f"system/worker_{event.rank}_" if event.rank else "system/"
+            self._system.append(({prefix + name: value for name, value in event.values.items()}, _now(), event.step))
+        elif isinstance(event, RunFailed):
+            last_word = threading.Thread(target=self._mark_failed, args=(event.error,), daemon=True)
             last_word.start()
             last_word.join(5)  # a server that hangs must not hold up Ctrl-C
-            raise
-        ended.set()
-        thread.join()
+        elif isinstance(event, RunFinished):
+            self._stop_following()
+            if not self.run.complete or self._config.mlflow.register_as:
+                self.finish(0 if self._is_trial else _FINAL_PATIENCE_SECONDS)
 
-    def abandon(self, error: BaseException, after: threading.Thread | None = None) -> None:
-        if after is not None:
-            after.join()
+    def _follow(self) -> None:
+        while not self._ended.wait(_SYNC_SECONDS):
+            self.try_sync()
+
+    def _stop_following(self) -> None:
+        self._ended.set()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def _mark_failed(self, error: BaseException) -> None:
+        self._stop_following()
         with suppress(NliDistError), reaching_mlflow():
             self._sync()
             self.run.end("FAILED" if isinstance(error, Exception) else "KILLED")
@@ -195,7 +222,6 @@ class Mirror:
     def try_sync(self) -> None:
         try:
             with reaching_mlflow():
-                self._sample_system()
                 self._sync()
             self._down = False
         except NliDistError as error:
@@ -247,8 +273,9 @@ class Mirror:
             }
         self._send(self._folder.history, "", "lr", self._sent)
         self._send(self._folder.evaluations, "eval/", "eval/accuracy", self._sent)
-        self.run.log(self._system)
-        self._system = []
+        samples = list(self._system)
+        self.run.log(samples)
+        del self._system[: len(samples)]
 
     def _send(self, log: Log, prefix: str, cursor: str, sent: dict[str, int]) -> None:
         records = [record for record in log.read() if record["step"] > sent[cursor]]
@@ -261,11 +288,6 @@ class Mirror:
                 ]
             )
             sent[cursor] = chunk[-1]["step"]
-
-    def _sample_system(self) -> None:
-        for rank, status in self.statuses.items():
-            prefix = f"system/worker_{rank}_" if rank else "system/"
-            self._system.append(({prefix + k: v for k, v in status["system"].items()}, _now(), status.get("step", 0)))
 
 
 def final_scores(metrics: Mapping[str, Any]) -> dict[str, float]:

@@ -3,6 +3,7 @@
 `tests/training/test_engine.py` checks each of them against plain PyTorch, at every stage and precision.
 """
 
+import logging
 import math
 import os
 import sys
@@ -71,7 +72,14 @@ def import_deepspeed(device: torch.device) -> Any:
         if hidden:
             del sys.modules["mlflow"]
     deepspeed.ops.__compatible_ops__ = {}  # no op is needed, and probing or building one needs a compiler
+    logging.getLogger("DeepSpeed").setLevel(logging.ERROR)  # it writes to standard output, where `--json` goes
     return deepspeed
+
+
+def destroy_process_group(device: torch.device) -> None:
+    """End torch's process group, and make DeepSpeed forget it, so that this process can start another."""
+    comm = import_deepspeed(device).comm
+    (comm if comm.is_initialized() else torch.distributed).destroy_process_group()
 
 
 def _split(deepspeed: Any, module: nn.Module, settings: dict[str, Any], dtype: torch.dtype, group: Group) -> None:

@@ -25,11 +25,11 @@ from nli_dist.run.identity import calibration_of
 from nli_dist.training.checkpoint.frozen import FrozenWeights
 from nli_dist.training.checkpoint.store import Checkpoints, load_stored
 from nli_dist.training.dynamics import sum_up
-from nli_dist.training.journal import Journal
 from nli_dist.training.prepared import PreparedRun
 from nli_dist.training.process_group import Group
 from nli_dist.training.setup import new_method
 from nli_dist.training.state import State
+from nli_dist.training.writer import BackgroundWriter
 
 FORMAT_VERSION = 1
 _MOST_OF_A_GPU = 0.8
@@ -105,10 +105,9 @@ def finish(
     state: State,
     precision: str,
     group: Group,
-    journal: Journal,
+    writer: BackgroundWriter,
 ) -> None:
     config = run.config
-    journal.status = journal.status | {"phase": "scoring"}
     assert state.best_step is not None, "a run always evaluates at its last step"
     weights = _best_weights(run, architecture, group.from_leader(state.best_step))
     if card.method["name"] != config.method.name:
@@ -153,6 +152,6 @@ def finish(
         **chosen.metrics(),
         "columns": {name: dict(rows.names) for name, rows in {VALIDATION: run.validation.rows, **run.tests}.items()},
     }
-    journal.write(save_model, run.folder.model, chosen.on(card), weights, architecture, run.expert, run.model_files)
-    journal.write(run.folder.metrics.write_json, metrics)
-    journal.check(wait=True)
+    writer.write(save_model, run.folder.model, chosen.on(card), weights, architecture, run.expert, run.model_files)
+    writer.write(run.folder.metrics.write_json, metrics)
+    writer.check(wait=True)

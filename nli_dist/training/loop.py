@@ -17,13 +17,14 @@ from nli_dist.errors import Diverged, RunError
 from nli_dist.methods.base import Method
 from nli_dist.methods.lookup import blaming
 from nli_dist.methods.targets import Targets
+from nli_dist.run.events import CheckpointTaken, Evaluated, StepLogged, StepsTaken
 from nli_dist.training.checkpoint.saver import Saver
 from nli_dist.training.dataloader import Share, prefetch
 from nli_dist.training.dynamics import Recorder, write_part
 from nli_dist.training.engine import Engine
-from nli_dist.training.journal import Journal
 from nli_dist.training.prepared import PreparedRun
 from nli_dist.training.process_group import Group
+from nli_dist.training.reporter import Reporter
 from nli_dist.training.state import State
 from nli_dist.training.validation import validate
 
@@ -31,6 +32,11 @@ Stream = Callable[[Order, range], Iterable[pa.Table]]
 """Gives a worker's rows of those batches, in order, in tables of any size."""
 
 _UNTIMED_STEPS = 2
+
+
+def read_rows_here(order: Order, batches: range) -> Iterator[pa.Table]:
+    """The `Stream` of the local backend, which reads the shards in this process."""
+    return (order.read([window]) for window in order.windows(batches))
 
 
 class Loop:
@@ -41,17 +47,18 @@ class Loop:
         engine: Engine,
         state: State,
         group: Group,
-        journal: Journal,
+        reporter: Reporter,
         saver: Saver,
     ) -> None:
         self.prepared, self.method, self.engine, self.state = run, method, engine, state
-        self.group, self.journal, self.saver = group, journal, saver
+        self.group, self.reporter, self.saver, self.writer = group, reporter, saver, saver.writer
         self.settings, self.schedule = run.config.train, run.schedule
         self.order = Order(run.train, self.settings.batch_size, run.config.seed, group.rank, group.size)
         self._dynamics = Recorder()
         self._first_step = state.step + 1
         self._unchecked: list[Tensor] = []
         self._mark = 0.0
+        self._latest_loss: float | None = None
 
     def run(self, stream: Stream) -> None:
         settings, state = self.settings, self.state
@@ -69,10 +76,11 @@ class Loop:
                     last or state.step % every == 0
                     for every in (settings.log_every, self.schedule.eval_every, settings.checkpoint_every)
                 )
-                loss = self._checked_loss() if logs or evaluates or saves or self.group.device.type == "cpu" else None
+                if logs or evaluates or saves or self.group.device.type == "cpu":
+                    self._latest_loss = self._checked_loss()
                 self._time()
-                if loss is not None:
-                    self._report(loss)
+                if self.reporter.is_due(state.step):
+                    self.report_progress("training")
                 if evaluates:
                     self._evaluate()
                 if logs or state.stopped:
@@ -80,7 +88,7 @@ class Loop:
                 if saves or state.stopped:
                     self._save()
                 self._mark = time.perf_counter()
-        self.journal.check(wait=True)
+        self.writer.check(wait=True)
 
     def _step(self, shares: Iterator[Share]) -> dict[str, Tensor]:
         """One optimizer step. Its loss and terms are the means over its batches."""
@@ -133,42 +141,41 @@ class Loop:
         for step, loss in enumerate(losses, self.state.step - len(losses) + 1):
             if not math.isfinite(loss):
                 raise Diverged(f"Training diverged: the loss is {loss} at step {step}. Try a lower train.lr.")
-        self.journal.check()
+        self.writer.check()
         return float(losses[-1])
 
-    def _report(self, loss: float) -> None:
-        self.journal.status = {
-            "phase": "training",
-            "step": self.state.step,
-            "loss": loss,
-            "pairs_per_second": self.state.pairs_per_second,
-            "precision": self.engine.precision,
-            "notices": list(self.state.notices),
-        }
+    def report_progress(self, phase: str) -> None:
+        """Report the current step, with the events since the last report. Every worker must call this."""
+        activity, state = f"{phase} {self.prepared.config.method.name}", self.state
+        progress = StepsTaken(activity, state.step, self.schedule.steps, self._latest_loss, state.pairs_per_second)
+        self.reporter.report(state, progress)
 
     def _log(self, record: dict[str, Tensor]) -> None:
         values = {name: value if math.isfinite(value := float(tensor)) else None for name, tensor in record.items()}
-        line = {"step": self.state.step, **values, "lr": self.schedule.lr(self.state.step)}
-        self.journal.write(self.prepared.folder.history.append, [line])
+        self.reporter.emit(StepLogged(self.state.step, values | {"lr": self.schedule.lr(self.state.step)}))
 
     def _evaluate(self) -> None:
         state = self.state
-        self.journal.status = self.journal.status | {"phase": "validating"}
+        if self.reporter.is_idle():
+            self.report_progress("validating")
         scores = validate(self.prepared, self.method, self.engine, self.group).model_dump()
         if state.observe(scores[self.settings.select_by], self.settings.patience):
             self.saver.best(state.step)
-        self.journal.write(self.prepared.folder.evaluations.append, [{"step": state.step, **scores}])
+        self.reporter.emit(Evaluated(state.step, scores))
         if state.step == self.schedule.steps:
             state.stopped = None
         elif self.prepared.searched and not state.stopped:
-            verdict = self.journal.search_says_stop()
+            self.writer.check(wait=True)  # the search reads this trial's scores from evaluations.jsonl
+            self.report_progress("training")
+            verdict = self.reporter.search_says_stop(state.step)
             if verdict is None:
                 state.tell(f"The search did not answer the evaluation at step {state.step}, so the trial went on.")
             state.stopped = "search" if verdict else None
 
     def _save(self) -> None:
-        self.journal.write(write_part, self.prepared.folder, self.state.step, self._dynamics.take())
+        self.writer.write(write_part, self.prepared.folder, self.state.step, self._dynamics.take())
         self.saver.checkpoint(self.state)
+        self.reporter.emit(CheckpointTaken(self.state.step))
 
 
 def _checked_terms(returned: Any, method: str) -> dict[str, Tensor]:

@@ -1,7 +1,6 @@
 """All that a worker is told about a run. It is small: the data stays in the cache."""
 
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from nli_dist.config.schema import Config
 from nli_dist.data.corpus import Corpus
@@ -10,18 +9,8 @@ from nli_dist.evaluation.scores import AddedRows
 from nli_dist.inference.initial_model import Origin
 from nli_dist.inference.saved import SavedExpert
 from nli_dist.io.storage import Location
-from nli_dist.run.folder import Record, RunFolder
+from nli_dist.run.folder import RunFolder
 from nli_dist.training.schedule import Schedule
-
-
-class Line(Protocol):
-    """How workers talk to their command while they train."""
-
-    def report(self, rank: int, status: Record) -> bool:
-        """False means that this group of workers has been stopped or replaced, and must write nothing more."""
-
-    def verdict(self, evaluations: list[Record]) -> bool | None:
-        """Whether a search stops the run at the last of its evaluations. None means that it has not answered yet."""
 
 
 @dataclass(frozen=True)
@@ -51,8 +40,6 @@ class PreparedRun:
     """For `plugins.SHIPPED`."""
     searched: bool = False
     """Whether a search decides, after each evaluation, if the run goes on."""
-    line: Line | None = None
-    """To the command that started these workers."""
 
     @property
     def schedule(self) -> Schedule:

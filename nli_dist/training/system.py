@@ -2,13 +2,16 @@
 
 import ctypes
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import psutil
 import torch
 
+from nli_dist.environment import environment
+
 _MEGABYTE = 1e6
-_M_MMAP_THRESHOLD, _M_MMAP_MAX = -3, -4  # from glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4  # from glibc's malloc.h
 
 
 def release_free_memory() -> None:
@@ -19,9 +22,28 @@ def release_free_memory() -> None:
 
 def return_large_blocks() -> None:
     """From now on, hand each block of 4 MiB or more back when it is freed. Steps are slower, and the heap has no large holes."""
+    _set_allocator({_M_MMAP_MAX: 2**16, _M_MMAP_THRESHOLD: 2**22})
+
+
+@contextmanager
+def keeping_freed_memory() -> Iterator[None]:
+    """Within the block, keep freed memory for reuse. Otherwise each step would get its tensors' pages from the kernel anew.
+
+    Ray's CPU workers get the same from `CPU_WORKER_ENV`, which only a new process can be given.
+    """
+    _set_allocator({_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: 2**31 - 1})
+    try:
+        with environment({"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "32", "LRU_CACHE_CAPACITY": "32"}):
+            yield
+    finally:  # these are the values at which glibc's own adjustment of the thresholds ends
+        _set_allocator({_M_MMAP_MAX: 2**16, _M_MMAP_THRESHOLD: 2**25, _M_TRIM_THRESHOLD: 2**26})
+        release_free_memory()
+
+
+def _set_allocator(options: dict[int, int]) -> None:
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        mallopt(_M_MMAP_MAX, 2**16)
-        mallopt(_M_MMAP_THRESHOLD, 2**22)
+        for option, value in options.items():
+            mallopt(option, value)
 
 
 class SystemSampler:

@@ -11,6 +11,7 @@ import pytest
 import nli_dist
 from nli_dist.data.synthetic import generate
 from nli_dist.io.storage import Location
+from nli_dist.run import execute
 from nli_dist.run.folder import RunFolder
 from tests.support.commands import wait_for
 from tests.support.proxy import FaultyProxy
@@ -79,23 +80,21 @@ def test_a_run_and_a_search_end_with_the_weights_that_they_have_on_disk(
     s3, proxy, recipe, trained, tmp_path, monkeypatch, caplog
 ):
     """The search also loses a trial's driver, and prepares its second trial only once the first has had a verdict."""
-    from nli_dist.cluster.board import Board
     from nli_dist.cluster.connection import connect
-    from nli_dist.commands.tune import trials
 
     monkeypatch.chdir(tmp_path)
     maths = ["train.max_steps=12", "train.eval_every=4", "train.log_every=4", "train.lr=1e-3"]
     settings, on_disk = [*maths, "scale.cpus_per_worker=1", f"data.cache_dir={s3}/cache"], trained(*maths)
-    first, prepare, killed = RunFolder(s3 / "search/trials/000"), trials.prepare_on_ray, []
+    first, prepare, killed = RunFolder(s3 / "search/trials/000"), execute.prepare, []
 
-    def prepare_late(plan, placement):
-        if plan.folder != first and not killed:
-            wait_for(lambda: len(Board.of_this_job().posts(first).verdicts) > 1, 300, "the first trial's verdicts")
+    def prepare_late(plan, *more):
+        if plan.folder.root.name == "001" and not killed:
+            wait_for(lambda: len(first.evaluations.read()) > 1, 300, "the first trial's second evaluation")
             killed.extend(own for own in psutil.process_iter() if is_trial_driver(own, cluster))
             killed[0].kill()
-        return prepare(plan, placement)
+        return prepare(plan, *more)
 
-    monkeypatch.setattr(trials, "prepare_on_ray", prepare_late)
+    monkeypatch.setattr(execute, "prepare", prepare_late)
     with connect(Location.of(tmp_path / "ray.log"), 2):
         cluster = os.environ["RAY_AUTH_TOKEN"]
         assert not s3.exists()

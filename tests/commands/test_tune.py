@@ -171,8 +171,7 @@ def test_a_search_is_killed_resumes_stops_more_trials_than_it_has_slots_and_free
 @pytest.mark.slow
 def test_every_trial_is_scored_on_one_validation_set_and_one_hard_subset(recipe, tmp_path, process_group, caplog):
     from nli_dist.commands.tune.plan import SearchPlan
-    from nli_dist.run.preparation import prepare
-    from tests.support.jobs import map_here, run_here
+    from tests.support.jobs import prepare_here, run_here
 
     space = {"debias.expert": ["overlap", "hypothesis"], "data.seed": [0, 1], "data.validation": [40, 60]}
     settings = {"tune.space": {key: {"choice": values} for key, values in space.items()}, "train.max_steps": 2}
@@ -182,7 +181,7 @@ def test_every_trial_is_scored_on_one_validation_set_and_one_hard_subset(recipe,
     for number in (0, 1):
         trial = plan.trial(number, {key: values[number] for key, values in space.items()})
         (tmp_path / f"trials/{number:03d}").mkdir(parents=True)
-        scores = run_here(prepare(trial, map_here, run_here))["sets"]["validation"]
+        scores = run_here(prepare_here(trial))["sets"]["validation"]
         card = json.loads((tmp_path / f"trials/{number:03d}/model/nli_dist.json").read_text())
         assert card["expert"] == space["debias.expert"][number]
         found.append((trial.fingerprints, scores["n"], scores["hard"], trial.folder.evaluations.read()))

@@ -8,10 +8,10 @@ from nli_dist import InputError
 from nli_dist.config.read_options import ReadOptions
 from nli_dist.data.parallel_reader import pieces_of, read_in_pieces
 from nli_dist.data.rows import load_rows
+from nli_dist.data.stages.workspace import map_here
 from nli_dist.data.synthetic import generate
 from nli_dist.io.cache import Cache
 from nli_dist.io.readers.sources import resolve
-from tests.support.jobs import map_here
 from tests.support.tiny import write_rows
 
 

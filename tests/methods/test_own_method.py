@@ -10,7 +10,8 @@ import pytest
 
 import nli_dist
 from nli_dist import InputError, RunError, plugins
-from tests.support.jobs import Crash, assert_same_weights, crashing, last_weights, local_job, local_stream, run_here
+from nli_dist.training.loop import read_rows_here
+from tests.support.jobs import Crash, assert_same_weights, crashing, last_weights, local_job, run_here
 from tests.support.own import claims, example, two_way
 from tests.support.tiny import read_lines
 
@@ -72,7 +73,7 @@ def test_the_guides_method_trains_and_resumes_exactly(own, recipe, tmp_path):
     whole, broken = (own(example("forgiving.py"), folder, "Forgiving", **settings) for folder in ("whole", "broken"))
     run_here(whole)
     with pytest.raises(Crash):
-        run_here(broken, crashing(local_stream, 10))
+        run_here(broken, crashing(read_rows_here, 10))
     run_here(broken)
     history = whole.folder.history.read()
     assert history == broken.folder.history.read() and 0 < history[-1]["belief"] < history[0]["belief"] < 1
@@ -100,7 +101,7 @@ def test_plain_attributes_ids_and_progress_survive_a_resume(own):
     whole, broken = own(source, "whole"), own(source, "broken")
     (notice,) = run_here(whole)["notices"]
     with pytest.raises(Crash):
-        run_here(broken, crashing(local_stream, 10))
+        run_here(broken, crashing(read_rows_here, 10))
     run_here(broken)
     history = broken.folder.history.read()
     assert history == whole.folder.history.read() and "cannot hold the method's self.file," in notice

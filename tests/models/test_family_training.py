@@ -15,6 +15,7 @@ from nli_dist.methods.factory import build_method, method_options
 from nli_dist.models.pretrained import Architecture
 from nli_dist.run.plan import plan_run
 from nli_dist.run.settings import resolve_config
+from nli_dist.training.loop import read_rows_here
 from nli_dist.training.setup import first_state, new_method
 from tests.support import jobs
 from tests.support.classifiers import save_classifier
@@ -127,7 +128,7 @@ def test_a_stock_classifier_keeps_its_own_pooling_and_layout(recipe, trained, tm
 def test_modernberts_head_survives_a_resume_and_is_tanh_where_none_is_named(recipe, encoders, process_group, tmp_path):
     job = jobs.local_job(recipe, [f"output_dir={tmp_path}", f"encoder={encoders('modernbert')}", "train.max_steps=6"])
     with pytest.raises(jobs.Crash):
-        jobs.run_here(job, jobs.crashing(jobs.local_stream, 5))
+        jobs.run_here(job, jobs.crashing(read_rows_here, 5))
     jobs.run_here(job)
     assert nli_dist.load_model(tmp_path).method.head.activation == "gelu_norm"
     card = tmp_path / "model/nli_dist.json"

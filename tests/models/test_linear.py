@@ -3,7 +3,8 @@ import pytest
 import torch
 
 from nli_dist.models.cpu_kernels import linear
-from tests.support.jobs import Crash, assert_same_weights, crashing, last_weights, local_job, local_stream, run_here
+from nli_dist.training.loop import read_rows_here
+from tests.support.jobs import Crash, assert_same_weights, crashing, last_weights, local_job, run_here
 from tests.support.stages import stages_taken
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
@@ -71,7 +72,7 @@ def test_a_run_resumes_exactly_and_follows_one_without_onednn(products, recipe, 
     with stages_taken() as taken:
         run_here(whole)
         with pytest.raises(Crash):
-            run_here(broken, crashing(local_stream, 7))
+            run_here(broken, crashing(read_rows_here, 7))
         run_here(broken)
     assert products and taken == [stage] * 3
     assert_same_weights(last_weights(broken), last_weights(whole))

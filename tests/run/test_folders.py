@@ -2,26 +2,21 @@
 
 import json
 import shutil
-from contextlib import nullcontext
 
 import pytest
 
 from nli_dist import RunError
 from nli_dist.data.synthetic import generate
-from nli_dist.run import execute as running
-from nli_dist.run.preparation import prepare
 from tests.support.commands import write_recipe
-from tests.support.jobs import local_job, map_here, run_here
+from tests.support.jobs import local_job, run_here
 from tests.support.tiny import write_rows
 
 SECTIONS = {"train": [], "tune": ["tune.space={seed: {grid: [1]}}"], "study": ["study.variants={a: {}}"]}
 
 
 @pytest.fixture
-def train(cli, recipe, tmp_path, monkeypatch, process_group):
-    """`nli-dist train` on the folder `run`, with its worker in this process. `test_faults.py` has it on Ray."""
-    monkeypatch.setattr(running, "_train", lambda plan, *_, **named: run_here(prepare(plan, map_here, run_here)))
-    monkeypatch.setattr(running, "head_start", nullcontext)
+def train(cli, recipe, tmp_path):
+    """`nli-dist train` on the folder `run`, with the local backend. `test_faults.py` has it on Ray."""
     return lambda *more: cli("train", write_recipe(tmp_path, recipe), "output_dir=run", "train.max_steps=9", *more)
 
 

@@ -12,9 +12,10 @@ from nli_dist.run.execute import is_finished
 from nli_dist.run.plan import plan_run, plan_together
 from nli_dist.run.searches import Search
 from nli_dist.run.settings import resolve_config
+from nli_dist.training.loop import read_rows_here
 from tests.support.changes import change_weights, edit_json, swap_words
 from tests.support.classifiers import save_classifier
-from tests.support.jobs import Crash, crashing, local_job, local_stream, run_here
+from tests.support.jobs import Crash, crashing, local_job, run_here
 
 NAME, FIRST, SECOND = "owner/model", "a" * 40, "b" * 40
 
@@ -65,7 +66,7 @@ def test_a_run_goes_on_with_its_commit_when_main_moves(hub, small, tmp_path, set
     hub.move_main(SECOND)  # after the plans, and before the workers open the model
     run_here(whole)
     with pytest.raises(Crash):
-        run_here(cut, crashing(local_stream, 2))
+        run_here(cut, crashing(read_rows_here, 2))
     resumed, newer = job("cut", "empty"), job("newer")
     run_here(resumed)
     for name in ("model.safetensors", "tokenizer.json"):

@@ -21,12 +21,11 @@ from nli_dist.run.execute import is_finished
 from nli_dist.run.folder import RunFolder
 from nli_dist.run.identity import claim
 from nli_dist.run.plan import plan_run
-from nli_dist.run.preparation import prepare
 from nli_dist.run.searches import Search
 from nli_dist.run.settings import resolve_config
 from tests.support.changes import change_weights, edit_json, swap_words
 from tests.support.classifiers import save_classifier
-from tests.support.jobs import local_job, map_here, run_here
+from tests.support.jobs import local_job, prepare_here, run_here
 from tests.support.tiny import write_rows
 
 STORED_MODEL = Path(__file__).parents[1] / "stored/v3/model"
@@ -211,7 +210,7 @@ def test_a_model_that_is_replaced_after_the_plan_is_refused(bench, use):
     plan = own.plan()
     change_weights(own.folder, random.Random(0))
     with pytest.raises(InputError, match=f"The files of {own.folder} are not those"):
-        prepare(plan, map_here, run_here)
+        prepare_here(plan)
 
 
 def test_an_expert_that_is_replaced_during_training_is_not_saved_with_the_model(bench):

@@ -12,8 +12,9 @@ import nli_dist
 from nli_dist import InputError
 from nli_dist.data.synthetic import generate
 from nli_dist.labels import NLI
+from nli_dist.training.loop import read_rows_here
 from tests.support.commands import write_recipe
-from tests.support.jobs import Crash, assert_same_weights, crashing, last_weights, local_job, local_stream, run_here
+from tests.support.jobs import Crash, assert_same_weights, crashing, last_weights, local_job, run_here
 from tests.support.own import VERDICTS, two_way
 from tests.support.tiny import texts, write_rows
 
@@ -82,7 +83,7 @@ def test_a_run_resumes_exactly_with_the_head_that_it_took_over(job, encoders, tm
     whole, broken = (job(f"train.init_from={tmp_path / 'stock'}", "method.name=ldcrn", name=name) for name in "ab")
     run_here(whole)
     with pytest.raises(Crash):
-        run_here(broken, crashing(local_stream, 10))
+        run_here(broken, crashing(read_rows_here, 10))
     run_here(broken)
     assert_same_weights(last_weights(broken), last_weights(whole))
 

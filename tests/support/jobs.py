@@ -3,13 +3,14 @@
 import numpy as np
 import torch
 
-from nli_dist.data.stages.workspace import map_here
+from nli_dist.run.execute import prepare_run
 from nli_dist.run.identity import claim
+from nli_dist.run.local_backend import LocalBackend
 from nli_dist.run.plan import plan_run
-from nli_dist.run.preparation import prepare
 from nli_dist.run.settings import resolve_config
+from nli_dist.training.loop import read_rows_here
 from nli_dist.training.process_group import Group
-from nli_dist.training.worker import work
+from nli_dist.training.worker import train_worker
 
 ALONE = Group(0, 1, torch.device("cpu"))
 
@@ -22,11 +23,37 @@ def local_job(recipe, overrides):
     """The product's own plan and stages. The folder is claimed, as `train` claims it."""
     plan = plan_run(resolve_config(recipe, overrides))
     claim(plan.folder, plan.config, plan.fingerprints, plan.run_format)
-    return prepare(plan, map_here, run_here)
+    return prepare_here(plan)
 
 
-def local_stream(order, batches):
-    return (order.read([window]) for window in order.windows(batches))
+def prepare_here(plan):
+    return prepare_run(plan, InThisGroup())
+
+
+class InThisGroup(LocalBackend):
+    """Inner runs train as `run_here` does, with the tests' one thread."""
+
+    def train(self, run, emit):
+        run_here(run)
+
+
+class Recording:
+    """A channel that keeps the events that a worker reports."""
+
+    seconds_between_reports = 1.0
+
+    def __init__(self):
+        self.events = []
+
+    def report(self, events):
+        self.events += events
+
+    def check_open(self):
+        pass
+
+
+def work(job, group, stream):
+    train_worker(job, group, stream, channel=Recording())
 
 
 def crashing(stream, batch):
@@ -39,7 +66,7 @@ def crashing(stream, batch):
     return cut_short
 
 
-def run_here(job, stream=local_stream):
+def run_here(job, stream=read_rows_here):
     work(job, ALONE, stream)
     return job.folder.metrics.read_json()
 

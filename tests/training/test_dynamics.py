@@ -5,7 +5,8 @@ import pytest
 import nli_dist
 from nli_dist.data.synthetic import generate
 from nli_dist.training.dynamics import Dynamics
-from tests.support.jobs import Crash, crashing, local_job, local_stream, run_here
+from nli_dist.training.loop import read_rows_here
+from tests.support.jobs import Crash, crashing, local_job, run_here
 from tests.support.tiny import texts, write_rows
 
 pytestmark = pytest.mark.usefixtures("process_group")
@@ -29,6 +30,6 @@ def test_each_row_gets_the_probability_of_its_own_label_once_an_epoch(recipe, tm
 def test_a_resume_counts_no_pass_twice(recipe, trained, tmp_path):
     job = local_job(recipe, [f"output_dir={tmp_path}"])
     with pytest.raises(Crash):
-        run_here(job, crashing(local_stream, 11))
+        run_here(job, crashing(read_rows_here, 11))
     run_here(job)
     assert job.folder.dynamics.read() == (trained() / "dynamics.parquet").read_bytes()

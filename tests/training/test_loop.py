@@ -13,12 +13,14 @@ import safetensors.torch
 import torch
 
 from nli_dist import InputError, RunError, evaluate, predict
+from nli_dist.run.events import CheckpointTaken, Evaluated, StepLogged, StepsTaken
 from nli_dist.run.identity import record_run
 from nli_dist.run.plan import plan_run
 from nli_dist.run.settings import resolve_config
 from nli_dist.training.checkpoint.store import Checkpoints
-from nli_dist.training.journal import Journal
-from tests.support.jobs import Crash, assert_same_weights, crashing, last_weights, local_job, local_stream, run_here
+from nli_dist.training.loop import read_rows_here
+from nli_dist.training.worker import train_worker
+from tests.support.jobs import ALONE, Crash, Recording, assert_same_weights, crashing, last_weights, local_job, run_here
 from tests.support.stages import stages_taken
 from tests.support.tiny import read_lines, write_rows
 
@@ -51,11 +53,17 @@ def test_a_run_leaves_its_history_metrics_and_best_model(trained):
     assert kept[-2:] == ["step-000000016", "step-000000018"] and len(kept) <= 4
 
 
-def test_the_progress_line_ends_on_the_rate_that_the_run_records(job, monkeypatch):
-    journals, enter = [], Journal.__enter__
-    monkeypatch.setattr(Journal, "__enter__", lambda journal: journals.append(journal) or enter(journal))
-    metrics = run_here(job("run"))
-    assert journals[0].status["pairs_per_second"] == metrics["pairs_per_second"]
+def test_a_worker_reports_what_it_writes_and_ends_on_the_rate_that_the_run_records(job):
+    run, channel = job("run"), Recording()
+    train_worker(run, ALONE, channel=channel)
+
+    def reported(kind):
+        return [event for event in channel.events if isinstance(event, kind)]
+
+    assert [{"step": each.step, **each.values} for each in reported(StepLogged)] == run.folder.history.read()
+    assert [{"step": each.step, **each.scores} for each in reported(Evaluated)] == run.folder.evaluations.read()
+    assert [each.step for each in reported(CheckpointTaken)] == [4, 8, 12, 16, 18]
+    assert reported(StepsTaken)[-1].pairs_per_second == run.folder.metrics.read_json()["pairs_per_second"]
 
 
 def test_test_data_changes_nothing_that_is_fitted(trained, recipe):
@@ -91,7 +99,7 @@ def test_a_resumed_run_is_the_uninterrupted_run_with_dropout_on(job, stage, sett
         expected = run_here(whole)
         for batch in (7, 14):
             with pytest.raises(Crash):
-                run_here(broken, crashing(local_stream, batch))
+                run_here(broken, crashing(read_rows_here, batch))
             assert Checkpoints(broken.folder.checkpoints).steps()
         assert without_timing(run_here(broken)) == without_timing(expected)
     assert broken.folder.history.read() == whole.folder.history.read()
@@ -136,7 +144,7 @@ def test_early_stopping_counts_across_a_resume(job):
     settings = ["train.lr=1e-12", "train.eval_every=2", "train.patience=3", "train.checkpoint_every=1"]
     stalled = job("stalled", *settings)
     with pytest.raises(Crash):
-        run_here(stalled, crashing(local_stream, 5))
+        run_here(stalled, crashing(read_rows_here, 5))
     metrics = run_here(stalled)
     assert (metrics["steps"], metrics["best_step"], metrics["stopped"]) == (8, 2, "patience")
 
@@ -144,7 +152,7 @@ def test_early_stopping_counts_across_a_resume(job):
 def test_a_checkpoint_or_history_line_cut_short_is_passed_over(job, trained):
     broken = job("broken")
     with pytest.raises(Crash):
-        run_here(broken, crashing(local_stream, 10))
+        run_here(broken, crashing(read_rows_here, 10))
     root = Path(broken.folder.root.path)
     (root / "checkpoints/step-000000008/state.json").unlink()
     (root / "checkpoints/step-000000008/optimizer.safetensors").write_bytes(b"cut")
@@ -165,7 +173,7 @@ def test_a_nan_loss_stops_the_run_and_keeps_the_last_good_checkpoint(job):
 def test_a_disk_that_takes_no_more_stops_the_run_and_it_resumes_later(job, trained):
     cramped = job("cramped")
     with pytest.raises(Crash):
-        run_here(cramped, crashing(local_stream, 6))
+        run_here(cramped, crashing(read_rows_here, 6))
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     weights = (trained() / "model/model.safetensors").stat().st_size
     resource.setrlimit(
@@ -194,7 +202,7 @@ def test_only_settings_that_keep_the_maths_may_change_on_resume(job, recipe, tmp
 
     record_run(started.folder, started.config, plan().fingerprints)
     with pytest.raises(Crash):
-        run_here(started, crashing(local_stream, 5))
+        run_here(started, crashing(read_rows_here, 5))
     rows = read_lines(Path(recipe["data"]["train"]))
     plan(
         "scale={workers: 3, zero_stage: 0}",

@@ -28,9 +28,9 @@ from nli_dist.training import deepspeed_adapter as zero
 from nli_dist.training.checkpoint.store import Checkpoints
 from nli_dist.training.dataloader import pack_rows
 from nli_dist.training.engine import Engine
+from nli_dist.training.loop import read_rows_here
 from nli_dist.training.setup import new_method
-from nli_dist.training.worker import work
-from tests.support.jobs import Crash, assert_same_weights, crashing, last_weights, local_job, local_stream, run_here
+from tests.support.jobs import Crash, assert_same_weights, crashing, last_weights, local_job, run_here, work
 from tests.support.stages import stages_taken
 from tests.support.tiny import texts, write_rows
 from tests.support.two_workers import on_two_workers
@@ -111,7 +111,7 @@ def train_plainly(run):
     adamw = torch.optim.AdamW(groups, settings.lr)
     schedule = transformers.get_linear_schedule_with_warmup(adamw, settings.warmup_steps, STEPS)
     order = Order(run.train, ROWS, run.config.seed)
-    for table in order.cut(local_stream(order, range(STEPS)), range(STEPS)):
+    for table in order.cut(read_rows_here(order, range(STEPS)), range(STEPS)):
         loss = torch.nn.functional.cross_entropy(model(table), torch.tensor(table["label"].to_pylist()))
         loss.backward()
         history.append((loss.item(), torch.nn.utils.clip_grad_norm_(trained.values(), settings.clip).item()))
@@ -154,7 +154,7 @@ def run_cases(group, cases):
     ):
         for run, cut_at in cases:
             with suppress(Crash):
-                work(run, group, local_stream if cut_at is None else crashing(local_stream, cut_at))
+                work(run, group, read_rows_here if cut_at is None else crashing(read_rows_here, cut_at))
     assert all(call.args[1].ds_numel == 3 for call in gathered.call_args_list)  # only a decoder head's fixed bias
     return taken
 
@@ -269,7 +269,7 @@ class TestOnOneWorker:
         file = shutil.copytree(encoders("bert"), tmp_path / "encoder") / "model.safetensors"
         run, original = job({"encoder": str(file.parent)}), file.read_bytes()
         with pytest.raises(Crash):
-            run_here(run, crashing(local_stream, 3))
+            run_here(run, crashing(read_rows_here, 3))
         changed = safetensors.torch.load(original)
         changed["embeddings.LayerNorm.bias"][0] += 1e-6
         safetensors.torch.save_file(changed, file)

@@ -22,10 +22,10 @@ from nli_dist.run.folder import RunFolder
 from nli_dist.run.plan import plan_run
 from nli_dist.run.settings import resolve_config, with_keys
 from nli_dist.training.dynamics import Dynamics
+from nli_dist.training.loop import read_rows_here
 from nli_dist.training.setup import first_state, new_method
-from nli_dist.training.worker import work
 from tests.support import jobs, stages
-from tests.support.jobs import assert_same_weights, last_weights
+from tests.support.jobs import assert_same_weights, last_weights, work
 from tests.support.own import claims, example, two_way
 from tests.support.tiny import write_rows
 
@@ -72,7 +72,7 @@ def plain_pytorch(job):
     optimizer = torch.optim.AdamW(groups, lr=settings.lr)
     schedule = transformers.get_linear_schedule_with_warmup(optimizer, settings.warmup_steps, settings.max_steps)
     order, numbers = Order(job.train, settings.batch_size, job.config.seed), range(2 * settings.max_steps)
-    batches, history = list(order.cut(jobs.local_stream(order, numbers), numbers)), []
+    batches, history = list(order.cut(read_rows_here(order, numbers), numbers)), []
     assert [len(batch) for batch in batches[:4]] == [25, 25, 2, 25]
     for step in range(settings.max_steps):
         loss = 0
@@ -100,7 +100,7 @@ def run_cases(cases):
     on_ray = stream_for(group)
     for job, last_step in cases["cases"]:
         # The stream knows nothing of stages, so each method and number of workers takes Ray Data's at one of them.
-        stream = on_ray if job.config.scale.zero_stage == 2 or group.size == 1 else jobs.local_stream
+        stream = on_ray if job.config.scale.zero_stage == 2 or group.size == 1 else read_rows_here
         with stages.stages_taken() as taken, suppress(jobs.Crash):
             work(job, group, stream if last_step is None else jobs.crashing(stream, 2 * last_step))
         assert taken == [job.config.scale.zero_stage]
@@ -133,9 +133,11 @@ def runs(recipe, trained, tmp_path_factory):
         from ray.train import RunConfig, ScalingConfig
         from ray.train.torch import TorchTrainer
 
+        from nli_dist.cluster.backend import RayBackend
         from nli_dist.cluster.placement import Placement
         from nli_dist.cluster.rendezvous import torch_config
-        from nli_dist.run.preparation import prepare_on_ray
+        from nli_dist.cluster.user_code import shipped_methods
+        from nli_dist.run.execute import prepare_run
 
         sys.path.append(str(root))  # only now, so that the workers cannot import the user's file
         taught = {"method.teacher": trained("debias={rule: expert, strength: 0.5}")}
@@ -152,7 +154,10 @@ def runs(recipe, trained, tmp_path_factory):
         }
         for name, own in (("mixed", {"method.name": "multihead"}), ("own", from_a_file)):
             plans[name] = plan_run(resolve_config(recipe, SETTINGS | data | mixed | own | {"output_dir": root / name}))
-        prepared = {name: prepare_on_ray(plan, Placement(1, False, 1, 1)) for name, plan in plans.items()}
+        prepared = {
+            name: replace(prepare_run(plan, RayBackend(Placement(1, False, 1, 1))), shipped=shipped_methods())
+            for name, plan in plans.items()
+        }
         found = {}
         for workers, last_step in CUT_AFTER.items():
             cases = []

@@ -8,10 +8,11 @@ import torch
 from nli_dist.models.cpu_kernels import bf16
 from nli_dist.training.checkpoint.store import Checkpoint
 from nli_dist.training.engine import OptimizerState
+from nli_dist.training.loop import read_rows_here
 from nli_dist.training.precision import EMULATED, choose_precision
 from nli_dist.training.process_group import Group
 from nli_dist.training.state import State
-from tests.support.jobs import ALONE, Crash, crashing, local_job, local_stream, run_here
+from tests.support.jobs import ALONE, Crash, crashing, local_job, run_here
 
 NEW, RELEASED, RELEASED_FP16 = "new", "released", "released-fp16"
 
@@ -92,7 +93,7 @@ def test_auto_trains_in_bf16_and_keeps_to_it_on_another_cpu(recipe, process_grou
     with hardware(True):
         assert run_here(asked)["notices"] == []
         with pytest.raises(Crash):
-            run_here(moved, crashing(local_stream, 5))
+            run_here(moved, crashing(read_rows_here, 5))
     metrics = run_here(moved)
     assert (metrics["precision"], metrics["notices"]) == ("bf16", [EMULATED])
     assert run_here(plain)["precision"] == "fp32"

@@ -3,14 +3,15 @@
 import json
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from nli_dist.arguments.checksums import GuardedFolder
-from nli_dist.cluster.connection import connect, is_private
+from nli_dist.cluster.connection import is_private
 from nli_dist.commands.study.page import study_csv, study_frontier_png, study_markdown, study_page
 from nli_dist.commands.study.table import choose_columns, make_table
 from nli_dist.config.recipes import Overrides, Recipe
@@ -19,13 +20,16 @@ from nli_dist.io.cache import digest
 from nli_dist.io.lock import locked
 from nli_dist.io.storage import Location
 from nli_dist.progress import OnProgress, Progress, ignore
-from nli_dist.run.execute import cpu_workers, is_finished, run_plan, warn_of_other_precision
+from nli_dist.run.backends import connect_for, open_backend, runs_locally
+from nli_dist.run.callbacks import ShowProgress
+from nli_dist.run.events import Event, RunFailed
+from nli_dist.run.execute import is_finished, prepare_run
 from nli_dist.run.folder import RunFolder, refuse_strangers
 from nli_dist.run.identity import may_change
 from nli_dist.run.plan import Plan, plan_together
-from nli_dist.run.preparation import prepare_on_ray
 from nli_dist.run.settings import read_values
 from nli_dist.run.studies import Study
+from nli_dist.run.tracked import train_tracked, warn_of_other_precision
 from nli_dist.tracking.client import reaching_mlflow
 from nli_dist.tracking.runs import Link, TrackedRun
 
@@ -47,7 +51,16 @@ class _Cancelled(BaseException):
 
 
 def study(recipe: Recipe = None, overrides: Overrides = (), *, on_progress: OnProgress = ignore) -> StudyResult:
-    """Train variants × seeds, and make one table. The same call again resumes it. The arguments are those of `train`."""
+    """Train every variant of a recipe with every seed, and make one table. The same call again resumes the study.
+
+    Args:
+        recipe: The path of a YAML file, or a mapping, with a `study` section. See `docs/studies.md`.
+        overrides: Settings that replace the recipe's, as in `train`.
+        on_progress: It is called with a `Progress` twice a second, with a part for each run that is going.
+
+    Example:
+        >>> table = nli_dist.study("jobs/study-reference.yaml", {"study.seeds": [0, 1]}).table
+    """
     planned = Study.check(read_values("study", recipe, overrides))
     root = planned.root
     _check_folder(root)
@@ -64,7 +77,7 @@ def study(recipe: Recipe = None, overrides: Overrides = (), *, on_progress: OnPr
             else:
                 unfinished.append(plan)
         if unfinished:
-            with suppress(*[RunError] * bool(run.run_id)), reaching_mlflow():
+            with run.needed_if_new():
                 run.begin()
             with run.ended_on_error():
                 _train_all(planned, list(plans.values()), unfinished, run.run_id, on_progress, check_lock)
@@ -113,60 +126,78 @@ def _train_all(
     planned: Study,
     plans: list[Plan],
     unfinished: list[Plan],
-    parent: str,
+    parent_run_id: str,
     on_progress: OnProgress,
     check_lock: Callable[[], None],
 ) -> None:
+    """Train the unfinished runs. Runs with the same weights form a family, of which only one is trained."""
     families: dict[str, list[Plan]] = {}
     for plan in plans:
         families.setdefault(_training_key(plan), []).append(plan)
     pending = [family for family in families.values() if any(plan in unfinished for plan in family)]
-    asked, cancelled, failures = planned.settings.concurrency, threading.Event(), []
-    ended = [len(plans) - len(unfinished)]
+    to_train = [plan for family in pending for plan in family if plan in unfinished and _donor(plan, family) is None]
+    cancelled, failures, ended = threading.Event(), [], [plan for plan in plans if plan not in unfinished]
+    latest: dict[str, Progress] = {}
 
-    def watch(progress: Progress) -> None:
-        if cancelled.is_set():
+    def stop_if_cancelled(event: Event) -> None:
+        if cancelled.is_set() and not isinstance(event, RunFailed):
             raise _Cancelled
 
     def train_family(family: list[Plan], at_once: int) -> None:
         for plan in filter(unfinished.__contains__, family):
+            name = plan.folder.root.name
             try:
-                run_plan(plan, watch, parent, at_once, _donor(plan, family))
-                ended[0] += 1
+                train_tracked(
+                    plan,
+                    partial(latest.__setitem__, name),
+                    backend=partial(open_backend, concurrent_runs=at_once),
+                    callbacks=(stop_if_cancelled,),
+                    parent_run_id=parent_run_id,
+                    donor=_donor(plan, family),
+                )
+                ended.append(plan)
             except NliDistError as error:
-                logger.warning("%s failed, and the study goes on. %s", plan.folder.root.name, error)
-                failures.append(f"{plan.folder.root.name}: {error}")
+                logger.warning("%s failed, and the study goes on. %s", name, error)
+                failures.append(f"{name}: {error}")
                 return
-
-    to_train = [plan for family in pending for plan in family if plan in unfinished and _donor(plan, family) is None]
-    with ExitStack() as cluster:
-        at_once = 1
-        if to_train or not is_private():
-            on_progress(Progress("starting Ray"))
-            cpus = max(cpu_workers(plan.config) for plan in plans) * (1 if asked == "auto" else asked)
-            cluster.enter_context(connect(RunFolder(planned.root).log, cpus))
-            from nli_dist.cluster.board import Board
-            from nli_dist.cluster.placement import fit_or_explain, runs_at_once
-
-            on_progress(Progress("preparing the data"))
-            for plan in to_train:  # one at a time, or several runs would fill the same cache entry
-                prepare_on_ray(plan, fit_or_explain(plan.config))
-            Board.of_this_job()  # before the runs' threads would each make one
-            wanted = len(pending) if asked == "auto" else min(asked, len(pending))
-            at_once = runs_at_once([plan.config for plan in unfinished], wanted, asked != "auto")
-        with ThreadPoolExecutor(at_once) as pool:
-            try:
-                futures = [pool.submit(train_family, family, at_once) for family in pending]
-                while wait(futures, timeout=0.5).not_done:
-                    check_lock()
-                    on_progress(Progress(f"training, {at_once} at a time", ended[0], len(plans)))
-                for future in futures:
-                    future.result()
             finally:
-                cancelled.set()
-                pool.shutdown(cancel_futures=True)
+                latest.pop(name, None)
+
+    with (
+        _sharing_a_cluster(planned, to_train, len(pending), on_progress) as at_once,
+        ThreadPoolExecutor(at_once) as pool,
+    ):
+        try:
+            futures = [pool.submit(train_family, family, at_once) for family in pending]
+            while wait(futures, timeout=0.5).not_done:
+                check_lock()
+                parts = tuple(f"{name}: {progress}" for name, progress in latest.copy().items())
+                on_progress(Progress(f"training, {at_once} at a time", len(ended), len(plans), parts=parts))
+            for future in futures:
+                future.result()
+        finally:
+            cancelled.set()
+            pool.shutdown(cancel_futures=True)
     if failures:
         raise RunError(f"{len(failures)} of the study's runs failed; the same command tries them again. {failures[0]}")
+
+
+@contextmanager
+def _sharing_a_cluster(planned: Study, to_train: list[Plan], families: int, on_progress: OnProgress) -> Iterator[int]:
+    """Connect to Ray and prepare the runs' data, if the study needs a cluster. Yield how many runs to train at once."""
+    asked, configs = planned.settings.concurrency, [plan.config for plan in to_train]
+    wants_several = asked not in ("auto", 1) and any(config.scale.backend != "local" for config in configs)
+    if is_private() and not wants_several and all(map(runs_locally, configs)):
+        yield 1
+        return
+    configs, show = configs or list(planned.configs().values()), ShowProgress(on_progress)
+    with connect_for(configs, RunFolder(planned.root).log, show, 1 if asked == "auto" else asked):
+        from nli_dist.cluster.placement import runs_at_once  # Ray is imported only after `connect` has configured it
+
+        for plan in to_train:  # one at a time, or several runs would fill the same cache entry
+            with open_backend(plan.config, plan.folder.log, show, concurrent_runs=1) as backend:
+                prepare_run(plan, backend, show)
+        yield runs_at_once(configs, families if asked == "auto" else min(asked, families), asked != "auto")
 
 
 def _training_key(plan: Plan) -> str:

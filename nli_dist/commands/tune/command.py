@@ -2,13 +2,11 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from nli_dist.arguments.checksums import GuardedFolder
-from nli_dist.cluster.connection import connect
 from nli_dist.commands.tune.plan import SearchPlan
 from nli_dist.commands.tune.plots import parameter_plot, tradeoff_plot
 from nli_dist.commands.tune.suggest import Trial
@@ -22,15 +20,16 @@ from nli_dist.inference.scoring import score_sets
 from nli_dist.io.lock import locked
 from nli_dist.plurals import counted
 from nli_dist.progress import OnProgress, Progress, ignore
-from nli_dist.run.execute import cpu_workers, is_finished
+from nli_dist.run.backends import connect_for
+from nli_dist.run.callbacks import ShowProgress
+from nli_dist.run.execute import is_finished
 from nli_dist.run.plan import check_before_training
-from nli_dist.run.preparation import prepare_on_ray
 from nli_dist.run.reuse import with_model
 from nli_dist.run.searches import Search
 from nli_dist.run.settings import read_values
 from nli_dist.tracking.client import reaching_mlflow
 from nli_dist.tracking.registration import register
-from nli_dist.tracking.runs import Mirror, TrackedRun, final_scores
+from nli_dist.tracking.runs import MlflowCallback, TrackedRun, final_scores
 
 logger = logging.getLogger("nli_dist")
 
@@ -50,7 +49,17 @@ class TuneResult:
 
 
 def tune(recipe: Recipe = None, overrides: Overrides = (), *, on_progress: OnProgress = ignore) -> TuneResult:
-    """Run a search, resume it, or return its result if it has finished. The arguments are those of `train`."""
+    """Search for the best settings. The same call again resumes the search, or returns its result if it has finished.
+
+    Args:
+        recipe: The path of a YAML file, or a mapping, with a `tune` section. See `docs/search.md`.
+        overrides: Settings that replace the recipe's, as in `train`.
+        on_progress: It is called with a `Progress` twice a second, with a part for each trial that is going.
+
+    Example:
+        >>> result = nli_dist.tune("recipe.yaml", {"tune.space": {"train.lr": {"loguniform": [1e-5, 1e-4]}}})
+        >>> result.trials[result.best_trial]["params"]
+    """
     search = Search.check(read_values("tune", recipe, overrides))
     on_progress(Progress("reading the data"))
     plan, folder = SearchPlan.of(search), search.folder
@@ -64,7 +73,9 @@ def tune(recipe: Recipe = None, overrides: Overrides = (), *, on_progress: OnPro
         else:
             check_before_training(plan.yardstick)
             plan.record()
-            _begin(run, plan)
+            with run.needed_if_new():
+                run.begin()
+                run.describe(plan.shared_params(), {"tune.trials": search.settings.budget})
             folder.metrics.delete()
             with run.ended_on_error():
                 _search(plan, trials, run.run_id, on_progress, check_lock)
@@ -86,13 +97,6 @@ def within_noise(trials: list[Trial], best: Trial, evaluation: Evaluation, objec
     return tuple(each.number for each in trials if each is not best and each.score is not None and each.score >= least)
 
 
-def _begin(run: TrackedRun, plan: SearchPlan) -> None:
-    """As for one run, a new search needs MLflow, and a resumed one goes on without it."""
-    with suppress(*[RunError] * bool(run.run_id)), reaching_mlflow():
-        run.begin()
-        run.describe(plan.shared_params(), {"tune.trials": plan.search.settings.budget})
-
-
 def _search(
     plan: SearchPlan, trials: list[Trial], parent: str, on_progress: OnProgress, check_lock: Callable[[], None]
 ) -> None:
@@ -106,26 +110,13 @@ def _search(
         logger.info(
             "Resuming %s: %s ended.", search.values["output_dir"], counted(len(ended), "trial has", "trials have")
         )
-    most = max(cpu_workers(search.trial_config(params)) for params in search.examples())
-    on_progress(Progress("starting Ray"))
-    with connect(folder.log, most * (1 if settings.concurrency == "auto" else settings.concurrency)):
-        from nli_dist.cluster.placement import fit_or_explain, runs_at_once
-        from nli_dist.commands.tune.scheduling import drivers_on_head, run_search
-        from nli_dist.commands.tune.trials import Trials
+    examples, show = [search.trial_config(params) for params in search.examples()], ShowProgress(on_progress)
+    with connect_for(examples, folder.log, show, 1 if settings.concurrency == "auto" else settings.concurrency):
+        # This imports Ray, which `connect` has to configure first.
+        from nli_dist.commands.tune.trials import run_trials
 
-        left = max(settings.budget, len(trials)) - len(ended)
-        if left:
-            on_progress(Progress("preparing the data"))
-            prepare_on_ray(replace(plan.yardstick, folder=folder), fit_or_explain(plan.yardstick.config))
-            wanted = left if settings.concurrency == "auto" else min(left, settings.concurrency)
-            examples = [search.trial_config(params) for params in search.examples()]
-            concurrency = runs_at_once(examples, wanted, settings.concurrency != "auto", drivers_on_head())
-            curves = [
-                [record[settings.objective] for record in search.trial_folder(t.number).evaluations.read()]
-                for t in ended
-            ]
-            with Trials(plan, trials, concurrency, parent, on_progress, check_lock) as source:
-                run_search(source, settings, concurrency, curves)
+        if left := max(settings.budget, len(trials)) - len(ended):
+            run_trials(plan, trials, left, parent, on_progress, check_lock)
         on_progress(Progress("scoring the best trial"))
         _conclude(plan, trials)
 
@@ -180,7 +171,7 @@ def _send(run: TrackedRun, plan: SearchPlan, trials: list[Trial]) -> None:
             for trial in trials:  # those that ended while MLflow was down
                 if trial.score is not None and not TrackedRun(search.trial_folder(trial.number).root, "").complete:
                     own = plan.trial(trial.number, trial.params)
-                    if not Mirror(own.folder, own.config, own.fingerprints, run.run_id).finish():
+                    if not MlflowCallback(own.folder, own.config, own.fingerprints, run.run_id).finish():
                         return
             run.log_changed(final_scores(search.folder.metrics.read_json()), len(trials))
             run.attach(

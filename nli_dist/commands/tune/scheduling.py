@@ -1,7 +1,7 @@
 """Run a search's trials on Ray Tune. Each trial launches a Ray Train run of its own.
 
 Tune never stops a trial itself: a killed trial would keep its workers' placement group. When ASHA says stop, the
-trial is told over the board, and it ends as early stopping does, with its workers given back.
+trial's workers are told through a queue, and it ends as early stopping does, with its workers given back.
 """
 
 import tempfile
@@ -13,14 +13,14 @@ from typing import Any, Protocol
 from ray import tune
 from ray.tune.schedulers import AsyncHyperBandScheduler, TrialScheduler
 from ray.tune.search import ConcurrencyLimiter, Searcher
+from ray.util.queue import Queue
 
-from nli_dist.cluster.board import Board
 from nli_dist.cluster.launch import launch
 from nli_dist.cluster.placement import Placement, node_resources
 from nli_dist.config.search import TuneSection
 from nli_dist.environment import environment
 from nli_dist.errors import NliDistError
-from nli_dist.run.folder import Record
+from nli_dist.run.events import Evaluated, Event, Waiting
 from nli_dist.training.prepared import PreparedRun
 
 _HEAD = "node:__internal_head__"  # trials' drivers run there, since the autoscaler may remove any other node
@@ -34,12 +34,14 @@ _QUIET = {
 
 @dataclass(frozen=True, repr=False)
 class Assignment:
+    """All that a trial's own driver needs, to train a run that is already prepared."""
+
     number: int
     run: PreparedRun
     placement: Placement
-    board: Board
     concurrency: int
-    objective: str
+    decisions: Queue
+    """The queue in which the scheduler tells the trial's workers whether to stop."""
 
     def __repr__(self) -> str:
         return str(self.number)
@@ -55,13 +57,17 @@ class Source(Protocol):
     def is_spent(self) -> bool:
         """Whether every trial has ended."""
 
-    def ended(self, number: int, error: str | None) -> None: ...
+    def emit(self, number: int, event: Event) -> None:
+        """Pass on an event that a trial has reported."""
+
+    def ended(self, number: int, error: str | None) -> None:
+        """The trial's workers have ended, with this error or with none."""
 
     def lost(self, number: int) -> None:
         """The trial's own driver has died."""
 
     def tick(self) -> None:
-        """Called several times a second."""
+        """Show the progress. Tune calls this several times a second."""
 
 
 def drivers_on_head() -> int:
@@ -89,24 +95,27 @@ def run_search(source: Source, settings: TuneSection, concurrency: int, curves: 
             reuse_actors=True,
             trial_dirname_creator=lambda trial: trial.trial_id,
         ),
-        run_config=tune.RunConfig(name="tune", storage_path=scratch.name, verbose=0, callbacks=[_Ticks(source)]),
+        run_config=tune.RunConfig(
+            name="tune", storage_path=scratch.name, verbose=0, callbacks=[_ForwardEvents(source)]
+        ),
     )
     with scratch, environment(_QUIET | {"TUNE_MAX_PENDING_TRIALS_PG": str(concurrency)}):
         tuner.fit()
 
 
 def _trial(config: dict[str, Assignment]) -> None:
-    own, reported = config["trial"], 0
+    """Run in a trial's own driver: launch the workers, and report their events to Tune a batch at a time."""
+    assignment, events = config["trial"], list[Event]()
 
-    def report(evaluations: Sequence[Record]) -> None:
-        nonlocal reported
-        for record in evaluations[reported:]:
-            reported += 1
-            tune.report({"evaluation": reported, "step": record["step"], "score": record[own.objective]})
+    def emit(event: Event) -> None:
+        if not isinstance(event, Waiting):
+            events.append(event)
+        elif events:
+            tune.report({"events": events.copy()})
+            events.clear()
 
     try:
-        launch(own.run, own.placement, own.board, lambda _, posts: report(posts.evaluations), own.concurrency)
-        report(own.run.folder.evaluations.read())
+        launch(assignment.run, assignment.placement, emit, assignment.concurrency, assignment.decisions)
         tune.report({"failure": ""})
     except NliDistError as error:
         tune.report({"failure": str(error)})
@@ -142,12 +151,18 @@ class _Searcher(_Unsaved, Searcher):
         pass
 
 
-class _Ticks(_Unsaved, tune.Callback):
+class _ForwardEvents(_Unsaved, tune.Callback):
     def __init__(self, source: Source) -> None:
         self._source = source
 
     def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
         self._source.tick()
+
+    def on_trial_result(
+        self, iteration: int, trials: list[Any], trial: Any, result: dict[str, Any], **info: Any
+    ) -> None:
+        for event in result.get("events", ()):
+            self._source.emit(trial.config["trial"].number, event)
 
 
 class _CooperativeAsha(AsyncHyperBandScheduler):
@@ -161,6 +176,8 @@ class _CooperativeAsha(AsyncHyperBandScheduler):
             reduction_factor=settings.reduction_factor,
             stop_last_trials=False,
         )
+        self._objective = settings.objective
+        self._decided: dict[int, dict[int, bool]] = {}
         for number, curve in enumerate(curves):
             earlier = SimpleNamespace(trial_id=f"earlier-{number}")
             self.on_trial_add(None, earlier)
@@ -168,8 +185,16 @@ class _CooperativeAsha(AsyncHyperBandScheduler):
                 super().on_trial_result(None, earlier, {"evaluation": evaluation, "score": score})
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        if "step" in result:
-            stop = super().on_trial_result(tune_controller, trial, result) == TrialScheduler.STOP
-            own = trial.config["trial"]
-            own.board.answer(own.run.folder, result["step"], stop)
+        assignment: Assignment = trial.config["trial"]
+        evaluated = [event.step for event in result.get("events", ()) if isinstance(event, Evaluated)]
+        if evaluated:
+            # The file also has the evaluations from before a resume, and a restarted worker repeats some.
+            decided = self._decided.setdefault(assignment.number, {})
+            for count, record in enumerate(assignment.run.folder.evaluations.read(), 1):
+                if record["step"] not in decided:
+                    scores = {"evaluation": count, "score": record[self._objective]}
+                    decided[record["step"]] = (
+                        super().on_trial_result(tune_controller, trial, scores) == TrialScheduler.STOP
+                    )
+            assignment.decisions.put((evaluated[-1], decided.get(evaluated[-1], False)))
         return TrialScheduler.CONTINUE

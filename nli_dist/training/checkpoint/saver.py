@@ -13,9 +13,9 @@ from nli_dist.training.checkpoint.frozen import FrozenWeights
 from nli_dist.training.checkpoint.shards import Checksums
 from nli_dist.training.checkpoint.store import OPTIMIZER, WEIGHTS, Checkpoint, Checkpoints
 from nli_dist.training.engine import Engine, OptimizerState
-from nli_dist.training.journal import Journal
 from nli_dist.training.process_group import Group
 from nli_dist.training.state import State
+from nli_dist.training.writer import BackgroundWriter
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Saver:
     keep: int
     engine: Engine
     group: Group
-    journal: Journal
+    writer: BackgroundWriter
     attributes: Attributes
     frozen: FrozenWeights | None = None
 
@@ -37,10 +37,10 @@ class Saver:
     def best(self, step: int) -> None:
         self._wait()
         if not self.engine.in_shares:
-            self.journal.write(self._checkpoints.save_best, step, self.engine.weights())
+            self.writer.write(self._checkpoints.save_best, step, self.engine.weights())
             return
         own = self._checkpoints.write_best(step, self.engine.shared(self.engine.weights()))
-        self.journal.write(self._checkpoints.keep_best, step, self._of_all(own))
+        self.writer.write(self._checkpoints.keep_best, step, self._of_all(own))
 
     def checkpoint(self, state: State) -> None:
         self._wait()
@@ -61,11 +61,11 @@ class Saver:
             written = self._of_all(own)
         digest = self.frozen.digest if self.frozen else None
         checkpoint = Checkpoint(state.model_copy(deep=True), weights, optimizer, attributes, engine.precision, digest)
-        self.journal.write(self._checkpoints.save, checkpoint, self.keep, written)
+        self.writer.write(self._checkpoints.save, checkpoint, self.keep, written)
 
     def _wait(self) -> None:
         """For earlier writes: copies would pile up behind a slow disk, and pruning would remove a share half written."""
-        self.journal.check(wait=True)
+        self.writer.check(wait=True)
         if self.engine.in_shares:
             self.group.gather(None)
 

@@ -16,8 +16,9 @@ from nli_dist.reports.evaluation import evaluation_page
 from nli_dist.run.plan import plan_run
 from nli_dist.run.searches import Search
 from nli_dist.run.settings import read_values, resolve_config
+from nli_dist.training.loop import read_rows_here
 from tests.support.captions import captions
-from tests.support.jobs import local_job, local_stream, run_here
+from tests.support.jobs import local_job, run_here
 from tests.support.own import claims
 from tests.support.tiny import texts, write_rows
 
@@ -52,7 +53,7 @@ def test_twins_are_added_to_every_shard_and_marked(job, recipe, tmp_path):
 def test_twins_follow_one_another_in_training(job):
     made = job(**{"data.augment.word_order": 0.5})
     order, by_id = Order(made.train, 25, seed=3), {row["id"]: row for row in rows_of(made)}
-    epoch = [by_id[json.loads(own)] for table in local_stream(order, range(18)) for own in table["id"].to_pylist()]
+    epoch = [by_id[json.loads(own)] for table in read_rows_here(order, range(18)) for own in table["id"].to_pylist()]
     assert sorted(row["id"] for row in epoch) == sorted(by_id)
     seconds = [at for at, row in enumerate(epoch) if row["label"] == "non-entailment"]
     assert all(epoch[at - 1]["premise"] == epoch[at]["premise"] and epoch[at - 1]["derived"] for at in seconds)

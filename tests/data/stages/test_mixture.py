@@ -15,14 +15,14 @@ from nli_dist.config.schema import Config
 from nli_dist.data.rows import load_rows
 from nli_dist.data.sampler import Order
 from nli_dist.data.stages import mixture as mixing
-from nli_dist.data.stages.workspace import Workspace
+from nli_dist.data.stages.workspace import Workspace, map_here
 from nli_dist.data.synthetic import generate
 from nli_dist.io.cache import Cache
 from nli_dist.io.readers.sources import resolve
 from nli_dist.labels import NLI
 from nli_dist.run.plan import plan_run
 from nli_dist.run.settings import resolve_config
-from tests.support.jobs import local_job, map_here
+from tests.support.jobs import local_job
 from tests.support.own import claims, two_way
 from tests.support.tiny import write_rows
 
