@@ -75,7 +75,6 @@ def test_a_gpu_that_is_not_there_is_named(recipe, tmp_path, monkeypatch):
 
 NOTEBOOK = """
 import json, os, sys
-sys.modules["ray"] = None  # any import of Ray now fails
 import torch, nli_dist
 
 torch.manual_seed(1)
@@ -86,7 +85,7 @@ def state():
 before = state()
 with torch.no_grad():
     results = [nli_dist.train(sys.argv[1], [f"output_dir={name}", "train.max_steps=4"]) for name in "ab"]
-assert state() == before
+assert state() == before and "ray" not in sys.modules
 print(json.dumps([result.mlflow_run_id for result in results]))
 """
 
