@@ -17,6 +17,7 @@ from nli_dist.errors import InputError, suggestion
 from nli_dist.evaluation.calibration import MAX_STRENGTH, Temperatures
 from nli_dist.evaluation.debias import EXPERT, NONE, Debias, Logits
 from nli_dist.evaluation.scores import ModelSummary
+from nli_dist.inference.model_labels import ModelLabelsError
 from nli_dist.inference.requests import Answering, failed, listed_texts, text_problem
 from nli_dist.inference.unreadable import find_unreadable
 from nli_dist.inference.windows import Windowing
@@ -222,7 +223,9 @@ class Classifier:
     def _name_logits(self, names: Sequence[str]) -> None:
         self.labels = tuple(dict.fromkeys(names))
         if len(self.labels) < 2:
-            raise InputError(f"--model-labels gives every label the name '{names[0]}'. A model needs two or more.")
+            raise ModelLabelsError(
+                "{setting} gives every label the name '{name}'. A model needs two or more.", name=names[0]
+            )
         if len(self.labels) < len(names):
             self.merged = tuple(self.labels.index(names[place]) for place in self.merged or range(len(names)))
 

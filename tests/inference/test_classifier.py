@@ -1,5 +1,6 @@
 """What `Classifier.predict` takes, its limits, and `--model-labels`."""
 
+import copy
 import json
 import pickle
 import shutil
@@ -16,6 +17,7 @@ from nli_dist.errors import InputError
 from nli_dist.evaluation.debias import Debias
 from nli_dist.inference.batches import BATCH_ROWS, BATCH_TOKENS, by_length
 from nli_dist.inference.classifier import MAX_STRENGTH
+from nli_dist.inference.model_labels import ModelLabelsError, stock_names
 from nli_dist.labels import BINARY, NLI
 from tests.support.classifiers import save_classifier
 from tests.support.tiny import texts, write_rows
@@ -183,3 +185,26 @@ def test_unnamed_logits_are_named_by_a_list_or_by_number(folders, caplog):
 def test_labels_that_may_be_meant_for_another_model_give_a_notice(folders, kind, labels, expected, notice, caplog):
     assert nli_dist.load_model(folders[kind], labels=labels).labels == expected
     assert notice in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("labels", "for_a_command", "for_a_recipe"),
+    [
+        (None, "as in --model-labels entailment,neutral,", "as in train.init_labels=[entailment,neutral,"),
+        (["yes", " "], "A label in --model-labels is empty.", "A label in train.init_labels is empty."),
+        ({"0": "-"}, "--model-labels cannot drop", "train.init_labels cannot drop"),
+    ],
+)
+def test_an_error_about_labels_can_name_a_recipes_setting(labels, for_a_command, for_a_recipe):
+    with pytest.raises(ModelLabelsError) as caught:
+        stock_names("model", ["LABEL_0", "LABEL_1"], labels)
+    assert for_a_command in str(caught.value)
+    assert for_a_recipe in str(caught.value.for_setting("train.init_labels"))
+
+
+def test_an_error_about_labels_keeps_the_models_name_as_it_is():
+    name = "{setting} {0} --model-labels x"
+    with pytest.raises(ModelLabelsError) as caught:
+        stock_names(name, ["LABEL_0", "LABEL_1"], None)
+    for error in (caught.value, caught.value.for_setting("method.teacher_labels"), copy.deepcopy(caught.value)):
+        assert str(error).startswith(f"'{name}' does not name its labels")
