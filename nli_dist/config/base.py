@@ -1,7 +1,7 @@
-"""What every group of settings shares: unknown keys are refused, and errors name the key."""
+"""The base class of all settings. It refuses unknown keys, and turns pydantic's errors into short messages."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Self, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -10,17 +10,19 @@ from nli_dist.addresses import is_address
 from nli_dist.errors import S3_CREDENTIALS, InputError, refuse_secret, suggestion
 
 _NAMES_IN_DATA = re.compile(r"labels$|columns$|slices$")
-"""Settings whose values are names in the user's data. Such a name may look like an address, but is never opened."""
+"""These settings hold names from the user's data. Such a name may look like an address, but it is never opened."""
 
 
 class Settings(BaseModel):
+    """An immutable group of settings. Build one from user input with `parse`."""
+
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, serialize_by_alias=True, coerce_numbers_to_str=True
     )
 
     @classmethod
     def parse(cls, values: Any, prefix: str = "") -> Self:
-        """Check `values`. `prefix` is where they stand in a recipe, such as "method."."""
+        """Check `values`, or raise an `InputError` that names the key. `prefix` is their section, such as "method."."""
         refuse_secrets(values, prefix)
         try:
             return cls.model_validate(values)
@@ -28,36 +30,29 @@ class Settings(BaseModel):
             raise InputError(cls._explain(error, values, prefix)) from None
 
     @classmethod
-    def fields(cls, prefix: str = "") -> dict[str, Any]:
-        """Every dotted key, sections included, with its type."""
-        found: dict[str, Any] = {}
+    def key_types(cls, prefix: str = "") -> dict[str, Any]:
+        """Return the type of every dotted key, including the keys of the sections themselves."""
+        types: dict[str, Any] = {}
         for name, field in cls.model_fields.items():
             key = prefix + (field.alias or name)
-            found[key] = field.annotation
-            for kind in _sections(field.annotation):
-                found |= kind.fields(f"{key}.")
-        return found
+            types[key] = field.annotation
+            for section in _sections(field.annotation):
+                types |= section.key_types(f"{key}.")
+        return types
 
     @classmethod
     def _explain(cls, error: ValidationError, values: Any, prefix: str) -> str:
+        """Describe one of pydantic's errors in a sentence. An unknown key comes first, since it may cause the
+        others."""
         problems = error.errors()
         first = next((p for p in problems if p["type"] == "extra_forbidden"), problems[0])
         key = prefix + _key(first["loc"], values, missing=first["type"] == "missing")
         if first["type"] == "extra_forbidden":
-            known = cls.fields(prefix)
-            section, _, leaf = key.rpartition(".")
-            misplaced = [other for other in known if other.endswith(f".{leaf}")]
-            like = re.sub(
-                r"^data\.test\.[^.]+", "data.validation", re.sub(r"\.\d+\b", "", section)
-            )  # has the same keys
-            siblings = [section + other.removeprefix(like) for other in known if other.rpartition(".")[0] == like]
-            elsewhere = misplaced and like == section
-            hint = f"Did you mean '{misplaced[0]}'?" if elsewhere else suggestion(key, siblings or known)
-            return f"Unknown key '{key}'. {hint}"
+            return f"Unknown key '{key}'. {_suggest_key(key, cls.key_types(prefix))}"
         if first["type"] == "missing":
             return f"{key} is required."
         if first["type"] == "value_error":
-            reason = first["msg"].removeprefix("Value error, ")
+            reason = str(first["ctx"]["error"])
             return f"{key}: {reason}" if key.strip(".") else reason
         same_key = [p for p in problems if prefix + _key(p["loc"], values) == key]
         reasons = dict.fromkeys(p["msg"].removeprefix("Input should be ") for p in same_key)
@@ -65,7 +60,7 @@ class Settings(BaseModel):
 
 
 def refuse_secrets(values: Any, prefix: str = "") -> None:
-    """Refuse any setting that is an address with a secret, since settings are stored with a run and sent to MLflow."""
+    """Refuse any setting that is an address with a secret in it, because settings are stored and sent to MLflow."""
     if isinstance(values, str) and is_address(values):
         advice = S3_CREDENTIALS if values.startswith("s3:") else "give them in environment variables"
         refuse_secret(prefix.rstrip("."), values, advice)
@@ -75,16 +70,29 @@ def refuse_secrets(values: Any, prefix: str = "") -> None:
                 refuse_secrets(value, f"{prefix}{key}.")
 
 
+def _suggest_key(key: str, known: Collection[str]) -> str:
+    """Suggest the key with the same name in another section, or else the most similar key in the same section."""
+    section, _, name = key.rpartition(".")
+    # `known` has no keys for list items or test sets. An item has the keys of its list, and a test set has the same
+    # keys as the validation set.
+    template = re.sub(r"^data\.test\.[^.]+", "data.validation", re.sub(r"\.\d+\b", "", section))
+    elsewhere = [other for other in known if other.endswith(f".{name}")]
+    if elsewhere and template == section:
+        return f"Did you mean '{elsewhere[0]}'?"
+    siblings = [section + other.removeprefix(template) for other in known if other.rpartition(".")[0] == template]
+    return suggestion(key, siblings or known)
+
+
 def _sections(annotation: Any) -> list[type[Settings]]:
-    """The groups of settings that a field may hold directly, and not as the items of a list or a mapping."""
+    """Return the `Settings` classes that a field of this type may hold, other than inside a list or a mapping."""
     if isinstance(annotation, type):
         return [annotation] if issubclass(annotation, Settings) else []
     inner = () if get_origin(annotation) in (dict, tuple, list) else get_args(annotation)
-    return [kind for each in inner for kind in _sections(each)]
+    return [section for each in inner for section in _sections(each)]
 
 
 def _key(location: tuple[int | str, ...], values: Any, *, missing: bool = False) -> str:
-    """The user's dotted key, without the names of union members that pydantic puts in a location."""
+    """Return the dotted key that the user wrote, without the names of union members that pydantic adds to it."""
     if missing:
         return ".".join(str(part) for part in location if not str(part).startswith("<"))
     parts = []

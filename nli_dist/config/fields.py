@@ -1,4 +1,4 @@
-"""The kinds of value that settings take."""
+"""The types that settings share. The numeric ones refuse `true` and `false`, which pydantic would read as 1 and 0."""
 
 from typing import Annotated, Any, Literal
 
@@ -20,4 +20,4 @@ Seed = Annotated[int, Field(ge=0, lt=2**32), BeforeValidator(_no_booleans)]
 Text = Annotated[str, Field(min_length=1)]
 Auto = Literal["auto"]
 Objective = Literal["accuracy", "robust_accuracy", "macro_f1", "worst_slice"]
-"""A validation score that can choose a checkpoint or a trial."""
+"""The validation scores by which a checkpoint or a search's trial can be chosen."""

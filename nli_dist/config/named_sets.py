@@ -1,4 +1,4 @@
-"""How a recipe names a set: by its path, or by a mapping with the path and the set's own reading settings."""
+"""The ways to name a data set in a recipe: by its path, or by a mapping with a path and reading options."""
 
 from typing import Annotated, Any
 
@@ -12,24 +12,30 @@ MAX_TRAINING_SETS = 100
 
 
 class NamedSet(ReadOptions):
-    """A set with its own reading settings. Those that it leaves out are the run's, or the command's."""
+    """A data set with reading options. An option that is not set here comes from the run or the command."""
 
     path: Text
+    """Where the set is: a file, a folder, a glob, an `s3://` URI, or a Hub dataset such as `snli:train`."""
 
     @model_serializer
-    def _as_given(self) -> dict[str, Any]:
-        """Defaults are not written out, or they would override the run's settings when they are read again."""
-        given = {name: getattr(self, name) for name in ("path", *sorted(self.model_fields_set))}
-        return given | ({"columns": self.columns.model_dump(exclude_unset=True)} if "columns" in given else {})
+    def _dump_set_fields(self) -> dict[str, Any]:
+        """Write only the options that were set. Written defaults would override the run's options when read again."""
+        values = {name: getattr(self, name) for name in ("path", *sorted(self.model_fields_set))}
+        if "columns" in values:
+            values["columns"] = self.columns.model_dump(exclude_unset=True)
+        return values
 
 
 class TrainingSet(NamedSet):
+    """A training set, which may be repeated or subsampled."""
+
     repeat: Annotated[Positive, Field(le=MAX_REPEAT)] = 1.0
-    """Times in an epoch. A fraction takes that share of the rows, the same ones in every epoch."""
+    """How many times each row of a training set appears in an epoch, up to 1,000. A fraction takes that share of the
+    rows, and the same rows in every epoch."""
 
 
 def _form(value: Any) -> str:
-    """Tells pydantic which form was meant, so that it reports the errors of that form alone."""
+    """Tell pydantic which form the user meant, so that it reports the errors of that form only."""
     if isinstance(value, dict | NamedSet):
         return "<mapping>"
     return "<list>" if isinstance(value, list | tuple) else "<path>"
@@ -41,9 +47,7 @@ def _number_or_form(value: Any) -> str:
 
 
 def _either(function: Any) -> Discriminator:
-    return Discriminator(
-        function, custom_error_type="set", custom_error_message="Input should be one set: a path, or {path: ...}"
-    )
+    return Discriminator(function, custom_error_type="set", custom_error_message="one set: a path, or {path: ...}")
 
 
 _Path = Annotated[Text, Tag("<path>")]
@@ -56,9 +60,12 @@ _Several = Annotated[
 ]
 
 OneSet = Annotated[_Path | _Named, _either(_form)]
+"""A path, or a mapping with a path."""
 SetOrRows = Annotated[Annotated[int, Field(ge=1), Tag("<rows>")] | _Path | _Named, _either(_number_or_form)]
+"""One set, or a number of training rows to hold out."""
 TrainingSets = Annotated[_Path | _Repeated | _Several, _either(_form)]
+"""One training set, or a list of them."""
 
 
-def as_set(given: str | NamedSet) -> NamedSet:
-    return NamedSet(path=given) if isinstance(given, str) else given
+def as_set(value: str | NamedSet) -> NamedSet:
+    return NamedSet(path=value) if isinstance(value, str) else value

@@ -1,4 +1,4 @@
-"""Recipes and `key=value` overrides, read as plain data: nothing in a value is expanded or run."""
+"""Reading a recipe, and applying `key=value` overrides to it. Nothing in a value is expanded or run."""
 
 import os
 import re
@@ -11,61 +11,67 @@ from nli_dist.errors import InputError
 from nli_dist.io.storage import Location
 
 Recipe = str | os.PathLike[str] | Mapping[str, Any] | None
+"""The path of a YAML file, the same content as nested dicts, or None for an empty recipe."""
 Overrides = Iterable[str] | Mapping[str, Any]
+"""Changes to a recipe: texts such as `"train.lr=1e-4"`, or a mapping such as `{"train.lr": 1e-4}`."""
 
 MAX_RECIPE_BYTES = 1_000_000
-_SET = re.compile(r"data\.(train(\.\d+)?|validation|test\..+)")
+_DATA_SET_KEY = re.compile(r"data\.(train(\.\d+)?|validation|test\..+)")
 
 
 def read_recipe(recipe: Recipe, overrides: Overrides, schema: type[Settings]) -> dict[str, Any]:
-    """The recipe's values with the overrides applied, not yet checked."""
+    """Return the recipe's values with the overrides applied, unchecked. `schema` says which keys take text."""
     values = _copy(recipe or {}) if recipe is None or isinstance(recipe, Mapping) else _read_file(Location.of(recipe))
-    if not isinstance(overrides, Mapping):
-        types = schema.fields()
-        for override in overrides:
-            values = override_keys(values, dict([_parse_override(override, types)]))
-        return values
-    return override_keys(values, overrides)
+    if isinstance(overrides, Mapping):
+        return override_keys(values, overrides)
+    types = schema.key_types()
+    for override in overrides:
+        key, value = _parse_override(override, types)
+        values = override_keys(values, {key: value})
+    return values
 
 
 def override_keys(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy of `values` in which each dotted key's whole value is replaced. `data.train.0` is a list's first item."""
+    """Return a copy of `values` in which the whole value at each dotted key is replaced.
+
+    A number in a key is a position in a list, so `data.train.0` is the first training set.
+    """
     result = _copy(values)
     for key, value in overrides.items():
-        section: Any = result
-        *parents, leaf = _path(key)
-        for depth, name in enumerate(parents, 1):
-            inner, where = (
-                section[place] if (place := _place(section, name, key)) is not None else None,
-                parents[:depth],
-            )
-            if isinstance(inner, str | type) and (shorthand := _shorthand(where)):
-                inner = {shorthand: inner}
-            elif not isinstance(inner, dict | list | None):
-                raise InputError(f"Cannot set '{key}': {'.'.join(where)} is a value, not a section.")
-            section[name if place is None else place] = section = {} if inner is None else inner
-        section[leaf if (place := _place(section, leaf, key)) is None else place] = _copy(value)
+        section, path = result, _split_key(key)
+        for depth, name in enumerate(path[:-1], 1):
+            index = _index(section, name, key)
+            child = section.get(index) if isinstance(section, dict) else section[index]
+            if child is None:
+                child = {}
+            elif isinstance(child, str | type) and (shorthand := _shorthand(path[:depth])):
+                child = {shorthand: child}
+            elif not isinstance(child, dict | list):
+                raise InputError(f"Cannot set '{key}': {'.'.join(path[:depth])} is a value, not a section.")
+            section[index] = child
+            section = child
+        section[_index(section, path[-1], key)] = _copy(value)
     return result
 
 
-def _place(section: dict[str, Any] | list[Any], name: str, key: str) -> Any:
-    """Where `name` is in a section, or None if it is not there yet."""
+def _index(section: dict[str, Any] | list[Any], name: str, key: str) -> Any:
+    """Return one part of a dotted key as an index into `section`: a name for a mapping, and a position for a list."""
     if isinstance(section, dict):
-        return name if name in section else None
+        return name
     if not name.isdecimal() or int(name) >= len(section):
         raise InputError(f"Cannot set '{key}': '{name}' is not a position in a list of {len(section)}, counted from 0.")
     return int(name)
 
 
 def _shorthand(path: list[str]) -> str | None:
-    """The key that a bare text stands for, in a section that may be written as one."""
+    """Return the key that a text stands for when it is written in place of this section, as in `method: ldcrn`."""
     if path == ["method"]:
         return "name"
-    return "path" if _SET.fullmatch(".".join(path)) else None
+    return "path" if _DATA_SET_KEY.fullmatch(".".join(path)) else None
 
 
 def _copy(value: Any) -> Any:
-    """A copy of the mappings and lists, with paths as text. Anything else, such as a DataFrame, is shared."""
+    """Copy nested mappings and lists, and turn paths into text. Other objects, such as a DataFrame, are not copied."""
     if type(value) in (list, tuple):
         return [_copy(item) for item in value]
     if isinstance(value, Mapping):
@@ -74,20 +80,20 @@ def _copy(value: Any) -> Any:
 
 
 def is_within(key: str, section: str) -> bool:
-    """Whether a dotted key is `section`, or lies under it."""
+    """Return whether a dotted key is `section` itself, or a key inside it."""
     return f"{key}.".startswith(f"{section}.")
 
 
-# Sections whose own keys may hold dots.
-_MAPS = (
+_DOTTED_NAME_SECTIONS = (
     "data.test.",
     "tune.space.",
     *(f"k8s.{pods}node_selector." for pods in ("", "head.", "cpu_workers.", "gpu_workers.")),
 )
+"""The names in these sections may contain dots, as in `data.test.snli_1.0`, so they are not split further."""
 
 
-def _path(key: str) -> list[str]:
-    for section in _MAPS:
+def _split_key(key: str) -> list[str]:
+    for section in _DOTTED_NAME_SECTIONS:
         if key.startswith(section):
             return [*section.split(".")[:-1], key.removeprefix(section)]
     if key.count(".") >= MAX_DEPTH:
@@ -108,34 +114,43 @@ def _read_file(file: Location) -> dict[str, Any]:
 
 
 def _parse_override(override: str, types: Mapping[str, Any]) -> tuple[str, Any]:
+    """Split `key=value` into the key and the value, which is either parsed as YAML or kept as text."""
     key, equals, text = override.partition("=")
     key = key.strip()
     if not equals or not key:
         raise InputError(f"'{override}' is not a setting. Write key=value, such as train.epochs=2.")
-    if _SET.fullmatch(key):  # a path stays as it was typed, even a glob such as [ab]*.csv
-        is_yaml = (
-            text == "null" or (text[:1] + text.rstrip()[-1:] in ("[]", "{}")) or (text[:1] == "{" and ": " in text)
-        )
-        is_rows = key == "data.validation" and _is_plain(text) and text[:1] != "["
-        return key, from_yaml(text, f"The value of {key}") if is_rows or (
-            is_yaml and not os.path.lexists(text)
-        ) else text
-    kinds = _kinds(types.get(re.sub(r"\.\d+\.", ".", key)))
-    is_text = kinds - {type(None)} == {str} or "node_selector." in key
-    if (is_text and text != "null") or (str in kinds and dict not in kinds and not _is_plain(text)):
-        return key, text
-    return key, from_yaml(text, f"The value of {key}")
+    is_yaml = _set_is_yaml(key, text) if _DATA_SET_KEY.fullmatch(key) else _value_is_yaml(key, text, types)
+    return key, from_yaml(text, f"The value of {key}") if is_yaml else text
 
 
-def _is_plain(text: str) -> bool:
-    return text.lstrip("-").replace(".", "", 1).isdigit() or text == "null" or text.startswith("[")
+def _set_is_yaml(key: str, text: str) -> bool:
+    """Return whether the value for a data set is YAML. A path stays as it was typed, even a glob like `[ab]*.csv`."""
+    if key == "data.validation" and (_is_number(text) or text == "null"):
+        return True
+    in_brackets = text[:1] + text.rstrip()[-1:] in ("[]", "{}")
+    starts_a_mapping = text.startswith("{") and ": " in text
+    return (text == "null" or in_brackets or starts_a_mapping) and not os.path.lexists(text)
 
 
-def _kinds(annotation: Any) -> set[Any]:
-    """The basic types that an annotation allows."""
+def _value_is_yaml(key: str, text: str, types: Mapping[str, Any]) -> bool:
+    """Return whether a value is YAML. Where the setting takes text, the value stays as it was typed if it can."""
+    if text == "null":
+        return True
+    allowed = _basic_types(types.get(re.sub(r"\.\d+\.", ".", key))) - {type(None)}
+    if allowed == {str} or "node_selector." in key:
+        return False
+    return str not in allowed or dict in allowed or _is_number(text) or text.startswith("[")
+
+
+def _is_number(text: str) -> bool:
+    return text.lstrip("-").replace(".", "", 1).isdigit()
+
+
+def _basic_types(annotation: Any) -> set[Any]:
+    """Return the basic types that an annotation allows, such as `{str, dict}`."""
     origin = getattr(annotation, "__origin__", None)
     if hasattr(annotation, "__metadata__"):
-        return _kinds(origin)
+        return _basic_types(origin)
     if origin in (dict, tuple, list):
         return {origin}
-    return set().union(*map(_kinds, get_args(annotation))) if get_args(annotation) else {annotation}
+    return set().union(*map(_basic_types, get_args(annotation))) if get_args(annotation) else {annotation}

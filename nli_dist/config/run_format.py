@@ -1,10 +1,12 @@
-"""The format of a run: the rules by which it reads, splits and orders its rows.
+"""The run format: the version of the rules by which a run reads, splits and orders its rows.
 
 A run keeps the format that it began with, so that a later release resumes it with the same batches.
 
-- Format 1 cuts words by version 1 of `data.words`, takes no further spellings of NLI's labels, and fits no temperature.
-- Formats 1 and 2 hold out premises without regard to labels or groups, fold the experts by text, leave a lone training
-  set unmixed, call a row hard below 0.35 whatever its label, and have fixed defaults where format 3 has `auto`.
+- Format 1 splits text into words by version 1 of `text.words`, accepts fewer spellings of NLI's labels, and fits no
+  temperature.
+- Formats 1 and 2 choose the hold-out by premise, without regard to labels or groups. They assign rows to the experts'
+  folds by their text, and do not mix the rows of a single training set. They count a row as hard if the expert gives
+  its label less than 0.35, however common that label is. They have fixed defaults where format 3 has `auto`.
 """
 
 from nli_dist.config.recipes import override_keys
@@ -17,7 +19,7 @@ FIXED_DEFAULTS = {"train.warmup_steps": 1000, "train.eval_every": 1000, "debias.
 
 
 def with_defaults_of(run_format: int, config: Config) -> Config:
-    """The settings as a run of that format understands them, so that the recipe that began a run also resumes it."""
+    """Replace `auto` by the fixed defaults of an older format, so that the recipe that began a run resumes it."""
     if run_format >= 3:
         return config
     settings = config.flat()
@@ -26,5 +28,5 @@ def with_defaults_of(run_format: int, config: Config) -> Config:
 
 
 def words_version(run_format: int) -> int:
-    """The version of `data.words` by which a run of that format cuts text into words."""
+    """Return the version of `text.words` by which a run of this format splits text into words."""
     return min(run_format, 2)

@@ -1,4 +1,4 @@
-"""A whole recipe: a run's settings, and the sections that only some commands read."""
+"""A whole recipe: the settings of a run, and the sections that only `tune`, `study` or `submit` read."""
 
 import logging
 from collections.abc import Mapping
@@ -13,40 +13,49 @@ from nli_dist.errors import InputError
 
 logger = logging.getLogger("nli_dist")
 
-_OWN_SECTION = {"tune": "a search", "study": "a study"}
+_COMMAND_SECTIONS = {"tune": "a search", "study": "a study"}
+"""Each of these sections belongs to the command of the same name, and other commands refuse a recipe that has it."""
 
 
 class WholeRecipe(Config):
-    """Gives the type of every key, for reading overrides."""
+    """Every key that a recipe may have. It supplies the keys' types for parsing overrides, and is never
+    instantiated."""
 
     tune: TuneSection
+    """A hyperparameter search, for `nli-dist tune`."""
     study: StudySection
+    """Variants of the recipe to compare over several seeds, for `nli-dist study`."""
     k8s: K8sSection
+    """How `nli-dist submit` runs the job on Kubernetes."""
 
 
 def read_for(command: str, recipe: Recipe, overrides: Overrides) -> tuple[dict[str, Any], K8sSection]:
-    """The values that the command takes, and apart from them the `k8s` section."""
+    """Read a recipe for `train`, `tune` or `study`. Return its unchecked values, and its checked `k8s` section."""
     overrides = overrides if isinstance(overrides, Mapping) else list(overrides)
     values = read_recipe(recipe, overrides, WholeRecipe)
     if command == "study":
         _drop_overridden(values.get("study"), [key.partition("=")[0].strip() for key in overrides])
-    for section, what in _OWN_SECTION.items():
+    for section, what in _COMMAND_SECTIONS.items():
         if section != command and values.pop(section, None):
             raise InputError(f"This recipe is {what}. Run it with `nli-dist {section}`, or add {section}=null.")
     return values, K8sSection.parse(values.pop("k8s", None) or {}, "k8s.")
 
 
 def _drop_overridden(study: Any, keys: list[str]) -> None:
-    """An override wins over a variant's own key, so that one override shrinks a whole study. The user is told."""
+    """Remove from a study's variants the keys that the command line overrides, and warn about each variant that changes.
+
+    The command line wins over the variants, so that one override can shrink a whole study.
+    """
     variants = study.get("variants") if isinstance(study, dict) else None
-    for name, variant in variants.items() if isinstance(variants, dict) else ():
+    if not isinstance(variants, dict):
+        return
+    for name, variant in variants.items():
         if not isinstance(variant, dict):
             continue
-        beaten = [key for key in variant if any(is_within(str(key), given) for given in keys)]
-        if lost := ", ".join(f"{key}={variant.pop(key)}" for key in beaten):
-            rest = "" if variant else " It no longer differs from the plain recipe."
-            logger.warning("The command line overrides %s in the variant '%s'.%s", lost, name, rest)
-        if missed := [(given, key) for given in keys for key in variant if is_within(given, str(key))]:
-            logger.warning(
-                "%s does not reach the variant '%s', which sets all of `%s`.", missed[0][0], name, missed[0][1]
-            )
+        overridden = [key for key in variant if any(is_within(str(key), override) for override in keys)]
+        if removed := ", ".join(f"{key}={variant.pop(key)}" for key in overridden):
+            note = "" if variant else " It no longer differs from the plain recipe."
+            logger.warning("The command line overrides %s in the variant '%s'.%s", removed, name, note)
+        if shadowed := [(override, key) for override in keys for key in variant if is_within(override, str(key))]:
+            override, section = shadowed[0]
+            logger.warning("%s does not reach the variant '%s', which sets all of `%s`.", override, name, section)
