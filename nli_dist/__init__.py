@@ -1,6 +1,29 @@
-"""Train natural-language-inference models that do not lean on shortcuts.
+"""Train natural-language-inference (NLI) models that do not lean on shortcuts.
 
-What this module exports is the whole public API. Each name is imported on first use, so that `import nli_dist` is quick.
+An NLI model reads a premise and a hypothesis, and says whether the premise entails the hypothesis, contradicts it, or
+neither. Training data often gives the answer away, for example through the word "not" in the hypothesis, and a model
+that learns such a shortcut fails on new data. This package finds shortcuts, trains against them on one machine or on a
+Ray cluster, and measures the result.
+
+Each function does what the command of the same name does:
+
+- `audit` finds the shortcuts in a data set, and `curate` writes a cleaner copy of it.
+- `train` trains one model, `tune` searches for its settings, and `study` compares variants over several seeds.
+- `evaluate` and `compare` score models, and `predict` labels a data set.
+- `promote` and `rollback` choose the registered model to serve, and `export` writes a model for other tools.
+- `demo` shows these steps on a small example.
+
+`load_model` opens a model for use in your process. To write a training method, subclass `Method`, and see
+`MethodOptions`, `Targets` and `View`. Every expected failure raises an `NliDistError`.
+
+The names in `__all__` are the whole public API. Each is imported on first use, so `import nli_dist` is quick.
+
+Example:
+    import nli_dist
+
+    nli_dist.train(None, {"data.train": "train.jsonl", "method.name": "ldcrn", "output_dir": "runs/first"})
+    model = nli_dist.load_model("runs/first")
+    model.predict(["A dog runs in the park."], ["An animal is outside."])
 """
 
 from importlib import import_module

@@ -1,7 +1,8 @@
-"""Logins and tokens in addresses: how to find them, and how to show a text without them.
+"""Finding logins and tokens in addresses (URLs), and removing them from messages and logs.
 
-A password may hold any character, `/`, `@`, `?` and `#` among them, and users seldom percent-encode it. So an address
-is not parsed by the URL standard here. Where it can be read in two ways, all that may be secret in either is hidden.
+A password may contain any character, including `/`, `@`, `?` and `#`, and users seldom percent-encode it. So this
+module does not use a standard URL parser. If an address can be read in two ways, everything that may be secret in
+either reading is hidden.
 """
 
 import logging
@@ -12,7 +13,7 @@ from urllib.parse import quote, unquote
 
 HIDDEN = "***"
 
-# `pathlib` turns s3://bucket into s3:/bucket, and MLflow's models have one slash.
+# Some schemes may have one slash: `pathlib` turns s3://bucket into s3:/bucket, and MLflow writes models:/NAME.
 _SCHEME = r"(?<![a-z0-9+])(?:[a-z][a-z0-9+-]{0,30}://|(?:s3|https?|models|runs):/)"
 _ADDRESS = re.compile(rf"({_SCHEME})(\S*)", re.IGNORECASE)
 _WHOLE_ADDRESS = re.compile(rf"(?:hf:)?({_SCHEME}|hf:(?=.*[?#]))(.*)", re.IGNORECASE | re.DOTALL)
@@ -24,14 +25,14 @@ _SECRET_PARAMETER = re.compile(
     r"([?&#;][\w.-]{0,30}(?:password|passwd|pwd|token|secret|signature|sig|credential|key)[\w.-]{0,30}=)[^\s'\"]*[^\s'\".,:]",
     re.IGNORECASE,
 )
-# user:password@host, which has no scheme. An image's NAME:TAG@sha256:DIGEST has the same form.
+# This matches user:password@host without a scheme, but not an image's NAME:TAG@sha256:DIGEST, which looks alike.
 _BARE_LOGIN = re.compile(r"(?<![\w./:-])(?!hf:)[\w.-]{1,64}:[^\s/]\S{0,200}@(?!sha256:)(?=[\w\[])")
 _PUBLIC_PARAMETERS = {
     *("sslmode", "sslrootcert", "sslcert", "sslkey", "ssl_ca", "ssl_cert", "ssl_key", "channel_binding", "encrypt"),
     *("host", "port", "unix_socket", "driver", "charset", "client_encoding", "options", "application_name"),
     *("timeout", "connect_timeout", "target_session_attrs", "check_same_thread", "trustservercertificate"),
 }
-"""Database settings that are known to hold no secret. Any other parameter of an address may."""
+"""These database settings are known to hold no secret. Any other parameter of an address is treated as a secret."""
 _ADDRESS_VARIABLES = (
     *("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "MLFLOW_S3_ENDPOINT_URL", "RAY_ADDRESS", "HF_ENDPOINT"),
     *("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"),
@@ -44,30 +45,31 @@ def is_address(text: str) -> bool:
 
 
 def holds_secret(address: str) -> bool:
-    """Whether an address, with or without a scheme, has a login, a fragment or a parameter that may be secret."""
+    """Return whether an address has a login, a fragment or a parameter that may be secret. It needs no scheme."""
     return bool(_secret_parts(*_split(address)))
 
 
 def shown(address: str) -> str:
-    """One address, with or without a scheme, less its login, parameters and fragment."""
+    """Return one address without its login, parameters and fragment, to show to the user. It needs no scheme."""
     scheme, rest = _split(address)
     return scheme + _public_part(scheme, rest)
 
 
 def redact(text: str) -> str:
-    """The text without the login, parameters and fragment of any address in it."""
+    """Remove the login, parameters and fragment from every address in a text."""
 
-    def public(found: re.Match[str]) -> str:
-        rest = found[2].rstrip(".,:;'\"`)]>")
-        return found[1] + _public_part(found[1], rest) + found[2][len(rest) :]
+    def public(match: re.Match[str]) -> str:
+        rest = match[2].rstrip(".,:;'\"`)]>")
+        return match[1] + _public_part(match[1], rest) + match[2][len(rest) :]
 
     return _SECRET_PARAMETER.sub(rf"\1{HIDDEN}", _BARE_LOGIN.sub("", _ADDRESS.sub(public, text)))
 
 
 def redact_library_text(text: str) -> str:
-    """As `redact`, and also without the secrets of the addresses in the environment, wherever they stand.
+    """Do what `redact` does, and also hide every piece of the secrets in variables such as `MLFLOW_TRACKING_URI`.
 
-    A library that misreads an address may quote a piece of its password as a host, a port or a path.
+    This is for text from other libraries. One that misreads an address may quote a piece of its password as a host, a
+    port or a path.
     """
     pieces: set[str] = set()
     for address in filter(None, map(os.environ.get, _ADDRESS_VARIABLES)):
@@ -84,7 +86,7 @@ def redact_library_text(text: str) -> str:
 
 
 def redact_record(record: logging.LogRecord) -> bool:
-    """A logger's filter, which lets every record pass once it has no secret."""
+    """Remove secrets from a log record's message. This is a logging filter that lets every record pass."""
     message = record.getMessage()
     if (public := redact(message)) != message:
         record.msg, record.args = public, ()
@@ -92,7 +94,7 @@ def redact_record(record: logging.LogRecord) -> bool:
 
 
 class RedactedStream:
-    """A text stream for libraries to write to."""
+    """A wrapper for a text stream, such as stderr, that removes secrets from everything written to it."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
@@ -106,14 +108,15 @@ class RedactedStream:
 
 
 def _split(address: str) -> tuple[str, str]:
-    found = _WHOLE_ADDRESS.match(address.strip())
-    return (found[1], found[2]) if found else ("", address)
+    """Return an address's scheme, which may be empty, and the rest of it."""
+    match = _WHOLE_ADDRESS.match(address.strip())
+    return (match[1], match[2]) if match else ("", address)
 
 
 def _login_end(scheme: str, rest: str) -> int:
-    """The position after the login and its `@`, or 0 if there is no login."""
+    """Return the position after the login and its `@`, or 0 if there is no login."""
     first = rest.partition("/")[0]
-    if scheme.lower().startswith("s3:"):  # a key may hold `@`, but a bucket's name holds neither that nor `:`
+    if scheme.lower().startswith("s3:"):  # An S3 key may contain `@`, but a bucket's name has no `@` or `:`.
         if ":" in first and "@" not in rest:
             return len(rest)
         return 0 if re.fullmatch(r"[a-z0-9._-]*", first) else rest.rfind("@") + 1
@@ -121,14 +124,15 @@ def _login_end(scheme: str, rest: str) -> int:
 
 
 def _query_start(scheme: str, rest: str) -> int:
-    found = (_S3_QUERY if scheme.lower().startswith("s3:") else _QUERY).search(rest)
-    return found.start() if found else len(rest)
+    match = (_S3_QUERY if scheme.lower().startswith("s3:") else _QUERY).search(rest)
+    return match.start() if match else len(rest)
 
 
 def _secret_parts(scheme: str, rest: str) -> list[str]:
+    """Return the parts of an address that may be secret: its password, and the value of any unknown parameter."""
     login, query = rest[: _login_end(scheme, rest)], rest[_query_start(scheme, rest) + 1 :]
     user, _, password = login.removesuffix("@").partition(":")
-    secrets = [password or user] if password or user else []  # a user's name alone may be a token
+    secrets = [password or user] if password or user else []  # A user name without a password may be a token.
     for parameter in re.finditer(r"([^&;#?=]+)(=[^&;#?]*)?", query):
         if not parameter[2] or parameter[1].lower() not in _PUBLIC_PARAMETERS:
             # All that follows may belong to the secret, since that may hold `&` too.
@@ -138,9 +142,10 @@ def _secret_parts(scheme: str, rest: str) -> list[str]:
 
 
 def _public_part(scheme: str, rest: str) -> str:
+    """Return the host and path of an address, or `HIDDEN` if they cannot be told apart from a secret."""
     start, end = _login_end(scheme, rest), _query_start(scheme, rest)
     public = rest[start:end]
-    # What looks like a host with a port that is no number is the start of a login, in a text that was cut short.
+    # If the port is not a number, this may be the start of user:password in a text that was cut short.
     if rest and (start >= end or not _HOST.fullmatch(public.partition("/")[0])):
         return HIDDEN
     return public + (rest[end] + HIDDEN if rest[end + 1 :] else rest[end:])

@@ -1,4 +1,4 @@
-"""The errors that users see. Each has a short message that names the cause, and no secret."""
+"""The errors that nli-dist raises, and helpers for their messages. A message names the cause, and holds no secret."""
 
 import logging
 from collections.abc import Iterable
@@ -6,13 +6,24 @@ from difflib import get_close_matches
 
 from nli_dist.addresses import holds_secret, redact, redact_library_text, redact_record
 
-logging.getLogger("nli_dist").addFilter(redact_record)  # here, since every use of the package imports this module
+# The filter is added here because every use of the package imports this module.
+logging.getLogger("nli_dist").addFilter(redact_record)
 
 S3_CREDENTIALS = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
 
 
 class NliDistError(Exception):
-    """The base of every error that nli-dist raises on purpose."""
+    """The base class of every error that nli-dist raises on purpose.
+
+    `str(error)` is a short message for the user. Logins and tokens are removed from any address in it.
+
+    Attributes:
+        exit_code: The status with which the command line exits after this error.
+
+    Example:
+        >>> print(NliDistError("Cannot reach https://me:hunter2@mlflow.example.com."))
+        Cannot reach https://mlflow.example.com.
+    """
 
     exit_code = 1
 
@@ -21,7 +32,18 @@ class NliDistError(Exception):
 
 
 class InputError(NliDistError):
-    """A setting, file or argument cannot be used as given."""
+    """A setting, a file or an argument cannot be used. The same call will fail again until that input is corrected.
+
+    The command line exits with status 2.
+
+    Example:
+        >>> import nli_dist
+        >>> try:
+        ...     nli_dist.train(None, {"data.train": "train.jsonl", "train.epoch": 2})
+        ... except nli_dist.InputError as error:
+        ...     print(error)
+        Unknown key 'train.epoch'. Did you mean 'train.epochs'?
+    """
 
     exit_code = 2
 
@@ -31,7 +53,16 @@ class DamagedFile(InputError, ValueError):
 
 
 class RunError(NliDistError):
-    """Work started and could not finish."""
+    """The work started but could not finish, for example because too many workers were lost.
+
+    The command line exits with status 1. A run keeps its checkpoints, so the same call resumes it.
+
+    Example:
+        try:
+            nli_dist.train("recipe.yaml")
+        except nli_dist.RunError as error:
+            print(f"Training stopped: {error}")
+    """
 
 
 class Diverged(RunError):
@@ -39,20 +70,21 @@ class Diverged(RunError):
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest of `known`, or lists them all."""
+    """Return a sentence that suggests the item of `known` nearest to `word`, or lists all items if none is near."""
     choices = sorted(known)
     nearest = get_close_matches(word, choices, n=1)
     return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(choices)}."
 
 
 def first_line(error: BaseException) -> str:
-    """A library's error, cut to fit in one of ours."""
+    """Return the first line of a library's error, shortened and without secrets, to quote in one of our messages."""
     lines = redact_library_text(str(error)).strip().splitlines()
     return lines[0][:300] if lines else type(error).__name__
 
 
 def refuse_secret(what: str, address: str, advice: str) -> None:
-    """Refuse an address that holds a secret, without repeating it. `advice` says where the secret belongs."""
+    """Raise `InputError` if the address holds a secret. `what` names the address, and `advice` says where secrets
+    belong."""
     if holds_secret(address):
         raise InputError(
             f"{what} holds a login, or a part after ? or # that may be a token. "
@@ -61,6 +93,6 @@ def refuse_secret(what: str, address: str, advice: str) -> None:
 
 
 def check_version(stored: object, newest: int, what: str) -> None:
-    """Refuse a stored format that this release cannot read. It reads every version from 1 to `newest`."""
+    """Raise `InputError` unless the stored format version is from 1 to `newest`. `what` names the file."""
     if stored not in range(1, newest + 1):
         raise InputError(f"{what} has format version {stored}; this release reads up to {newest}. Upgrade nli-dist.")

@@ -1,4 +1,4 @@
-"""Label names, and how a set's labels line up with a model's."""
+"""The spelling of labels, and how the labels of a data set are matched to those of a model."""
 
 import re
 import unicodedata
@@ -15,10 +15,11 @@ BINARY = ("entailment", NOT_ENTAILMENT)
 NLI_NAMES = frozenset([*NLI, NOT_ENTAILMENT])
 MAX_LABELS = 100
 DROP = "-"
-"""The label of a row that has none."""
+"""A row with this label counts as unlabelled, and is usually dropped."""
 
 LETTERS = {name[0]: name for name in NLI}
-"""Abbreviations, in a set that has no other one-letter label: the n of y/n is not neutral."""
+"""The one-letter forms of NLI's labels. They apply only if a set has no other one-letter label, so the n of y/n is not
+neutral."""
 
 _ALIASES = {
     "entails": "entailment",
@@ -27,6 +28,7 @@ _ALIASES = {
     "nonentailment": NOT_ENTAILMENT,
     "notentailment": NOT_ENTAILMENT,
 }
+"""These spellings always mean one of NLI's labels."""
 _SYNONYMS = {
     "entailed": "entailment",
     "contradict": "contradiction",
@@ -34,30 +36,32 @@ _SYNONYMS = {
     "contradictory": "contradiction",
     **dict.fromkeys(["notentailed", "nonentailed", "notentail", "notentails", "noentailment"], NOT_ENTAILMENT),
 }
+"""These spellings mean one of NLI's labels only in a set of NLI. Elsewhere, each is a separate label."""
 _NUMBER = re.compile(r"[-+]?[0-9]{1,18}(\.[0-9]{1,9})?")
 
 
 def canonical(name: str) -> str:
-    """The one spelling of a label: trimmed, in lower case, with NLI's synonyms made one."""
+    """Return the standard spelling of a label: trimmed, in lower case, and with `entails` and the like replaced."""
     name = name.strip().lower()
     return _ALIASES.get(re.sub(r"[-_ ]", "", name), name)
 
 
 def synonym(name: str) -> str | None:
-    """The NLI label that a canonical name means in a set of NLI. In another set, or a model, it is a name of its own."""
+    """Return the NLI label that a canonical name such as `entailed` stands for in a set of NLI, or None."""
     return _SYNONYMS.get(re.sub(r"[-_ ]", "", name))
 
 
 def label_key(value: object) -> str:
-    """What a label is matched by in a mapping: its canonical name, with one spelling for 1, 1.0 and "1"."""
+    """Return the text by which a label is looked up in a mapping. It is the same for 1, 1.0 and "1"."""
     name = canonical(unicodedata.normalize("NFC", "" if value is None else str(value)))
     return f"{Decimal(name).normalize():f}" if _NUMBER.fullmatch(name) else name
 
 
-def label_mapping(given: Mapping[Any, Any]) -> dict[str, str]:
-    """A user's renaming of labels, from each `label_key` to a canonical name or to DROP. Raises ValueError."""
+def label_mapping(renaming: Mapping[Any, Any]) -> dict[str, str]:
+    """Check a user's renaming of labels, and return it as a mapping from `label_key`s to canonical names or `DROP`. A
+    bad renaming raises `ValueError`."""
     mapping: dict[str, str] = {}
-    for key, value in given.items():
+    for key, value in renaming.items():
         name = DROP if value is None else label_key(value)
         if not name or isinstance(value, list | tuple | dict):
             raise ValueError(f"give {str(key)[:40]!r} one name, or - to drop its rows.")
@@ -71,14 +75,14 @@ def label_mapping(given: Mapping[Any, Any]) -> dict[str, str]:
 
 
 def listed(labels: Iterable[str]) -> str:
-    """Labels for a message, with control characters escaped."""
+    """Join labels with commas for a message, and escape any control characters in them."""
     return ", ".join(label if label.isprintable() else repr(label) for label in labels)
 
 
 def label_set(seen: Collection[str]) -> tuple[str, ...]:
-    """The labels of a training set, in the order that a model gives its logits.
+    """Return the labels for a model that trains on the `seen` labels, in the order of its logits.
 
-    Beside neutral or contradiction, `non-entailment` is no label of its own: it stands for either.
+    If neutral or contradiction was seen, `non-entailment` gets no logit, because it means either of those two.
     """
     for known in (NLI, BINARY):
         if set(seen) <= set(known):
@@ -88,20 +92,22 @@ def label_set(seen: Collection[str]) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Alignment:
-    """The labels that a set is scored in, and where each of the model's labels falls among them."""
+    """How a model's labels map to the labels in which a data set is scored."""
 
     labels: tuple[str, ...]
+    """The labels in which the set is scored."""
     from_model: tuple[int, ...]
+    """For each of the model's labels, its position in `labels`."""
 
     def index(self, name: str) -> int:
-        """The position of a gold label."""
+        """Return the position of a gold label in `labels`. Neutral and contradiction may count as `non-entailment`."""
         return self.labels.index(name if name in self.labels else NOT_ENTAILMENT)
 
 
 def align(model: Sequence[str], gold: Collection[str]) -> Alignment:
-    """Match a set's labels to a model's by name.
+    """Match a set's gold labels to a model's labels by name, or raise `InputError` if the model lacks one.
 
-    Neutral and contradiction merge when either side says only "not entailment".
+    If the set or the model has `non-entailment`, neutral and contradiction are merged into it.
     """
     merges = NOT_ENTAILMENT in gold or NOT_ENTAILMENT in model
     if merges and "entailment" in model and {*model, *gold} <= NLI_NAMES:

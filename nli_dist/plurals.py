@@ -1,6 +1,7 @@
-"""Counts in a sentence."""
+"""Singular and plural forms for counts in messages."""
 
 
 def counted(count: int, one: str, several: str | None = None) -> str:
-    """A count and the words that agree with it: "1 row", "2,048 rows", or with both forms given, "1 pair was"."""
+    """Return a count with its noun, such as "1 row" or "2,048 rows". Pass `several` if the plural is not `one` +
+    "s"."""
     return f"{count:,} {one if count == 1 else several or f'{one}s'}"

@@ -1,4 +1,9 @@
-"""The methods, by name. A new one is a file in this folder and a line in `METHODS`."""
+"""The training methods. To add one, write a module in this folder and add a line to `METHODS`.
+
+The formulas in these modules share their symbols: z is the model's logits, y the gold label, CE the cross-entropy, b a
+shortcut expert's probabilities, and t a teacher's probabilities. A shortcut expert is a weak model, such as one that
+sees only the hypothesis, so the rows that it gets right are those that a shortcut can answer.
+"""
 
 from typing import Any
 

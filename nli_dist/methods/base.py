@@ -1,4 +1,4 @@
-"""What a method says: the columns it needs, the sequences a row becomes, its loss, and the logits it offers."""
+"""`Method` and `MethodOptions`, the base classes of every training method."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,62 +19,88 @@ from nli_dist.models.encoder import Encoder
 from nli_dist.models.heads import Head
 
 Outputs = dict[str, Tensor]
-"""Named `[rows, ...]` tensors. `logits` holds the method's plain prediction."""
+"""What a method's network returns: named tensors with one row for each pair. `logits` is its prediction without
+debiasing."""
 
 
 class MethodOptions(Settings):
-    """A method's settings, the keys under `method` in a recipe. A subclass declares them as pydantic fields."""
+    """The options of a method, which a recipe sets under `method`.
+
+    Declare each option as a pydantic field of a subclass, and name that subclass in the method's `schema`. Values are
+    checked before the run starts, and an unknown key is refused. Override the properties to ask for more inputs, and
+    the `check_` methods to refuse data or encoders early.
+
+    Example:
+        A recipe sets this option with `method.smoothing=0.2`, and the method reads it as `self.options.smoothing`.
+
+        >>> class Options(MethodOptions):
+        ...     smoothing: float = 0.1
+        >>> Options(name="smooth", smoothing=0.2).smoothing
+        0.2
+    """
 
     name: str
+    """The method's name, as the recipe gives it in `method.name`."""
 
     @property
     def rules(self) -> tuple[str, ...]:
-        """The method's own debiasing rules."""
+        """The names of the debiasing rules that the method offers. `Method.rule_logits` computes them."""
         return ()
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """Columns that the loss reads with these settings, beside those in `Method.columns`."""
+        """The columns that the loss reads with these options, in addition to those in `Method.columns`."""
         return ()
 
     @property
     def experts(self) -> tuple[str, ...]:
-        """The shortcut experts behind the column `expert`, for a method that reads it."""
+        """The shortcut experts whose predictions fill the column `expert`, if the method reads that column."""
         return ("hypothesis",)
 
     @property
     def earlier_run(self) -> str | None:
-        """A saved model that `fit` reads."""
+        """The name of a saved model whose encoder `Method.fit` receives as `data.earlier_encoder`, if it needs one."""
         return None
 
     @property
     def teacher_source(self) -> TeacherSource:
-        """The model behind the column `teacher`, for a method that reads it. The default is a baseline of this run."""
+        """The teacher whose predictions fill the column `teacher`, if the method reads that column.
+
+        The default, an empty mapping, trains a baseline with this run's settings first.
+        """
         return {}
 
     @property
     def learns_from_unlabelled(self) -> bool:
-        """Whether training rows with no label are kept, for a teacher to label."""
+        """Whether training rows without a label are kept, so that a teacher can label them."""
         return False
 
     def check_rows(self, sets: Sequence[Rows]) -> None:
-        """Raise `InputError` if the method cannot use these training sets. It is called before a cluster starts."""
+        """Raise `InputError` if the method cannot use the training data. This is called before any worker starts.
+
+        Args:
+            sets: The cached rows of each training set.
+        """
 
     def check_encoder(self, config: Any, tokenizer: PairTokenizer) -> None:
-        """Raise `InputError` if the method cannot use an encoder with this Transformers config and this tokenizer.
+        """Raise `InputError` if the method cannot use the encoder. This is called before any worker starts.
 
-        It is called before a cluster starts.
+        Args:
+            config: The encoder's Transformers config.
+            tokenizer: The encoder's tokenizer.
         """
 
 
 class ExpertOptions(MethodOptions):
-    """For a method that trains against shortcut experts. Several are combined as their normalised product."""
+    """The options of a method that trains against the predictions of shortcut experts."""
 
     expert: Annotated[
         tuple[str, ...],
         Field(min_length=1),
         BeforeValidator(lambda names: [names] if isinstance(names, str) else names),
     ] = ("hypothesis",)
+    """The shortcut expert to train against: `hypothesis`, `premise`, `overlap` or `shallow`. The probabilities of a
+    list of experts are multiplied and normalised."""
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -86,11 +112,14 @@ class ExpertOptions(MethodOptions):
 
 
 class TeacherOptions(MethodOptions):
-    """For a method that follows a teacher which the user may name. It also labels any rows that have no label."""
+    """The options of a method whose teacher the user can choose. By default, that teacher also labels derived rows."""
 
     teacher: TeacherSource = Field(default_factory=dict)
+    """The teacher: a trained model, or the settings of one to train first. The default is a baseline with this run's
+    settings."""
     teacher_labels: tuple[str, ...] | dict[str, str] | None = None
-    """What `--model-labels` is to other commands."""
+    """New names for the teacher's labels: a list in the order of its logits, or a mapping from old names to new
+    ones."""
 
     @property
     def teacher_source(self) -> TeacherSource:
@@ -98,35 +127,69 @@ class TeacherOptions(MethodOptions):
 
 
 def expert_doubt(targets: Targets) -> Tensor:
-    """For each row, 1 − the probability that the shortcut experts give its label."""
+    """Return, for each row, 1 minus the probability that the shortcut experts give to its gold label."""
     return -targets.log_probability(targets["expert"]).expm1().clamp(max=0)
 
 
 @dataclass(frozen=True)
 class TrainingData:
-    """What a method may learn from before the first step."""
+    """What `Method.fit` is told about the training data, before the first step."""
 
     statistics: Statistics
+    """The counts of words and tokens, and the means of the artifact features, over the training rows."""
     premises: Callable[[int], list[str]]
-    """A seeded sample of that many premises."""
+    """A function that returns a seeded sample of that many training premises."""
     earlier_encoder: Encoder | None = None
+    """The encoder of the model that `MethodOptions.earlier_run` names, if it names one."""
 
 
 OptionsT = TypeVar("OptionsT", bound=MethodOptions)
 
 
 class Method(nn.Module, Generic[OptionsT]):
-    """A way to train a classifier. A subclass needs only `losses`; the network is then an encoder with one head.
+    """A way to train a classifier: its network and its loss.
 
-    A method knows nothing of workers: `losses` sees the whole batch on each of them. Its buffers and its plain
-    attributes are kept in checkpoints, so it may update them as it trains. One that overrides none of `views`, `forward`
-    and `rule_logits` is saved as a plain model, which loads without it.
+    A subclass needs only `losses`. Its network is then the encoder with one classification head. For another network,
+    also override `build` (the heads), `views` (the token sequences that a pair becomes) and `forward`.
+
+    Write a method as you would for a single process, because `losses` sees the whole batch on every worker. Buffers and
+    plain attributes are saved in checkpoints, so `losses` may update them. A method that overrides none of `views`,
+    `forward` and `rule_logits` is saved as a plain model, which loads without the method's code.
+
+    nli-dist creates the instance, and the constructor calls `build`. So override `build`, and not `__init__`.
+
+    Args:
+        options: The checked `method` section of the recipe, as an instance of `schema`.
+        encoder: The pretrained encoder.
+        n_labels: The number of labels in the training data.
+        dropout: The dropout rate of the heads.
+
+    Attributes:
+        options: The options that the constructor received.
+        encoder: The encoder, whose states are `encoder.width` wide.
+        n_labels: The number of labels, and so of logits.
+        head: The classification head that `build` adds.
+
+    Example:
+        Save this class in `confident.py`, and train it with `method.name=confident:Confident method.penalty=0.2`.
+
+        >>> class Options(MethodOptions):
+        ...     penalty: float = 0.1
+        >>> class Confident(Method):
+        ...     schema = Options
+        ...
+        ...     def losses(self, outputs, targets):
+        ...         log_p = outputs["logits"].log_softmax(1)
+        ...         entropy = targets.mean(-(log_p.exp() * log_p).sum(1))
+        ...         loss = targets.cross_entropy(outputs["logits"]) + self.options.penalty * entropy
+        ...         return {"loss": loss, "entropy": entropy}
     """
 
     schema: ClassVar[type[MethodOptions]] = MethodOptions
-    """The type of `self.options`."""
+    """The class that declares the method's options. `self.options` is an instance of it."""
     columns: ClassVar[tuple[str, ...]] = ()
-    """What `losses` reads as `targets[NAME]`: columns of the training data, or those that nli-dist can add to it."""
+    """The columns that `losses` reads as `targets[NAME]`. Each is a column of the training data, or one that nli-dist
+    computes, such as `expert` or `teacher`."""
 
     def __init__(self, options: OptionsT, encoder: Encoder, n_labels: int, dropout: float) -> None:
         super().__init__()
@@ -137,48 +200,88 @@ class Method(nn.Module, Generic[OptionsT]):
         self.build()
 
     def build(self) -> None:
-        """Add the heads, and any state. An override calls this first. Every parameter must take part in the loss."""
+        """Create the heads and any state. An override usually calls this first. The loss must use every parameter."""
         self.head = self.new_head(activation=self.encoder.head_activation)
 
     def new_head(self, inputs: int | None = None, activation: str = "tanh") -> Head:
-        """A classifier with a logit for each label, for states `inputs` wide. The default is the encoder's width."""
+        """Return a new classification head, with one logit for each label.
+
+        Args:
+            inputs: The width of the states that the head reads. The default is the encoder's width.
+            activation: The name of the activation between the head's two linear layers.
+        """
         width = self.encoder.width
         return Head(inputs or width, width, self.n_labels, self.head_dropout, activation)
 
     def fit(self, data: TrainingData) -> dict[str, Any]:
-        """Fill the buffers from the training data. Returns what is worth showing a user, as JSON."""
+        """Compute what the method needs from the training data before the first step, and store it in buffers.
+
+        Args:
+            data: Statistics and samples of the training rows.
+
+        Returns:
+            Facts to show the user, as JSON values. They are saved with the model.
+        """
         return {}
 
     def views(self, pairs: Pairs, rules: Collection[str] = ()) -> list[View]:
-        """The token sequences that each pair becomes, for one pass that gives `logits` and what `rules` read."""
+        """Return the token sequences that each pair becomes for a prediction. All are encoded in one pass.
+
+        Args:
+            pairs: The tokens of the premises and the hypotheses.
+            rules: The debiasing rules that will be applied. A rule may need further sequences.
+        """
         return [View(pairs.premise, pairs.hypothesis)]
 
     def training_views(self, pairs: Pairs) -> list[View]:
-        """As `views`, for a method whose loss reads more than its prediction does."""
+        """Return the token sequences for a training step. Override this if the loss needs more than `views` gives."""
         return self.views(pairs)
 
     def forward(self, batch: Batch) -> Outputs:
-        """`self.encoder(batch)` has a `[rows, width]` state for each view, in their order."""
+        """Run the network.
+
+        Args:
+            batch: This worker's rows, packed. `self.encoder(batch)` gives a `[rows, width]` state for each view, in order.
+
+        Returns:
+            Named tensors with one row for each pair. `logits` must be among them.
+        """
         return {"logits": self.head(self.encoder(batch)[0])}
 
     def losses(self, outputs: Mapping[str, Tensor], targets: Targets) -> dict[str, Tensor] | Tensor:
-        """The loss of a whole batch, from fp32 outputs. A dict holds it as `loss`, beside terms that are only logged."""
+        """Compute the loss of one whole batch.
+
+        Args:
+            outputs: What `forward` returned, gathered from all workers and converted to fp32.
+            targets: The labels and other columns of the same rows.
+
+        Returns:
+            The loss as a scalar tensor, or a dict that has it under `loss`. The dict's other values are only logged.
+        """
         raise NotImplementedError
 
     def rule_logits(self, outputs: Mapping[str, Tensor], rule: str) -> tuple[Tensor, Tensor]:
-        """One of `options.rules` as (main, shortcut)."""
+        """Return the two sets of logits of a debiasing rule. The prediction is `main − strength * shortcut`.
+
+        Args:
+            outputs: What `forward` returned.
+            rule: One of the names in `options.rules`.
+
+        Returns:
+            The pair `(main, shortcut)`.
+        """
         raise NotImplementedError
 
     def plain_head(self) -> Head | None:
-        """The head that gives `logits` from the pair's [CLS] state alone, if one does."""
+        """Return the head that computes `logits` from the pair's [CLS] state alone, or None. An export needs it."""
         return self.head if type(self).forward is Method.forward and type(self).views is Method.views else None
 
     def pair_classifier(self) -> Head | None:
-        """The head that another method takes over when it starts from this one."""
+        """Return the head that another method copies when `train.init_from` names a model of this method."""
         return getattr(self, "head", None)
 
     def start_with(self, head: Head) -> None:
-        """Take over another model's `pair_classifier`, for `train.init_from`."""
-        if (own := self.pair_classifier()) is not None:
-            own.activation = head.activation
-            own.load_state_dict(head.state_dict())
+        """Copy the weights of `head`, which is the `pair_classifier` of the model in `train.init_from`."""
+        if (classifier := self.pair_classifier()) is not None:
+            classifier.activation = head.activation
+            classifier.load_state_dict(head.state_dict())

@@ -1,4 +1,7 @@
-"""Plain fine-tuning."""
+"""Ordinary fine-tuning with cross-entropy, without any debiasing.
+
+Its options can hide the premise or the hypothesis, to measure how much a model learns from one text alone.
+"""
 
 from collections.abc import Collection, Mapping
 from typing import Literal
@@ -15,11 +18,14 @@ from nli_dist.models.heads import Head
 
 class BaselineOptions(MethodOptions):
     pooling: Literal["cls", "first_last_avg"] = "cls"
+    """What the head reads. `cls` is the last [CLS] state. `first_last_avg` is the mean of the tokens' states in the
+    first and the last layer."""
     input: Literal["pair", "hypothesis", "premise"] = "pair"
+    """What the model sees: the whole `pair`, only the `hypothesis`, or only the `premise`."""
 
 
 class Baseline(Method[BaselineOptions]):
-    """loss = CE(z), where z reads the [CLS] state, or the mean over tokens of the first and the last layer."""
+    """The loss is CE(z)."""
 
     schema = BaselineOptions
 

@@ -1,4 +1,9 @@
-"""CORSAIR, counterfactual inference for text classification (Qian et al. 2021)."""
+"""CORSAIR (Qian et al. 2021) trains as the baseline does, and subtracts its predictions for masked copies of a pair.
+
+A copy with every token masked shows which labels the model prefers whatever it reads. A copy with only the keywords
+masked shows what it concludes from the remaining words. The paper is about single texts, and here both texts of a
+pair are masked alike.
+"""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -17,10 +22,12 @@ from nli_dist.models.batch import Batch
 from nli_dist.models.heads import Head
 
 _MIXES = {f"mask_{percent}": percent / 100 for percent in (0, 25, 50, 75, 100)}
+"""For each rule, the share of the strength that goes to the fully masked copy."""
 
 
 class CorsairOptions(MethodOptions):
     keyword_share: Fraction = 0.5
+    """The share of each text's tokens that count as keywords. The tokens with the highest TF-IDF are taken."""
 
     @property
     def rules(self) -> tuple[str, ...]:
@@ -32,9 +39,9 @@ class CorsairOptions(MethodOptions):
 
 
 class Corsair(Method[CorsairOptions]):
-    """Trains as the baseline, and predicts z(x) − λ₁·z(every token masked) − λ₂·z(keywords masked).
+    """The prediction is z(pair) − λ₁·z(every token masked) − λ₂·z(keywords masked).
 
-    The rule `mask_M` at strength α has λ₁ = α·M% and λ₂ = α − λ₁, so choosing a rule and a strength searches both.
+    The rule `mask_M` at strength α has λ₁ = α·M/100 and λ₂ = α − λ₁. So choosing a rule and a strength searches both.
     """
 
     schema = CorsairOptions
@@ -42,7 +49,7 @@ class Corsair(Method[CorsairOptions]):
     def build(self) -> None:
         super().build()
         self.token_rows = nn.Buffer(torch.zeros(self.encoder.tokenizer.vocabulary_size + 1, dtype=torch.long))
-        """For each token, the training pairs that hold it; and last, the number of pairs."""
+        """For each token, the number of training pairs that contain it. The last item is the number of all pairs."""
 
     def fit(self, data: TrainingData) -> dict[str, Any]:
         self.token_rows.copy_(torch.from_numpy(np.append(data.statistics.token_rows, data.statistics.rows)))
@@ -58,7 +65,7 @@ class Corsair(Method[CorsairOptions]):
         return views
 
     def _masked(self, text: Ragged, idf: np.ndarray, share: float) -> Ragged:
-        """Each text with that share of its tokens masked, those with the highest TF-IDF first."""
+        """Return the texts with this share of their tokens masked, starting with the highest TF-IDF."""
         row = np.repeat(np.arange(len(text.lengths)), text.lengths)
         _, same, frequency = np.unique(row * len(idf) + text.values, return_inverse=True, return_counts=True)
         order = np.lexsort((-frequency[same] * idf[text.values], row))

@@ -1,4 +1,8 @@
-"""Distillation (Hinton et al. 2015)."""
+"""Distillation (Hinton et al. 2015) trains on a teacher's probabilities as well as on the gold labels.
+
+The teacher answers with its debiasing rule, so the student can learn a debiased prediction that needs only one pass.
+Rows without a label are kept, and learn from the teacher alone.
+"""
 
 from collections.abc import Mapping
 
@@ -14,8 +18,12 @@ from nli_dist.methods.targets import Targets
 
 class DistillOptions(TeacherOptions):
     teacher: TeacherSource
+    """The teacher: a trained model, or the settings of one to train first."""
     weight: Fraction = 0.5
+    """The share of the loss that comes from the teacher's probabilities, from 0 to 1. The rest comes from the gold
+    labels."""
     temperature: Positive = 1.0
+    """The temperature that softens the teacher's and the student's probabilities before they are compared."""
 
     @property
     def learns_from_unlabelled(self) -> bool:
@@ -23,9 +31,9 @@ class DistillOptions(TeacherOptions):
 
 
 class Distill(Method[DistillOptions]):
-    """loss = (1 − w)·CE(z, y) + w·T²·CE(z / T, t^(1/T) renormalised), where t is the teacher's probabilities.
+    """The loss is (1 − w)·CE(z, y) + w·T²·CE(z / T, t^(1/T) normalised), where w is `weight` and T is `temperature`.
 
-    w is 1 for a row that has only a teacher's label, and 0 for one whose label is true by construction.
+    w is 1 for a row that only a teacher has labelled, and 0 for a word-order twin, whose label is true by construction.
     """
 
     schema = DistillOptions

@@ -1,4 +1,4 @@
-"""From a recipe's `method` section to its checked settings and its network."""
+"""Building a method's options and its network from the `method` section of a recipe."""
 
 from typing import Any
 
@@ -11,18 +11,18 @@ DEFAULT_HEAD_DROPOUT = 0.1
 
 
 def method_options(section: MethodSection, *, may_import: bool = True) -> MethodOptions:
-    """The `method` section, checked by the method that it names."""
+    """Check the `method` section against the options of the method that it names, and return them."""
     return find_method(section.name, may_import=may_import).schema.parse(section.model_dump(), prefix="method.")
 
 
 def method_columns(options: MethodOptions) -> tuple[str, ...]:
-    """The columns that the method's loss reads."""
+    """Return the names of all columns that the method's loss reads with these options."""
     declared = find_method(options.name).columns
     return tuple(dict.fromkeys([*([declared] if isinstance(declared, str) else declared), *options.columns]))
 
 
 def build_method(options: MethodOptions, encoder: Encoder, n_labels: int, dropout: float | None = None) -> Method[Any]:
-    """The method's network, with new heads. Without `dropout`, they take the encoder's."""
+    """Return the method's network, with new heads. Their dropout rate is the encoder's, unless `dropout` is set."""
     if dropout is None:
         dropout = getattr(encoder.model.config, "hidden_dropout_prob", DEFAULT_HEAD_DROPOUT)
     return find_method(options.name)(options, encoder, n_labels, dropout)

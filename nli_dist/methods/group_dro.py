@@ -1,4 +1,8 @@
-"""Group distributionally robust optimisation (Sagawa et al. 2020)."""
+"""Group DRO (Sagawa et al. 2020) trains for the worst group of rows, by giving more weight to groups with a high loss.
+
+DRO stands for distributionally robust optimisation. A group is the rows that have one label and one value of
+`group_by`, such as the contradictions with a high word overlap.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -19,8 +23,11 @@ MAX_VALUES = 200
 
 class GroupDroOptions(MethodOptions):
     group_by: Text = "overlap"
-    """An artifact, or a column of the training data."""
+    """What divides each label's rows into groups: an artifact (`length`, `overlap`, `subset` or `negation`),
+    `training_set`, or a column of the training data with up to 200 values."""
     step_size: Number = 0.01
+    """How fast the groups' weights change. At each batch, a group's weight is multiplied by exp(step_size × its mean
+    loss)."""
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -40,9 +47,10 @@ class GroupDroOptions(MethodOptions):
 
 
 class GroupDro(Method[GroupDroOptions]):
-    """loss = Σ q_g·(mean CE of group g), after q_g ← q_g·exp(η·that mean), renormalised over the groups seen so far.
+    """The loss is Σ q_g·L_g, where L_g is the mean CE of group g in the batch and q_g is the group's weight.
 
-    A group is a label with a value of `group_by`. One that a batch lacks keeps its weight, and adds nothing to the loss.
+    Each batch first multiplies q_g by exp(step_size·L_g), and normalises q over the groups seen so far. A group that is
+    not in the batch keeps its weight, and adds nothing to the loss.
     """
 
     schema = GroupDroOptions
@@ -52,17 +60,16 @@ class GroupDro(Method[GroupDroOptions]):
         self.log_weights: dict[str, float] = {}
 
     def losses(self, outputs: Mapping[str, Tensor], targets: Targets) -> dict[str, Tensor]:
-        each = -targets.log_probability(outputs["logits"].log_softmax(1))
+        row_losses = -targets.log_probability(outputs["logits"].log_softmax(1))
         groups = [
             f"{label} {value}" for label, value in zip(targets.label.tolist(), self._values(targets), strict=True)
         ]
         present = sorted({group for group, weight in zip(groups, targets.weight.tolist(), strict=True) if weight})
         if not present:
-            return dict.fromkeys(("loss", "worst_group_loss", "top_weight"), 0 * each.sum())
-        members = (
-            torch.tensor([[own == group for own in groups] for group in present], device=each.device) * targets.weight
-        )
-        means = members @ each / members.sum(1)
+            return dict.fromkeys(("loss", "worst_group_loss", "top_weight"), 0 * row_losses.sum())
+        in_group = torch.tensor([[of_row == group for of_row in groups] for group in present], device=row_losses.device)
+        members = in_group * targets.weight
+        means = members @ row_losses / members.sum(1)
         for group, mean in zip(present, means.tolist(), strict=True):
             self.log_weights[group] = self.log_weights.get(group, 0.0) + self.options.step_size * mean
         order = [*present, *sorted(self.log_weights.keys() - present)]
@@ -70,6 +77,7 @@ class GroupDro(Method[GroupDroOptions]):
         return {"loss": weights[: len(present)] @ means, "worst_group_loss": means.max(), "top_weight": weights.max()}
 
     def _values(self, targets: Targets) -> list[Any]:
+        """Return each row's value of `group_by`."""
         name, column = self.options.group_by, targets[self.options.columns[0]]
         if name in FLAGS:
             return FLAGS[name].holds(column).tolist()

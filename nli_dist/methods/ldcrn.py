@@ -1,4 +1,10 @@
-"""LDCRN, the label-aware debiased causal reasoning network of Zhang et al."""
+"""LDCRN (Zhang et al.) subtracts what the model would predict from the hypothesis if the premise said nothing.
+
+The name stands for label-aware debiased causal reasoning network. One encoder reads the pair. It also reads the
+hypothesis after one "label vector" for each label, which sums up the hypothesis words that are typical of that label.
+A head fuses the two states into a prediction. To debias it, the model predicts again with a "void premise", the mean
+vector of many premises, and subtracts that prediction. `docs/methods.md` lists our choices where the paper is silent.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -23,20 +29,38 @@ from nli_dist.text.words import COUNT_FLOOR, SMOOTHING
 
 class LdcrnOptions(MethodOptions):
     pair_weight: Fraction = Field(0.5, alias="lambda")
+    """The weight λ of the pair head's loss, from 0 to 1. The hypothesis head's loss has the weight 1 − λ."""
     top_k: AtLeastOne = 50
+    """How many hypothesis words make up each label vector. The words with the highest pointwise mutual information
+    (PMI) with the label are taken."""
     fusion: Literal["con", "sum", "none"] = "con"
+    """How the pair's state and the hypothesis's state are fused: `con` concatenates them, and `sum` adds them. With
+    `none`, there is no fused head, and the pair head predicts."""
     label_vectors: Literal["pmi", "random", "none"] = "pmi"
+    """What precedes the hypothesis in its separate pass: the label vectors (`pmi`), or nothing (`none`). `random` is a
+    control, in which each vector keeps its norm and gets a random direction."""
     void_premise: Literal["mean", "zero", "random"] = "mean"
+    """The vector that replaces the premise in the rule `void`. `mean` is the mean state of a sample of training
+    premises. `zero` and `random`, which has the norm of that mean, are controls."""
     pair_loss: bool = True
+    """Whether the model has a pair head, whose loss is added."""
     hypothesis_loss: bool = True
+    """Whether the model has a hypothesis head, whose loss is added."""
     hypothesis_layers: AtLeastOne | None = None
+    """If set, the separate pass over the hypothesis uses only this many of the encoder's first layers, which is faster.
+    It needs a packed encoder. By default, it uses all layers, as in the paper."""
     min_count: AtLeastOne = COUNT_FLOOR
+    """A word must occur in at least this many training hypotheses to be part of a label vector."""
     smoothing: Number = SMOOTHING
+    """The number that is added to each word's count for each label before PMI is computed."""
     premise_sample: AtLeastOne = 1000
+    """How many training premises are averaged for the void premise."""
     vectors_from: Text | None = None
+    """An earlier run whose encoder computes the label vectors and the void premise. By default, this run's encoder
+    does, before the first step."""
 
     @model_validator(mode="after")
-    def _can_predict(self) -> Self:
+    def _check_a_head_predicts(self) -> Self:
         if not self.fuses and not self.trains_pair:
             raise ValueError("fusion=none predicts with the pair head, so it needs pair_loss and a lambda above 0.")
         return self
@@ -55,6 +79,7 @@ class LdcrnOptions(MethodOptions):
 
     @property
     def rules(self) -> tuple[str, ...]:
+        """The debiasing rules whose heads are all trained with these options."""
         trained = {
             "void": self.fuses,
             "branch": self.fuses and self.trains_hypothesis,
@@ -80,10 +105,17 @@ class LdcrnOptions(MethodOptions):
 
 
 class Ldcrn(Method[LdcrnOptions]):
-    """u = Enc(p, h);  v = Enc(label vectors, h);  u* = Enc(void premise, h);  G fuses two of them.
+    """The network has one encoder, Enc, and three heads: G (the fused head), the pair head and the hypothesis head.
 
-    loss    = CE(G(u, v)) + λ·CE(head_pair(u)) + (1 − λ)·CE(head_hypothesis(v))
-    predict = G(u, v) − α·G(u*, v)
+        u  = Enc(premise, hypothesis)
+        v  = Enc(label vectors, hypothesis)
+        u* = Enc(void premise, hypothesis)
+
+        loss       = CE(G(u, v)) + λ·CE(pair_head(u)) + (1 − λ)·CE(hypothesis_head(v))
+        prediction = G(u, v) − strength·G(u*, v)
+
+    That prediction is the rule `void`. The rules `branch` and `pair` need no u*: they subtract hypothesis_head(v) from
+    G(u, v) and from pair_head(u).
     """
 
     schema = LdcrnOptions
@@ -91,7 +123,8 @@ class Ldcrn(Method[LdcrnOptions]):
     def build(self) -> None:
         options, width = self.options, self.encoder.width
         self.fused_head = self.new_head(2 * width if options.fusion == "con" else width) if options.fuses else None
-        stock = self.encoder.head_activation  # the paper's tanh gives way only to a classifier of another structure
+        # The paper's heads use tanh. The pair head differs only if the family's classifier has another structure.
+        stock = self.encoder.head_activation
         pair_activation = stock if stock in (LINEAR, NORMED) else "tanh"
         self.pair_head = self.new_head(activation=pair_activation) if options.trains_pair else None
         self.hypothesis_head = self.new_head() if options.trains_hypothesis else None
@@ -104,7 +137,7 @@ class Ldcrn(Method[LdcrnOptions]):
             raise InputError(f"method.vectors_from has states of width {encoder.width}, not {self.encoder.width}.")
         if self.n_labels > self.encoder.max_length // 2 - 2:
             raise InputError(f"{self.n_labels} label vectors need data.max_length={2 * self.n_labels + 4} or more.")
-        found: dict[str, Any] = {}
+        facts: dict[str, Any] = {}
         if options.label_vectors != "none":
             cues = data.statistics.words.cues(options.min_count, options.smoothing)
             if not all(cues):
@@ -114,14 +147,14 @@ class Ldcrn(Method[LdcrnOptions]):
             label_words = [[cue.word for cue in ranked[: options.top_k]] for ranked in cues]
             self.label_vectors.copy_(torch.stack([_mean_state(encoder, words) for words in label_words]))
             if options.label_vectors == "random":
-                _scramble(self.label_vectors)
+                _randomise_directions(self.label_vectors)
             else:
-                found["label_words"] = label_words
+                facts["label_words"] = label_words
         if options.void_premise != "zero":
             self.void_premise.copy_(_mean_state(encoder, data.premises(options.premise_sample)))
         if options.void_premise == "random":
-            _scramble(self.void_premise)
-        return found
+            _randomise_directions(self.void_premise)
+        return facts
 
     def views(self, pairs: Pairs, rules: Collection[str] = ()) -> list[View]:
         views = [View(pairs.premise, pairs.hypothesis)]
@@ -156,8 +189,9 @@ class Ldcrn(Method[LdcrnOptions]):
             ("pair_loss", "pair_logits", options.pair_weight, options.trains_pair),
             ("hypothesis_loss", "hypothesis_logits", 1 - options.pair_weight, options.trains_hypothesis),
         ]
-        terms = {name: targets.cross_entropy(outputs[logits]) for name, logits, _, on in parts if on}
-        return {"loss": torch.stack([weight * terms[name] for name, _, weight, on in parts if on]).sum(), **terms}
+        terms = {name: targets.cross_entropy(outputs[logits]) for name, logits, _, enabled in parts if enabled}
+        weighted = [weight * terms[name] for name, _, weight, enabled in parts if enabled]
+        return {"loss": torch.stack(weighted).sum(), **terms}
 
     def rule_logits(self, outputs: Mapping[str, Tensor], rule: str) -> tuple[Tensor, Tensor]:
         main = outputs["pair_logits" if rule == "pair" else "logits"]
@@ -170,7 +204,8 @@ class Ldcrn(Method[LdcrnOptions]):
         return self.pair_head
 
     def start_with(self, head: Head) -> None:
-        """With `con`, G starts by ignoring v, and so gives that head's own logits."""
+        """Copy `head` into the pair head and the fused head. With `con`, the fused head ignores v at first, so it gives
+        the same logits as `head`."""
         super().start_with(head)
         if self.fused_head is not None and head.activation == LINEAR:
             _imitate_linear(self.fused_head, head.out)
@@ -184,7 +219,8 @@ class Ldcrn(Method[LdcrnOptions]):
 
 @torch.no_grad()
 def _imitate_linear(fused: Head, linear: nn.Linear) -> None:
-    """Make G give a linear head's logits z, as relu(z) − relu(−z). Its other hidden units start with no say."""
+    """Make the fused head give a linear head's logits z, as relu(z) − relu(−z). Its other hidden units get output
+    weights of 0."""
     labels = linear.out_features
     if 2 * labels > fused.dense.out_features:
         return
@@ -195,7 +231,7 @@ def _imitate_linear(fused: Head, linear: nn.Linear) -> None:
     fused.out.bias.copy_(linear.bias)
 
 
-def _scramble(vectors: Tensor) -> None:
+def _randomise_directions(vectors: Tensor) -> None:
     """Give each vector a random direction, and keep its norm."""
     directions = nn.functional.normalize(torch.randn(vectors.shape), dim=1).to(vectors)
     vectors.copy_(directions * vectors.norm(dim=1, keepdim=True))
@@ -203,7 +239,7 @@ def _scramble(vectors: Tensor) -> None:
 
 @torch.no_grad()
 def _mean_state(encoder: Encoder, texts: Sequence[str]) -> Tensor:
-    """The mean of Enc([CLS] text [SEP]), without dropout."""
+    """Return the mean of the texts' [CLS] states, computed without dropout."""
     encoder.eval()
     chunks = (encoder.tokenizer.encode(texts[start : start + 128]) for start in range(0, len(texts), 128))
     return torch.cat([encoder(encoder.pack([View(chunk)]))[0] for chunk in chunks]).mean(0)

@@ -1,4 +1,8 @@
-"""Learned mixin, with or without its entropy penalty (Clark et al. 2019)."""
+"""Learned mixin (Clark et al. 2019) is a product of experts in which the model learns how far to trust the expert.
+
+A gate computes that trust for each row. An optional penalty on entropy keeps the gate from ignoring the expert. The
+gate and the expert are used only in training.
+"""
 
 from collections.abc import Mapping
 
@@ -14,10 +18,15 @@ from nli_dist.models.heads import Head
 
 class LearnedMixinOptions(ExpertOptions):
     entropy_weight: Number = 0.0
+    """The weight of the entropy penalty, which keeps the model from ignoring the expert. Use 0.03 for the variant with
+    that penalty (LM-H)."""
 
 
 class LearnedMixin(Method[LearnedMixinOptions]):
-    """loss = CE(log softmax z + g·log b) + β·H(softmax(g·log b)), with g = softplus(Linear(u)) the trust in the expert."""
+    """The loss is CE(log softmax z + g·log b) + entropy_weight·H(softmax(g·log b)), where H is the entropy.
+
+    The gate g = softplus(Linear(u)) is the trust in the expert, and u is the pair's [CLS] state.
+    """
 
     schema = LearnedMixinOptions
 

@@ -1,4 +1,4 @@
-"""From `method.name` to a class: one of ours, an installed package's entry point, or `my_module:MyMethod`."""
+"""Finding the class that `method.name` names: a built-in method, a package's entry point, or `my_module:MyMethod`."""
 
 import ast
 import inspect
@@ -7,7 +7,7 @@ import sys
 import textwrap
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -26,21 +26,25 @@ ENTRY_POINTS = "nli_dist.methods"
 
 
 def find_method(name: str, *, may_import: bool = True) -> type[Method[Any]]:
-    """Without `may_import`, as for a name in a saved model, `my_module:MyMethod` must be imported already."""
+    """Return the method class with this name.
+
+    Pass `may_import=False` for a name that comes from a saved model, so that opening a model never runs code.
+    `my_module:MyMethod` is then found only if its module has been imported already.
+    """
     if name in METHODS:
         return METHODS[name]
     with blaming(name, InputError):
-        found = pickle.loads(SHIPPED[name]) if name in SHIPPED else _look_up(name, may_import)
-    if not (isinstance(found, type) and issubclass(found, Method)):
+        method = pickle.loads(SHIPPED[name]) if name in SHIPPED else _look_up(name, may_import)
+    if not (isinstance(method, type) and issubclass(method, Method)):
         raise InputError(f"method.name={name} is not a subclass of nli_dist.Method.")
-    if found.losses is Method.losses:
+    if method.losses is Method.losses:
         raise InputError(f"method.name={name} does not define losses(self, outputs, targets).")
-    OUTSIDE[name] = found
-    return found
+    OUTSIDE[name] = method
+    return method
 
 
 def import_own(module: str) -> ModuleType:
-    """Import a user's module, which may be in the working directory."""
+    """Import a user's module from `PYTHONPATH` or the working directory, or raise an `InputError` that says why not."""
     if "" not in sys.path and str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:
@@ -53,19 +57,30 @@ def import_own(module: str) -> ModuleType:
         ) from None
 
 
-def code_fingerprint(kind: type) -> str | None:
-    """A digest of a user's class, apart from its comments and layout. None for ours, or if its source is not at hand."""
-    own = [base for base in kind.__mro__ if issubclass(base, Method) and not base.__module__.startswith("nli_dist.")]
-    with suppress(OSError, TypeError, SyntaxError):
-        return (
-            digest([ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(base)))) for base in own]) if own else None
-        )
-    return None
+def code_fingerprint(method: type) -> str | None:
+    """Return a digest of a user's method class, so that a resume can be refused if its code has changed.
+
+    It covers the class and its base classes from outside nli-dist, without their comments and layout. nli-dist's
+    classes are left out, so that a release may edit them and still resume stored runs. The result is None for a
+    built-in method, and for a class whose source cannot be read.
+    """
+    classes = [
+        base for base in method.__mro__ if issubclass(base, Method) and not base.__module__.startswith("nli_dist.")
+    ]
+    try:
+        sources = [ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(base)))) for base in classes]
+    except (OSError, TypeError, SyntaxError):
+        return None
+    return digest(sources) if sources else None
 
 
 @contextmanager
 def blaming(name: str, as_error: type[NliDistError], let_pass: Any = ()) -> Iterator[None]:
-    """Tell a failure of a user's method in one line, with the line of their code. Those of our methods pass through."""
+    """Turn an exception in a user's method into a one-line `as_error` that names the file and line of their code.
+
+    Exceptions of the type `let_pass` are raised unchanged. So are those from built-in methods, nli-dist's errors, and
+    those that come from running out of memory or losing a worker.
+    """
     try:
         yield
     except Exception as error:
@@ -73,11 +88,10 @@ def blaming(name: str, as_error: type[NliDistError], let_pass: Any = ()) -> Iter
         lost_a_worker = any("torch/distributed/" in frame.filename for frame in frames)
         if name in METHODS or lost_a_worker or isinstance(error, (NliDistError, torch.OutOfMemoryError, let_pass)):
             raise
-        theirs = [
-            frame for frame in frames if not (is_library_file(frame.filename) or "<frozen" in frame.filename)
-        ] or frames
+        user_frames = [each for each in frames if not (is_library_file(each.filename) or "<frozen" in each.filename)]
+        last = (user_frames or frames)[-1]
         raise as_error(
-            f"{name} failed at {Path(theirs[-1].filename).name}, line {theirs[-1].lineno}: "
+            f"{name} failed at {Path(last.filename).name}, line {last.lineno}: "
             f"{type(error).__name__}: {first_line(error)}"
         ) from None
 
@@ -94,9 +108,9 @@ def _look_up(name: str, may_import: bool) -> object:
             f"This model's network is defined by {name}, and opening a model imports nothing. If you trust that code, "
             f"`import {module}` first, or run `nli-dist --import {module} COMMAND ...`."
         )
-    found: object = import_own(module)
+    target: object = import_own(module)
     for part in path.split("."):
-        if part not in vars(found):  # not getattr, with which a lazy module would import more
+        if part not in vars(target):  # With getattr, a lazy module could import more code.
             raise InputError(f"method.name={name}: '{module}' has no class '{path}'.")
-        found = vars(found)[part]
-    return found
+        target = vars(target)[part]
+    return target

@@ -1,4 +1,8 @@
-"""Multi-head debiasing with contrastive learning (Sivakoti)."""
+"""Multi-head debiasing (Sivakoti) adds heads that predict a pair's artifacts, and a contrastive loss on its hypothesis.
+
+Two regression heads predict the difference in the texts' lengths and their word overlap. The contrastive loss draws
+together the hypotheses that have the same label. These extra heads are used only in training.
+"""
 
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -21,16 +25,23 @@ PROJECTION_WIDTH = 128
 
 class MultiheadOptions(MethodOptions):
     length_weight: Number = 0.05
+    """The weight of the loss for predicting the difference in length. 0 removes that head."""
     overlap_weight: Number = 0.05
+    """The weight of the loss for predicting the word overlap. 0 removes that head."""
     contrastive_weight: Number = 0.05
+    """The weight of the contrastive loss. 0 removes its projection head."""
     temperature: Positive = 1.0
+    """The temperature of the contrastive loss."""
     artifact_heads: Literal["predict", "reverse"] = "predict"
+    """With `predict`, as published, the two regression heads teach the encoder to keep the artifacts. `reverse`
+    reverses their gradient, which teaches it to remove them."""
 
 
 class Multihead(Method[MultiheadOptions]):
-    """loss = CE(head(u)) + w_length·MSE(length) + w_overlap·MSE(overlap) + w_contrastive·contrastive(e)
+    """The loss is CE(z) + length_weight·MSE(length) + overlap_weight·MSE(overlap) + contrastive_weight·contrastive(e).
 
-    u is the pair's [CLS] state, and e a projection of the mean of its hypothesis tokens. A weight of 0 removes a head.
+    The regression heads read the pair's [CLS] state, and their targets are standardised on the training set. e is a
+    projection of the mean state of the hypothesis's tokens.
     """
 
     schema = MultiheadOptions
@@ -66,8 +77,8 @@ class Multihead(Method[MultiheadOptions]):
     def forward(self, batch: Batch) -> Outputs:
         pair, *hypothesis = self.encoder(batch).unbind()
         outputs = {"logits": self.head(pair)}
-        seen = reverse_gradient(pair) if self.options.artifact_heads == "reverse" else pair
-        outputs |= {name: head(seen)[:, 0] for name, head in self.artifact_heads.items()}
+        state = reverse_gradient(pair) if self.options.artifact_heads == "reverse" else pair
+        outputs |= {name: head(state)[:, 0] for name, head in self.artifact_heads.items()}
         if hypothesis and self.projection is not None:
             outputs["projection"] = self.projection(hypothesis[0])
         return outputs
@@ -91,7 +102,7 @@ class Multihead(Method[MultiheadOptions]):
 
 
 def contrastive_loss(projections: Tensor, labels: Tensor, temperature: float) -> Tensor:
-    """The supervised contrastive loss (Khosla et al. 2020). A row that shares no single label with another adds 0."""
+    """Return the supervised contrastive loss (Khosla et al. 2020). A row adds 0 if no other row has its label."""
     unit = normalize(projections, dim=1)
     itself = torch.eye(len(labels), dtype=torch.bool, device=labels.device)
     log_share = (unit @ unit.T / temperature).masked_fill(itself, torch.finfo(unit.dtype).min).log_softmax(1)

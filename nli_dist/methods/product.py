@@ -1,4 +1,8 @@
-"""Product of experts (Clark et al. 2019)."""
+"""Product of experts (Clark et al. 2019) trains the model together with a fixed shortcut expert, and predicts without it.
+
+The loss is computed from the product of their probabilities. So the model gains nothing from learning what the expert
+already knows.
+"""
 
 from collections.abc import Mapping
 
@@ -9,7 +13,7 @@ from nli_dist.methods.targets import Targets
 
 
 class Product(Method[ExpertOptions]):
-    """loss = CE(log softmax z + log b): the model learns what the expert does not know."""
+    """The loss is CE(log softmax z + log b)."""
 
     schema = ExpertOptions
 

@@ -1,4 +1,4 @@
-"""Reweighting (Clark et al. 2019)."""
+"""Reweighting (Clark et al. 2019) gives less weight to the rows that a shortcut expert gets right."""
 
 from collections.abc import Mapping
 
@@ -9,10 +9,10 @@ from nli_dist.methods.targets import Targets
 
 
 class Reweight(Method[ExpertOptions]):
-    """loss = Σ w·CE / Σ w, with w = 1 − b_y: rows that the expert gets right count less."""
+    """The loss is Σ w·CE / Σ w over the batch, where w = 1 − b_y."""
 
     schema = ExpertOptions
 
     def losses(self, outputs: Mapping[str, Tensor], targets: Targets) -> dict[str, Tensor]:
-        each = -targets.log_probability(outputs["logits"].log_softmax(1))
-        return {"loss": targets.mean(each, expert_doubt(targets))}
+        row_losses = -targets.log_probability(outputs["logits"].log_softmax(1))
+        return {"loss": targets.mean(row_losses, expert_doubt(targets))}

@@ -1,4 +1,4 @@
-"""What a method's loss is told about a batch: its labels, its other columns, and how far the run has got."""
+"""`Targets`, which gives a method's loss the labels and other columns of a batch."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -13,21 +13,37 @@ from nli_dist.errors import InputError
 
 @dataclass(frozen=True)
 class Targets:
-    """One whole batch, with its rows in the same order as the method's outputs.
+    """The labels and other columns of one whole batch, with its rows in the same order as the method's outputs.
 
-    `targets[NAME]` is one of the columns that the method lists in `columns`: a float32 tensor if the column holds
-    numbers, and otherwise a list. Use `cross_entropy`, or `log_probability` and `mean`, for a classification loss. They
-    apply the run's row and class weights, and handle rows that are only known not to be entailment.
+    `targets[NAME]` returns a column that the method lists in `Method.columns`. It is a float32 tensor if the column holds
+    numbers, and otherwise a list.
+
+    Build a classification loss from `cross_entropy`, or from `log_probability` and `mean`. These apply the run's row and
+    class weights. They also handle `non-entailment` rows in three-way training, which may be neutral or contradiction.
+
+    Attributes:
+        label: Each row's label, as an index into the logits. It is -100 for a `non-entailment` row in three-way training.
+        columns: The other columns, by name. A column that is a list is given as a function, so that it is fetched from
+            the other workers only if the loss reads it.
+        step: The optimizer step that this batch belongs to, counted from 1.
+        steps: The number of steps in the whole run.
+
+    Example:
+        nli-dist passes a `Targets` to `Method.losses`. Build one yourself to test a loss.
+
+        >>> targets = Targets(torch.tensor([0, 1]), {"trust": torch.tensor([1.0, 0.0])})
+        >>> probabilities = torch.tensor([[0.5, 0.5], [0.75, 0.25]])
+        >>> row_losses = -targets.log_probability(probabilities.log())
+        >>> row_losses
+        tensor([0.6931, 1.3863])
+        >>> targets.mean(row_losses, targets["trust"])
+        tensor(0.6931)
     """
 
     label: Tensor
-    """Each row's label, as an index into the logits. A `non-entailment` row in three-way training has -100."""
     columns: Mapping[str, Tensor | Callable[[], list[Any]]] = field(default_factory=dict)
-    """A list is fetched from the other workers only if it is read."""
     step: int = 1
-    """The optimizer step that this batch belongs to, from 1."""
     steps: int = 1
-    """The run's number of steps."""
     _read: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __getitem__(self, name: str) -> Any:
@@ -42,7 +58,7 @@ class Targets:
 
     @property
     def ids(self) -> list[Any]:
-        """Each row's id as the user wrote it, or else its position in its set, from 1."""
+        """Each row's id as the user wrote it. In a set without ids, it is the row's position, counted from 1."""
         return self[ID]
 
     @property
@@ -52,34 +68,50 @@ class Targets:
 
     @property
     def weight(self) -> Tensor:
-        """Each row's own weight times its class's. Both are 1 unless the recipe sets them."""
+        """Each row's weight, multiplied by the weight of its class. Both are 1 unless the recipe sets them."""
         return self[ROW_WEIGHT] if ROW_WEIGHT in self.columns else torch.ones_like(self.label, dtype=torch.float32)
 
     def cross_entropy(self, logits: Tensor) -> Tensor:
-        """The batch's weighted mean cross-entropy."""
+        """Return the weighted mean cross-entropy of the batch.
+
+        Args:
+            logits: A `[rows, labels]` tensor.
+        """
         return self.mean(-self.log_probability(logits.log_softmax(1)))
 
     def log_probability(self, log_probabilities: Tensor) -> Tensor:
-        """For each row, the log of the probability that its label gets. For `non-entailment`, that is two labels' sum."""
+        """Return, for each row, the log-probability of its gold label.
+
+        For a `non-entailment` row in three-way training, the probabilities of neutral and contradiction are added.
+
+        Args:
+            log_probabilities: A `[rows, labels]` tensor, such as `logits.log_softmax(1)`.
+        """
         if POSSIBLE_LABELS in self.columns:
             return log_probabilities.masked_fill(self[POSSIBLE_LABELS] == 0, -torch.inf).logsumexp(1)
         return log_probabilities.gather(1, self.label[:, None])[:, 0]
 
     def mean(self, values: Tensor, weights: Tensor | None = None) -> Tensor:
-        """Σ w·value / Σ w over the rows, where w is `weight`, times `weights` if they are given. It is 0 if all w are."""
+        """Return the mean of the values, weighted by `weight`. It is 0 if all weights are 0.
+
+        Args:
+            values: One value for each row.
+            weights: A further weight for each row, which is multiplied by `weight`.
+        """
         if ROW_WEIGHT in self.columns:
             weights = self.weight if weights is None else self.weight * weights
         return values.mean() if weights is None else (weights * values).sum() / weights.sum().clamp(min=1e-12)
 
     def ignored(self) -> list[str]:
-        """A sentence for each thing that the recipe asked for and that the loss has not read."""
-        lost = {
+        """Return a warning if the loss has not read the weights, and one if it has not handled `non-entailment`
+        rows."""
+        effects = {
             ROW_WEIGHT: "the row and class weights have no effect. Use targets.cross_entropy or targets.mean.",
             POSSIBLE_LABELS: f"non-entailment rows, whose label is {NO_SINGLE_LABEL}, teach it nothing. "
             "Use targets.cross_entropy or targets.log_probability.",
         }
         return [
             f"With this method's loss, {effect}"
-            for name, effect in lost.items()
+            for name, effect in effects.items()
             if name in self.columns and name not in self._read
         ]
