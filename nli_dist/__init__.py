@@ -37,9 +37,9 @@ if TYPE_CHECKING:
     from nli_dist.commands.compare.command import compare
     from nli_dist.commands.curate.command import curate
     from nli_dist.commands.demo import demo
-    from nli_dist.commands.evaluate import evaluate
-    from nli_dist.commands.export import export
-    from nli_dist.commands.predict import predict
+    from nli_dist.commands.evaluate.command import evaluate
+    from nli_dist.commands.export.command import export
+    from nli_dist.commands.predict.command import predict
     from nli_dist.commands.promote.command import promote, rollback
     from nli_dist.commands.study.command import study
     from nli_dist.commands.train import train
@@ -73,8 +73,9 @@ __all__ = [
 ]
 
 _MODULES = {
-    **{name: f"commands.{name}" for name in ("demo", "evaluate", "export", "predict", "train")},
-    **{name: f"commands.{name}.command" for name in ("audit", "compare", "curate", "promote", "study", "tune")},
+    **{name: f"commands.{name}" for name in ("demo", "train")},
+    **{name: f"commands.{name}.command" for name in ("audit", "compare", "curate", "evaluate", "export", "predict")},
+    **{name: f"commands.{name}.command" for name in ("promote", "study", "tune")},
     "rollback": "commands.promote.command",
     "load_model": "arguments.models",
     "Method": "methods.base",

@@ -1,1 +1,1 @@
-"""What several commands take: a MODEL, sets of DATA, the columns to `--keep`, and an `--out` folder."""
+"""This package turns the arguments that several commands take (MODEL, DATA, `--keep` and `--out`) into objects."""

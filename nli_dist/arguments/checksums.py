@@ -1,7 +1,7 @@
-"""Which files in a folder nli-dist wrote, and whether anyone has edited them since.
+"""Checksums that show which files in a folder nli-dist wrote, and whether anyone has edited them since.
 
-A hidden file in the folder holds each written file's SHA-256. A new checksum is recorded, beside the old one, before
-the new file takes the old one's place. So wherever a crash or a full disk stops a command, the file is still known.
+A hidden file in the folder holds the SHA-256 of each written file. Before a file is replaced, its new checksum is
+recorded next to the old one. So the file is still recognised wherever a crash or a full disk stops the command.
 """
 
 import logging
@@ -30,9 +30,9 @@ FORMAT_VERSION = 1
 class _Record(BaseModel):
     format_version: int
     files: dict[str, list[str]]
-    """For each file, the checksums of its latest content and of the content before that."""
+    """This maps each file's name to the checksums of its latest content and of its previous content."""
     unverified: list[str]
-    """The files from before the folder had a record. They look unedited, but nothing proves it."""
+    """These files were written before the folder had checksums. They look unedited, but that cannot be proved."""
 
 
 @dataclass(frozen=True)
@@ -56,25 +56,28 @@ class GuardedFolder:
             file.write(content)
 
     def write_beside_edits(self, name: str, content: bytes) -> None:
-        """Write a result that took too long to be refused. If the file was edited, the new one is named `NAME.new`."""
+        """Write a file. If the user has edited the old one, keep that and write `NAME.new`.
+
+        This is for results that took too long to make for the command to fail now.
+        """
         if not self.may_write(name) and (self.folder / name).read() == content:
             return
-        choices = (f"{name}{'.new' * number}" for number in count())
+        choices = (name + ".new" * number for number in count())
         self.write(free := next(filter(self.may_write, choices)), content)
         if free != name:
             logger.warning("%s may have been edited, so it is kept, and the new one is %s.", self.folder / name, free)
 
     @contextmanager
     def writer(self, name: str) -> Iterator[Any]:
-        """Gives a binary file, which takes the place of `name` when the block ends without an error."""
+        """Yield a binary file, which replaces `name` when the block ends without an error."""
         target = self.folder / name
         with target.writer(durable=True) as file:
-            _keep_mode(target, file)
+            _copy_permissions(target, file)
             yield file
             file.flush()
             record, new = self._record(), Location.of(file.name).sha256()
             old = [target.sha256()] if target.info().size else []
-            if old and old[0] not in record.files.get(name, ()):  # it was edited while the command ran
+            if old and old[0] not in record.files.get(name, ()):  # The file was edited while the command ran.
                 raise InputError(f"{self.refusal(name)} Move it, or choose another --out.")
             if name in record.unverified:
                 record.unverified.remove(name)
@@ -87,26 +90,26 @@ class GuardedFolder:
         choices = (self.folder / f"{name}.bak{number or ''}" for number in count())
         backup = next(file for file in choices if not file.exists())
         with (self.folder / name).open() as source, backup.writer(durable=True) as copy:
-            _keep_mode(self.folder / name, copy)
+            _copy_permissions(self.folder / name, copy)
             shutil.copyfileobj(source, copy)
         logger.warning("%s had no checksum to show whether it was edited, so it is kept as %s.", name, backup)
 
     def _record(self) -> _Record:
         with suppress(FileNotFoundError, NotADirectoryError, DamagedFile):
             return (self.folder / RECORD).read_stored(_Record, FORMAT_VERSION)
-        found = earlier_files(self.folder)
+        recognised = earlier_files(self.folder)
         return _Record(
             format_version=FORMAT_VERSION,
-            files={name: [(self.folder / name).sha256()] for name in found},
-            unverified=[name for name, proven in found.items() if not proven],
+            files={name: [(self.folder / name).sha256()] for name in recognised},
+            unverified=[name for name, proven in recognised.items() if not proven],
         )
 
     def _save(self, record: _Record) -> None:
         (self.folder / RECORD).write_json(record.model_dump(), durable=True)
 
 
-def _keep_mode(old: Location, new: Any) -> None:
-    """Give an open file the permissions of `old`, so that a report that its owner made private stays private."""
+def _copy_permissions(old: Location, new: Any) -> None:
+    """Give the open file `new` the permissions of `old`, so that a private report stays private."""
     if old.is_local and old.info().is_file:
-        with suppress(PermissionError):  # some network disks have no permissions to set
+        with suppress(PermissionError):  # Some network disks do not support permissions.
             os.fchmod(new.fileno(), stat.S_IMODE(Path(old.path).stat().st_mode))

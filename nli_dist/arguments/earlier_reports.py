@@ -1,4 +1,4 @@
-"""Recognise the files of a report folder that has no record of checksums, as release 0.1 wrote them."""
+"""Recognising the files of a report that release 0.1 wrote. Its folders have no record of checksums."""
 
 import io
 import json
@@ -15,8 +15,8 @@ _RESULT_KEYS = {
     "evaluation.json": {"method", "debias", "sets"},
     "comparison.json": {"models", "sets"},
 }
-_RECEIPTS = {"audit.json": "recipe", "curation.json": "clean"}
-"""Where a result holds the name and checksum of another file."""
+_CHECKSUM_KEYS = {"audit.json": "recipe", "curation.json": "clean"}
+"""For each result file, this is the key that holds the name and the checksum of another file."""
 _LINE_KEYS = {
     "rows.jsonl": {"duplicate_of", "conflict", "leak", "shortcut", "dropped"},
     "predictions.jsonl": {"set", "gold", "label", "probabilities", "hard"},
@@ -25,66 +25,66 @@ _LINE_KEYS = {
 }
 _LINE_COUNTS: dict[str, tuple[str, Callable[[Any], int]]] = {
     "rows.jsonl": ("curation.json", lambda result: result["n"] + result["skipped"] + result["bad_rows"]),
-    "predictions.jsonl": ("evaluation.json", lambda result: sum(own["n"] for own in result["sets"].values())),
+    "predictions.jsonl": ("evaluation.json", lambda result: sum(each["n"] for each in result["sets"].values())),
     "changes.jsonl": ("comparison.json", lambda result: _changed_rows(result)),
     "hard.jsonl": ("audit.json", lambda result: (result.get("hard") or result["earlier_hard"])["n"]),
 }
-"""For each file of lines, the result that says how many it has."""
+"""For each JSON Lines file, this is the result file that gives its number of lines, and a function that finds the number."""
 _PAGE = "report.html"
-_MOST_BYTES = 1 << 26
+_MAX_BYTES = 1 << 26
 
 
 def earlier_files(folder: Location) -> dict[str, bool]:
-    """The files that show no sign of an edit. Each is True if a checksum in a result proves that it has none."""
+    """Return the report's files that show no sign of an edit. A file maps to True if a checksum proves that it has none."""
     if not folder.is_folder():
         return {}
-    results = {name: _object(_start(folder / name)) for name in _RESULT_KEYS}
-    found = {name: False for name, keys in _RESULT_KEYS.items() if keys <= results[name].keys()}
-    if is_page(_start(folder / _PAGE)):
-        found[_PAGE] = False
+    results = {name: _json_object(_read_start(folder / name)) for name in _RESULT_KEYS}
+    files = {name: False for name, keys in _RESULT_KEYS.items() if keys <= results[name].keys()}
+    if is_page(_read_start(folder / _PAGE)):
+        files[_PAGE] = False
     for name, (result, count) in _LINE_COUNTS.items():
-        with suppress(LookupError, TypeError, AttributeError):  # the result is missing, or is someone else's file
+        with suppress(LookupError, TypeError, AttributeError):  # The result is missing, or nli-dist did not write it.
             if count(results[result]) == _count_lines(folder / name, _LINE_KEYS[name]):
-                found[name] = False
-    for result, key in _RECEIPTS.items():
+                files[name] = False
+    for result, key in _CHECKSUM_KEYS.items():
         with suppress(LookupError, TypeError, AttributeError):
             receipt = results[result][key]
             file = folder / receipt["file"].rpartition("/")[2]
             if file.info().is_file and file.sha256() == receipt["sha256"]:
-                found[file.name] = True
-    return found
+                files[file.name] = True
+    return files
 
 
 def _changed_rows(comparison: Any) -> int:
-    differences = (own.get("difference") for models in comparison["sets"].values() for own in models.values())
+    differences = (scores.get("difference") for models in comparison["sets"].values() for scores in models.values())
     return sum(each["all"]["fixed"] + each["all"]["broken"] for each in differences if each)
 
 
 def _count_lines(file: Location, keys: set[str]) -> int:
-    """The number of lines, or -1 unless all are JSON objects with the same keys, among which are `keys`."""
+    """Return the number of lines, or -1 unless all lines are JSON objects with the same keys, which include `keys`."""
     if not file.info().is_file:
         return -1
     lines, first = 0, None
     with file.open() as stream:
         for line in io.BufferedReader(stream, 1 << 22):
-            own = _object(line).keys()
-            first = first or own
-            if own != first or not keys <= own:
+            line_keys = _json_object(line).keys()
+            first = first or line_keys
+            if line_keys != first or not keys <= line_keys:
                 return -1
             lines += 1
     return lines
 
 
-def _object(content: bytes) -> dict[str, Any]:
+def _json_object(content: bytes) -> dict[str, Any]:
     try:
-        found = json.loads(content)
+        value = json.loads(content)
     except (ValueError, RecursionError):
         return {}
-    return found if isinstance(found, dict) else {}
+    return value if isinstance(value, dict) else {}
 
 
-def _start(file: Location) -> bytes:
+def _read_start(file: Location) -> bytes:
     if not file.info().is_file:
         return b""
     with file.open() as stream:
-        return stream.read(min(stream.size(), _MOST_BYTES))
+        return stream.read(min(stream.size(), _MAX_BYTES))

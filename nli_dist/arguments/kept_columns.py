@@ -1,4 +1,4 @@
-"""The user's id and kept columns, which begin each line that a command writes for a row."""
+"""The id column and the `--keep` columns, which a command copies from each input row to its line of output."""
 
 import logging
 from collections.abc import Callable, Collection, Iterable
@@ -13,30 +13,31 @@ logger = logging.getLogger("nli_dist")
 
 
 @dataclass(frozen=True)
-class OwnColumns:
+class KeptColumns:
     keys: dict[str, str]
-    """Each kept column's key in the output."""
+    """This maps the name of each kept column to its key in the output."""
 
     @staticmethod
-    def of(keep: Iterable[str], taken: Collection[str], spelling: Callable[[str], str] = str) -> "OwnColumns":
-        """`taken` are the output's own keys. Two names are the same if they have the same `spelling`."""
+    def of(keep: Iterable[str], output_keys: Collection[str], normalize: Callable[[str], str] = str) -> "KeptColumns":
+        """Choose a key for each column. If a name matches one of `output_keys` after `normalize`, `input_` is put
+        before it."""
         names = [keep] if isinstance(keep, str) else list(dict.fromkeys(keep))
-        reserved = {spelling(key) for key in ("id", *taken)}
+        reserved = {normalize(key) for key in ("id", *output_keys)}
         keys: dict[str, str] = {}
         for name in names:
             key = name
-            if spelling(name) in reserved:
+            if normalize(name) in reserved:
                 while key in names or key in keys.values():
                     key = f"input_{key}"
                 logger.warning("The kept column '%s' is written as '%s', since the output has such a key.", name, key)
             keys[name] = key
-        return OwnColumns(keys)
+        return KeptColumns(keys)
 
     @property
     def names(self) -> list[str]:
         return list(self.keys)
 
     def values(self, table: pa.Table) -> list[dict[str, Any]]:
-        """For each row, its `id` and then its kept columns."""
+        """Return a dict for each row, with its `id` and then its kept columns."""
         kept = {KEEP + key: table[KEEP + name] for name, key in self.keys.items()}
         return own_values(pa.table({"id": table["id"], **kept}))

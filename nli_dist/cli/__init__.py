@@ -1,1 +1,1 @@
-"""Arguments and printing."""
+"""The `nli-dist` program. The flags and the printing of each command are beside that command, in `commands/`."""

@@ -1,4 +1,4 @@
-"""The `nli-dist` command. It imports nothing heavy until a command runs."""
+"""The entry point of `nli-dist`. It lists the commands, and turns errors and signals into exit codes."""
 
 import gc
 import logging
@@ -14,9 +14,19 @@ from typer import Exit, Option, Typer
 
 import nli_dist
 from nli_dist.addresses import RedactedStream, redact_library_text
-from nli_dist.cli import analysis, cache, corpus, predicting, registry, remote, training
-from nli_dist.cli.display import Notices, err, out
+from nli_dist.commands import cache, demo_cli, train_cli
+from nli_dist.commands.audit.cli import audit
+from nli_dist.commands.compare.cli import compare
+from nli_dist.commands.curate.cli import curate
+from nli_dist.commands.evaluate.cli import evaluate
+from nli_dist.commands.export.cli import export
+from nli_dist.commands.predict.cli import predict
+from nli_dist.commands.promote.cli import promote, rollback
+from nli_dist.commands.study import cli as study_cli
+from nli_dist.commands.submit.cli import jobs, submit
+from nli_dist.commands.tune import cli as tune_cli
 from nli_dist.errors import NliDistError, first_line
+from nli_dist.terminal.display import ERROR_PREFIX, LogPrinter, err, out
 
 app = Typer(
     no_args_is_help=True,
@@ -25,16 +35,28 @@ app = Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (corpus, training, analysis, predicting, registry, remote):
-    app.add_typer(commands.app)
-app.add_typer(remote.jobs, name="jobs")
+_TRAINING = (demo_cli.demo, train_cli.train, tune_cli.tune, study_cli.study)
+for command in (audit, curate, *_TRAINING, evaluate, compare, predict, export, promote, rollback, submit):
+    app.command()(command)
+app.add_typer(jobs, name="jobs")
 app.add_typer(cache.app, name="cache")
 
 _RESUMABLE = {"demo", "train", "tune", "study", "run-submitted"}
 
 
+@app.command(hidden=True)
+def run_submitted(encoded: str) -> None:
+    """Run the command that `nli-dist submit` sent. This is the entrypoint of a job on the cluster."""
+    from nli_dist.commands.submit.payload import Payload, importable  # This import would slow down `--help`.
+
+    payload = Payload.decode(encoded)
+    module = {"train": train_cli, "tune": tune_cli, "study": study_cli}[payload.command]
+    with importable(payload.files):
+        module.run_and_print(payload.recipe, [], json=False)
+
+
 class _Stopped(BaseException):
-    """Ctrl-C or SIGTERM."""
+    """The process received Ctrl-C or SIGTERM. The argument is the number of the signal."""
 
 
 def _show_version(wanted: bool) -> None:
@@ -48,42 +70,42 @@ def _options(
     version: Annotated[bool, Option("--version", callback=_show_version, help="Print the version.")] = False,
     modules: Annotated[
         list[str] | None,
-        Option("--import", metavar="MODULE", help="Import your own method first, to open a model with its network."),
+        Option("--import", metavar="MODULE", help="Import the module of a custom method, to open its models."),
     ] = None,
 ) -> None:
     """Train natural-language-inference models that do not lean on shortcuts."""
     for module in modules or ():
-        from nli_dist.methods.lookup import import_own
+        from nli_dist.methods.lookup import import_own  # This imports torch.
 
         import_own(module)
 
 
 def _stop(number: int, frame: FrameType | None) -> NoReturn:
     for each in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(each, signal.SIG_IGN)  # a second one must not cut the clean-up short
+        signal.signal(each, signal.SIG_IGN)  # A second signal must not interrupt the clean-up.
     raise _Stopped(number)
 
 
 def main() -> None:
-    gc.set_threshold(100_000)  # importing torch, Ray and MLflow makes millions of objects, and no garbage
+    gc.set_threshold(100_000)  # Importing torch, Ray and MLflow creates millions of objects, but no garbage.
     logger = logging.getLogger("nli_dist")
-    logger.handlers, logger.propagate = [Notices()], False
+    logger.handlers, logger.propagate = [LogPrinter()], False
     logger.setLevel(logging.INFO)
     for each in (signal.SIGINT, signal.SIGTERM):
         signal.signal(each, _stop)
     resume = " The same command resumes from the last checkpoint." if _RESUMABLE.intersection(sys.argv[1:2]) else ""
     try:
-        with redirect_stderr(cast(TextIO, RedactedStream(sys.stderr))):  # for libraries' logs, and usage errors
+        with redirect_stderr(cast(TextIO, RedactedStream(sys.stderr))):  # This hides secrets in logs and usage errors.
             app(prog_name="nli-dist")
     except NliDistError as error:
-        err.print(f"Error: {error}", style="red")
+        err.print(f"{ERROR_PREFIX}{error}", style="red")
         sys.exit(error.exit_code)
     except OSError as error:
-        err.print(f"Error: {first_line(error)}", style="red")
+        err.print(f"{ERROR_PREFIX}{first_line(error)}", style="red")
         sys.exit(2 if isinstance(error, PermissionError | NotADirectoryError | FileExistsError) else 1)
     except Exception:
         sys.stderr.write(redact_library_text(traceback.format_exc()))
         sys.exit(1)
     except _Stopped as stopped:
         err.print(f"Stopped.{resume}")
-        os._exit(128 + stopped.args[0])  # all is cleaned up, and Ray's threads would only delay the exit
+        os._exit(128 + stopped.args[0])  # The clean-up is done, and Ray's threads would only delay the exit.

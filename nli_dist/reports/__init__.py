@@ -1,1 +1,1 @@
-"""Tables, plots and HTML pages."""
+"""This package turns scores into sentences, tables, plots and HTML pages."""

@@ -1,4 +1,4 @@
-"""The findings that come first, because a model with one of these failures is not fit for use whatever else it does."""
+"""The failures that make a model unfit for use. A report lists these before all other findings."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -10,29 +10,29 @@ from nli_dist.labels import NOT_ENTAILMENT
 from nli_dist.plurals import counted
 from nli_dist.reports.text import p_text
 
-_FEWEST_ROWS = 5
-"""A label with fewer rows than this may go unanswered by chance."""
-_HARDLY_EVER = 0.1
-"""A label is hardly ever given if its answers are fewer than this share of its rows."""
-_MOST_FALSE_SUPPORT = {"contradiction": 0.15, "refutes": 0.15, "refuted": 0.15, NOT_ENTAILMENT: 0.3}
-"""For each label of a claim that does not follow, the share of its rows that may be called entailed without a finding."""
+_MIN_LABEL_ROWS = 5
+"""A label with fewer rows than this is not checked, because a good model could miss it by chance."""
+_RARE_ANSWER_SHARE = 0.1
+"""A label is reported if the model predicts it less often than this share of the rows that have it."""
+_MAX_FALSE_SUPPORT = {"contradiction": 0.15, "refutes": 0.15, "refuted": 0.15, NOT_ENTAILMENT: 0.3}
+"""For each label that means "not entailed", the share of its rows that the model may call entailed without a finding."""
 
 
 class Finding(NamedTuple):
     text: str
     errors: Kind | None = None
-    """The kind of error that illustrates it."""
+    """The kind of error whose rows are shown as examples of the finding."""
     title: str = ""
-    """The title of the table of those errors."""
+    """The title of the table of those examples."""
 
 
-def basic_failures(scores: SetScores, titles: Mapping[str, str]) -> list[Finding]:
-    """`titles` are the set's own names for its columns."""
+def serious_failures(scores: SetScores, titles: Mapping[str, str]) -> list[Finding]:
+    """Return the model's serious failures on a set. `titles` has the set's names for its columns."""
     return [
         *_unreadable(scores),
-        *_labels_not_given(scores),
+        *_unused_labels(scores),
         *_false_support(scores),
-        *_beaten_by_a_floor(scores, titles),
+        *_no_better_than_baselines(scores, titles),
     ]
 
 
@@ -44,27 +44,28 @@ def _unreadable(scores: SetScores) -> Iterator[Finding]:
         )
 
 
-def _labels_not_given(scores: SetScores) -> Iterator[Finding]:
+def _unused_labels(scores: SetScores) -> Iterator[Finding]:
     answers = dict(zip(scores.labels, map(sum, zip(*scores.confusion, strict=True)), strict=True))
-    judged = {label: own.n for label, own in scores.labels.items() if own.n >= _FEWEST_ROWS}
-    if never := [label for label in judged if not answers[label]]:
-        rows = sum(judged[label] for label in never)
+    checked = {label: part.n for label, part in scores.labels.items() if part.n >= _MIN_LABEL_ROWS}
+    if never := [label for label in checked if not answers[label]]:
+        rows = sum(checked[label] for label in never)
         yield Finding(
             f"It never answers {' or '.join(never)}, though that is right for {counted(rows, 'row')} "
             f"({rows / scores.n:.1%} of the set)."
         )
-    for label, rows in judged.items():
-        if 0 < answers[label] < _HARDLY_EVER * rows:
+    for label, rows in checked.items():
+        if 0 < answers[label] < _RARE_ANSWER_SHARE * rows:
             yield Finding(
-                f"It hardly ever answers {label}: it does for {counted(answers[label], 'row')}, where {rows:,} have that label."
+                f"It hardly ever answers {label}: only for {counted(answers[label], 'row')}, though {rows:,} have that label."
             )
 
 
 def _false_support(scores: SetScores) -> Iterator[Finding]:
+    """Report a model that often answers "entailed" for claims that are refuted or unsupported."""
     labels = list(scores.labels)
-    for answer, gold in ((a, g) for a in labels if a in ENTAILED for g in labels if g in _MOST_FALSE_SUPPORT):
+    for answer, gold in ((a, g) for a in labels if a in ENTAILED for g in labels if g in _MAX_FALSE_SUPPORT):
         rows, wrong = scores.labels[gold].n, scores.confusion[labels.index(gold)][labels.index(answer)]
-        if chance_of_at_least(wrong, rows, _MOST_FALSE_SUPPORT[gold], scores.design_effect) < USUAL_LEVEL:
+        if chance_of_at_least(wrong, rows, _MAX_FALSE_SUPPORT[gold], scores.design_effect) < USUAL_LEVEL:
             kind = "unsupported" if gold == NOT_ENTAILMENT else "refuted"
             yield Finding(
                 f"It calls {kind} claims entailed: it answers {answer} for {wrong / rows:.0%} of the "
@@ -74,8 +75,8 @@ def _false_support(scores: SetScores) -> Iterator[Finding]:
             )
 
 
-def _beaten_by_a_floor(scores: SetScores, titles: Mapping[str, str]) -> Iterator[Finding]:
-    """The floors are the shortcut expert and the commonest label. Neither is fair on a set that has only one label."""
+def _no_better_than_baselines(scores: SetScores, titles: Mapping[str, str]) -> Iterator[Finding]:
+    """Compare the model with the shortcut expert and the commonest label, unless the set has only one label."""
     if scores.commonest == 1:
         return
     if scores.shortcut and scores.shortcut.accuracy > 0:

@@ -1,4 +1,4 @@
-"""What all plots share. They are drawn without pyplot, so no window and no global state is involved."""
+"""The style and the helpers that all plots share. Plots do not use pyplot, so they need no window and no global state."""
 
 import io
 import threading
@@ -9,13 +9,13 @@ from contextlib import contextmanager
 import matplotlib
 from matplotlib.figure import Figure
 
-BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#8a8a8a"  # told apart with every common colour blindness
+BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#8a8a8a"  # These look different under every common colour blindness.
 COLOURS = (BLUE, ORANGE, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 
-_LEAST_SPAN = 2
-_DRAWING = threading.RLock()  # a study's runs finish in threads, and matplotlib's settings are global
+_MIN_SPAN_POINTS = 2
+_DRAWING_LOCK = threading.RLock()  # Matplotlib's settings are global, and a study's runs finish in threads.
 _STYLE = {
-    "text.parse_math": False,  # users' names and labels are text
+    "text.parse_math": False,  # A $ in a user's name or label is plain text.
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -28,14 +28,14 @@ _STYLE = {
 
 @contextmanager
 def new_figure(width: float, height: float) -> Iterator[Figure]:
-    with _DRAWING, matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+    with _DRAWING_LOCK, matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield Figure(figsize=(width, height), layout="constrained")
 
 
-def widened(limits: tuple[float, float]) -> tuple[float, float]:
-    """An axis in percent spans at least two points, or a few rows' noise would look like an effect."""
-    margin = max(0, _LEAST_SPAN - (limits[1] - limits[0])) / 2
+def with_minimum_span(limits: tuple[float, float]) -> tuple[float, float]:
+    """Widen the limits of an axis in percent to at least two points, so that noise does not look like an effect."""
+    margin = max(0, _MIN_SPAN_POINTS - (limits[1] - limits[0])) / 2
     return limits[0] - margin, limits[1] + margin
 
 

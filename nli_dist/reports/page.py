@@ -1,4 +1,4 @@
-"""A self-contained HTML page. It has no script and loads nothing, and all text in it is escaped."""
+"""A self-contained HTML page. It has no script and loads no other file, and all text in it is escaped."""
 
 import base64
 import io
@@ -8,9 +8,9 @@ from typing import NamedTuple
 import jinja2
 from matplotlib.figure import Figure
 
-from nli_dist.reports.text import Grid
+from nli_dist.reports.text import Table
 
-_NOT_IN_XML = bytes(set(range(32)) - set(b"\t\n\r"))  # one of these in a label would make the whole plot unreadable
+_NOT_IN_XML = bytes(set(range(32)) - set(b"\t\n\r"))  # One of these in a label would make the SVG file invalid.
 _SIGNATURE = (
     b"""content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">\n<link rel="icon" href="data:,">"""
 )
@@ -33,11 +33,11 @@ class Plot:
         return Plot(content.getvalue().translate(None, _NOT_IN_XML), description)
 
     @property
-    def address(self) -> str:
+    def data_url(self) -> str:
         return f"data:image/svg+xml;base64,{base64.b64encode(self.svg).decode()}"
 
 
-Block = str | Heading | Grid | Plot
+Block = str | Heading | Table | Plot
 
 
 @dataclass(frozen=True)
@@ -53,5 +53,5 @@ class Page:
 
 
 def is_page(content: bytes) -> bool:
-    """Whether a file that begins so is one of these pages."""
+    """Return whether `content` is the start of a page that nli-dist wrote."""
     return _SIGNATURE in content[:1000]

@@ -1,1 +1,1 @@
-"""What runs in a server for a registered model."""
+"""This package runs inside MLflow's scoring server, and answers the requests for a registered model."""

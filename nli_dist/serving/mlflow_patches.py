@@ -1,7 +1,9 @@
-"""Changes to how MLflow's scoring server reads a request. It has no setting or hook for any of them.
+"""All use of MLflow's private APIs. Most of it changes how the scoring server reads a request, for which it has no
+hook.
 
-Left alone, it turns a column of integers with a gap into floats, reads the CSV texts None and NA as missing values, and
-ignores a parameter that it does not know. `tests/tracking/test_serving.py` notices when it no longer does.
+Without these patches, the server turns a column of integers with a missing value into floats, reads the CSV texts None
+and NA as missing values, and ignores unknown parameters. `tests/tracking/test_serving.py` fails when MLflow stops doing
+so.
 """
 
 import json
@@ -13,20 +15,26 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from mlflow import MlflowException
-from mlflow.pyfunc import scoring_server
+from mlflow.pyfunc import PythonModel, scoring_server
 from mlflow.types.schema import AnyType
 
 from nli_dist.errors import first_line, suggestion
 from nli_dist.io.readers.values import plain_value
 
-_MARK = "_nli_dist"
+_PATCHED = "_nli_dist"
 _LAYOUTS = ("dataframe_records", "dataframe_split", "inputs", "instances")
 _FLOAT_DIGITS = 17
 
 
+class UncheckedPythonModel(PythonModel):
+    """A model whose input is described only by its signature. MLflow would otherwise ask for type hints at every load."""
+
+    _skip_type_hint_validation = True
+
+
 @dataclass(frozen=True, repr=False)
 class Cell:
-    """A value as the request had it. MLflow rebuilds each column, and pandas would convert a bare number there."""
+    """Wraps one value of a request, so that pandas cannot convert its type when MLflow rebuilds the column."""
 
     value: Any
 
@@ -34,33 +42,33 @@ class Cell:
         return ascii(self.value)
 
 
-def mend_request_parsing() -> None:
-    """Requests for other models in this process are read as before."""
-    stock_csv, stock_json = scoring_server.parse_csv_input, scoring_server._parse_json_data
-    stock_invocations = scoring_server.invocations
-    if hasattr(stock_csv, _MARK):
+def patch_request_parsing() -> None:
+    """Make the scoring server use this module's parsers for nli-dist's models. Other models are not affected."""
+    original_csv, original_json = scoring_server.parse_csv_input, scoring_server._parse_json_data
+    original_invocations = scoring_server.invocations
+    if hasattr(original_csv, _PATCHED):
         return
 
     def parse_csv(csv_input: Any, schema: Any = None) -> Any:
-        return _read_csv(csv_input) if _is_ours(schema) else stock_csv(csv_input, schema)
+        return _read_csv(csv_input) if _is_our_schema(schema) else original_csv(csv_input, schema)
 
     def parse_json(data: Any, metadata: Any, input_schema: Any) -> Any:
-        if not _is_ours(input_schema):
-            return stock_json(data, metadata, input_schema)
+        if not _is_our_schema(input_schema):
+            return original_json(data, metadata, input_schema)
         pairs, params = _read_json(data, [param.name for param in metadata.get_params_schema().params])
         return scoring_server.ParsedJsonInput(pairs, params, False)
 
     def invocations(data: Any, content_type: str, model: Any, input_schema: Any) -> Any:
-        if _is_ours(input_schema) and (content_type or "").startswith(scoring_server.CONTENT_TYPE_PARQUET):
+        if _is_our_schema(input_schema) and (content_type or "").startswith(scoring_server.CONTENT_TYPE_PARQUET):
             data, content_type = _parquet_as_json(data), scoring_server.CONTENT_TYPE_JSON
-        return stock_invocations(data, content_type, model, input_schema)
+        return original_invocations(data, content_type, model, input_schema)
 
-    setattr(parse_csv, _MARK, True)
+    setattr(parse_csv, _PATCHED, True)
     scoring_server.parse_csv_input, scoring_server._parse_json_data = parse_csv, parse_json
     scoring_server.invocations = invocations
 
 
-def _is_ours(schema: Any) -> bool:
+def _is_our_schema(schema: Any) -> bool:
     return (
         schema is not None
         and {"premise", "hypothesis", "id"} <= set(schema.input_names())
@@ -69,8 +77,8 @@ def _is_ours(schema: Any) -> bool:
 
 
 def _read_csv(csv_input: Any) -> pd.DataFrame:
-    try:
-        rows = pd.read_csv(csv_input, header=None, dtype=str, na_filter=False)  # so that a row too wide is an error
+    try:  # With header=None, a row that has too many cells is an error.
+        rows = pd.read_csv(csv_input, header=None, dtype=str, na_filter=False)
     except pd.errors.EmptyDataError:
         return _frame([])
     except pd.errors.ParserError as error:
@@ -86,9 +94,9 @@ def _parquet_as_json(content: bytes) -> str:
 
 
 def _read_json(content: str | bytes, known: list[str]) -> tuple[pd.DataFrame, Any]:
-    """A request's pairs and its parameters, of which each must be one of `known`."""
+    """Return the pairs and the parameters of a JSON request. A parameter that is not in `known` is an error."""
     try:
-        body = json.loads(content, parse_float=_fraction)
+        body = json.loads(content, parse_float=_parse_decimal)
     except (ValueError, RecursionError) as error:
         raise _bad_request(f"The request is not valid JSON: {first_line(error)}") from None
     layouts = [key for key in _LAYOUTS if key in body] if isinstance(body, dict) else []
@@ -96,7 +104,7 @@ def _read_json(content: str | bytes, known: list[str]) -> tuple[pd.DataFrame, An
         raise _bad_request(f"A request is a JSON object with exactly one of the keys {', '.join(_LAYOUTS)}.")
     data, params = body.pop(layouts[0]), body.pop("params", None)
     for key in body:
-        advice = "Put it under 'params'." if key in known else "Beside the pairs, it may have only 'params'."
+        advice = "Put it under 'params'." if key in known else "Apart from the pairs, it may have only 'params'."
         raise _bad_request(f"The request has the unknown key {key[:80]!r}. {advice}")
     for name in params if isinstance(params, dict) else ():
         if name not in known:
@@ -104,13 +112,14 @@ def _read_json(content: str | bytes, known: list[str]) -> tuple[pd.DataFrame, An
     return _frame(_records(layouts[0], data)), params
 
 
-def _fraction(spelling: str) -> float | str:
-    """A number with more digits than a float holds stays text, so that two such ids cannot become one."""
-    digits = spelling.lower().partition("e")[0].replace(".", "").strip("-0")
-    return spelling if len(digits) > _FLOAT_DIGITS and Decimal(spelling) != float(spelling) else float(spelling)
+def _parse_decimal(text: str) -> float | str:
+    """Parse a JSON number. If it has more digits than a float can hold, keep it as text, so that such ids stay distinct."""
+    digits = text.lower().partition("e")[0].replace(".", "").strip("-0")
+    return text if len(digits) > _FLOAT_DIGITS and Decimal(text) != float(text) else float(text)
 
 
 def _records(layout: str, data: Any) -> list[dict[str, Any]]:
+    """Return a dict for each pair, from any of the layouts that MLflow accepts."""
     if data in ([], {}):
         return []
     if layout == "dataframe_split":
@@ -119,9 +128,9 @@ def _records(layout: str, data: Any) -> list[dict[str, Any]]:
         if not (_is_list_of(names, str) and _is_list_of(rows, list)) or any(len(row) != len(names) for row in rows):
             raise _bad_request("dataframe_split needs 'columns', and 'data' with a value for each column in each row.")
         if len(set(names)) < len(names):
-            raise _bad_request("The request has two columns of one name.")
+            raise _bad_request("The request has two columns with the same name.")
         return [dict(zip(names, row, strict=True)) for row in rows]
-    if isinstance(data, dict) and layout != "dataframe_records":  # a list for each column, or one value for all rows
+    if isinstance(data, dict) and layout != "dataframe_records":  # Each column is a list, or one value for all rows.
         lengths = {len(values) for values in data.values() if isinstance(values, list)} or {1}
         if len(lengths) > 1:
             raise _bad_request("The request's columns have different lengths.")
@@ -139,7 +148,7 @@ def _is_list_of(value: Any, kind: type) -> bool:
 
 
 def _frame(records: list[dict[str, Any]]) -> pd.DataFrame:
-    """An empty batch gets the usual names, since MLflow would leave it looking like one with wrong names."""
+    """Build the model's input. An empty batch gets the usual column names, or it would look like one with wrong names."""
     cells = [{name: Cell(value) for name, value in record.items()} for record in records]
     return pd.DataFrame(cells, columns=None if records else ["premise", "hypothesis"])
 

@@ -1,34 +1,11 @@
-"""The registered model's code. MLflow runs this file, beside its own copy of the package, when it loads the model."""
+"""The file that MLflow stores with each registered version, and runs to load it.
 
-import os
-from importlib import import_module
-from typing import Any
+A stored copy cannot be changed, and may run in a process that has imported a later nli-dist. So every later release must
+keep the one name that it imports.
+"""
 
-import mlflow
+from mlflow.models import set_model
 
-from nli_dist.errors import InputError
-from nli_dist.inference.precision import at_precision
-from nli_dist.inference.saved import load_saved
-from nli_dist.io.storage import Location
-from nli_dist.serving.mlflow_patches import mend_request_parsing
-from nli_dist.serving.requests import PRECISION_VARIABLE, answer
+from nli_dist.serving.model import ServedModel
 
-
-class ServedModel(mlflow.pyfunc.PythonModel):
-    _skip_type_hint_validation = True  # the signature says what it takes; else MLflow warns at every load
-
-    def load_context(self, context: Any) -> None:
-        if module := (context.model_config or {}).get("import"):  # a user's own network, stored beside this file
-            import_module(module)
-        saved = load_saved(Location.of(context.artifacts["model"]))
-        self.classifier = at_precision(saved, os.environ.get(PRECISION_VARIABLE) or None)
-        mend_request_parsing()
-
-    def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]  # MLflow reads hints as a schema
-        try:
-            return answer(self.classifier, model_input, params or {})
-        except InputError as error:
-            raise mlflow.MlflowException.invalid_parameter_value(str(error)) from None
-
-
-mlflow.models.set_model(ServedModel())
+set_model(ServedModel())

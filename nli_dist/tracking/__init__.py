@@ -1,1 +1,1 @@
-"""MLflow runs, models and the registry."""
+"""This package records runs in MLflow, and reads and writes MLflow's model registry."""

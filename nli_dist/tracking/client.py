@@ -1,4 +1,4 @@
-"""The MLflow client: `MLFLOW_TRACKING_URI`, or `mlflow.db` in the working directory."""
+"""Connecting to MLflow, at `MLFLOW_TRACKING_URI` or in the file `mlflow.db` of the working directory."""
 
 import logging
 import os
@@ -15,7 +15,7 @@ _DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-    # MLflow's own retries last for minutes. Ours go on for the whole run instead.
+    # MLflow's default retries would block for minutes. nli-dist tries again in the background while a run goes on.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
 }
@@ -26,6 +26,8 @@ def tracking_uri() -> str:
 
 
 def import_mlflow() -> Any:
+    """Import MLflow, with its telemetry and most of its logging turned off. The import is slow, so it is done on first
+    use."""
     for name, value in _DEFAULTS.items():
         os.environ.setdefault(name, value)
     import mlflow
@@ -40,13 +42,13 @@ def registry_uri() -> str:
 
 
 def new_client(*, create: bool = True) -> Any:
-    """Without `create`, a missing `mlflow.db` is an error: an empty one would have nothing to read."""
+    """Return an `MlflowClient`. Callers that only read pass `create=False`, which makes a missing `mlflow.db` an error."""
     if not (create or os.environ.get("MLFLOW_TRACKING_URI") or Path("mlflow.db").exists()):
         raise InputError(
             "There is no mlflow.db in this folder. Go to the folder that has it, or set MLFLOW_TRACKING_URI."
         )
     for address in (tracking_uri(), registry_uri()):
-        if re.match(r"https?://[^/?#]*[/?#].*@", address, re.DOTALL):  # part of the login would be looked up as a host
+        if re.match(r"https?://[^/?#]*[/?#].*@", address, re.DOTALL):  # Part of the login would be taken for the host.
             raise InputError(
                 "The login in MLflow's address holds /, ? or #. Percent-encode it, or set MLFLOW_TRACKING_USERNAME "
                 "and MLFLOW_TRACKING_PASSWORD instead."
@@ -55,14 +57,14 @@ def new_client(*, create: bool = True) -> Any:
 
 
 def is_missing(error: Exception) -> bool:
-    """Whether MLflow answered that there is no such run, model, version or alias."""
+    """Return whether MLflow's error says that a run, model, version or alias does not exist."""
     code = getattr(error, "error_code", None)
     return code == "RESOURCE_DOES_NOT_EXIST" or (code == "INVALID_PARAMETER_VALUE" and "not found" in str(error))
 
 
 @contextmanager
 def reaching_mlflow() -> Iterator[None]:
-    """Tell any failure of MLflow's, whichever of its stores it comes from, in one line with no password in it."""
+    """Turn any error from MLflow or from its storage into a one-line nli-dist error that contains no password."""
     try:
         yield
     except NliDistError:

@@ -1,4 +1,4 @@
-"""Users' labels and set names as keys that MLflow accepts."""
+"""Turning users' labels and set names into keys that MLflow accepts."""
 
 import hashlib
 import posixpath
@@ -9,27 +9,27 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-_LONGEST = 250
+_MAX_KEY_LENGTH = 250
 
 
 def with_mlflow_keys(values: Mapping[str, T]) -> dict[str, T]:
-    """The same values, each under a key of its own.
+    """Return the same values under distinct keys that MLflow accepts.
 
-    A character that MLflow refuses becomes `_`. A key that is then another's, or that MLflow would take for a path
-    to somewhere else (`w/`, `a//b`), ends in a digest of the name.
+    Each character that MLflow refuses becomes `_`. A hash of the name is added if two keys would then be equal, or if
+    MLflow would read the key as a different path (`w/`, `a//b`).
     """
-    plain = {name: re.sub(r"[^\w./ -]|\.\.", "_", name)[:_LONGEST] for name in values}
-    uses = Counter(plain.values())
+    cleaned = {name: re.sub(r"[^\w./ -]|\.\.", "_", name)[:_MAX_KEY_LENGTH] for name in values}
+    uses = Counter(cleaned.values())
     return {
-        key if (uses[key] == 1 or key == name) and _is_one_path(key) else _with_digest(key, name): values[name]
-        for name, key in plain.items()
+        key if (uses[key] == 1 or key == name) and _is_normal_path(key) else _with_digest(key, name): values[name]
+        for name, key in cleaned.items()
     }
 
 
-def _is_one_path(key: str) -> bool:
+def _is_normal_path(key: str) -> bool:
     return posixpath.normpath(key) == key and key != "." and not key.startswith("/")
 
 
 def _with_digest(key: str, name: str) -> str:
     path = "/".join(part for part in key.split("/") if part not in ("", "."))
-    return f"{path[: _LONGEST - 9]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    return f"{path[: _MAX_KEY_LENGTH - 9]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"

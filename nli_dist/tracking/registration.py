@@ -1,4 +1,4 @@
-"""Put a finished run's model in MLflow's registry, once."""
+"""Registering a finished run's model in MLflow's model registry."""
 
 import hashlib
 import logging
@@ -29,50 +29,45 @@ from nli_dist.tracking.runs import TrackedRun, final_scores, mlflow_text
 logger = logging.getLogger("nli_dist")
 
 FORMAT_VERSION = 1
-# All that serving imports. Ray and DeepSpeed are not among them.
 REQUIREMENTS = (
-    "mlflow",
-    "torch",
-    "transformers",
-    "tokenizers",
-    "safetensors",
-    "numpy",
-    "scipy",
-    "scikit-learn",
-    "pandas",
-    "pyarrow",
-    "pydantic",
-    "regex",
+    *("mlflow", "torch", "transformers", "tokenizers", "safetensors"),
+    *("numpy", "scipy", "scikit-learn", "pandas", "pyarrow", "pydantic", "regex"),
 )
-_DIGEST, _ANNOUNCED = "nli_dist.digest", "nli_dist.was_challenger"
-_EXAMPLE = {"premise": ["A man is playing a guitar on stage."], "hypothesis": ["A person is making music."]}
+"""The packages that a server needs. It needs neither Ray nor DeepSpeed."""
+_DIGEST_TAG, _WAS_CHALLENGER_TAG = "nli_dist.digest", "nli_dist.was_challenger"
 
 
 def register(name: str, folder: RunFolder, run: TrackedRun, config: Config, fingerprints: Mapping[str, str]) -> int:
-    """The model's version. Asking again gives the same one, and does not take `challenger` back from a later model."""
+    """Register the run's model as a new version with the alias `challenger`, and return the version's number.
+
+    A second call for the same model returns the same version, and does not take `challenger` back from a later one.
+    """
     digest = hashlib.sha256((folder.model / WEIGHTS).read() + (folder.model / CARD).read()).hexdigest()[:24]
     try:
         with reaching_mlflow():
             client = run.client
-            with suppress(import_mlflow().MlflowException):  # it may exist; any other trouble shows in the next call
+            with suppress(
+                import_mlflow().MlflowException
+            ):  # It may exist already. The next call reports any other error.
                 client.create_registered_model(name)
-            own = client.search_model_versions(f"run_id = '{run.run_id}'")
-            found = next((v for v in own if v.name == name and v.tags.get(_DIGEST) == digest), None)
-            if found is None:
+            versions = client.search_model_versions(f"run_id = '{run.run_id}'")
+            entry = next((v for v in versions if v.name == name and v.tags.get(_DIGEST_TAG) == digest), None)
+            if entry is None:
                 source = _upload(folder, run, f"model-{digest[:8]}")
-                tags = {_DIGEST: digest, **_lineage(folder, config, fingerprints)}
-                found = client.create_model_version(
+                tags = {_DIGEST_TAG: digest, **_lineage_tags(folder, config, fingerprints)}
+                entry = client.create_model_version(
                     name, source, run.run_id, {k: mlflow_text(v) for k, v in with_mlflow_keys(tags).items()}
                 )
-            if _ANNOUNCED not in found.tags:
-                client.set_registered_model_alias(name, CHALLENGER, found.version)
-                client.set_model_version_tag(name, found.version, _ANNOUNCED, "true")
-            return int(found.version)
+            if _WAS_CHALLENGER_TAG not in entry.tags:
+                client.set_registered_model_alias(name, CHALLENGER, entry.version)
+                client.set_model_version_tag(name, entry.version, _WAS_CHALLENGER_TAG, "true")
+            return int(entry.version)
     except RunError as error:
         raise RunError(f"The model is saved but not registered; the same command tries again. {error}") from None
 
 
-def _lineage(folder: RunFolder, config: Config, fingerprints: Mapping[str, str]) -> dict[str, Any]:
+def _lineage_tags(folder: RunFolder, config: Config, fingerprints: Mapping[str, str]) -> dict[str, Any]:
+    """Return the tags that record a version's scores, and the data and settings that it was trained with."""
     metrics = folder.metrics.read_json()
     settings = {
         f"settings.{key}": value
@@ -88,26 +83,27 @@ def _lineage(folder: RunFolder, config: Config, fingerprints: Mapping[str, str])
     }
 
 
-def _own_code(method: str, folder: Path) -> tuple[str, list[Path]]:
-    """For a user's own network: the module that a server must import, and a copy in `folder` of the user's files."""
+def _copy_custom_code(method: str, folder: Path) -> tuple[str, list[Path]]:
+    """Copy a custom method's source files into `folder`. Return the module to import, and the top-level paths of the copy."""
     if method in METHODS:
         return "", []
-    kind = find_method(method)
-    if kind.__module__ == "__main__":
+    method_class = find_method(method)
+    if method_class.__module__ == "__main__":
         raise InputError(f"The model is saved, but a server could not import {method}. Define it in a file of its own.")
-    files = own_files(kind)
+    files = own_files(method_class)
     if not files:
-        logger.warning("To serve this model, install the package that provides `%s` beside it.", kind.__module__)
+        logger.warning(
+            "To serve this model, install the package that provides `%s` beside it.", method_class.__module__
+        )
     for name, source in files.items():
         Location.of(folder / name).write(source.encode())
-    return kind.__module__, sorted({folder / Path(name).parts[0] for name in files})
+    return method_class.__module__, sorted({folder / Path(name).parts[0] for name in files})
 
 
 def _upload(folder: RunFolder, run: TrackedRun, path: str) -> str:
+    """Store the model in the MLflow run, with a copy of this package to serve it, and return its URI."""
     mlflow = import_mlflow()
-    import pandas as pd
-
-    from nli_dist.serving.requests import PRECISION_VARIABLE, signature
+    from nli_dist.serving.requests import PRECISION_VARIABLE, example_request, signature  # This imports MLflow.
 
     package = Path(nli_dist.__file__).parent
     with (
@@ -116,15 +112,15 @@ def _upload(folder: RunFolder, run: TrackedRun, path: str) -> str:
         environment({PRECISION_VARIABLE: ""}),
     ):
         target = Path(scratch) / "mlflow"
-        module, own_code = _own_code(Card.read(folder.model).method["name"], Path(scratch) / "code")
+        module, custom_code = _copy_custom_code(Card.read(folder.model).method["name"], Path(scratch) / "code")
         mlflow.pyfunc.save_model(
             str(target),
             python_model=str(package / "serving" / "served_model.py"),
             artifacts={"model": str(shutil.copytree(model, Path(scratch) / Path(MODEL_IN_ARTIFACTS).name))},
-            code_paths=[str(package), *map(str, own_code)],
+            code_paths=[str(package), *map(str, custom_code)],
             model_config={"import": module},
             signature=signature(Card.read(folder.model)),
-            input_example=pd.DataFrame(_EXAMPLE),
+            input_example=example_request(),
             pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in REQUIREMENTS],
             metadata={"nli_dist_format_version": FORMAT_VERSION},
         )

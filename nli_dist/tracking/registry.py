@@ -1,4 +1,4 @@
-"""A registered model's versions and aliases."""
+"""Reading and changing the versions and aliases of a registered model."""
 
 import json
 import tempfile
@@ -14,8 +14,8 @@ from nli_dist.tracking.client import import_mlflow, is_missing, new_client, reac
 
 CHAMPION, CHALLENGER = "champion", "challenger"
 MODEL_IN_ARTIFACTS = "artifacts/model"
-_FORMER = "nli_dist.former_champions"
-_REMEMBERED = 500
+_HISTORY_TAG = "nli_dist.former_champions"
+_MAX_HISTORY = 500
 
 
 def is_mlflow_uri(name: str) -> bool:
@@ -24,7 +24,7 @@ def is_mlflow_uri(name: str) -> bool:
 
 @contextmanager
 def download(uri: str) -> Iterator[Location]:
-    """The saved model within an MLflow model. Only its data is used: none of the code stored beside it runs."""
+    """Download an MLflow model, and yield the folder of the saved model inside it. The code stored with it is never run."""
     refuse_secret("The model's URI", uri, "set MLFLOW_TRACKING_TOKEN, or MLFLOW_TRACKING_USERNAME and its password")
     with tempfile.TemporaryDirectory() as folder:
         with reaching_mlflow():
@@ -50,6 +50,7 @@ class RegisteredModel:
         return f"models:/{self.name}/{version}"
 
     def alias(self, alias: str) -> int | None:
+        """Return the number of the version that has this alias, or None."""
         version = self._read().aliases.get(alias)
         return None if version is None else int(version)
 
@@ -67,7 +68,7 @@ class RegisteredModel:
             return dict(self._client.get_model_version(self.name, str(version)).tags)
 
     def run_file(self, version: int, name: str) -> bytes:
-        """The content of a file that was logged to the MLflow run which made this version."""
+        """Return the content of a file that was logged to the MLflow run which made this version."""
         with tempfile.TemporaryDirectory() as folder, reaching_mlflow():
             run = self._client.get_model_version(self.name, str(version)).run_id
             return Path(self._client.download_artifacts(run, name, folder)).read_bytes()
@@ -77,36 +78,37 @@ class RegisteredModel:
             for key, value in tags.items():
                 self._client.set_model_version_tag(self.name, str(version), key, value)
 
-    def crown(self, version: int, replacing: int | None) -> None:
-        """The old champion is remembered first, so that a crash between the two writes loses nothing."""
+    def set_champion(self, version: int, replacing: int | None) -> None:
+        """Make `version` the champion. The old champion is recorded first, so that a crash in between loses nothing."""
         if self.alias(CHAMPION) != replacing:
             raise RunError(f"The champion of {self.name} changed while the candidate was being scored. Promote again.")
         if replacing is not None:
-            self._remember([*self._former(), replacing])
-        self._move(version)
+            self._save_history([*self._history(), replacing])
+        self._move_alias(version)
 
-    def step_back(self) -> tuple[int, int]:
-        """Make the previous champion the champion again. Gives the versions before and after."""
-        current, former = self.alias(CHAMPION), self._former()
-        while former and (former[-1] == current or not self.has(former[-1])):
-            former.pop()
-        if current is None or not former:
+    def restore_previous_champion(self) -> tuple[int, int]:
+        """Make the previous champion the champion again, and return the versions before and after."""
+        current, history = self.alias(CHAMPION), self._history()
+        while history and (history[-1] == current or not self.has(history[-1])):
+            history.pop()
+        if current is None or not history:
             raise RunError(f"{self.name} has no earlier champion to go back to.")
-        self._move(former[-1])
-        self._remember(former[:-1])
-        return current, former[-1]
+        self._move_alias(history[-1])
+        self._save_history(history[:-1])
+        return current, history[-1]
 
     def _read(self) -> Any:
         with reaching_mlflow():
             return self._client.get_registered_model(self.name)
 
-    def _former(self) -> list[int]:
-        return json.loads(self._read().tags.get(_FORMER, "[]"))
+    def _history(self) -> list[int]:
+        """Return the earlier champions, oldest first."""
+        return json.loads(self._read().tags.get(_HISTORY_TAG, "[]"))
 
-    def _remember(self, former: list[int]) -> None:
+    def _save_history(self, history: list[int]) -> None:
         with reaching_mlflow():
-            self._client.set_registered_model_tag(self.name, _FORMER, json.dumps(former[-_REMEMBERED:]))
+            self._client.set_registered_model_tag(self.name, _HISTORY_TAG, json.dumps(history[-_MAX_HISTORY:]))
 
-    def _move(self, version: int) -> None:
+    def _move_alias(self, version: int) -> None:
         with reaching_mlflow():
             self._client.set_registered_model_alias(self.name, CHAMPION, str(version))

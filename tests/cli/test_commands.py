@@ -13,7 +13,7 @@ from tests.support.tiny import read_lines, texts, write_rows
 
 
 def test_help_imports_nothing_heavy():
-    heavy = "{'torch', 'ray', 'mlflow', 'transformers', 'pyarrow', 'numpy', 'pydantic'}"
+    heavy = "{'torch', 'ray', 'mlflow', 'transformers', 'pyarrow', 'numpy', 'pydantic', 'matplotlib'}"
     code = f"import sys, nli_dist.cli.main as m; m.app(['--help'], standalone_mode=False); print({heavy} & set(sys.modules))"
     output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "train" in output and output.endswith("set()\n")

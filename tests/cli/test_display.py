@@ -3,10 +3,10 @@ import logging
 import math
 import xml.dom.minidom
 
-from nli_dist.cli import display
 from nli_dist.progress import Progress
 from nli_dist.reports.figures import new_figure
 from nli_dist.reports.page import Plot
+from nli_dist.terminal import display
 
 RAW, SHOWN = "é\x1b[2J\r\x9b\u202e\x07", r"é\x1b[2J\r\x9b\u202e\x07"
 

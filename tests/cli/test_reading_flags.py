@@ -1,7 +1,7 @@
 import pytest
 
 from nli_dist import InputError
-from nli_dist.cli.reading_flags import parse_labels
+from nli_dist.terminal.flags import parse_labels
 
 
 @pytest.mark.parametrize(

@@ -138,7 +138,7 @@ def test_a_run_doubts_the_flipped_labels(trained, tmp_path):
     assert [line["suggested_label"] for line in lines] == [row["label"] for row in rows]
     assert max(line["confidence"] for line in lines[::20]) < 0.4 < min(line["confidence"] for line in lines[1::20])
     assert (
-        len(result["examples"]["doubted"]) == 25 and "Each row stands by" in (tmp_path / "out/report.html").read_text()
+        len(result["examples"]["doubted"]) == 25 and "The map shows the" in (tmp_path / "out/report.html").read_text()
     )
     model = nli_dist.load_model(folder)
     model.temperature = 1

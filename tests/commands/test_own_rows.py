@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import nli_dist
-from nli_dist.arguments.kept_columns import OwnColumns
+from nli_dist.arguments.kept_columns import KeptColumns
 from nli_dist.arguments.sets import named_sets
 from nli_dist.data.synthetic import generate
 from nli_dist.run.settings import resolve_config
@@ -55,7 +55,7 @@ def test_predict_keeps_the_given_label_apart_from_its_own(cli, trained):
 
 
 def test_a_renamed_column_takes_no_other_kept_columns_name():
-    own = OwnColumns.of(["label", "input_label", "id", "label"], ["label"])
+    own = KeptColumns.of(["label", "input_label", "id", "label"], ["label"])
     assert own.keys == {"label": "input_input_label", "input_label": "input_label", "id": "input_id"}
 
 

@@ -137,7 +137,7 @@ def test_a_study_trains_each_set_of_weights_once_and_makes_its_table(recipe, tmp
     ]
     np.testing.assert_allclose(float(rows[1]["difference"]), accuracy["subtracted"] - accuracy["plain"])
     assert f"| plain | {100 * accuracy['plain']:.1f} |" in (root / "study.md").read_text()
-    assert "on one seed, so with no interval" in (root / "study.md").read_text()
+    assert "With one seed, there is no interval" in (root / "study.md").read_text()
     monkeypatch.chdir(tmp_path)
     table = nli_dist.study(file).table
     assert table == json.loads((root / "study.json").read_text()) and (root / "frontier.png").exists()

@@ -3,7 +3,7 @@ import pyarrow as pa
 import pytest
 
 from nli_dist import InputError
-from nli_dist.commands.promote.gate import Duel, floor_check, minimum_check
+from nli_dist.commands.promote.gate import PairedScores, majority_check, minimum_check
 from nli_dist.data.groups import GROUP_KEY
 from nli_dist.evaluation.debias import Logits
 from nli_dist.evaluation.scored import Scored
@@ -29,7 +29,7 @@ def answers(gold, correct, hard=None, groups=None):
 
 
 def decide(gold, hard, champion, candidate, groups=None):
-    found = Duel()
+    found = PairedScores()
     found.add(answers(gold, champion, hard, groups), answers(gold, candidate, hard, groups))
     return {check.name.removeprefix("set: "): check.passed for check in found.checks("set", margin=0.02)}
 
@@ -95,7 +95,7 @@ def test_a_first_champion_must_beat_the_commonest_label_beyond_chance(right, pas
     """The one-sided binomial test against 60% of 1,000 gives p = 0.10 for 620 rows, and 0.005 for 640."""
     tally = Tally(align(BINARY, BINARY))
     tally.add(answers((np.arange(1000) % 5 < 2).astype(int), np.arange(1000) < right))
-    check = floor_check("set", tally.scores())
+    check = majority_check("set", tally.scores())
     assert (
         check.passed == passed
         and check.evidence.startswith(f"{right / 1000:.2%} (95% interval")

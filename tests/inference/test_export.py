@@ -85,7 +85,7 @@ def test_a_full_disk_gives_one_line_and_leaves_nothing_in_the_way(cli, trained, 
         if "target" in full:
             patch.setattr(Location, "write", write)
         else:
-            patch.setattr("nli_dist.commands.export.export_model", export_to_a_blocked_file)
+            patch.setattr("nli_dist.commands.export.command.export_model", export_to_a_blocked_file)
         code, _, err = cli("export", run, target)
     assert code == 1 and err.startswith("Error: Cannot write the exported model") and err.count("\n") == 1
     assert target.exists() == (full == "empty target") and not list(target.glob("*"))

@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from nli_dist.cli.reading_flags import parse_labels
 from nli_dist.config.plain_yaml import from_yaml
 from nli_dist.config.read_options import ReadOptions
 from nli_dist.data.rows import load_rows
@@ -20,6 +19,7 @@ from nli_dist.io.readers import pair_reader as reader_module
 from nli_dist.io.readers.columns import own_values
 from nli_dist.io.readers.pair_reader import PairReader
 from nli_dist.io.readers.sources import Source, resolve
+from nli_dist.terminal.flags import parse_labels
 from tests.support.reading import HEAD, column, jsonl, labelled, refuses, table
 
 PAIR = {"premise": "p", "hypothesis": "h"}

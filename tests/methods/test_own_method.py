@@ -191,8 +191,7 @@ def test_an_installed_package_registers_a_name(own, recipe, tmp_path, monkeypatc
 
 
 def test_submit_sends_the_module_and_what_it_imports(own, cli, recipe, tmp_path, monkeypatch):
-    from nli_dist.commands.submit.code import importable
-    from nli_dist.commands.submit.payload import Payload
+    from nli_dist.commands.submit.payload import Payload, importable
 
     helper = f"{own.module}_helper"
     Path(f"{helper}.py").write_text("def twice(x):\n    return 2 * x\n")

@@ -150,7 +150,7 @@ def test_the_worst_slice_is_named_and_has_an_interval():
     assert own["interval"] == pytest.approx(list(wilson))
     assert result["findings"][0].startswith("weak is") and "points worse than reader" in result["findings"][0]
     assert any(text.startswith("weak: Its worst slice is desk 'b'") for text in result["findings"])
-    assert "reader: No slice is worse than the rest beyond chance." in result["findings"]
+    assert "reader: No slice is significantly worse than the rest." in result["findings"]
 
 
 def test_the_first_finding_is_a_rare_label_that_is_never_given():

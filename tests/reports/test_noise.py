@@ -7,7 +7,7 @@ from nli_dist.commands.tune.suggest import Trial
 from nli_dist.evaluation.debias import Debias
 from nli_dist.evaluation.intervals import wilson
 from nli_dist.evaluation.scores import Evaluation
-from nli_dist.reports.text import set_notes
+from nli_dist.reports.notes import set_notes
 from tests.support.scores import set_scores
 
 

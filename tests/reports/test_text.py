@@ -1,7 +1,7 @@
 import pytest
 
 from nli_dist.evaluation.scores import Evaluation
-from nli_dist.reports.text import set_notes
+from nli_dist.reports.notes import set_notes
 from tests.support.scores import set_scores
 
 

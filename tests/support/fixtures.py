@@ -81,8 +81,8 @@ def cli(monkeypatch, capsys, tmp_path):
     import signal
     import sys
 
-    from nli_dist.cli import display
     from nli_dist.cli.main import main
+    from nli_dist.terminal import display
 
     monkeypatch.chdir(tmp_path)
     logger = logging.getLogger("nli_dist")

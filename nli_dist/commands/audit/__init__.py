@@ -1,1 +1,1 @@
-"""`nli-dist audit`: what gives a corpus's labels away."""
+"""`nli-dist audit` finds the shortcuts that reveal the labels of a corpus."""

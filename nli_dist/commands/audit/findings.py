@@ -1,4 +1,4 @@
-"""An audit in plain sentences."""
+"""The findings of an audit, as sentences."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -7,87 +7,80 @@ from nli_dist.data.groups import FEWEST_CLAIMS
 from nli_dist.evaluation.one_text import TEXTS
 from nli_dist.labels import BINARY
 from nli_dist.plurals import counted
-from nli_dist.reports.text import column_titles
+from nli_dist.reports.text import checked_artifacts, column_titles, interval_text
 from nli_dist.text.artifacts import DESCRIPTIONS
 from nli_dist.text.words import NOT_ENGLISH
 
 Audit = Mapping[str, Any]
-_WORTH_A_SENTENCE = 0.05  # a skew can be certain and still too small to matter
+_MIN_SKEW = 0.05  # A smaller skew does not matter, even if it is significant.
 _USUAL_REPEATS = {"premise": 5, "hypothesis": 1.5}
-"""The most rows to a distinct text that need no remark. SNLI has 3.6 to a premise, and 1.2 to a hypothesis."""
-_MUCH_SHARED = 0.25
-"""A hold-out is said to share a text if this share of the rows have one that also stands in another group."""
+"""More rows than this for each distinct text get a finding. SNLI has 3.6 for each premise, and 1.2 for each hypothesis."""
+_MIN_SHARED = 0.25
+"""A finding warns about the hold-out if this share of the rows have a text that also occurs in another group."""
 _PLURALS = {"premise": "premises", "hypothesis": "hypotheses"}
 
 
 def findings(audit: Audit) -> list[str]:
-    found, titles = [], column_titles(audit["columns"])
+    sentences, titles = [], column_titles(audit["columns"])
     for text in TEXTS:
-        if (own := audit[f"{text}_only"]) and own["significant"]:
+        if (part := audit[f"{text}_only"]) and part["significant"]:
             column = "" if titles[text] == text else f" ({titles[text]})"
-            found.append(
-                f"The {text} alone{column} gives the label away: a model that sees nothing else scores {own['accuracy']:.1%}, "
-                f"against {own['majority']:.1%} for the commonest label."
+            sentences.append(
+                f"The {text} alone{column} gives the label away: a model that sees nothing else scores {part['accuracy']:.1%}, "
+                f"against {part['majority']:.1%} for the commonest label."
             )
-    if cues := [f"{_quoted(own[:3])} for {label}" for label, own in audit["words"].items() if own]:
-        found.append(f"The strongest give-away words are {'; '.join(cues[:5])}.")
-    parts = {DESCRIPTIONS[name].format(**titles): own for name, own in checked_artifacts(audit).items()}
+    if cues := [f"{_quoted(words[:3])} for {label}" for label, words in audit["words"].items() if words]:
+        sentences.append(f"The strongest give-away words are {'; '.join(cues[:5])}.")
+    parts = {DESCRIPTIONS[name].format(**titles): part for name, part in checked_artifacts(audit).items()}
     for column, values in audit["slices"].items():
         value = max(values, key=lambda value: _skew(values[value], audit))
         parts[f"the {column} '{value}'"] = values[value]
-    for what, own in parts.items():
-        if _skew(own, audit) >= _WORTH_A_SENTENCE:
-            label = own["leans_to"]
-            found.append(
-                f"Rows with {what} ({own['share']:.1%} of all) are {own['labels'][label]:.0%} {label}, "
+    for description, part in parts.items():
+        if _skew(part, audit) >= _MIN_SKEW:
+            label = part["leans_to"]
+            sentences.append(
+                f"Rows with {description} ({part['share']:.1%} of all) are {part['labels'][label]:.0%} {label}, "
                 f"against {audit['labels'][label]['share']:.0%} overall."
             )
-    found = found or [_nothing_found(audit)]
+    sentences = sentences or [_nothing_found(audit)]
     if not audit["english"]:
-        found.append(NOT_ENGLISH)
+        sentences.append(NOT_ENGLISH)
     if _repeats_notably(audit):
-        found += repetition(audit)
+        sentences += repetition(audit)
     if audit["duplicates"]["n"]:
-        found.append(
+        sentences.append(
             f"Rows that repeat an earlier pair: {audit['duplicates']['n']:,}. "
             f"Pairs with conflicting labels: {audit['conflicts']['n']:,}."
         )
-    for name, own in audit["leakage"].items():
-        found += _against(name, own, audit)
-    return found
+    for name, part in audit["leakage"].items():
+        sentences += _other_set_findings(name, part, audit)
+    return sentences
 
 
 def _skew(part: Mapping[str, Any], audit: Audit) -> float:
-    """How much commoner a label is in a part of the set than in the whole, where that is beyond chance."""
+    """Return how much more common a label is in a part of the set than in the whole, or 0 if that is not significant."""
     label = part["leans_to"]
     return part["labels"][label] - audit["labels"][label]["share"] if part["significant"] else 0.0
 
 
 def _quoted(cues: Sequence[Mapping[str, Any]]) -> str:
-    """Not by `repr`, which would write the non-joiner in a Persian word as an escape."""
+    """Quote each word. `repr` is not used, because it would escape the zero-width non-joiner in a Persian word."""
     return ", ".join(f'"{cue["word"]}"' if "'" in cue["word"] else f"'{cue['word']}'" for cue in cues)
 
 
-def checked_artifacts(audit: Audit) -> dict[str, Any]:
-    """Outside English, the negation artifact is an accident of spelling: Portuguese "no" means "in the"."""
-    return {name: own for name, own in audit["artifacts"].items() if audit["english"] or name != "negation"}
-
-
 def _nothing_found(audit: Audit) -> str:
-    checked = ["give-away words", *["each text alone"] * bool(audit["hypothesis_only"]), *checked_artifacts(audit)]
-    return (
-        f"No shortcut stands out from chance in {counted(audit['n'], 'row')}, of those checked: {', '.join(checked)}."
-    )
+    checked = ["give-away words", *(["each text alone"] if audit["hypothesis_only"] else []), *checked_artifacts(audit)]
+    return f"No shortcut stands out from chance in {counted(audit['n'], 'row')}. Checked: {', '.join(checked)}."
 
 
 def _repeats_notably(audit: Audit) -> bool:
     groups = audit["groups"]
-    pairs = audit["n"] - audit["duplicates"]["n"]  # repeated pairs have a sentence of their own
+    pairs = audit["n"] - audit["duplicates"]["n"]  # Repeated pairs are reported in another finding.
     return groups["by"] == "column" or any(pairs > _USUAL_REPEATS[text] * groups[text]["distinct"] for text in TEXTS)
 
 
 def repetition(audit: Audit) -> Iterator[str]:
-    """How often the texts repeat, how the rows are grouped, and what a hold-out shares with the rest all the same."""
+    """Describe how often the texts repeat, how the rows are grouped, and which texts a hold-out would still share."""
     groups = audit["groups"]
     distinct = {
         text: counted(groups[text]["distinct"], f"distinct {text}", f"distinct {_PLURALS[text]}") for text in TEXTS
@@ -99,8 +92,8 @@ def repetition(audit: Audit) -> Iterator[str]:
         "A hold-out keeps each group whole."
     )
     for text in TEXTS:
-        if (share := groups[text]["rows_across_groups"] / audit["n"]) >= _MUCH_SHARED:
-            why = f"{share:.0%} of the rows have a {text} that also stands in another group"
+        if (share := groups[text]["rows_across_groups"] / audit["n"]) >= _MIN_SHARED:
+            why = f"{share:.0%} of the rows have a {text} that also occurs in another group"
             if groups[text]["distinct"] <= FEWEST_CLAIMS:
                 why = f"with only {groups[text]['distinct']}, there are too few to hold out"
             yield (
@@ -109,7 +102,7 @@ def repetition(audit: Audit) -> Iterator[str]:
             )
 
 
-def _against(name: str, other: Mapping[str, Any], audit: Audit) -> Iterator[str]:
+def _other_set_findings(name: str, other: Mapping[str, Any], audit: Audit) -> Iterator[str]:
     premises, hypotheses = (
         f"{n:,} ({n / other['of']:.1%})" for n in (other["shared_premise"], other["shared_hypothesis"])
     )
@@ -125,13 +118,9 @@ def _against(name: str, other: Mapping[str, Any], audit: Audit) -> Iterator[str]
     )
     merged = ", scored as entailed or not" if tuple(scores["labels"]) == BINARY != tuple(audit["labels"]) else ""
     works = [text for text in TEXTS if other[f"{text}_only"]["significant"]]
-    verdict = (
-        f"The {works[0]} alone works"
-        if len(works) == 1
-        else "Each text alone works"
-        if works
-        else "Neither text alone works"
-    )
+    verdict = "Each text alone works" if works else "Neither text alone works"
+    if len(works) == 1:
+        verdict = f"The {works[0]} alone works"
     yield (
         f"{verdict} on {where}{merged}: this set's hypothesis-only model scores {score_text(scores)} and its "
         f"premise-only model {score_text(other['premise_only'])}, against {scores['majority']:.1%} for the commonest label there."
@@ -139,6 +128,5 @@ def _against(name: str, other: Mapping[str, Any], audit: Audit) -> Iterator[str]
 
 
 def score_text(scores: Mapping[str, Any]) -> str:
-    """An accuracy with its 95% interval."""
-    low, high = scores["interval"]
-    return f"{scores['accuracy']:.1%} ({100 * low:.1f} to {100 * high:.1f})"
+    """Format an accuracy with its 95% interval."""
+    return f"{scores['accuracy']:.1%} ({interval_text(scores['interval'])})"

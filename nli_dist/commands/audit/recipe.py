@@ -1,4 +1,4 @@
-"""A recipe that suits an audit's findings, and what to do next."""
+"""The recipe and the next steps that an audit suggests."""
 
 import math
 import shlex
@@ -25,84 +25,83 @@ from nli_dist.text.twins import make_twins
 from nli_dist.text.words import length
 
 _ENGLISH, _MULTILINGUAL = "cross-encoder/ms-marco-MiniLM-L6-v2", "google-bert/bert-base-multilingual-cased"
-_ENOUGH_STEPS, _MOST_EPOCHS = 1500, 5
+_ENOUGH_STEPS, _MAX_EPOCHS = 1500, 5
 _TOKENS_PER_WORD = 1.4
-_UNBALANCED = 3  # the commonest label's rows, over the rarest's
+_MAX_IMBALANCE = 3  # This is the ratio of the commonest label's rows to the rarest label's.
 _CURATE_OUT = "reports/curate"
 
 
-def recipe_text(given: GivenSet, path: str, rows: Rows, audit: Audit, slices: Sequence[str]) -> str:
-    """YAML, with a comment for each choice that a finding made. `path` is where the recipe finds the set."""
+def recipe_text(dataset: GivenSet, path: str, rows: Rows, audit: Audit, slices: Sequence[str]) -> str:
+    """Return a recipe as YAML, with a comment for each setting that a finding led to. `path` is the training set's
+    location."""
     texts = sample_texts(rows, 2000)
     batch = 64 if len(rows) >= 20_000 else 32
     steps = math.ceil(len(rows) / batch)
-    epochs = min(math.ceil(_ENOUGH_STEPS / steps), _MOST_EPOCHS)
+    epochs = min(math.ceil(_ENOUGH_STEPS / steps), _MAX_EPOCHS)
     data = {"train": path if is_hub(path) else Location.of(path).uri}
-    data |= given.options.model_dump(mode="json", exclude_defaults=True)
+    data |= dataset.options.model_dump(mode="json", exclude_defaults=True)
     train = {"epochs": epochs, "batch_size": batch, "lr": 1e-4 if audit["english"] else 3e-5, "weight_decay": 0.01}
     recipe: dict[str, Any] = {"encoder": _ENGLISH if audit["english"] else _MULTILINGUAL, "data": data, "train": train}
-    why = [] if audit["english"] else ["The encoder is multilingual, since the text does not look English."]
+    reasons = [] if audit["english"] else ["The encoder is multilingual, since the text does not look English."]
     if slices:
         recipe["data"]["slices"] = list(slices)
     tokens = _TOKENS_PER_WORD * np.quantile([length(p) + length(h) for p, h in zip(*texts, strict=True)], 0.95)
     if tokens > 128:
         recipe["data"]["max_length"] = 256 if tokens <= 256 else 512
-        why.append("data.max_length is raised, since many pairs are long.")
-    text, reason = _shortcut(audit)
+        reasons.append("data.max_length is raised, since many pairs are long.")
+    text, reason = _choose_expert(audit)
     if text:
         recipe["debias"] = {"rule": "expert", "expert": text}
-    why.append(reason)
+    reasons.append(reason)
     overlap = [audit["artifacts"][name] for name in ("overlap", "subset")]
-    entails = any(own["significant"] and own["leans_to"] == "entailment" for own in overlap)
+    entails = any(part["significant"] and part["leans_to"] == "entailment" for part in overlap)
     if entails and audit["english"] and tuple(audit["labels"]) in (NLI, BINARY) and make_twins(*texts, 20, "probe"):
         recipe["data"]["augment"] = {"word_order": 0.1}
-        why.append("Word-order twins are added, since rows with high word overlap lean to entailment.")
-    counts = [own["n"] for own in audit["labels"].values()]
-    if max(counts) > _UNBALANCED * min(counts):
+        reasons.append("Word-order twins are added, since rows with high word overlap lean to entailment.")
+    counts = [part["n"] for part in audit["labels"].values()]
+    if max(counts) > _MAX_IMBALANCE * min(counts):
         recipe["train"] |= {"class_weights": "balanced", "select_by": "macro_f1"}
-        why.append("The labels are weighted, since one is much rarer than another.")
-    comments = ["Written by `nli-dist audit`. It holds out validation rows, unless you set data.validation.", *why]
+        reasons.append("The labels are weighted, since one is much rarer than another.")
+    comments = ["Written by `nli-dist audit`. It holds out validation rows, unless you set data.validation.", *reasons]
     return "".join(f"# {line}\n" for comment in comments for line in textwrap.wrap(comment, 118)) + to_yaml(recipe)
 
 
-def _shortcut(audit: Audit) -> tuple[str | None, str]:
-    """The text whose one-text model the recipe subtracts, if any, and a sentence that says why.
+def _choose_expert(audit: Audit) -> tuple[str | None, str]:
+    """Return the text ("premise" or "hypothesis") whose shortcut the recipe subtracts, or None, and the reason.
 
-    It is the one that beats the commonest label by most: on the other sets, or without any, on held-out groups.
+    It is the text whose model beats the commonest label by the most. That is measured on the other sets if there are
+    any, and otherwise on held-out groups.
     """
-    # A set's name is a user's text. As a `repr`, it has no character that could end the comment.
-    judges = {repr(name): own for name, own in audit["leakage"].items() if own["hypothesis_only"]}
-    judges = judges or {"held-out groups of this set": audit}
+    # `repr` escapes any line break in a set's name, which would otherwise end the YAML comment.
+    test_sets = {repr(name): results for name, results in audit["leakage"].items() if results["hypothesis_only"]}
+    test_sets = test_sets or {"held-out groups of this set": audit}
     working = [
         (scores["accuracy"] - scores["majority"], text, where)
-        for where, own in judges.items()
+        for where, results in test_sets.items()
         for text in TEXTS
-        if (scores := own[f"{text}_only"]) and scores["significant"]
+        if (scores := results[f"{text}_only"]) and scores["significant"]
     ]
     if not working:
-        tried = " or ".join(judges)
-        return (
-            None,
-            f"Nothing is subtracted, since neither text alone clearly beats the commonest label on {tried}.",
-        )
+        tried = " or ".join(test_sets)
+        return None, f"Nothing is subtracted, since neither text alone clearly beats the commonest label on {tried}."
     _, text, where = max(working)
-    scores = judges[where][f"{text}_only"]
+    scores = test_sets[where][f"{text}_only"]
     return text, (
         f"The expert rule subtracts what the {text} alone gives away, since that is the strongest shortcut on {where}: "
         f"it scores {score_text(scores)}, against {scores['majority']:.1%} for the commonest label."
     )
 
 
-def next_steps(given: GivenSet, others: Sequence[GivenSet], audit: Audit, recipe: str | None) -> list[str]:
-    """Sentences, most of which end in a command that reads the set as the audit did."""
+def next_steps(dataset: GivenSet, others: Sequence[GivenSet], audit: Audit, recipe: str | None) -> list[str]:
+    """Return the suggested next steps. The commands in them read the set with the same flags as the audit did."""
     curate = f"nli_dist.curate in Python, with out={_CURATE_OUT!r}"
-    if not any(each.source.table for each in (given, *others)):
+    if not any(each.source.table for each in (dataset, *others)):
         against = [word for other in others for word in ("--against", other.source.spec)]
-        curate = shlex.join(["nli-dist", "curate", given.source.spec, *against, *_flags(given)])
+        curate = shlex.join(["nli-dist", "curate", dataset.source.spec, *against, *_reading_flags(dataset)])
     steps, command = [], ["nli-dist", "train", recipe or ""]
-    if audit["duplicates"]["n"] or any(own["n"] for own in audit["leakage"].values()):
+    if audit["duplicates"]["n"] or any(leaks["n"] for leaks in audit["leakage"].values()):
         steps.append(f"See which rows are repeats, conflicts or leaks, and get a clean file: {curate}")
-        files = PairReader(as_files(given.source, Cache.at()), given.options).files()
+        files = PairReader(as_files(dataset.source, Cache.at()), dataset.options).files()
         command.append(f"data.train={_CURATE_OUT}/{CLEAN}{Copy(files[:1]).suffix}")
     train = f"Train a recipe that suits these findings: {shlex.join(command)}" if recipe else None
     return [
@@ -112,10 +111,11 @@ def next_steps(given: GivenSet, others: Sequence[GivenSet], audit: Audit, recipe
     ]
 
 
-def _flags(given: GivenSet) -> list[str]:
-    options, labels = given.options, given.options.labels
+def _reading_flags(dataset: GivenSet) -> list[str]:
+    options, labels = dataset.options, dataset.options.labels
     flags = [word for role, name in options.columns if name for word in (f"--{role}-column", name)]
     if labels:
         flags += ["--labels", ",".join(map("=".join, labels.items()) if isinstance(labels, dict) else labels)]
-    flags += ["--encoding", options.encoding] * (options.encoding != "utf-8")
-    return flags + ["--no-header"] * (not options.header) + ["--skip-bad-rows"] * options.skip_bad_rows
+    flags += ["--encoding", options.encoding] if options.encoding != "utf-8" else []
+    flags += [] if options.header else ["--no-header"]
+    return [*flags, "--skip-bad-rows"] if options.skip_bad_rows else flags

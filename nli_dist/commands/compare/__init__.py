@@ -1,1 +1,1 @@
-"""`nli-dist compare`: several models on the same rows."""
+"""`nli-dist compare` scores several models on the same rows, and tests their differences."""

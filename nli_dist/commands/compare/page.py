@@ -1,6 +1,7 @@
-"""A comparison in plain sentences, and its page."""
+"""The findings, tables and page of a comparison."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any
 
 from nli_dist.evaluation.scores import ComparedScores, Comparison, Difference
 from nli_dist.evaluation.significance import CHANCE, USUAL_LEVEL
@@ -8,20 +9,14 @@ from nli_dist.plurals import counted
 from nli_dist.reports.evaluation import error_blocks
 from nli_dist.reports.figures import new_figure
 from nli_dist.reports.frontier import FRONTIER_NOTE, draw_frontier, has_frontier
+from nli_dist.reports.notes import model_notes, score_notes
 from nli_dist.reports.page import Block, Heading, Page, Plot
-from nli_dist.reports.text import (
-    Grid,
-    column_titles,
-    compared_slice_grids,
-    comparison_grid,
-    comparison_notes,
-    debias_text,
-    p_text,
-)
+from nli_dist.reports.tables import with_extra_scores
+from nli_dist.reports.text import Table, column_titles, debias_text, difference_text, interval_text, p_text, percent
 
 
-def differences(scores: Mapping[str, ComparedScores]) -> Iterator[str]:
-    """For each model but the first, a sentence on all rows and one on the hard subset."""
+def difference_findings(scores: Mapping[str, ComparedScores]) -> Iterator[str]:
+    """Yield a finding for each model but the first, about all rows and about the hard subset."""
     first, *others = scores
     for model in others:
         ours, theirs = scores[model], scores[first]
@@ -29,33 +24,76 @@ def differences(scores: Mapping[str, ComparedScores]) -> Iterator[str]:
             "all": ("on all rows", ours.accuracy, theirs.accuracy),
             "hard": ("on the hard subset", ours.hard_accuracy, theirs.hard_accuracy),
         }
-        yield " ".join(_sentence(model, first, own, *parts[part]) for part, own in ours.difference.items())
+        yield " ".join(
+            _sentence(model, first, difference, *parts[part]) for part, difference in ours.difference.items()
+        )
 
 
-def _sentence(model: str, first: str, own: Difference, where: str, score: float | None, other: float | None) -> str:
-    """A difference that is significant at 5%, but not at the level of the other findings, is called probable."""
-    evidence = f"{score:.1%} against {other:.1%} ({p_text(own.p_value)})"
-    if own.p_value >= USUAL_LEVEL:
+def _sentence(
+    model: str, first: str, difference: Difference, where: str, score: float | None, other: float | None
+) -> str:
+    """Describe one difference. It says "probably" if it is significant at 5%, but not at the stricter level of other
+    findings."""
+    evidence = f"{score:.1%} against {other:.1%} ({p_text(difference.p_value)})"
+    if difference.p_value >= USUAL_LEVEL:
         return f"{model} and {first} do not differ significantly {where}: {evidence}."
-    hedge, way = "probably " if own.p_value >= CHANCE else "", "better" if own.accuracy > 0 else "worse"
-    return f"{model} is {hedge}{100 * abs(own.accuracy):.1f} points {way} than {first} {where}: {evidence}."
+    hedge, way = "probably " if difference.p_value >= CHANCE else "", "better" if difference.accuracy > 0 else "worse"
+    return f"{model} is {hedge}{100 * abs(difference.accuracy):.1f} points {way} than {first} {where}: {evidence}."
+
+
+def tables_and_notes(result: dict[str, Any]) -> tuple[list[Table], list[str]]:
+    """Return what the terminal shows of the result of `compare`."""
+    comparison = Comparison.model_validate(result)
+    slices = (table for name, models in comparison.sets.items() for table in _slice_tables(name, models))
+    return [_scores_table(comparison), *slices], _notes(comparison)
+
+
+def _scores_table(comparison: Comparison) -> Table:
+    rows, row_scores = [], []
+    for name, models in comparison.sets.items():
+        for model, scores in models.items():
+            texts = {part: difference_text(each.accuracy, each.interval) for part, each in scores.difference.items()}
+            hard = percent(scores.hard_accuracy), texts.get("hard", "")
+            rows.append([str(name), str(model), percent(scores.accuracy), texts.get("all", ""), *hard])
+            row_scores.append(scores)
+    header = ["set", "model", "accuracy %", "difference", "hard %", "difference"]
+    return with_extra_scores(Table(header, rows, 2), row_scores)
+
+
+def _slice_tables(set_name: Hashable, models: Mapping[Any, ComparedScores]) -> Iterator[Table]:
+    """Yield a table for each slice column of a set, with every model's accuracy and interval."""
+    for column, values in next(iter(models.values())).slices.items():
+        rows = []
+        for value, first in values.items():
+            parts = (scores.slices[column][value] for scores in models.values())
+            rows.append(
+                [value, f"{first.n:,}", *(f"{percent(p.accuracy)} ({interval_text(p.interval)})" for p in parts)]
+            )
+        yield Table([f"{set_name}: {column}", "rows", *(f"{model} %" for model in models)], rows)
+
+
+def _notes(comparison: Comparison) -> list[str]:
+    notes = [note for name, model in comparison.models.items() for note in model_notes(name, model)]
+    for name, models in comparison.sets.items():
+        notes += [note for model, scores in models.items() for note in score_notes(f"{name}, for {model}", scores)]
+    return notes
 
 
 def comparison_page(result: Comparison) -> Page:
     first, *others = result.models
-    models = [[str(name), own.method, debias_text(own.debias)] for name, own in result.models.items()]
+    models = [[str(name), model.method, debias_text(model.debias)] for name, model in result.models.items()]
     blocks: list[Block] = [
         *result.findings,
         Heading("Scores"),
-        Grid(["model", "method", "debiasing"], models, 3),
+        Table(["model", "method", "debiasing"], models, 3),
         f"Differences are from {first}, in points, with 95% intervals from a paired bootstrap over groups of rows. "
         "They do not cover the spread between training seeds, which `nli-dist study` measures. "
         "All models are judged on one hard subset.",
-        comparison_grid(result),
-        *comparison_notes(result),
+        _scores_table(result),
+        *_notes(result),
     ]
     for name, scores in result.sets.items():
-        blocks += [Heading(str(name)), *compared_slice_grids(name, scores)]
+        blocks += [Heading(str(name)), *_slice_tables(name, scores)]
         titles = column_titles(result.columns.get(name, {}))
         if has_frontier(scores[first]):
             with new_figure(9, 4.4) as figure:
@@ -63,13 +101,10 @@ def comparison_page(result: Comparison) -> Page:
                 blocks += [FRONTIER_NOTE, Plot.of(figure, f"Ordinary against hard accuracy on {name}")]
         for model in others:
             difference = scores[model].difference["all"]
-            blocks.append(
-                Heading(f"{model} fixes {counted(difference.fixed, 'row')} and breaks {difference.broken:,}", 3)
-            )
+            blocks += [Heading(f"{model} fixes {counted(difference.fixed, 'row')} and breaks {difference.broken:,}", 3)]
             if rows := [list(map(str, dict(row).values())) for kind in scores[model].examples.values() for row in kind]:
-                blocks.append(
-                    Grid([titles["id"], "example", *list(titles.values())[1:], str(first), str(model)], rows, 7)
-                )
+                header = [titles["id"], "example", *list(titles.values())[1:], str(first), str(model)]
+                blocks.append(Table(header, rows, len(header)))
         for model, examples in result.errors.get(name, {}).items():
             blocks += error_blocks({f"{model}: {title}": rows for title, rows in examples.items()}, titles)
     return Page(f"Comparison with {first}", blocks)

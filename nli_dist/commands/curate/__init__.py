@@ -1,1 +1,1 @@
-"""`nli-dist curate`: which rows of a corpus are at fault, and the corpus without them."""
+"""`nli-dist curate` marks the faulty rows of a corpus, and writes a copy without them."""

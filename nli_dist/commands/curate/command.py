@@ -1,4 +1,4 @@
-"""`nli-dist curate`."""
+"""The function `nli_dist.curate`."""
 
 import logging
 import os
@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nli_dist.arguments.kept_columns import OwnColumns
+from nli_dist.arguments.kept_columns import KeptColumns
 from nli_dist.arguments.output import CLEAN, Output
-from nli_dist.arguments.sets import GivenSet, OneSet, Reading, Sets, documents_reading, named_sets, sources_of
+from nli_dist.arguments.sets import GivenSet, OneSet, Reading, Sets, named_sets, takes_sets
 from nli_dist.cluster.on_request import Spreader, spreader
 from nli_dist.commands.curate.dropping import REASONS, Drop, choose_reasons, highest, parse_drop
-from nli_dist.commands.curate.lines import KEYS, RUN_KEYS, Curated, DroppedRows
+from nli_dist.commands.curate.findings import findings
+from nli_dist.commands.curate.lines import KEYS, RUN_KEYS, Curation, DroppedRows
 from nli_dist.commands.curate.marks import mark_rows
-from nli_dist.commands.curate.page import curation_page, findings
+from nli_dist.commands.curate.page import curation_page
 from nli_dist.data.rows import Rows, labelled_part, take, write_rows
 from nli_dist.data.samples import sample_texts
 from nli_dist.errors import InputError
@@ -38,10 +39,10 @@ if TYPE_CHECKING:
 logger = logging.getLogger("nli_dist")
 
 _ROWS, _RESULT = "rows.jsonl", "curation.json"
-_SHOWN, _SHOWN_DOUBTED = 8, 25
+_EXAMPLES, _DOUBTED_EXAMPLES = 8, 25
 
 
-@documents_reading
+@takes_sets
 def curate(
     data: OneSet,
     *,
@@ -55,31 +56,48 @@ def curate(
     reading: Reading = None,
     on_progress: OnProgress = ignore,
 ) -> dict[str, Any]:
-    """Mark each row of a labelled set, and write the set again without its repeats and its leaks into `against`.
+    """Mark the faults of each row of a labelled set, and write a copy of the set without its repeats and leaks.
 
-    `run` adds that model's doubt about each label. `drop` adds kinds of row to leave out: "conflicts", "doubted=SHARE"
-    and "z-filter=SHARE". `out` gets `rows.jsonl`, whose lines have `id` and the columns in `keep`; `clean.EXT`; and a
-    page. Returns the counts, and the audit `before` and `after`. `cluster` spreads the passes over the rows on Ray.
+    Args:
+        data: A labelled set.
+        run: A run that was trained on this set, or another model. Each row then gets that model's doubt about its label.
+        against: Other sets, such as test sets. A row whose pair is in one of them is a leak.
+        drop: More kinds of row to leave out: "conflicts", "doubted=SHARE" and "z-filter=SHARE".
+        out: A folder for the clean copy `clean.EXT`, `rows.jsonl` with each row's marks, `curation.json` and
+            `report.html`. By default, nothing is written.
+        model_labels: The labels of `run` in the order of its logits, or a mapping that renames them.
+        cluster: Whether to process the rows in parallel on Ray.
+        keep: Columns to copy into each line of `rows.jsonl`, after its `id`.
+        reading: How to read the sets. See below.
+        on_progress: A function that is called with each `Progress` update.
+
+    Returns:
+        The content of `curation.json`. `findings` is a list of sentences. `flagged`, `dropped` and `kept` count the rows,
+        and `before` and `after` are audits of the set and of its clean copy.
+
+    Example:
+        >>> result = nli_dist.curate("train.csv", against="test.csv", drop="conflicts", out="reports/curate")
+        >>> result["kept"], result["clean"]["file"]
     """
-    asked, given = parse_drop(drop), GivenSet.of(data, reading)
-    if "doubted" in asked and run is None:
+    limits, dataset = parse_drop(drop), GivenSet.of(data, reading)
+    if "doubted" in limits and run is None:
         raise InputError("--drop doubted needs a model that doubts. Train on this set, and name the run with --run.")
     others = named_sets(against, reading, ids=False, required=False)
-    own = OwnColumns.of(keep, [*KEYS, *RUN_KEYS])
-    judge = None
+    kept_columns = KeptColumns.of(keep, [*KEYS, *RUN_KEYS])
+    checker = None
     if run is not None:
-        from nli_dist.commands.curate.doubt import Judge  # only here does curate need torch
+        from nli_dist.commands.curate.doubt import LabelChecker  # This imports torch.
 
-        judge = Judge.of(run, model_labels)
+        checker = LabelChecker.of(run, model_labels)
     on_progress(Progress("reading the data"))
-    allowed = judge.model.labels if judge else None
-    whole = given.load(allowed, keep=own.names, every_row=True)
-    copy = Copy(PairReader(as_files(given.source, Cache.at()), given.options).files())
-    output = Output.at(out, [_ROWS, CLEAN + copy.suffix, _RESULT], sources_of(given, *others.values()), [run])
+    allowed = checker.model.labels if checker else None
+    all_rows = dataset.load(allowed, keep=kept_columns.names, every_row=True)
+    copy = Copy(PairReader(as_files(dataset.source, Cache.at()), dataset.options).files())
+    output = Output.at(out, [_ROWS, CLEAN + copy.suffix, _RESULT], [dataset, *others.values()], [run])
     readers = [PairReader(other.source, other.options, labelled=False) for other in others.values()]
     for reader in readers:
-        next(iter(reader))  # a wrong column shows before any work
-    rows, doubts = labelled_part(whole, Cache.at()), None
+        next(iter(reader))  # This reports a wrong column before any work is done.
+    rows, doubts = labelled_part(all_rows, Cache.at()), None
     labels = labels_of(rows)
 
     def step(activity: str, total: int, done: int) -> None:
@@ -92,45 +110,45 @@ def curate(
     with spreader(cluster) as spread:
         on_progress(Progress("marking the rows"))
         marks = mark_rows(rows, labels, readers, spread)
-        if judge:
-            judge.model.warn_of_unknown(given.source.spec, *sample_texts(rows))
-            doubts = judge.doubts(rows, spread, partial(step, "scoring the rows", len(rows)))
+        if checker:
+            checker.model.warn_of_unknown(dataset.source.spec, *sample_texts(rows))
+            doubts = checker.doubts(rows, spread, partial(step, "scoring the rows", len(rows)))
             if doubts.truncated:
                 logger.warning("%s truncated for the run's model.", counted(doubts.truncated, "pair was", "pairs were"))
         on_progress(Progress("choosing the rows to drop"))
-        curated = Curated(marks, doubts, choose_reasons(rows, marks, doubts.doubt if doubts else None, asked))
-        before, kept = audited("auditing the set", rows, spread), curated.reasons == 0
+        curation = Curation(marks, doubts, choose_reasons(rows, marks, doubts.doubt if doubts else None, limits))
+        before, kept = audited("auditing the set", rows, spread), curation.reasons == 0
         after = before if kept.all() else None
         if after is None and kept.any():
-            after = audited("auditing what is kept", _part(rows, kept), spread)
-    result = _counts(rows, curated, asked, list(others)) | {"before": before, "after": after}
-    result = {"findings": findings(result), **result, "examples": _examples(rows, curated)}
-    for each in (given, *others.values()):
+            after = audited("auditing what is kept", _kept_rows(rows, kept), spread)
+    result = _counts(rows, curation, limits, list(others)) | {"before": before, "after": after}
+    result = {"findings": findings(result), **result, "examples": _examples(rows, curation)}
+    for each in (dataset, *others.values()):
         each.check_unchanged()
     if output.folder is not None:
         on_progress(Progress("writing the files"))
-        with output.writer(CLEAN + copy.suffix) as file, _still(given, whole):
-            copy.write(file, DroppedRows(rows, curated.reasons))
+        with output.writer(CLEAN + copy.suffix) as file, _checked_unchanged(dataset, all_rows):
+            copy.write(file, DroppedRows(rows, curation.reasons))
         with output.lines(_ROWS) as write:
-            for lines in curated.lines(whole, own):
+            for lines in curation.lines(all_rows, kept_columns):
                 write(lines)
-        result["clean"] = output.receipt(CLEAN + copy.suffix)
-    output.finish(_RESULT, result, lambda: curation_page(given.source.spec, result, doubts))
+        result["clean"] = output.file_record(CLEAN + copy.suffix)
+    output.finish(_RESULT, result, lambda: curation_page(dataset.source.spec, result, doubts))
     return result
 
 
 @contextmanager
-def _still(given: GivenSet, rows: Rows) -> Iterator[None]:
-    """Refuse a set that, after the block, no longer holds `rows`. Rows are dropped by their places in its files."""
+def _checked_unchanged(dataset: GivenSet, rows: Rows) -> Iterator[None]:
+    """Raise an error if the set has changed by the end of the block. Rows are dropped by position, so it must not change."""
     try:
         yield
     except Exception:
-        given.check_unchanged()  # a half-saved file fails in many ways, and this is the cause to report
+        dataset.check_unchanged()  # If the file was being saved, report that instead of the error that it caused.
         raise
-    given.check_unchanged(rows)
+    dataset.check_unchanged(rows)
 
 
-def _part(rows: Rows, kept: np.ndarray) -> Rows:
+def _kept_rows(rows: Rows, kept: np.ndarray) -> Rows:
     def build(folder: Location) -> dict[str, Any]:
         masks = np.split(kept, np.cumsum(rows.shards.sizes)[:-1])
         tables = (table.filter(mask) for table, mask in zip(rows.shards, masks, strict=True))
@@ -140,8 +158,8 @@ def _part(rows: Rows, kept: np.ndarray) -> Rows:
     return replace(Rows.of(*entry, rows.fingerprint), unlabelled=rows.unlabelled, bad=rows.bad, names=rows.names)
 
 
-def _counts(rows: Rows, curated: Curated, asked: dict[str, float], against: list[str]) -> dict[str, Any]:
-    marks, doubts, dropped = curated.marks, curated.doubts, np.bincount(curated.reasons, minlength=len(REASONS))
+def _counts(rows: Rows, curation: Curation, limits: dict[str, float], against: list[str]) -> dict[str, Any]:
+    marks, doubts, dropped = curation.marks, curation.doubts, np.bincount(curation.reasons, minlength=len(REASONS))
     return {
         "format_version": 1,
         "n": len(rows),
@@ -155,26 +173,26 @@ def _counts(rows: Rows, curated: Curated, asked: dict[str, float], against: list
         "dropped": {
             reason: {"n": int(count), "share": float(count / len(rows))}
             for reason, count in zip(REASONS, dropped, strict=True)
-            if reason in asked
+            if reason in limits
         },
     }
 
 
-def _examples(rows: Rows, curated: Curated) -> dict[str, list[dict[str, Any]]]:
-    """The rows most worth a person's look, by kind."""
-    marks, first = curated.marks, curated.marks.repeats.original < 0
+def _examples(rows: Rows, curation: Curation) -> dict[str, list[dict[str, Any]]]:
+    """Return the rows that a person should look at first, for each kind of fault."""
+    marks, first = curation.marks, curation.marks.repeats.original < 0
     conflicts = np.flatnonzero(marks.repeats.conflict & first)
     chosen = {
-        **({"doubted": highest(curated.doubts.doubt, first, _SHOWN_DOUBTED)} if curated.doubts else {}),
-        "conflict": conflicts[np.argsort(marks.repeats.pair[conflicts], kind="stable")[: 2 * _SHOWN]],
-        "leak": np.flatnonzero(marks.leak)[:_SHOWN],
-        "repeat": np.flatnonzero(~first)[:_SHOWN],
-        "shortcut": highest(marks.shortcut, first, _SHOWN),
+        **({"doubted": highest(curation.doubts.doubt, first, _DOUBTED_EXAMPLES)} if curation.doubts else {}),
+        "conflict": conflicts[np.argsort(marks.repeats.pair[conflicts], kind="stable")[: 2 * _EXAMPLES]],
+        "leak": np.flatnonzero(marks.leak)[:_EXAMPLES],
+        "repeat": np.flatnonzero(~first)[:_EXAMPLES],
+        "shortcut": highest(marks.shortcut, first, _EXAMPLES),
     }
     examples = {}
-    for kind, places in chosen.items():
-        if len(places):
-            table = take(rows, places, ["id", "premise", "hypothesis", "label"])
-            parts = own_values(table), table.drop_columns("id").to_pylist(), curated.values(places)
-            examples[kind] = [start | texts | values for start, texts, values in zip(*parts, strict=True)]
+    for kind, positions in chosen.items():
+        if len(positions):
+            table = take(rows, positions, ["id", "premise", "hypothesis", "label"])
+            parts = own_values(table), table.drop_columns("id").to_pylist(), curation.values(positions)
+            examples[kind] = [ids | texts | values for ids, texts, values in zip(*parts, strict=True)]
     return examples

@@ -1,4 +1,4 @@
-"""How far a trained model doubts each row's label, and how it came to answer the row while it trained."""
+"""A trained model's doubt about each row's label, and the row's training dynamics."""
 
 import copy
 import os
@@ -23,16 +23,17 @@ from nli_dist.training.dynamics import Dynamics
 
 @dataclass(frozen=True)
 class Doubts:
-    """A value for each labelled row."""
+    """Each array has one value for each labelled row."""
 
     doubt: np.ndarray
-    """1 less the finished model's probability of the row's label. NaN for a row that the model cannot read."""
+    """This is 1 minus the model's probability of the row's label, or NaN if the model cannot read the row."""
     suggested: np.ndarray
-    """The likeliest of `labels`."""
+    """This is the index in `labels` of the most likely label."""
     labels: tuple[str, ...]
     confidence: np.ndarray
     variability: np.ndarray
-    """The mean and deviation of the label's probability over the training passes and the last one. NaN without passes."""
+    """`confidence` is the mean and `variability` the standard deviation of the label's probability, over the training
+    passes and the final model. Both are NaN for a row without training passes."""
     truncated: int
 
     @property
@@ -42,19 +43,20 @@ class Doubts:
 
 
 @dataclass(frozen=True)
-class Judge:
-    """A model without its debiasing, which would doubt every row that a shortcut gets right."""
+class LabelChecker:
+    """Checks labels with a model whose debiasing is turned off. A debiased model would doubt every row that a shortcut
+    gets right."""
 
     model: Classifier
     dynamics: Dynamics | None
 
     @staticmethod
-    def of(run: Model, labels: ModelLabels | None) -> "Judge":
+    def of(run: Model, labels: ModelLabels | None) -> "LabelChecker":
         model = copy.copy(load_model(run, labels=labels))
         model.debias, model.temperature = Debias(), 1.0
         if isinstance(run, Classifier) or is_mlflow_uri(os.fspath(run)) or is_stock(os.fspath(run)):
-            return Judge(model, None)
-        return Judge(model, Dynamics.read(RunFolder(Location(Location.of(run).uri.removesuffix("/model")))))
+            return LabelChecker(model, None)
+        return LabelChecker(model, Dynamics.read(RunFolder(Location(Location.of(run).uri.removesuffix("/model")))))
 
     def doubts(self, rows: Rows, spread: Spreader, on_rows: Callable[[int], None]) -> Doubts:
         alignment = align(self.model.labels, rows.label_counts)
@@ -62,15 +64,15 @@ class Judge:
         suggested, done, truncated = np.zeros(len(rows), np.int8), 0, 0
         with spread.pool(self.model) as pool:
             for scored in score_rows(self.model, rows.shards, pool=pool):
-                own, aligned = slice(done, done := done + len(scored.table)), replace(scored, alignment=alignment)
-                last = aligned.merged[np.arange(len(scored.table)), aligned.gold]
+                span, aligned = slice(done, done := done + len(scored.table)), replace(scored, alignment=alignment)
+                final = aligned.merged[np.arange(len(scored.table)), aligned.gold]
                 reasons = self.model.unreadable(*scored.table.select(["premise", "hypothesis"]).to_pydict().values())
-                last = np.where([reason is None for reason in reasons], last, np.nan)
-                doubt[own], suggested[own] = 1 - last, aligned.merged.argmax(1)
+                final = np.where([reason is None for reason in reasons], final, np.nan)
+                doubt[span], suggested[span] = 1 - final, aligned.merged.argmax(1)
                 if self.dynamics is not None:
                     passes, total, squares = self.dynamics.of(scored.table).T
-                    confidence[own] = mean = np.where(passes > 0, (total + last) / (passes + 1), np.nan)
-                    variability[own] = np.sqrt(np.maximum((squares + last**2) / (passes + 1) - mean**2, 0))
+                    confidence[span] = mean = np.where(passes > 0, (total + final) / (passes + 1), np.nan)
+                    variability[span] = np.sqrt(np.maximum((squares + final**2) / (passes + 1) - mean**2, 0))
                 truncated += scored.logits.truncated
                 on_rows(done)
         return Doubts(doubt, suggested, alignment.labels, confidence, variability, truncated)

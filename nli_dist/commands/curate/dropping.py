@@ -1,4 +1,4 @@
-"""`--drop`: which rows the clean file leaves out, and why."""
+"""The `--drop` option, which decides the rows that the clean file leaves out."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -11,11 +11,12 @@ from nli_dist.data.rows import Rows
 from nli_dist.errors import InputError, suggestion
 
 Drop = str | Sequence[str] | Mapping[str, float | None]
-"""Kinds of row, as `"conflicts,doubted=0.05"`, a list of those, or a mapping from each kind to its share."""
+"""The kinds of row to drop are a text such as `"conflicts,doubted=0.05"`, a list, or a mapping from each kind to its
+share."""
 
 REASONS = (None, "leak", "repeat", "conflict", "doubted", "z-filter")
-"""By their codes. A row is dropped for the first that applies."""
-_USUAL_SHARES = {"doubted": 0.03, "z-filter": 0.2}
+"""A reason's code is its index here, so 0 means that the row is kept. A row is dropped for the first reason that applies."""
+_DEFAULT_SHARES = {"doubted": 0.03, "z-filter": 0.2}
 _SPELLINGS = {
     "leak": "leak leaks",
     "repeat": "repeat repeats duplicate duplicates",
@@ -26,20 +27,20 @@ _SPELLINGS = {
 
 
 def parse_drop(drop: Drop) -> dict[str, float]:
-    """Each reason that applies, with the most that it may drop as a share of the labelled rows."""
+    """Return each reason for dropping rows, with the largest share of the labelled rows that it may drop."""
     if isinstance(drop, Mapping):
         drop = [kind if share is None else f"{kind}={share}" for kind, share in drop.items()]
-    asked = {"leak": 1.0, "repeat": 1.0}
+    limits = {"leak": 1.0, "repeat": 1.0}
     for item in filter(str.strip, (drop if isinstance(drop, str) else ",".join(drop)).split(",")):
         name, *share = map(str.strip, re.split("[=:]", item, maxsplit=1))
         plain = re.sub(r"[-_ ]", "", name.lower())
         reason = next((reason for reason, names in _SPELLINGS.items() if plain in names.split()), None)
         if reason is None:
-            raise InputError(f"--drop has no kind '{name[:40]}'. {suggestion(name, ['conflicts', *_USUAL_SHARES])}")
-        if share and reason not in _USUAL_SHARES:
+            raise InputError(f"--drop has no kind '{name[:40]}'. {suggestion(name, ['conflicts', *_DEFAULT_SHARES])}")
+        if share and reason not in _DEFAULT_SHARES:
             raise InputError(f"--drop {name} drops every such row, so it takes no share.")
-        asked[reason] = _share(name, share[0]) if share else _USUAL_SHARES.get(reason, 1.0)
-    return asked
+        limits[reason] = _share(name, share[0]) if share else _DEFAULT_SHARES.get(reason, 1.0)
+    return limits
 
 
 def _share(name: str, text: str) -> float:
@@ -54,22 +55,22 @@ def _share(name: str, text: str) -> float:
     return share
 
 
-def choose_reasons(rows: Rows, marks: Marks, doubt: np.ndarray | None, asked: Mapping[str, float]) -> np.ndarray:
-    """For each row, its code in `REASONS`."""
+def choose_reasons(rows: Rows, marks: Marks, doubt: np.ndarray | None, limits: Mapping[str, float]) -> np.ndarray:
+    """Return each row's code in `REASONS`."""
     codes, flags = np.zeros(len(rows), np.int8), marks.flags
     for code, reason in enumerate(REASONS):
-        if reason is None or reason not in asked:
+        if reason is None or reason not in limits:
             continue
-        left, most = codes == 0, round(asked[reason] * len(rows))
+        remaining, limit = codes == 0, round(limits[reason] * len(rows))
         if reason == "doubted":
             assert doubt is not None
-            codes[highest(doubt, left, most)] = code
+            codes[highest(doubt, remaining, limit)] = code
         else:
-            codes[left & flags[reason] if reason in flags else z_filter(rows, marks.gold, left, most)] = code
+            codes[remaining & flags[reason] if reason in flags else z_filter(rows, marks.gold, remaining, limit)] = code
     return codes
 
 
 def highest(values: np.ndarray, among: np.ndarray, count: int) -> np.ndarray:
-    """The places of that many of the highest values, from the highest down. NaN is no value."""
+    """Return the positions of the `count` highest values where `among` is true, highest first. NaN values are skipped."""
     among = among & ~np.isnan(values)
     return np.argsort(np.where(among, -values, np.inf), kind="stable")[: min(count, among.sum())].copy()

@@ -1,4 +1,4 @@
-"""What is known of each labelled row of a set, in arrays of a few bytes a row."""
+"""Marking each labelled row as a repeat, a conflict or a leak. The marks take a few bytes for each row."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -27,30 +27,30 @@ class Marks:
     gold: np.ndarray
     repeats: Repeats
     leak: np.ndarray
-    """Whether the pair is in one of the other sets."""
+    """This is true if the row's pair is in one of the other sets."""
     shortcut: np.ndarray
-    """The probability of the row's label under a hypothesis-only expert that was not fitted on it."""
+    """This is the probability of the row's label under a hypothesis-only expert that was not fitted on the row."""
 
     @property
     def flags(self) -> dict[str, np.ndarray]:
-        """Which rows have each fault, by the reason that would drop them."""
+        """A mask of the rows that have each fault, by its name in `REASONS`."""
         return {"repeat": self.repeats.original >= 0, "conflict": self.repeats.conflict, "leak": self.leak}
 
 
 def mark_rows(rows: Rows, labels: Sequence[str], others: Iterable[PairReader], spread: Spreader) -> Marks:
     folds = fit_folds("hypothesis", rows, labels, _SEED, Cache.at(), most=SAMPLE_ROWS)
     parts = spread.over(rows.shards, partial(_mark_shards, rows, labels, folds))
-    hashes, gold, written, shortcut = map(np.concatenate, zip(*parts, strict=True))
+    hashes, gold, raw_labels, shortcut = map(np.concatenate, zip(*parts, strict=True))
     leak = np.zeros(len(rows), bool)
     for other in others:
         leak |= found_in(hashes, other)
-    return Marks(gold, Repeats.of(hashes, written), leak, shortcut)
+    return Marks(gold, Repeats.of(hashes, raw_labels), leak, shortcut)
 
 
 def _mark_shards(rows: Rows, labels: Sequence[str], folds: Location, indices: range) -> tuple[np.ndarray, ...]:
     table = pa.concat_tables(rows.shards.read(index, ["premise", "hypothesis", "label"]) for index in indices)
     gold = label_indices(table["label"], align(labels, rows.label_counts))
-    opinion = out_of_fold_predictor("hypothesis", folds, _SEED)(table)
-    # Beside non-entailment rows, `gold` makes neutral and contradiction one, but neither is a repeat of the other.
-    written = pc.index_in(table["label"], pa.array(rows.label_counts)).to_numpy().astype(np.int8)
-    return pair_hashes(table), gold.astype(np.int8), written, np.exp(opinion[np.arange(len(table)), gold])
+    log_probabilities = out_of_fold_predictor("hypothesis", folds, _SEED)(table)
+    # `gold` may merge neutral and contradiction into non-entailment, but rows with these two labels are not repeats.
+    raw_labels = pc.index_in(table["label"], pa.array(rows.label_counts)).to_numpy().astype(np.int8)
+    return pair_hashes(table), gold.astype(np.int8), raw_labels, np.exp(log_probabilities[np.arange(len(table)), gold])

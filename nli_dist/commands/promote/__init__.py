@@ -1,1 +1,1 @@
-"""`nli-dist promote` and `nli-dist rollback`: moving the alias `champion`."""
+"""`nli-dist promote` and `nli-dist rollback` choose which version of a registered model has the alias `champion`."""

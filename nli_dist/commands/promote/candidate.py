@@ -1,4 +1,4 @@
-"""A candidate for promotion, and which rows of a set it was trained on. It must not be judged on those."""
+"""The version that is to be promoted, and the rows that it was trained on. It must not be tested on those rows."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -27,7 +27,7 @@ logger = logging.getLogger("nli_dist")
 class Candidate:
     model: Classifier
     seen: SeenPairs | None
-    """None for a model of an earlier format whose training files are gone."""
+    """These are its training pairs. They are None if its format does not store them and its training files are gone."""
     training_fingerprint: str | None
 
     @staticmethod
@@ -38,7 +38,10 @@ class Candidate:
         return Candidate(model, seen or _from_training_files(registered, version), fingerprint)
 
     def unseen(self, name: str, rows: Rows) -> tuple[Rows | None, list[Check]]:
-        """The rows that the candidate was not trained on, or None if it was on too many, and a check that says so."""
+        """Return the rows that the candidate was not trained on, and a check that reports any overlap.
+
+        The rows are None if the overlap is so large that the set cannot be used.
+        """
         if self.seen is None:
             count = len(rows) if rows.fingerprint == self.training_fingerprint else 0
         else:
@@ -63,7 +66,7 @@ def _without(rows: Rows, seen: SeenPairs) -> Rows:
 
 
 def _from_training_files(registered: RegisteredModel, version: int) -> SeenPairs | None:
-    """A model before format 4 has no record of its training pairs, so they are read from the files that its run names."""
+    """Read the training pairs from the files that the version's run names. Models before format 4 do not store them."""
     try:
         settings = Config.parse(from_yaml(registered.run_file(version, "config.yaml"), "config.yaml")).data
         data = settings.model_copy(update={"test": {}, "validation": None, "slices": ()})

@@ -1,4 +1,4 @@
-"""`nli-dist promote` and `nli-dist rollback`."""
+"""The functions `nli_dist.promote` and `nli_dist.rollback`."""
 
 import json
 import logging
@@ -7,29 +7,22 @@ from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 
 from nli_dist.arguments.models import load_model
-from nli_dist.arguments.sets import (
-    Reading,
-    Sets,
-    documents_reading,
-    named_sets,
-    warn_of_language,
-    with_progress,
-)
+from nli_dist.arguments.scoring import warn_of_language, with_progress
+from nli_dist.arguments.sets import Reading, Sets, named_sets, takes_sets
 from nli_dist.commands.promote.candidate import Candidate
-from nli_dist.commands.promote.gate import Check, Duel, floor_check, minimum_check
+from nli_dist.commands.promote.gate import Check, PairedScores, majority_check, minimum_check
 from nli_dist.commands.promote.minimums import full_path, load_sliced
 from nli_dist.data.rows import Rows
 from nli_dist.errors import InputError
 from nli_dist.evaluation.paths import example_scores, score_at
 from nli_dist.evaluation.scored import Scored
-from nli_dist.evaluation.scores import (
-    SetScores,
-)
+from nli_dist.evaluation.scores import SetScores
 from nli_dist.inference.classifier import Classifier
 from nli_dist.inference.scoring import score_rows, sum_scores
 from nli_dist.progress import OnProgress, Progress, ignore
-from nli_dist.reports.failures import basic_failures
-from nli_dist.reports.text import column_titles, count_notes
+from nli_dist.reports.failures import serious_failures
+from nli_dist.reports.notes import count_notes
+from nli_dist.reports.text import column_titles
 from nli_dist.tracking.registry import CHALLENGER, CHAMPION, RegisteredModel
 
 logger = logging.getLogger("nli_dist")
@@ -37,19 +30,24 @@ logger = logging.getLogger("nli_dist")
 
 @dataclass(frozen=True)
 class Promotion:
+    """The result of `promote`."""
+
     name: str
+    """The name of the registered model."""
     candidate: int
+    """The version that was tested."""
     champion: int | None
-    """The champion before the decision."""
+    """The version that was the champion before the decision, if there was one."""
     decision: str
-    """`promoted`, `forced` or `refused`. In a dry run, what it would have been."""
+    """This is "promoted", "forced" or "refused". In a dry run, it is what the decision would have been."""
     dry_run: bool
     checks: list[Check]
+    """The checks that were made. The candidate is promoted if all of them passed."""
     data: dict[str, str]
-    """Each set's fingerprint."""
+    """The fingerprint of each set, by its name."""
 
 
-@documents_reading
+@takes_sets
 def promote(
     name: str,
     on: Sets,
@@ -64,83 +62,102 @@ def promote(
     reading: Reading = None,
     on_progress: OnProgress = ignore,
 ) -> Promotion:
-    """Make a version (by default the `challenger`) the `champion`, if it beats the champion on every set in `on`.
+    """Give a version of a registered model the alias `champion`, if it beats the current champion.
 
-    A first champion must beat each set's commonest label. A set that the candidate was trained on is refused.
-    `minimums` maps sets and slices, of `on` or `also`, to the least accuracy that the candidate may have on them.
-    A refusal is a result, not an error.
+    A first champion must beat each set's commonest label instead. A set that the version was trained on is refused.
+
+    Args:
+        name: The name of a model in MLflow's registry.
+        on: One labelled set, or several. The version must be better on each of them.
+        version: The version to test. By default, it is the one with the alias `challenger`.
+        margin: How much plain accuracy the version may lose, as a fraction. 0.02 is 2 points.
+        minimums: The lowest accuracy allowed, for each `SET` or `SET.COLUMN.VALUE` of the sets in `on` and `also`.
+        also: More sets, to which only `minimums` apply.
+        slices: Columns whose values are also scored separately.
+        dry_run: Whether to make the decision without changing the registry.
+        force: Whether to promote the version even if a check fails. The registry records that it was forced.
+        reading: How to read the sets. See below.
+        on_progress: A function that is called with each `Progress` update.
+
+    Returns:
+        A `Promotion`, with the decision and each check. A refusal does not raise an error.
+
+    Example:
+        >>> result = nli_dist.promote("claims", "test.csv", also={"hans": "hans.tsv"}, minimums={"hans": 0.6})
+        >>> result.decision, [check.name for check in result.checks if not check.passed]
     """
     minimums = minimums or {}
-    for what, value in {
-        "The margin": margin,
-        **{f"The minimum for {path}": least for path, least in minimums.items()},
-    }.items():
+    fractions = {"The margin": margin} | {f"The minimum for {path}": minimum for path, minimum in minimums.items()}
+    for what, value in fractions.items():
         if not 0 <= value <= 1:
             raise InputError(f"{what} is a fraction from 0 to 1, such as 0.02 for 2 points, not {value:g}.")
     compared, extra = named_sets(on, reading), named_sets(also, reading, required=False)
-    if twice := compared.keys() & extra.keys():
-        raise InputError(f"Two sets are named '{twice.pop()}'. Name one yourself, as NAME=DATA.")
-    least_at = [(full_path(path, compared | extra), least) for path, least in minimums.items()]
+    if duplicates := compared.keys() & extra.keys():
+        raise InputError(f"Two sets are named '{duplicates.pop()}'. Name one yourself, as NAME=DATA.")
+    minimum_at = [(full_path(path, compared | extra), minimum) for path, minimum in minimums.items()]
     registered = RegisteredModel(name)
-    version, reigning = _candidate(registered, version), registered.alias(CHAMPION)
+    version, current = _choose_version(registered, version), registered.alias(CHAMPION)
 
     on_progress(Progress("loading the models"))
-    contender = Candidate.load(registered, version)
-    candidate = contender.model
-    champion = None if reigning in (None, version) else load_model(registered.uri(reigning or 0))
+    loaded = Candidate.load(registered, version)
+    candidate = loaded.model
+    champion = None if current in (None, version) else load_model(registered.uri(current or 0))
     checks = []
-    if reigning == version:
+    if current == version:
         checks.append(Check("a new version", False, f"version {version} is the champion already", {}))
     if champion is not None and set(champion.labels) != set(candidate.labels):
-        checks.append(
-            Check("the same labels", False, f"{', '.join(candidate.labels)} against {', '.join(champion.labels)}", {})
-        )
+        evidence = f"{', '.join(candidate.labels)} against {', '.join(champion.labels)}"
+        checks.append(Check("the same labels", False, evidence, {}))
         champion = None
-    paths, scores = [path for path, _ in least_at], {}
+    paths, scores = [path for path, _ in minimum_at], {}
     sets = {key: load_sliced(key, each, candidate.labels, slices, paths) for key, each in (compared | extra).items()}
     shapes = {key: example_scores(candidate.labels, rows) for key, rows in sets.items()}
     for path in paths:
-        score_at(shapes, path)  # a wrong one is refused before any scoring
-    unseen = {key: contender.unseen(key, rows) for key, rows in sets.items()}
+        score_at(shapes, path)  # This refuses a wrong path before any scoring.
+    unseen = {key: loaded.unseen(key, rows) for key, rows in sets.items()}
     usable = {key: rows for key, (rows, _) in unseen.items() if rows is not None}
     if usable.keys() == sets.keys():
         for set_name, rows in usable.items():
-            rival = champion if set_name in compared else None
-            scores[set_name], duel = _score(set_name, rows, candidate, rival, on_progress)
-            checks += duel.checks(set_name, margin) if rival else []
-        checks += [minimum_check(scores, path, least) for path, least in least_at]
-        checks += [floor_check(key, scores[key]) for key in compared if champion is None]
-    checks += [check for _, own in unseen.values() for check in own]
+            baseline = champion if set_name in compared else None
+            scores[set_name], comparison = _score(set_name, rows, candidate, baseline, on_progress)
+            checks += comparison.checks(set_name, margin) if baseline else []
+        checks += [minimum_check(scores, path, minimum) for path, minimum in minimum_at]
+        checks += [majority_check(key, scores[key]) for key in compared if champion is None]
+    checks += [check for _, overlap_checks in unseen.values() for check in overlap_checks]
 
-    decision = (
-        "promoted"
-        if all(check.passed for check in checks)
-        else "forced"
-        if force and reigning != version
-        else "refused"
-    )
-    result = Promotion(
-        name, version, reigning, decision, dry_run, checks, {key: rows.fingerprint for key, rows in sets.items()}
-    )
-    if not dry_run and reigning != version:
+    decision = "promoted"
+    if not all(check.passed for check in checks):
+        decision = "forced" if force and current != version else "refused"
+    fingerprints = {key: rows.fingerprint for key, rows in sets.items()}
+    result = Promotion(name, version, current, decision, dry_run, checks, fingerprints)
+    if not dry_run and current != version:
         _record(registered, result)
         if decision != "refused":
-            registered.crown(version, replacing=reigning)
+            registered.set_champion(version, replacing=current)
         registered.tag(version, {"promotion.decision": decision})
     return result
 
 
 def rollback(name: str) -> tuple[int, int]:
-    """Give `champion` back to the version that had it before. Returns the versions before and after."""
+    """Give the alias `champion` back to the version that had it before. Each further call goes back one more champion.
+
+    Args:
+        name: The name of a model in MLflow's registry.
+
+    Returns:
+        The champion's version before the call, and its version after the call.
+
+    Example:
+        >>> before, after = nli_dist.rollback("claims")
+    """
     registered = RegisteredModel(name)
-    before, after = registered.step_back()
-    registered.tag(
-        before, {"promotion.decision": "rolled back", f"promotion.{_now()}": json.dumps({"rolled_back_to": after})}
-    )
+    before, after = registered.restore_previous_champion()
+    record = json.dumps({"rolled_back_to": after})
+    registered.tag(before, {"promotion.decision": "rolled back", f"promotion.{_now()}": record})
     return before, after
 
 
-def _candidate(registered: RegisteredModel, version: int | None) -> int:
+def _choose_version(registered: RegisteredModel, version: int | None) -> int:
     if version is None:
         version = registered.alias(CHALLENGER)
     if version is None:
@@ -152,26 +169,27 @@ def _candidate(registered: RegisteredModel, version: int | None) -> int:
 
 def _score(
     name: str, rows: Rows, candidate: Classifier, champion: Classifier | None, on_progress: OnProgress
-) -> tuple[SetScores, Duel]:
+) -> tuple[SetScores, PairedScores]:
     warn_of_language(name, rows, {"": candidate})
-    duel = Duel()
+    comparison = PairedScores()
 
-    def against(rival: Classifier, stream: Iterator[Scored]) -> Iterator[Scored]:
-        for new, old in zip(stream, score_rows(rival, rows), strict=True):
-            duel.add(old, new)
+    def against(other: Classifier, stream: Iterator[Scored]) -> Iterator[Scored]:
+        for new, old in zip(stream, score_rows(other, rows), strict=True):
+            comparison.add(old, new)
             yield new
 
     stream = with_progress(score_rows(candidate, rows), f"scoring {name}", rows, on_progress)
     scores = sum_scores(candidate, rows, stream if champion is None else against(champion, stream))
     for note in count_notes(name, scores):
         logger.warning("%s", note)
-    for failure in basic_failures(scores, column_titles(rows.names)):
+    for failure in serious_failures(scores, column_titles(rows.names)):
         logger.warning("The candidate, on %s: %s", name, failure.text)
-    return scores, duel
+    return scores, comparison
 
 
 def _record(registered: RegisteredModel, result: Promotion) -> None:
-    """Every decision stays on the version, under its time. A tag holds 5,000 characters, so each check has its own."""
+    """Store the decision in the version's tags, under the current time. Each check gets a tag, since one holds 5,000
+    characters."""
     key = f"promotion.{_now()}"
     summary = {"format_version": 1, "decision": result.decision, "champion": result.champion, "data": result.data}
     checks = {f"{key}.check{number}": json.dumps(asdict(check)) for number, check in enumerate(result.checks, 1)}

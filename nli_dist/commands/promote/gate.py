@@ -17,16 +17,18 @@ from nli_dist.evaluation.significance import USUAL_LEVEL, chance_of_at_least
 from nli_dist.plurals import counted
 from nli_dist.reports.text import p_text
 
-FEWEST_HARD_ROWS = 100
-"""On fewer hard rows, a few answers would outweigh all the other rows of the set."""
-_LEAST_SHORTCUT = 0.05
-"""The shortcut works on a set if the expert beats the commonest label there by this much."""
-_MOSTLY = 0.8
-_FEWEST_HITS = 5
+MIN_HARD_ROWS = 100
+"""The hard subset is ignored if it has fewer rows, because a few answers would outweigh the rest of the set."""
+_MIN_SHORTCUT_GAIN = 0.05
+"""The shortcut counts as working on a set if the expert beats the commonest label there by this much."""
+_MAX_LABEL_SHARE = 0.8
+_MIN_HITS = 5
 
 
 @dataclass(frozen=True)
 class Check:
+    """One condition for a promotion. `evidence` describes its outcome in words, and `values` has the same figures as numbers."""
+
     name: str
     passed: bool
     evidence: str
@@ -34,18 +36,21 @@ class Check:
 
 
 @dataclass
-class Duel:
-    """Both models on one set's rows. Its hard subset is the champion's, so a candidate cannot choose an easier one."""
+class PairedScores:
+    """The champion's and the candidate's scores on the same rows.
+
+    The champion's expert chooses the hard subset, so that a candidate cannot choose an easier one.
+    """
 
     champion: Hits = field(default_factory=Hits)
     candidate: Hits = field(default_factory=Hits)
     paired: Paired = field(default_factory=Paired)
     expert_correct: int = 0
     by_label: dict[str, Counter[str]] = field(default_factory=dict)
-    """The gold labels of `all` rows, of the `hard` ones, and of those that the `champion` or `candidate` gets right."""
+    """These count the gold labels of `all` rows, the `hard` rows, and the rows that `champion` or `candidate` gets right."""
 
     def add(self, old: Scored, new: Scored) -> None:
-        """`old` and `new` are the champion's and the candidate's answers to the same rows."""
+        """Add a batch. `old` has the champion's answers, and `new` has the candidate's answers to the same rows."""
         assert old.hard is not None and old.expert_correct is not None, "a registered model has its expert"
         self.champion += Hits.of(old.correct, old.hard)
         self.candidate += Hits.of(new.correct, old.hard)
@@ -59,7 +64,7 @@ class Duel:
     def checks(self, name: str, margin: float) -> Iterator[Check]:
         old, new, (low, high) = self.champion, self.candidate, self._interval()
         values = {"candidate": new.scores(), "champion": old.scores(), "n": old.rows, "hard_n": old.hard_rows}
-        if reason := self._why_hard_rows_mean_nothing():
+        if reason := self._reason_to_ignore_hard_subset():
             yield Check(
                 f"{name}: better accuracy",
                 new.accuracy > old.accuracy,
@@ -83,27 +88,28 @@ class Duel:
             {"difference": self.paired.difference, "interval": [low, high], "margin": margin},
         )
         for label, hits in self.by_label["champion"].items():
-            if hits >= _FEWEST_HITS and not self.by_label["candidate"][label]:
+            if hits >= _MIN_HITS and not self.by_label["candidate"][label]:
                 rows = self.by_label["all"][label]
                 evidence = (
                     f"it is right on none of the {counted(rows, 'row')} with that label, and the champion on {hits:,}"
                 )
                 yield Check(f"{name}: still gives {label}", False, evidence, {"n": rows, "champion": hits})
 
-    def _why_hard_rows_mean_nothing(self) -> str | None:
-        """The hard subset shows robustness only where the shortcut works, and where it has enough rows of several labels."""
+    def _reason_to_ignore_hard_subset(self) -> str | None:
+        """Return why the hard subset cannot show robustness on this set, or None if it can."""
         rows, hard_rows = self.champion.rows, self.champion.hard_rows
-        if hard_rows < FEWEST_HARD_ROWS:
+        if hard_rows < MIN_HARD_ROWS:
             return f"it has only {counted(hard_rows, 'row')}"
-        if self.expert_correct < max(self.by_label["all"].values()) + _LEAST_SHORTCUT * rows:
+        if self.expert_correct < max(self.by_label["all"].values()) + _MIN_SHORTCUT_GAIN * rows:
             return "the champion's shortcut expert hardly beats the commonest label on this set"
         ((label, count),) = self.by_label["hard"].most_common(1)
-        return f"{count / hard_rows:.0%} of it has the label {label}" if count > _MOSTLY * hard_rows else None
+        return f"{count / hard_rows:.0%} of it has the label {label}" if count > _MAX_LABEL_SHARE * hard_rows else None
 
     def _interval(self) -> tuple[float, float]:
-        """The paired bootstrap's interval, widened where needed to that of Agresti and Min (2005).
+        """Return the paired bootstrap interval of the difference in accuracy, widened to that of Agresti and Min
+        (2005).
 
-        A bootstrap of a handful of rows, none of which is broken, would be sure that no row ever is.
+        On a few rows, none of which is broken, the bootstrap alone would be certain that no row is ever broken.
         """
         paired, (low, high) = self.paired, self.paired.interval()
         rows, net = paired.rows + 2, paired.fixed - paired.broken
@@ -111,8 +117,8 @@ class Duel:
         return max(min(low, net / rows - half), -1.0), min(max(high, net / rows + half), 1.0)
 
 
-def floor_check(name: str, scores: SetScores) -> Check:
-    """A first champion has no rival, so it must be significantly better than always giving the commonest label."""
+def majority_check(name: str, scores: SetScores) -> Check:
+    """Check that a first champion is significantly better than always answering the commonest label."""
     p_value = chance_of_at_least(scores.accuracy * scores.n, scores.n, scores.commonest, scores.design_effect)
     low, high = scores.interval
     return Check(
@@ -127,9 +133,5 @@ def floor_check(name: str, scores: SetScores) -> Check:
 def minimum_check(sets: Mapping[str, SetScores], path: str, minimum: float) -> Check:
     score = score_at(sets, path)
     evidence = "it has no rows" if score is None else f"{score:.2%}"
-    return Check(
-        f"{path}: at least {minimum:.2%}",
-        score is not None and score >= minimum,
-        evidence,
-        {"score": score, "minimum": minimum},
-    )
+    passed = score is not None and score >= minimum
+    return Check(f"{path}: at least {minimum:.2%}", passed, evidence, {"score": score, "minimum": minimum})

@@ -1,4 +1,4 @@
-"""`--min`: the slices that its paths name, and whether each path exists."""
+"""The `--min` option, whose paths name a set, or a slice of a set."""
 
 from collections.abc import Collection, Iterable, Sequence
 
@@ -12,7 +12,7 @@ _SCORES = {*SetScores.model_fields, *SetScores.model_computed_fields}
 
 
 def full_path(path: str, sets: Collection[str]) -> str:
-    """`SET.COLUMN.VALUE` is short for `SET.slices.COLUMN.VALUE`."""
+    """Expand the short form `SET.COLUMN.VALUE` to `SET.slices.COLUMN.VALUE`."""
     name = max((name for name in sets if is_within(path, name)), key=len, default=None)
     if name is None:
         raise InputError(f"There is no score '{path}'. {suggestion(path.split('.')[0], sets)}")
@@ -20,20 +20,23 @@ def full_path(path: str, sets: Collection[str]) -> str:
     return f"{name}.slices.{first}.{rest}" if dot and first not in _SCORES else path
 
 
-def load_sliced(name: str, given: GivenSet, labels: Sequence[str], slices: Sequence[str], paths: Iterable[str]) -> Rows:
-    """The set, sliced by `slices` and by the columns that `paths` name. A column's name may itself have dots."""
+def load_sliced(
+    name: str, dataset: GivenSet, labels: Sequence[str], slices: Sequence[str], paths: Iterable[str]
+) -> Rows:
+    """Load a set, sliced by the columns in `slices` and by the columns that `paths` name."""
     slices, prefix = list(slices), f"{name}.slices."
     for rest in (path.removeprefix(prefix) for path in paths if path.startswith(prefix)):
         if not any(rest.startswith(f"{column}.") for column in slices):
-            slices.append(_column(given, labels, slices, rest.split(".")))
-    return given.load(labels, slices)
+            slices.append(_column(dataset, labels, slices, rest.split(".")))
+    return dataset.load(labels, slices)
 
 
-def _column(given: GivenSet, labels: Sequence[str], slices: list[str], parts: list[str]) -> str:
+def _column(dataset: GivenSet, labels: Sequence[str], slices: list[str], parts: list[str]) -> str:
+    """Return the shortest start of `parts` that names a column of the set. A column's name may itself contain dots."""
     errors = []
     for column in (".".join(parts[:count]) for count in range(1, max(len(parts), 2))):
         try:
-            given.load(labels, [*slices, column])
+            dataset.load(labels, [*slices, column])
         except InputError as error:
             errors.append(error)
         else:

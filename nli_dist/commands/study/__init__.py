@@ -1,1 +1,1 @@
-"""`nli-dist study`: variants of a recipe, over several seeds, as one table."""
+"""`nli-dist study` trains variants of a recipe with several seeds, and summarises them in one table."""

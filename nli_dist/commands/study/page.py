@@ -1,63 +1,80 @@
-"""A study's table as Markdown, CSV and a page, and its frontier plot."""
+"""The results of a study as Markdown, as CSV, and as an HTML page with plots."""
 
 import csv
 import io
+import math
 import re
 import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
 
-from nli_dist.evaluation.debias import Debias
-from nli_dist.reports.figures import BLUE, GREY, new_figure, to_png, widened
-from nli_dist.reports.frontier import draw_study_frontier, study_panels
+from nli_dist.config.schema import VALIDATION
+from nli_dist.reports.figures import BLUE, COLOURS, GREY, new_figure, to_png, with_minimum_span
 from nli_dist.reports.page import Heading, Page, Plot
-from nli_dist.reports.text import Grid, debias_text, narrow_study_grid, study_grid
+from nli_dist.reports.text import Table, debias_text, difference_text, percent
 
 Study = Mapping[str, Any]
+"""This is the content of `study.json`."""
+
+_MARKERS = "osD^vP<>Xph"
+_MAX_SHOWN_LOSS = 3
+"""Curves stop this many points below the least accurate variant. Their far ends would push the markers together."""
+
+
+def _wide_table(study: Study) -> Table:
+    rows = []
+    for name, variant in study["variants"].items():
+        rows.append([name])
+        for column in study["columns"]:
+            summary = variant["scores"].get(column, {})
+            spread = "" if summary.get("deviation") is None else f" ± {percent(summary['deviation'])}"
+            difference = difference_text(summary.get("difference"), summary.get("interval"))
+            rows[-1] += [percent(summary.get("mean")) + spread, difference]
+    return Table(["variant", *(title for column in study["columns"] for title in (column, "difference"))], rows)
+
+
+def narrow_table(study: Study) -> Table:
+    """Return the table with each difference under its score, so that several sets fit across a page or a terminal."""
+    rows = [
+        [name, *(f"{score}\n{difference}".strip() for score, difference in zip(cells[::2], cells[1::2], strict=True))]
+        for name, *cells in _wide_table(study).rows
+    ]
+    return Table(["variant", *study["columns"]], rows)
 
 
 def _note(study: Study) -> str:
     if len(study["seeds"]) == 1:
-        return f"Percent, on one seed, so with no interval. Differences are from {study['baseline']}, in points."
+        return f"Scores are in percent. With one seed, there is no interval. Differences are from {study['baseline']}, in points."
     return (
-        f"Percent, as the mean ± the deviation over seeds {', '.join(map(str, study['seeds']))}. Differences are from "
-        f"{study['baseline']}, in points, paired by seed, with 95% t-intervals."
+        f"Scores are in percent, as the mean ± the standard deviation over seeds {', '.join(map(str, study['seeds']))}. "
+        f"Differences are from {study['baseline']}, in points, paired by seed, with 95% t-intervals."
     )
 
 
 def study_markdown(study: Study) -> bytes:
-    grid = study_grid(study)
-    rule = ["---" if number < grid.text_columns else "---:" for number in range(len(grid.header))]
+    table = _wide_table(study)
+    rule = ["---" if number < table.text_columns else "---:" for number in range(len(table.header))]
     escaped = [
-        [re.sub(r"([\\|<>*`\[])", r"\\\1", " ".join(cell.split())) for cell in row] for row in (grid.header, *grid.rows)
+        [re.sub(r"([\\|<>*`\[])", r"\\\1", " ".join(cell.split())) for cell in row]
+        for row in (table.header, *table.rows)
     ]
-    return "\n".join(
-        [*(f"| {' | '.join(row)} |" for row in (escaped[0], rule, *escaped[1:])), "", _note(study), ""]
-    ).encode()
+    lines = [f"| {' | '.join(row)} |" for row in (escaped[0], rule, *escaped[1:])]
+    return "\n".join([*lines, "", _note(study), ""]).encode()
 
 
 def study_csv(study: Study) -> bytes:
-    """Fractions. Names of variants and sets begin with a letter or digit, so no cell is a formula."""
+    """Return the scores as fractions. Names start with a letter or a digit, so a spreadsheet reads no cell as a formula."""
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(["variant", "score", "seeds", "mean", "deviation", "difference", "interval_low", "interval_high"])
-    for variant, own in study["variants"].items():
-        for column, found in own["scores"].items():
-            interval = found.get("interval") or [None, None]
-            writer.writerow(
-                [
-                    variant,
-                    column,
-                    len(found["scores"]),
-                    found["mean"],
-                    found["deviation"],
-                    found.get("difference"),
-                    *interval,
-                ]
-            )
+    for name, variant in study["variants"].items():
+        for column, summary in variant["scores"].items():
+            figures = len(summary["scores"]), summary["mean"], summary["deviation"], summary.get("difference")
+            writer.writerow([name, column, *figures, *(summary.get("interval") or [None, None])])
     return text.getvalue().encode()
 
 
@@ -69,15 +86,13 @@ def study_frontier_png(study: Study) -> bytes:
 def study_page(title: str, study: Study) -> Page:
     with _frontier(study) as figure:
         frontier = Plot.of(figure, "Ordinary accuracy against accuracy on the harder sets")
-    chosen = [
-        [name, *(debias_text(Debias(**each)) for each in own["debias"])] for name, own in study["variants"].items()
-    ]
+    chosen = [[name, *map(debias_text, variant["debias"])] for name, variant in study["variants"].items()]
     header = ["variant", *(f"seed {seed}" for seed in study["seeds"])]
     return Page(
         f"Study: {title}",
         [
             _note(study),
-            narrow_study_grid(study),
+            narrow_table(study),
             "A dot is one run, and the line is the baseline's mean.",
             _runs_plot(study),
             Heading("The frontier"),
@@ -86,42 +101,58 @@ def study_page(title: str, study: Study) -> Page:
             "ordinary accuracy.",
             frontier,
             Heading("Each run's debiasing"),
-            Grid(header, chosen, len(header)),
+            Table(header, chosen, len(header)),
         ],
     )
 
 
 @contextmanager
 def _frontier(study: Study) -> Iterator[Figure]:
-    variants = {name: own["frontier"] for name, own in study["variants"].items()}
-    panels = len(study_panels(variants)[1])
-    across = min(panels, 2)
-    with new_figure(3.9 * across + 1.6, max(3.2 * -(-panels // across), 0.22 * len(variants))) as figure:
-        draw_study_frontier(figure, variants, across)
+    """Yield the frontier's figure. The x axis is the first test set, and each panel has a harder set on its y axis."""
+    variants = {name: variant["frontier"] for name, variant in study["variants"].items()}
+    sets = [name for name in next(iter(variants.values())) if all(name in curves for curves in variants.values())]
+    first, *others = [name for name in sets if name != VALIDATION] or sets
+    panels = [(first, "hard_accuracy"), *((name, "accuracy") for name in others)]
+    across = min(len(panels), 2)
+    down = math.ceil(len(panels) / across)
+    lowest = min(100 * curves[first]["chosen"]["accuracy"] for curves in variants.values()) - _MAX_SHOWN_LOSS
+    with new_figure(3.9 * across + 1.6, max(3.2 * down, 0.22 * len(variants))) as figure:
+        for position, (name, score) in enumerate(panels, 1):
+            axes = figure.add_subplot(down, across, position)
+            for number, curves in enumerate(variants.values()):
+                colour, marker = COLOURS[number % len(COLOURS)], _MARKERS[number % len(_MARKERS)]
+                x, y = _percentages(curves[first], "accuracy"), _percentages(curves[name], score)
+                shown = np.flatnonzero(x[1:] >= lowest) + 1
+                axes.plot(x[shown], y[shown], color=colour, linewidth=1.2)
+                axes.plot(x[0], y[0], color=colour, marker=marker, ms=8, mfc="none", mew=1.8, zorder=3)
+            subset = f"{name}'s hard subset" if score == "hard_accuracy" else name
+            axes.set(xlabel=f"accuracy on {first} (%)", ylabel=f"accuracy on {subset} (%)")
+            axes.set(xlim=with_minimum_span(axes.get_xlim()), ylim=with_minimum_span(axes.get_ylim()))
+        figure.legend(figure.axes[0].lines[1::2], list(variants), loc="outside right upper")
         yield figure
+
+
+def _percentages(frontier: Mapping[str, Any], score: str) -> np.ndarray:
+    """Return a score at the chosen strength, followed by the score at each point of the curve."""
+    return 100 * np.array([point[score] for point in (frontier["chosen"], *frontier["curve"])], float)
 
 
 def _runs_plot(study: Study) -> Plot:
     names, columns = list(study["variants"]), study["columns"]
     across = min(len(columns), 4)
-    down = -(-len(columns) // across)
+    down = math.ceil(len(columns) / across)
     with new_figure(2.1 * across + 1.6, down * (0.26 * len(names) + 0.9)) as figure:
         panels = figure.subplots(down, across, sharey=True, squeeze=False)
         for axes, column in zip(panels.flat, columns, strict=False):
             for row, name in enumerate(names):
-                if found := study["variants"][name]["scores"].get(column):
-                    axes.scatter(
-                        [100 * score for score in found["scores"]],
-                        [row] * len(found["scores"]),
-                        color=BLUE,
-                        s=18,
-                        alpha=0.7,
-                    )
+                if summary := study["variants"][name]["scores"].get(column):
+                    scores = 100 * np.array(summary["scores"])
+                    axes.scatter(scores, [row] * len(scores), color=BLUE, s=18, alpha=0.7)
                     if name == study["baseline"]:
-                        axes.axvline(100 * found["mean"], color=GREY, linewidth=1, linestyle="--")
+                        axes.axvline(100 * summary["mean"], color=GREY, linewidth=1, linestyle="--")
             title = "\n".join(textwrap.wrap(column.replace(".", ". "), 24)).replace(". ", ".")
             axes.set(xlabel=f"{title} (%)", yticks=range(len(names)), yticklabels=names, ylim=(len(names) - 0.5, -0.5))
-            axes.set_xlim(widened(axes.get_xlim()))
+            axes.set_xlim(with_minimum_span(axes.get_xlim()))
         for axes in panels.flat[len(columns) :]:
             axes.remove()
         return Plot.of(figure, "Each run's score")

@@ -1,4 +1,4 @@
-"""Scores over several training seeds."""
+"""Summaries of scores over several training seeds."""
 
 from collections.abc import Sequence
 from dataclasses import fields
@@ -12,9 +12,9 @@ from nli_dist.evaluation.scores import Evaluation
 
 
 def over_seeds(scores: Sequence[float], baseline: Sequence[float] | None) -> dict[str, Any]:
-    """The mean and deviation, and the mean difference from the baseline's run of the same seed with its 95% t-interval.
+    """Return the mean and the standard deviation of a score, and its mean difference from the baseline.
 
-    One seed gives neither a deviation nor an interval.
+    Differences are paired by seed, and have a 95% t-interval. With one seed, the deviation and the interval are None.
     """
     several = len(scores) > 1
     summary = {
@@ -31,16 +31,16 @@ def over_seeds(scores: Sequence[float], baseline: Sequence[float] | None) -> dic
 
 
 def frontier_over_seeds(runs: Sequence[Evaluation]) -> dict[Any, dict[str, Any]]:
-    """For each set, as in `study.json`: the mean `chosen` point, and the mean `curve` of the rule that each run chose."""
-    found = {}
+    """Return the mean frontier on each set. `curve` follows the rule that each run chose, and `chosen` is at its strength."""
+    frontiers = {}
     for name in runs[0].sets:
         curves = [{point.strength: point for point in run.sets[name].frontier[run.debias.rule]} for run in runs]
         strengths = sorted(set(curves[0]).intersection(*curves))
-        found[name] = {
+        frontiers[name] = {
             "chosen": _mean_point([curve[run.debias.strength] for run, curve in zip(runs, curves, strict=True)]),
             "curve": [_mean_point([curve[strength] for curve in curves]) for strength in strengths],
         }
-    return found
+    return frontiers
 
 
 def _mean_point(points: Sequence[CurvePoint]) -> dict[str, float | None]:

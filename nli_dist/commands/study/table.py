@@ -1,4 +1,4 @@
-"""A study's table: which scores are its columns, and their means and differences over the seeds."""
+"""The content of `study.json`: the scores that are its columns, and their means and differences over the seeds."""
 
 import logging
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ logger = logging.getLogger("nli_dist")
 
 
 def choose_columns(planned: Study, plans: Mapping[tuple[str, int], Plan]) -> list[str]:
-    """Those asked for whose set is there: overrides may have left a recipe's challenge sets out."""
+    """Return the requested columns, and one for each other test set. A column is left out if no variant has its set."""
     sets = list(dict.fromkeys(name for plan in plans.values() for name in plan.sets.tests))
     kept = [c for c in planned.settings.columns if any(is_within(c, name) for name in [*sets, VALIDATION])]
     if dropped := [column for column in planned.settings.columns if column not in kept]:
@@ -36,7 +36,7 @@ def choose_columns(planned: Study, plans: Mapping[tuple[str, int], Plan]) -> lis
 
 
 def _check_columns(variant: str, plan: Plan, columns: list[str]) -> None:
-    """A column that the variant's scores will lack should not wait for the last run to end."""
+    """Refuse a column that this variant's scores will not have, so that the mistake shows before any training."""
     stressed = plan.sets.tests if plan.config.data.stress_rows else {}
     known = {
         name: example_scores(plan.sets.labels, rows, stress=name in stressed)
@@ -58,16 +58,18 @@ def make_table(planned: Study, plans: Mapping[tuple[str, int], Plan], columns: l
         runs = [metrics[variant, seed].sets for seed in settings.seeds]
         if not any(is_within(column, str(name)) for name in runs[0]):
             return None
-        found = [score for sets in runs if (score := score_at(sets, column)) is not None]
-        return found if len(found) == len(runs) else None
+        values = [score for sets in runs if (score := score_at(sets, column)) is not None]
+        return values if len(values) == len(runs) else None
 
     variants = {
         name: {
             "debias": [asdict(metrics[name, seed].debias) for seed in settings.seeds],
             "scores": {
-                column: over_seeds(own, None if name == settings.reference else scores(settings.reference, column))
+                column: over_seeds(
+                    seed_scores, None if name == settings.reference else scores(settings.reference, column)
+                )
                 for column in columns
-                if (own := scores(name, column))
+                if (seed_scores := scores(name, column))
             },
             "frontier": frontier_over_seeds([metrics[name, seed] for seed in settings.seeds]),
         }

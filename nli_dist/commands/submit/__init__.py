@@ -1,1 +1,1 @@
-"""`nli-dist submit` and `nli-dist jobs`: sending a command to Ray or KubeRay, and following it there."""
+"""`nli-dist submit` sends a command to Ray or KubeRay, and `nli-dist jobs` follows it there."""

@@ -1,4 +1,4 @@
-"""KubeRay's RayJobs, through the Kubernetes API and the user's kubeconfig."""
+"""A client for KubeRay's RayJobs, which uses the Kubernetes API and the user's kubeconfig."""
 
 import json
 import logging
@@ -12,7 +12,7 @@ from typing import Any
 import urllib3
 from kubernetes import client, config
 
-from nli_dist.commands.submit.jobs import JobStatus, taken
+from nli_dist.commands.submit.jobs import JobNotFound, JobStatus, name_taken_error
 from nli_dist.commands.submit.manifest import JOB_LABEL, PART_OF, Manifest
 from nli_dist.commands.submit.ray_jobs import last_error
 from nli_dist.errors import InputError, NliDistError, RunError, first_line
@@ -40,78 +40,74 @@ class KubeRay:
         try:
             if "KUBERNETES_SERVICE_HOST" in os.environ and "KUBECONFIG" not in os.environ and not Path(file).exists():
                 config.load_incluster_config(settings)
-                own = _POD_NAMESPACE.read_text()
+                default_namespace = _POD_NAMESPACE.read_text()
             else:
                 config.load_kube_config(file, context, settings)
                 contexts, current = config.list_kube_config_contexts(file)
-                own = next((each for each in contexts if each["name"] == context), current)["context"].get("namespace")
-        except Exception as error:  # a YAML error would quote the file, tokens and all
+                default_namespace = next((each for each in contexts if each["name"] == context), current)[
+                    "context"
+                ].get("namespace")
+        except Exception as error:  # A YAML error would quote the file, including its tokens.
             cause = first_line(error) if isinstance(error, config.ConfigException) else "it is not a valid kubeconfig."
             raise InputError(f"Cannot use the kubeconfig {file}: {cause}") from None
-        self.namespace, self._host = namespace or own or "default", settings.host
+        self.namespace, self._host = namespace or default_namespace or "default", settings.host
         api = client.ApiClient(settings)
         self._objects, self._core = client.CustomObjectsApi(api), client.CoreV1Api(api)
 
     def cluster_spec(self, name: str) -> Manifest:
-        """That of an existing RayCluster."""
-        cluster = self._call(
-            "get rayclusters", self._objects.get_namespaced_custom_object, **_RAY, plural="rayclusters", name=name
-        )
-        return cluster["spec"]
+        """Return the spec of an existing RayCluster."""
+        return self._get("rayclusters", name)["spec"]
 
     def submit(self, manifest: Manifest) -> None:
         create = self._objects.create_namespaced_custom_object
         self._call("create rayjobs", create, **_RAY, plural="rayjobs", body=manifest, field_validation="Strict")
 
     def status(self, name: str) -> JobStatus:
-        job = self._call("get rayjobs", self._objects.get_namespaced_custom_object, **_RAY, plural="rayjobs", name=name)
+        job = self._get("rayjobs", name)
         status = job_status(job)
-        if status.state == "pending" and (obstacle := self._obstacle(job)):
+        if status.state == "pending" and (obstacle := self._why_pending(job)):
             return replace(status, message=f"{status.message} {obstacle}")
         if job.get("status", {}).get("reason") == "PreRunningDeadlineExceeded":
-            return replace(status, message=f"{status.message} {self._obstacle(job)}".strip())
+            return replace(status, message=f"{status.message} {self._why_pending(job)}".strip())
         return status
 
     def logs(self, name: str) -> str:
-        """The submitter's, which holds the job's output and outlives its cluster. The last attempt's, if there were several."""
-        self._call("get rayjobs", self._objects.get_namespaced_custom_object, **_RAY, plural="rayjobs", name=name)
-        started = [
-            pod
-            for pod in self._pods(name, ",app.kubernetes.io/component=submitter")
-            if pod["status"].get("phase") != "Pending"
-        ]
+        """Return the log of the last attempt's submitter pod. It holds the job's output, and remains after the cluster
+        is gone."""
+        self._get("rayjobs", name)
+        submitters = self._pods(name, ",app.kubernetes.io/component=submitter")
+        started = [pod for pod in submitters if pod["status"].get("phase") != "Pending"]
         if not started:
             return ""
         newest = max(started, key=lambda pod: pod["metadata"]["creationTimestamp"])["metadata"]["name"]
         return self._call("get pods/log", self._core.read_namespaced_pod_log, name=newest, as_text=True)
 
     def stop(self, name: str) -> JobStatus:
-        """Deleting is the one way to stop that works on a shared cluster and under Kueue too. An ended job is left as it is."""
+        """Stop a job by deleting it, unless it has ended. No other way works on a shared cluster and under Kueue too."""
         status = self.status(name)
         if status.ended:
             return status
         self._call("delete rayjobs", self._objects.delete_namespaced_custom_object, **_RAY, plural="rayjobs", name=name)
         return replace(status, state="stopped", message="Its RayJob is deleted.")
 
-    def _pods(self, name: str, more: str = "") -> list[Any]:
-        return self._call("list pods", self._core.list_namespaced_pod, label_selector=f"{JOB_LABEL}={name}{more}")[
-            "items"
-        ]
+    def _get(self, plural: str, name: str) -> Manifest:
+        return self._call(f"get {plural}", self._objects.get_namespaced_custom_object, **_RAY, plural=plural, name=name)
 
-    def _obstacle(self, job: Manifest) -> str:
-        """What keeps the job's pods from running, from the pods or else from warnings about the job."""
+    def _pods(self, name: str, more_labels: str = "") -> list[Any]:
+        selector = f"{JOB_LABEL}={name}{more_labels}"
+        return self._call("list pods", self._core.list_namespaced_pod, label_selector=selector)["items"]
+
+    def _why_pending(self, job: Manifest) -> str:
+        """Return why the job's pods are not running, from their status or else from Kubernetes' warning events."""
         name = job["metadata"]["name"]
-        with suppress(NliDistError):  # the state is worth showing even to a user who may not list these
+        with suppress(NliDistError):  # A user who may not list pods or events should still see the state.
             for pod in self._pods(name):
                 if problem := _pod_problem(pod["status"]):
                     return f"The pod {pod['metadata']['name']} {problem}"
             owners = tuple(filter(None, (name, job.get("status", {}).get("rayClusterName"))))
             events = self._call("list events", self._core.list_namespaced_event, field_selector="type=Warning")["items"]
-            own = [event for event in events if _is_about(event["involvedObject"], owners)]
-            if own:
-                latest = max(
-                    own, key=lambda event: event.get("lastTimestamp") or event["metadata"]["creationTimestamp"]
-                )
+            if related := [event for event in events if _is_about(event["involvedObject"], owners)]:
+                latest = max(related, key=lambda e: e.get("lastTimestamp") or e["metadata"]["creationTimestamp"])
                 return f"{latest.get('reason')}: {latest.get('message')}"
         return ""
 
@@ -122,12 +118,12 @@ class KubeRay:
             )
             return response.data.decode(errors="replace") if as_text else json.loads(response.data)
         except client.ApiException as error:
-            raise self._explain(error, action, arguments) from None
+            raise self._translate_error(error, action, arguments) from None
         except urllib3.exceptions.HTTPError as error:
             cause = first_line(getattr(error, "reason", error)).split(": ", 1)[-1]
             raise RunError(f"Cannot reach Kubernetes at {self._host}: {cause}") from None
 
-    def _explain(self, error: Any, action: str, arguments: dict[str, Any]) -> NliDistError:
+    def _translate_error(self, error: Any, action: str, arguments: dict[str, Any]) -> NliDistError:
         answer: dict[str, Any] = {}
         with suppress(TypeError, ValueError):
             answer = json.loads(error.body)
@@ -147,48 +143,43 @@ class KubeRay:
             )
         if error.status == 404:
             what = {"rayjobs": "job", "rayclusters": "RayCluster"}.get(details.get("kind", ""), "pod")
-            return InputError(f"There is no {what} named '{details['name']}' in the namespace '{self.namespace}'.")
+            kind = JobNotFound if what == "job" else InputError
+            return kind(f"There is no {what} named '{details['name']}' in the namespace '{self.namespace}'.")
         if error.status == 409:
-            return taken(arguments["body"]["metadata"]["name"])
+            return name_taken_error(arguments["body"]["metadata"]["name"])
         return (InputError if 400 <= error.status < 500 else RunError)(f"Kubernetes refused to {action}: {message}")
 
     def list(self) -> list[JobStatus]:
         selector = ",".join(f"{key}={value}" for key, value in PART_OF.items())
-        jobs = self._call(
-            "list rayjobs",
-            self._objects.list_namespaced_custom_object,
-            **_RAY,
-            plural="rayjobs",
-            label_selector=selector,
-        )
+        request = self._objects.list_namespaced_custom_object
+        jobs = self._call("list rayjobs", request, **_RAY, plural="rayjobs", label_selector=selector)
         return sorted(map(job_status, jobs["items"]), key=lambda job: job.created)
 
 
 def job_status(job: Manifest) -> JobStatus:
-    """A job has ended only when its deployment has. It succeeded only if that is Complete and Ray says SUCCEEDED."""
+    """Return a RayJob's status. It has ended when its deployment has, and succeeded if that is Complete and Ray says
+    SUCCEEDED."""
     metadata, status = job["metadata"], job.get("status", {})
     deployment, outcome = status.get("jobDeploymentStatus", ""), status.get("jobStatus", "")
-    known = JobStatus(metadata["name"], "pending", created=metadata["creationTimestamp"])
+    pending = JobStatus(metadata["name"], "pending", created=metadata["creationTimestamp"])
     if deployment == "Complete" and outcome in ("SUCCEEDED", "STOPPED"):
-        return replace(known, state="succeeded" if outcome == "SUCCEEDED" else "stopped")
+        return replace(pending, state="succeeded" if outcome == "SUCCEEDED" else "stopped")
     if deployment in ("Complete", "Failed", "ValidationFailed"):
         causes = (status.get("reason"), last_error(status.get("message", "")))
         if status.get("reason") == "JobStatusCheckTimeoutExceeded":
             causes = (status["reason"], _LOST_HEAD)
         return replace(
-            known, state="failed", message=": ".join(filter(None, causes)) or f"It ended as {outcome or deployment}."
+            pending, state="failed", message=": ".join(filter(None, causes)) or f"It ended as {outcome or deployment}."
         )
     if metadata.get("deletionTimestamp"):
-        return replace(known, state="stopped", message="Its RayJob is being deleted.")
+        return replace(pending, state="stopped", message="Its RayJob is being deleted.")
+    if deployment == "Running" and outcome in ("", "PENDING"):
+        return replace(pending, message="It is being sent to its cluster.")
     if deployment == "Running":
-        return (
-            replace(known, state="running")
-            if outcome not in ("", "PENDING")
-            else replace(known, message="It is being sent to its cluster.")
-        )
+        return replace(pending, state="running")
     if deployment == "Suspended" and (queue := metadata.get("labels", {}).get("kueue.x-k8s.io/queue-name")):
-        return replace(known, message=f"It waits for quota in the queue '{queue}'.")
-    return replace(known, message=_WAITING.get(deployment, f"Its state is {deployment}."))
+        return replace(pending, message=f"It waits for quota in the queue '{queue}'.")
+    return replace(pending, message=_WAITING.get(deployment, f"Its state is {deployment}."))
 
 
 def _pod_problem(status: Manifest) -> str | None:
@@ -203,6 +194,6 @@ def _pod_problem(status: Manifest) -> str | None:
 
 
 def _is_about(subject: Manifest, owners: tuple[str, ...]) -> bool:
-    """An event's subject is the job, its cluster, or one of that cluster's pods."""
+    """Return whether an event's subject is the job, its cluster, or one of that cluster's pods."""
     name = subject.get("name", "")
     return name in owners or any(name.startswith(f"{cluster}-") for cluster in owners[1:])

@@ -1,4 +1,4 @@
-"""The RayJob for a submitted command. It keeps to the rules that KubeRay's operator applies and the API server does not."""
+"""The RayJob manifest for a submitted command. It also follows the rules that only KubeRay's operator checks."""
 
 import math
 from collections.abc import Mapping
@@ -24,17 +24,17 @@ CPU_WORKER_CORES = 4
 
 @dataclass(frozen=True)
 class Size:
-    """What a recipe asks of a cluster."""
+    """The resources that a recipe needs from a cluster."""
 
     workers: int
-    """Of one run."""
+    """This is the number of workers of one run."""
     use_gpu: bool
     runs: int = 1
-    """At most, at once. More than one makes the cluster scale."""
+    """This is the largest number of runs at the same time. With more than one, the cluster autoscales."""
 
 
 def default_image(use_gpu: bool) -> str:
-    """The name that the documented image build gives."""
+    """Return the name of the image that the documented build command makes."""
     return f"nli-dist:{nli_dist.__version__}-{'cuda' if use_gpu else 'cpu'}"
 
 
@@ -55,7 +55,7 @@ def ray_job(name: str, payload: Payload, variables: Mapping[str, str], k8s: K8sS
         # A retry gets a new cluster and the same entrypoint, which resumes from the last checkpoint.
         spec |= {"shutdownAfterJobFinishes": True, "backoffLimit": k8s.retries, "rayClusterSpec": cluster}
         labels |= {"kueue.x-k8s.io/queue-name": k8s.queue} if k8s.queue else {}
-    notes = {"nli-dist/command": payload.command, "nli-dist/recipe": to_yaml(payload.recipe)}  # only for people to read
+    notes = {"nli-dist/command": payload.command, "nli-dist/recipe": to_yaml(payload.recipe)}  # No code reads these.
     metadata = {
         "name": name,
         **({"namespace": k8s.namespace} if k8s.namespace else {}),
@@ -70,23 +70,29 @@ def ray_container(group: Manifest) -> Manifest:
 
 
 def largest_size(cluster: Manifest) -> dict[str, str]:
-    """A RayCluster's nodes at its largest, as a job's variable. It is left out if some group's CPUs are not stated."""
-    groups, scales = [], cluster.get("enableInTreeAutoscaling")
+    """Return an environment variable that lists a RayCluster's nodes at its largest size, or none if some CPUs are not
+    stated."""
+    groups, autoscales = [], cluster.get("enableInTreeAutoscaling")
     for group in filter(None, [cluster.get("headGroupSpec"), *cluster.get("workerGroupSpecs", [])]):
-        resources, given = ray_container(group).get("resources", {}), group.get("rayStartParams") or {}
-        amounts, own = resources.get("requests", {}) | resources.get("limits", {}), group.get("resources") or {}
-        cpus = own.get("CPU", given.get("num-cpus", amounts.get("cpu")))
-        gpus = own.get("GPU", given.get("num-gpus", next((n for key, n in amounts.items() if key.endswith("gpu")), 0)))
+        resources, start_params = ray_container(group).get("resources", {}), group.get("rayStartParams") or {}
+        amounts, ray_resources = (
+            resources.get("requests", {}) | resources.get("limits", {}),
+            group.get("resources") or {},
+        )
+        cpus = ray_resources.get("CPU", start_params.get("num-cpus", amounts.get("cpu")))
+        gpus = ray_resources.get(
+            "GPU", start_params.get("num-gpus", next((n for key, n in amounts.items() if key.endswith("gpu")), 0))
+        )
         if cpus is None:
             return {}
-        pods = 0 if group.get("suspend") else group.get("maxReplicas" if scales else "replicas", 1)
+        pods = 0 if group.get("suspend") else group.get("maxReplicas" if autoscales else "replicas", 1)
         groups.append(NodeGroup(pods * group.get("numOfHosts", 1), _rounded_up(cpus), _rounded_up(gpus)))
     text = max_nodes_text(group for group in groups if group.nodes and group.cpus)
     return {MAX_NODES: text} if text else {}
 
 
 def _rounded_up(quantity: object) -> int:
-    """As KubeRay reads `500m` of a CPU."""
+    """Round a Kubernetes quantity such as `500m` up to a whole number, as KubeRay does."""
     text = str(quantity)
     return math.ceil(float(text.removesuffix("m")) / (1000 if text.endswith("m") else 1))
 
@@ -98,7 +104,7 @@ class _Builder:
     image: str
 
     def submitter(self) -> Manifest:
-        """KubeRay's default one would have neither the pull secrets nor the security context."""
+        """Return the submitter's pod template. KubeRay's default has neither the pull secrets nor the security context."""
         container = {
             "name": "submitter",
             "image": self.image,
@@ -111,17 +117,17 @@ class _Builder:
 
     def cluster(self, size: Size) -> Manifest:
         k8s = self.k8s
-        scales = size.runs > 1 and not k8s.queue  # Kueue admits a cluster of a fixed size
+        autoscales = size.runs > 1 and not k8s.queue  # Kueue admits only a cluster of a fixed size.
         groups = []
         if size.use_gpu:
             gpus = min(k8s.gpus_per_node, size.workers * size.runs)
             template = self._node("gpu", k8s.gpu_workers, cpu=4 * gpus, memory=f"{16 * gpus}Gi", gpus=gpus)
-            least, most = (math.ceil(size.workers * runs / gpus) for runs in (1, size.runs))
-            groups.append(_group("gpu", template, least if scales else most, most))
-        # Beside GPUs, the CPU group runs Ray Data. Without them, each of its pods is a worker.
-        least, most = (math.ceil(runs / 4) if size.use_gpu else size.workers * runs for runs in (1, size.runs))
+            minimum, maximum = (math.ceil(size.workers * runs / gpus) for runs in (1, size.runs))
+            groups.append(_group("gpu", template, minimum if autoscales else maximum, maximum))
+        # With GPUs, the CPU pods run Ray Data. Without GPUs, each CPU pod is a training worker.
+        minimum, maximum = (math.ceil(runs / 4) if size.use_gpu else size.workers * runs for runs in (1, size.runs))
         template = self._node("cpu", k8s.cpu_workers, cpu=CPU_WORKER_CORES, memory="16Gi")
-        groups.append(_group("cpu", template, least if scales else most, most))
+        groups.append(_group("cpu", template, minimum if autoscales else maximum, maximum))
         head = {
             "rayStartParams": {"num-cpus": "0", "disable-usage-stats": "true"},
             "template": self._node("head", k8s.head, cpu=2, memory=f"{max(8, 4 + 2 * size.runs)}Gi"),
@@ -132,7 +138,7 @@ class _Builder:
             "headGroupSpec": head,
             "workerGroupSpecs": groups,
         }
-        if scales:
+        if autoscales:
             options = {"version": "v2", "idleTimeoutSeconds": 120, "securityContext": _CONTAINER_SECURITY}
             spec |= {"enableInTreeAutoscaling": True, "autoscalerOptions": options}
         return spec
@@ -143,12 +149,8 @@ class _Builder:
         volumes: list[Manifest] = [{"name": "shared-memory", "emptyDir": {"medium": "Memory", "sizeLimit": memory}}]
         mounts: list[Manifest] = [{"name": "shared-memory", "mountPath": "/dev/shm"}]
         for number, volume in enumerate(self.k8s.volumes):
-            volumes.append(
-                {
-                    "name": f"volume-{number}",
-                    **(volume.source or {"persistentVolumeClaim": {"claimName": volume.claim}}),
-                }
-            )
+            source = volume.source or {"persistentVolumeClaim": {"claimName": volume.claim}}
+            volumes.append({"name": f"volume-{number}", **source})
             mounts.append({"name": f"volume-{number}", "mountPath": volume.mount_path, "readOnly": volume.read_only})
         container = {
             "name": "ray",
@@ -194,12 +196,12 @@ def _resources(cpu: str, memory: str, gpus: int = 0) -> Manifest:
     return {"requests": amounts, "limits": amounts}
 
 
-def _group(name: str, template: Manifest, least: int, most: int) -> Manifest:
+def _group(name: str, template: Manifest, minimum: int, maximum: int) -> Manifest:
     return {
         "groupName": name,
-        "replicas": least,
-        "minReplicas": least,
-        "maxReplicas": most,
+        "replicas": minimum,
+        "minReplicas": minimum,
+        "maxReplicas": maximum,
         "rayStartParams": {},
         "template": template,
     }

@@ -1,4 +1,4 @@
-"""A Ray cluster, through its Jobs API."""
+"""A client for the Jobs API of a Ray cluster."""
 
 import logging
 import os
@@ -12,10 +12,11 @@ from typing import Any
 import requests
 
 import nli_dist
-from nli_dist.commands.submit.jobs import JobStatus, State, taken
+from nli_dist.commands.submit.jobs import JobNotFound, JobStatus, State, name_taken_error
 from nli_dist.commands.submit.payload import Payload
 from nli_dist.environment import environment
 from nli_dist.errors import InputError, RunError, first_line, refuse_secret
+from nli_dist.terminal.display import ERROR_PREFIX
 
 _STATES: dict[str, State] = {
     "PENDING": "pending",
@@ -24,7 +25,7 @@ _STATES: dict[str, State] = {
     "FAILED": "failed",
     "STOPPED": "stopped",
 }
-_OURS = "nli-dist"
+_METADATA_KEY = "nli-dist"
 _TIMEOUT_SECONDS = 15
 
 
@@ -42,57 +43,58 @@ class RayJobs:
         self.address = dashboard_address(to)
         token = os.environ.get("RAY_AUTH_TOKEN") or _stored_token()
         self._headers = {"Authorization": f"Bearer {token.strip()}"} if token else {}
-        with self._reaching():
-            self._get("/api/version")  # Ray's client sets no time limit
-            from ray.job_submission import JobSubmissionClient
+        with self._translate_errors():
+            self._get("/api/version")  # Ray's client has no timeout, so first check that the server answers.
+            from ray.job_submission import JobSubmissionClient  # A dry run does not need Ray.
 
             logging.getLogger("ray").setLevel(logging.WARNING)
-            with environment({"RAY_API_SERVER_ADDRESS": self.address}):  # else RAY_ADDRESS would override ours
+            with environment({"RAY_API_SERVER_ADDRESS": self.address}):  # Otherwise RAY_ADDRESS would take priority.
                 self._client = JobSubmissionClient(self.address, headers=dict(self._headers))
 
     def is_this_machine(self) -> bool:
-        """Whether all nodes run here. A loopback address does not tell: it may be a forwarded port."""
-        with self._reaching():
+        """Return whether all nodes run on this machine. A loopback address does not prove it, since it may be a
+        forwarded port."""
+        with self._translate_errors():
             nodes = [node["raylet"] for node in self._get("/nodes?view=summary")["data"]["summary"]]
         return {node["nodeManagerHostname"] for node in nodes if node["state"] == "ALIVE"} == {socket.gethostname()}
 
     def submit(self, name: str, payload: Payload, variables: Mapping[str, str]) -> None:
-        """The package's code goes along, so the cluster needs only its dependencies."""
+        """Submit a job together with this package's code, so that the cluster needs only the dependencies."""
         runtime_env = {
             "py_modules": [str(Path(nli_dist.__file__).parent)],
             "excludes": ["__pycache__"],
             "env_vars": {**variables, "RAY_JOB_STOP_WAIT_TIME_S": "20"},
         }
         if any(job.submission_id == name for job in self._all()):
-            raise taken(name)
-        with self._reaching():
+            raise name_taken_error(name)
+        with self._translate_errors():
             self._client.submit_job(
                 entrypoint=payload.entrypoint,
                 submission_id=name,
                 runtime_env=runtime_env,
-                metadata={_OURS: payload.command},
+                metadata={_METADATA_KEY: payload.command},
             )
 
     def status(self, name: str) -> JobStatus:
-        with self._reaching(name):
+        with self._translate_errors(name):
             return _status(self._client.get_job_info(name))
 
     def logs(self, name: str) -> str:
-        with self._reaching(name):
+        with self._translate_errors(name):
             return self._client.get_job_logs(name)
 
     def stop(self, name: str) -> JobStatus:
-        with self._reaching(name):
+        with self._translate_errors(name):
             self._client.stop_job(name)
         return self.status(name)
 
     def _all(self) -> list[Any]:
-        with self._reaching():
+        with self._translate_errors():
             return self._client.list_jobs()
 
     def list(self) -> list[JobStatus]:
         return sorted(
-            (_status(job) for job in self._all() if job.submission_id and _OURS in (job.metadata or {})),
+            (_status(job) for job in self._all() if job.submission_id and _METADATA_KEY in (job.metadata or {})),
             key=lambda job: job.created,
         )
 
@@ -105,7 +107,7 @@ class RayJobs:
         return response.json()
 
     @contextmanager
-    def _reaching(self, name: str | None = None) -> Iterator[None]:
+    def _translate_errors(self, name: str | None = None) -> Iterator[None]:
         try:
             yield
         except (ConnectionError, requests.RequestException) as error:
@@ -115,7 +117,7 @@ class RayJobs:
             ) from None
         except RuntimeError as error:
             if name is not None and "status code 404" in str(error):
-                raise InputError(f"There is no job named '{name}' at {self.address}.") from None
+                raise JobNotFound(f"There is no job named '{name}' at {self.address}.") from None
             raise RunError(f"The Ray cluster at {self.address}: {first_line(error)}") from None
 
 
@@ -127,15 +129,12 @@ def _stored_token() -> str | None:
 def _status(job: Any) -> JobStatus:
     state = _STATES[job.status.value]
     created = datetime.fromtimestamp((job.start_time or 0) / 1000, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    return JobStatus(
-        job.submission_id, state, last_error(job.message or "") if state in ("pending", "failed") else "", created
-    )
+    message = last_error(job.message or "") if state in ("pending", "failed") else ""
+    return JobStatus(job.submission_id, state, message, created)
 
 
 def last_error(message: str) -> str:
-    """Ray's message for a failed job ends with the job's last output. Our own error there says more than all the rest."""
+    """Return the most useful line of Ray's message about a failed job: the command's error line, or else the last line."""
     lines = message.strip().splitlines() or [""]
-    return next(
-        (line.removeprefix("Error: ") for line in reversed(lines) if line.startswith("Error: ")),
-        lines[0] if len(lines) == 1 else lines[-1],
-    )
+    errors = [line.removeprefix(ERROR_PREFIX) for line in lines if line.startswith(ERROR_PREFIX)]
+    return (errors or lines)[-1]

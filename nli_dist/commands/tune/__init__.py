@@ -1,1 +1,1 @@
-"""`nli-dist tune`: a search for the best settings."""
+"""`nli-dist tune` searches for the best settings."""

@@ -1,4 +1,4 @@
-"""Check a search's data before anything starts, and that its folder is its own."""
+"""The checks of a search's data and folder before it starts, and the plan of each trial."""
 
 import logging
 from dataclasses import dataclass, field
@@ -31,31 +31,32 @@ class SearchRecord(BaseModel):
     fingerprints: dict[str, str]
     run_format: StoredRunFormat = 1
     models: dict[str, str] = {}
-    """The digest of every model that a trial may read, by its name. `fingerprints` has only the first trial's."""
+    """This maps the name of every model that a trial may read to its digest. `fingerprints` covers only the first trial."""
 
 
 @dataclass(frozen=True)
 class SearchPlan:
     search: Search
     yardstick: Plan
-    """Every trial is scored on this plan's validation set, and on the hard subset that its expert finds there."""
+    """This is the reference plan. Every trial is scored on its validation set, and on the hard subset that its expert
+    finds."""
     models: dict[str, str] = field(default_factory=dict)
-    """As in `SearchRecord`. This and `commits` grow as trials are planned."""
+    """This is the same as `SearchRecord.models`. It grows as trials are planned, and so does `commits`."""
     commits: dict[str, str] = field(default_factory=dict)
-    """The commit at which every trial reads a Hub model, by its name."""
+    """This maps the name of each Hub model to the commit at which every trial reads it."""
 
     @staticmethod
     def of(search: Search) -> "SearchPlan":
-        """Open every file that a trial could need."""
-        stored = _stored(search)
+        """Plan a search. This opens every file that a trial could need, so that bad input is refused before it starts."""
+        stored = _read_record(search)
         first, *others = search.examples()
         debias = search.values.get("debias")
         expert = (debias if isinstance(debias, dict) else {}).get("expert", "hypothesis")
-        config = with_keys(search.trial_config(first, output_dir=_unused(search)), {"debias.expert": expert})
+        config = with_keys(search.trial_config(first, output_dir=_unused_folder(search)), {"debias.expert": expert})
         pins = Pins.recorded_in(stored.fingerprints if stored else {})
         yardstick = plan_run(config, run_format=stored.run_format if stored else None, pins=pins)
         plan = SearchPlan(search, yardstick, dict(stored.models) if stored else {}, dict(pins.commits))
-        plan._hold_to_models(yardstick)
+        plan._pin_models(yardstick)
         check_objective(search.settings.objective, "tune.objective", yardstick.sets)
         for params in (first, *others):
             changed = [key for key in params if params is first or params[key] != first[key]]
@@ -70,62 +71,64 @@ class SearchPlan:
         return plan
 
     def trial(self, number: int, params: dict[str, Any]) -> Plan:
-        """A trial sees no test set, and registers nothing."""
+        """Return a trial's plan. A trial has no test sets, and registers no model."""
         folder = str(self.search.trial_folder(number).root)
         return self._plan(params, {"output_dir": folder, "data.test": {}, "mlflow.register": None})
 
     def with_tests(self, params: dict[str, Any]) -> Plan:
-        """Only for its checked data: nothing is written to its folder."""
-        return self._plan(params, {"output_dir": _unused(self.search)})
+        """Return a plan that includes the test sets. Only its data is used, and nothing is written to its folder."""
+        return self._plan(params, {"output_dir": _unused_folder(self.search)})
 
     def check_folder(self) -> None:
-        search, stored = self.search, _stored(self.search)
+        """Refuse a folder that holds a search with other settings or other data."""
+        search, stored = self.search, _read_record(self.search)
         if stored is None:
             return
         before = Search.check(stored.recipe)
         earlier, now = (each.trial_config(each.examples()[0]).flat() for each in (before, search))
-        changed = differences(earlier, now, same_models(stored.fingerprints, self.yardstick.fingerprints))
-        changed = [change for change in changed if change.split()[0] not in search.settings.space]
+        ignored = [*same_models(stored.fingerprints, self.yardstick.fingerprints), *search.settings.space]
+        changed = differences(earlier, now, ignored)
         changed += differences(
             *({f"tune.{key}": value for key, value in s.fixed_settings.items()} for s in (before, search))
         )
         changed += changed_inputs(
             stored.fingerprints, self.yardstick.fingerprints, self.yardstick.places, with_tests=False
         )
-        self._refuse(changed)
+        self._refuse_changes(changed)
 
     def record(self) -> None:
+        """Write `search.json` and `config.yaml`."""
         recipe, fixed = self.search.resolved(), self.yardstick
         fingerprints = fixed.fingerprints | {COMMIT + name: commit for name, commit in self.commits.items()}
         record = SearchRecord(recipe=recipe, fingerprints=fingerprints, run_format=fixed.run_format, models=self.models)
-        _identity(self.search.folder).write_json(record.model_dump(), durable=True)
+        _record_file(self.search.folder).write_json(record.model_dump(), durable=True)
         self.search.folder.config.write(to_yaml(recipe).encode())
 
     def shared_params(self) -> dict[str, Any]:
-        """What all trials share, for MLflow."""
+        """Return the settings that all trials share, as parameters for MLflow."""
         settings, fixed = self.search.settings, self.yardstick
         shared = {k: v for k, v in fixed.config.flat().items() if not may_change(k) and k not in settings.space}
         space = {f"tune.space.{key}": each.model_dump(exclude_none=True) for key, each in settings.space.items()}
-        own = {f"tune.{key}": value for key, value in settings.model_dump(exclude={*MAY_CHANGE, "space"}).items()}
+        tuning = {f"tune.{key}": value for key, value in settings.model_dump(exclude={*MAY_CHANGE, "space"}).items()}
         data = {f"fingerprint.{name}": fixed.fingerprints[name] for name in ("train", "validation")}
-        return shared | own | space | data
+        return shared | tuning | space | data
 
     def _plan(self, params: dict[str, Any], changes: dict[str, Any]) -> Plan:
         validation = self.yardstick.config.data.model_dump()["validation"]
         config = with_keys(self.search.trial_config(params, **changes), {"data.validation": validation})
         plan = plan_run(config, self.yardstick, pins=Pins(self.commits, self.yardstick.pins.precision))
-        self._hold_to_models(plan)
+        self._pin_models(plan)
         return plan
 
-    def _hold_to_models(self, plan: Plan) -> None:
-        """Note the models that the plan reads, and refuse one that an earlier trial read with other content."""
+    def _pin_models(self, plan: Plan) -> None:
+        """Record the models that a plan reads. Refuse a model whose content has changed since an earlier trial read it."""
         self.commits.update(plan.commits)
         places = {plan.places[MODEL + key]: content.digest for key, content in plan.models.items()}
-        self._refuse(
+        self._refuse_changes(
             [f"{name} has changed" for name, now in places.items() if self.models.setdefault(name, now) != now]
         )
 
-    def _refuse(self, changed: list[str]) -> None:
+    def _refuse_changes(self, changed: list[str]) -> None:
         if changed:
             raise InputError(
                 f"{self.search.folder.root} holds a search with other settings: {'; '.join(changed)}. "
@@ -133,17 +136,17 @@ class SearchPlan:
             )
 
 
-def _unused(search: Search) -> str:
+def _unused_folder(search: Search) -> str:
     return str(search.folder.root / "trials" / "none")
 
 
-def _identity(folder: RunFolder) -> Location:
+def _record_file(folder: RunFolder) -> Location:
     return folder.root / "search.json"
 
 
-def _stored(search: Search) -> SearchRecord | None:
+def _read_record(search: Search) -> SearchRecord | None:
     folder = search.folder
-    if folder.root.is_folder() and _identity(folder).exists():
-        return _identity(folder).read_stored(SearchRecord, FORMAT_VERSION)
+    if folder.root.is_folder() and _record_file(folder).exists():
+        return _record_file(folder).read_stored(SearchRecord, FORMAT_VERSION)
     refuse_strangers(folder.root, [*folder.files, *(folder.root / name for name in _FILES)], "a search")
     return None

@@ -1,5 +1,6 @@
 """The plots of a search, from the entries of `trials.json`."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,9 +15,9 @@ _COLUMNS = 3
 
 
 def parameter_plot(trials: Sequence[Entry], best: int, settings: TuneSection) -> bytes:
-    """The score against each parameter."""
+    """Return a PNG image that plots the score against each parameter."""
     columns = 2 if len(settings.space) == 4 else min(len(settings.space), _COLUMNS)
-    rows = -(-len(settings.space) // columns)
+    rows = math.ceil(len(settings.space) / columns)
     with new_figure(3.2 * columns + 1, 2.8 * rows + 0.5) as figure:
         panels = figure.subplots(rows, columns, sharey=True, squeeze=False)
         for axes, (key, dimension) in zip(panels.flat, settings.space.items(), strict=False):
@@ -31,7 +32,7 @@ def parameter_plot(trials: Sequence[Entry], best: int, settings: TuneSection) ->
 
 
 def tradeoff_plot(trials: Sequence[Entry], best: int) -> bytes:
-    """Ordinary against hard accuracy, with each trial's number."""
+    """Return a PNG image that plots each trial's accuracy against its accuracy on the hard subset."""
     shown = [trial for trial in trials if trial["hard_accuracy"] is not None]
     with new_figure(6, 4.2) as figure:
         axes = figure.subplots()
@@ -45,7 +46,7 @@ def tradeoff_plot(trials: Sequence[Entry], best: int) -> bytes:
 
 
 def _position(axes: Axes, key: str, dimension: Dimension) -> Callable[[Entry], float]:
-    """Set up the axis for a parameter, and give where a trial stands on it."""
+    """Set up the x axis for a parameter, and return a function that gives a trial's position on it."""
     if listed := dimension.choice or dimension.grid:
         axes.set_xticks(range(len(listed)), [str(value)[-24:] for value in listed])
         axes.set_xlim(-0.5, len(listed) - 0.5)

@@ -1,4 +1,4 @@
-"""A search's trials, and the values to try next."""
+"""The record of a search's trials, and the choice of the next trial's values with Optuna."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -27,7 +27,7 @@ class Trial(BaseModel):
 
 
 def suggest(settings: TuneSection, trials: Sequence[Trial]) -> dict[str, Any]:
-    """The next trial's values: a function of the trials so far, so that a resumed search needs no other state."""
+    """Return the next trial's values. They depend only on the trials so far, so a resumed search needs no other state."""
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     seed = (settings.seed * 1_000_003 + len(trials)) % 2**32
     sampler = (
@@ -40,7 +40,7 @@ def suggest(settings: TuneSection, trials: Sequence[Trial]) -> dict[str, Any]:
     distributions = {key: _distribution(dimension) for key, dimension in sampled.items()}
     scores = [trial.score for trial in trials if trial.score is not None]
     for trial in trials:
-        if scores and trial.status != "running":  # a failure counts as the worst score, to steer away from it
+        if scores and trial.status != "running":  # A failed trial counts as the worst score.
             params = {
                 key: dim.choice.index(trial.params[key]) if dim.choice else trial.params[key]
                 for key, dim in sampled.items()
@@ -60,4 +60,6 @@ def _distribution(dimension: Dimension) -> BaseDistribution:
         return FloatDistribution(*dimension.loguniform, log=True)
     if dimension.integer:
         return IntDistribution(*dimension.integer)
-    return CategoricalDistribution(range(len(dimension.choice or ())))  # by position: a value may be a whole section
+    return CategoricalDistribution(
+        range(len(dimension.choice or ()))
+    )  # Optuna gets indices, since a choice may be a dict.

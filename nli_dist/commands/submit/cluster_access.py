@@ -1,4 +1,4 @@
-"""Checks that the cluster can reach what a job names. A laptop's own files and addresses mean nothing there."""
+"""Checks that a cluster can reach the paths and addresses in a job. It usually cannot reach those of the user's machine."""
 
 import ipaddress
 import os
@@ -23,26 +23,27 @@ _SET = re.compile(r"data\.(train(\.\d+)?|validation)(\.path)?")
 
 
 @dataclass(frozen=True)
-class Reach:
+class ClusterAccess:
     same_machine: bool
     shared: Sequence[str] = ()
-    """Folders that every node mounts."""
+    """These are the folders that every node mounts."""
 
     def recipe(self, values: dict[str, Any]) -> dict[str, Any]:
-        """The recipe with its local paths made absolute, or an error for the first that the cluster cannot see."""
+        """Return the recipe with its local paths made absolute. Raise an error for a path that the cluster cannot see."""
         moved = _map_paths(values, "", self._path)
         output = moved["output_dir"]
         if not self.same_machine and not output.startswith(S3) and not moved["data"].get("cache_dir"):
             mount = next(folder for folder in self.shared if PurePosixPath(output).is_relative_to(folder))
-            moved["data"]["cache_dir"] = f"{mount}/nli-dist-cache"  # the default is in one node's home
+            moved["data"]["cache_dir"] = f"{mount}/nli-dist-cache"  # The default cache is in one node's home folder.
         return moved
 
     def environment(self, mlflow_uri: str | None) -> dict[str, str]:
-        """Addresses for the job, and never a credential: the cluster has its own."""
+        """Return the job's environment variables. They hold addresses but no credentials, which the cluster must have
+        itself."""
         uri = mlflow_uri or os.environ.get("MLFLOW_TRACKING_URI")
         if not uri:
             raise InputError("Set MLFLOW_TRACKING_URI to the team's MLflow server, so that the result lands there.")
-        _check_plain("MLflow's address", uri)
+        _check_shell_safe("MLflow's address", uri)
         if not (self.same_machine or mlflow_uri) and _is_local(uri):
             raise InputError(
                 f"MLFLOW_TRACKING_URI={uri} is on this machine, where the cluster cannot reach it. "
@@ -50,13 +51,13 @@ class Reach:
             )
         if re.match(r"sqlite:///[^/]", uri):
             uri = f"sqlite:///{Location.of(uri.removeprefix('sqlite:///'))}"
-        found = {"MLFLOW_TRACKING_URI": uri}
-        own = {name: os.environ.get(name, "") for name in ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", MAX_NODES)}
-        for name, value in (own | fallback_region()).items():
+        variables = {"MLFLOW_TRACKING_URI": uri}
+        inherited = {name: os.environ.get(name, "") for name in ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", MAX_NODES)}
+        for name, value in (inherited | fallback_region()).items():
             if value and (self.same_machine or "://" not in value or not _is_local(shown(value))):
-                _check_plain(name, value)
-                found[name] = value
-        return found
+                _check_shell_safe(name, value)
+                variables[name] = value
+        return variables
 
     def _path(self, key: str, value: str) -> str:
         if value.startswith(S3):
@@ -72,26 +73,28 @@ class Reach:
 
 
 def _map_paths(node: Any, key: str, change: Callable[[str, str], str]) -> Any:
-    """Apply `change` to every path in a recipe, those among a search's or a study's values too."""
+    """Apply `change` to every path in a recipe, including the paths in a search's space and in a study's variants."""
     if isinstance(node, dict) and "path" in node and (_SET.fullmatch(key) or key.startswith("data.test.")):
-        return node | {"path": _map_paths(node["path"], key, change)}  # its other settings are not paths
+        return node | {"path": _map_paths(node["path"], key, change)}  # The set's other settings are not paths.
     if isinstance(node, dict):
-        return {name: _map_paths(value, _child(key, str(name)), change) for name, value in node.items()}
+        return {name: _map_paths(value, _child_key(key, str(name)), change) for name, value in node.items()}
     if isinstance(node, list | tuple):
         return [_map_paths(value, key, change) for value in node]
     return change(key, node) if isinstance(node, str) and _is_path(key, node) else node
 
 
-def _child(key: str, name: str) -> str:
-    """The setting that a value is for, wherever in the recipe it stands."""
+def _child_key(key: str, name: str) -> str:
+    """Return the dotted key of the setting that the entry `name` under `key` sets, even inside a search or a study."""
     if key == "tune.space":
-        return _child("", name)
+        return _child_key("", name)
     if key == "study.variants":
         return ""
     if name in ("choice", "grid") and key != "data.test":
         return key
     child = f"{key}.{name}" if key else name
-    return re.sub(rf"^(({'|'.join(map(re.escape, _TEACHERS))})\.)+", "", child)  # a teacher's settings are a run's
+    return re.sub(
+        rf"^(({'|'.join(map(re.escape, _TEACHERS))})\.)+", "", child
+    )  # A teacher has the same settings as a run.
 
 
 def _is_path(key: str, value: str) -> bool:
@@ -107,7 +110,7 @@ def _is_path(key: str, value: str) -> bool:
     return key in _ALWAYS_PATHS
 
 
-def _check_plain(what: str, value: str) -> None:
+def _check_shell_safe(what: str, value: str) -> None:
     refuse_secret(what, value, "this one would be stored with the job, so give the cluster its own from a Secret")
     if re.search(r"""[\s$`"'\\]""", value):
         raise InputError(

@@ -1,35 +1,31 @@
-"""Commands that send work to a cluster, and follow it there."""
+"""The flags and the printing of `nli-dist submit` and `nli-dist jobs`."""
 
 import os
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
 from nli_dist.addresses import redact
-from nli_dist.cli import options, training
-from nli_dist.cli.display import err, out, print_json, print_table
+from nli_dist.commands.submit.jobs import K8S, JobStatus, Target, wait_for_job
+from nli_dist.terminal import options
+from nli_dist.terminal.display import err, out, print_json, print_table
 
-if TYPE_CHECKING:
-    from nli_dist.commands.submit.jobs import JobStatus, Target
-
-app = Typer()
 jobs = Typer(no_args_is_help=True, help="Follow submitted jobs.")
 
 _TARGET = "`k8s`, or a Ray dashboard's address such as http://HOST:8265."
-To = Annotated[str | None, Option(metavar="TARGET", help=f"{_TARGET} Default: RAY_ADDRESS if it is one, else k8s.")]
+To = Annotated[str | None, Option(metavar="TARGET", help=f"{_TARGET} Default: RAY_ADDRESS if it is a URL, or k8s.")]
 Name = Annotated[str, Argument(metavar="NAME", help="The job.")]
 Namespace = Annotated[str | None, Option(help="For k8s. Default: the kubeconfig's.")]
 Context = Annotated[str | None, Option(help="For k8s: a context of the kubeconfig.")]
 Wait = Annotated[bool, Option("--wait", help="Wait for the job to end. Exits 0 only if it succeeded.")]
-Follow = Annotated[bool, Option("--follow", help="As --wait, and print the job's output meanwhile.")]
+Follow = Annotated[bool, Option("--follow", help="Wait like --wait, and print the job's output meanwhile.")]
 
 
-@app.command()
 def submit(
     command: Annotated[str, Argument(metavar="COMMAND", help="train, tune or study.")],
     to: Annotated[str, Option(metavar="TARGET", help=_TARGET)],
-    words: options.Words = None,
+    arguments: options.RecipeArguments = None,
     name: Annotated[str | None, Option(help="The job's name. Default: a new one.")] = None,
     mlflow: Annotated[
         str | None, Option(metavar="URI", help="MLflow's address for the cluster. Default: MLFLOW_TRACKING_URI.")
@@ -41,20 +37,12 @@ def submit(
     json: options.Json = False,
 ) -> None:
     """Run a command on a Ray cluster or on Kubernetes."""
-    from nli_dist.commands.submit.command import submit as send
-    from nli_dist.config.plain_yaml import to_yaml
+    from nli_dist.commands.submit.command import submit as send  # This import would slow down `--help`.
 
-    sent = send(
-        to,
-        command,
-        *options.recipe_and_overrides(words),
-        name=name,
-        mlflow_uri=mlflow,
-        shared=shared or (),
-        dry_run=dry_run,
-    )
+    recipe, overrides = options.recipe_and_overrides(arguments)
+    sent = send(to, command, recipe, overrides, name=name, mlflow_uri=mlflow, shared=shared or (), dry_run=dry_run)
     if dry_run:
-        return print_json(sent.request) if json else out.print(to_yaml(sent.request), end="")
+        return print_json(sent.request) if json else out.print(sent.request_yaml, end="")
     where = f"--to {to}" + "".join(
         f" --{flag} {value}" for flag in ("namespace", "context") if (value := getattr(sent, flag))
     )
@@ -62,33 +50,19 @@ def submit(
         f"Submitted {sent.name}. It writes to {sent.output_dir}.\nFollow it with: nli-dist jobs logs {sent.name} {where} --follow"
     )
     if wait or follow:
-        _report(_wait(_target(to, sent.namespace, sent.context), sent.name, follow, json), json)
+        _print_status(_wait(_target(to, sent.namespace, sent.context), sent.name, follow, json), json)
     elif json:
         print_json({"name": sent.name, "output_dir": sent.output_dir, "namespace": sent.namespace})
-
-
-@app.command(hidden=True)
-def run_submitted(word: str) -> None:
-    """What a submitted job runs on the cluster."""
-    from nli_dist.commands.submit.code import importable
-    from nli_dist.commands.submit.payload import Payload
-
-    payload = Payload.decode(word)
-    with importable(payload.files):
-        training.RUNNERS[payload.command](payload.recipe, [], False)
 
 
 @jobs.command("list")
 def list_jobs(to: To = None, namespace: Namespace = None, context: Context = None, json: options.Json = False) -> None:
     """List nli-dist's jobs."""
-    found = _target(to, namespace, context).list()
+    statuses = _target(to, namespace, context).list()
     if json:
-        return print_json([asdict(job) for job in found])
-    print_table(
-        ["job", "state", "created", "note"],
-        [[job.name, job.state, job.created, job.message] for job in found],
-        text_columns=4,
-    )
+        return print_json([asdict(job) for job in statuses])
+    rows = [[job.name, job.state, job.created, job.message] for job in statuses]
+    print_table(["job", "state", "created", "note"], rows, text_columns=4)
 
 
 @jobs.command()
@@ -103,7 +77,7 @@ def status(
 ) -> None:
     """Show a job's state, and why it waits or failed. Exits 1 if it failed or was stopped."""
     target = _target(to, namespace, context)
-    _report(_wait(target, name, follow, json) if wait or follow else target.status(name), json)
+    _print_status(_wait(target, name, follow, json) if wait or follow else target.status(name), json)
 
 
 @jobs.command()
@@ -113,51 +87,50 @@ def logs(
     """Print a job's output."""
     target = _target(to, namespace, context)
     if follow:
-        return _report(_wait(target, name, True, False), False)
+        return _print_status(_wait(target, name, True, False), False)
     if output := target.logs(name):
         out.file.write(redact(output))
     else:
-        err.print(f"There is no output yet. {_line(target.status(name))}")
+        err.print(f"There is no output yet. {_status_line(target.status(name))}")
 
 
 @jobs.command()
 def stop(name: Name, to: To = None, namespace: Namespace = None, context: Context = None, wait: Wait = False) -> None:
     """Stop a job. Submitting the same command again resumes its run."""
     target = _target(to, namespace, context)
-    found = target.stop(name)
-    if wait and not found.ended:
-        found = _wait(target, name, False, False)
-    out.print(_line(found) if found.ended else f"{name} is being stopped.")
+    job = target.stop(name)
+    if wait and not job.ended:
+        job = _wait(target, name, False, False)
+    out.print(_status_line(job) if job.ended else f"{name} is being stopped.")
 
 
-def _target(to: str | None, namespace: str | None, context: str | None) -> "Target":
-    from nli_dist.commands.submit.command import K8S, open_target
+def _target(to: str | None, namespace: str | None, context: str | None) -> Target:
+    from nli_dist.commands.submit.command import open_target  # This import would slow down `--help`.
 
     address = os.environ.get("RAY_ADDRESS", "")
     return open_target(to or (address if address.startswith("http") else K8S), namespace, context)
 
 
-def _wait(target: "Target", name: str, follow: bool, json: bool) -> "JobStatus":
-    from nli_dist.commands.submit.command import wait
+def _wait(target: Target, name: str, follow: bool, json: bool) -> JobStatus:
 
     def write(text: str) -> None:
         print(redact(text), end="", file=(err if json else out).file, flush=True)
 
     try:
-        return wait(target, name, lambda found: err.print(_line(found)), write if follow else None)
+        return wait_for_job(target, name, lambda job: err.print(_status_line(job)), write if follow else None)
     except BaseException:
         err.print(f"No longer following {name}. If it is running, it goes on.")
         raise
 
 
-def _line(job: "JobStatus") -> str:
+def _status_line(job: JobStatus) -> str:
     return f"{job.name}: {job.state}. {job.message}".strip()
 
 
-def _report(job: "JobStatus", json: bool) -> None:
+def _print_status(job: JobStatus, json: bool) -> None:
     if json:
         print_json(asdict(job))
     else:
-        out.print(_line(job))
+        out.print(_status_line(job))
     if job.state in ("failed", "stopped"):
         raise Exit(1)

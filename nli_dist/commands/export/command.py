@@ -1,4 +1,4 @@
-"""`nli-dist export`."""
+"""The function `nli_dist.export`."""
 
 import logging
 import os
@@ -28,9 +28,18 @@ def export(
     precision: str = "fp32",
     model_labels: ModelLabels | None = None,
 ) -> None:
-    """Write a classifier with the model's probabilities, for stock Transformers or, as "onnx", in fp32 or int8.
+    """Write a model that loads without nli-dist. Nothing is written unless it gives the same probabilities as the model.
 
-    Nothing is written unless the result agrees with the model. `rule="none"` leaves the debiasing out.
+    Args:
+        model: A run's folder, an MLflow URI or a model from `load_model`. For ONNX, also a Hugging Face classifier.
+        folder: A new or empty folder, which receives the model, its tokenizer and `config.json`.
+        rule: A debiasing rule to use instead of the one saved with the model. "none" leaves the debiasing out.
+        format: "transformers" for `AutoModelForSequenceClassification`, or "onnx" for ONNX Runtime.
+        precision: "fp32", or for ONNX also "int8".
+        model_labels: The model's labels in the order of its logits, or a mapping that renames them.
+
+    Example:
+        >>> nli_dist.export("runs/baseline", "exported", format="onnx", precision="int8")
     """
     if format not in _PRECISIONS:
         raise InputError(f"There is no format '{format}'. {suggestion(str(format), _PRECISIONS)}")
@@ -48,8 +57,8 @@ def export(
     with tempfile.TemporaryDirectory() as scratch:
         onnx = precision if format == "onnx" else None
         difference = export_model(classifier, classifier.debias_with(rule, None), Path(scratch), onnx)
-        _check_empty(target)  # again, since the export can take minutes
-        _copy_whole(Location.of(scratch), target)
+        _check_empty(target)  # The export can take minutes, so the folder is checked again.
+        _copy_all_or_nothing(Location.of(scratch), target)
     logger.info(
         "On the pairs that it was checked with, no probability differs from the model's by over %.1g.", difference
     )
@@ -60,8 +69,8 @@ def _check_empty(target: Location) -> None:
         raise InputError(f"{target} is not empty. Export to a new folder.")
 
 
-def _copy_whole(source: Location, target: Location) -> None:
-    """Copy all the files, or leave the target as it was. Transformers takes no folder for a model without its config."""
+def _copy_all_or_nothing(source: Location, target: Location) -> None:
+    """Copy all files, or leave the target as it was. The config goes last, because Transformers loads no model without it."""
     written = [target / file.name for file in source.children()] if target.exists() else [target]
     try:
         source.copy_to(target, last="config.json")

@@ -1,0 +1,125 @@
+"""The function `nli_dist.evaluate`."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any, Unpack
+
+from nli_dist.arguments.kept_columns import KeptColumns
+from nli_dist.arguments.models import Model
+from nli_dist.arguments.output import Output
+from nli_dist.arguments.scoring import InferenceOptions, load_copy, share_expert, warn_of_language, with_progress
+from nli_dist.arguments.sets import OneSet, Reading, Sets, expert_set, named_sets, takes_sets
+from nli_dist.data.rows import Rows
+from nli_dist.errors import InputError
+from nli_dist.evaluation.examples import Examples
+from nli_dist.evaluation.scored import Scored
+from nli_dist.evaluation.scores import Evaluation
+from nli_dist.inference.model_labels import ModelLabels
+from nli_dist.inference.scoring import score_rows, sum_scores
+from nli_dist.progress import OnProgress, Progress, ignore
+from nli_dist.reports.evaluation import evaluation_page
+from nli_dist.reports.findings import model_findings
+from nli_dist.reports.notes import model_notes
+from nli_dist.reports.text import join_findings
+
+_OUTPUT_KEYS = ("set", "premise", "hypothesis", "gold", "label", "probabilities", "hard", "truncated", "error")
+
+
+@takes_sets
+def evaluate(
+    model: Model,
+    data: Sets,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    rule: str | None = None,
+    strength: float | None = None,
+    slices: Sequence[str] = (),
+    stress_rows: int = 0,
+    expert_data: OneSet | None = None,
+    model_labels: ModelLabels | None = None,
+    keep: Sequence[str] = (),
+    reading: Reading = None,
+    on_progress: OnProgress = ignore,
+    **options: Unpack[InferenceOptions],
+) -> dict[str, Any]:
+    """Score a model on labelled sets in this process, and report the shortcuts that it uses.
+
+    Args:
+        model: A run's folder, an MLflow URI, a Hugging Face classifier, or a model from `load_model`.
+        data: One labelled set, or several.
+        out: A folder for `report.html`, `evaluation.json` and `predictions.jsonl`. By default, nothing is written.
+        rule: A debiasing rule to use instead of the one saved with the model.
+        strength: A debiasing strength to use instead of the one saved with the model.
+        slices: Columns whose values are also scored separately.
+        stress_rows: How many rows of each set the stress tests and probes use. 0 skips them.
+        expert_data: A training set. An expert fitted on it chooses the hard subset, instead of the model's expert.
+        model_labels: The model's labels in the order of its logits, or a mapping that renames them.
+        keep: Columns to copy into each line of `predictions.jsonl`, after its `id`.
+        reading: How to read the sets. See below.
+        on_progress: A function that is called with each `Progress` update.
+        **options: `precision`, `long`, `max_length`, `window` and `window_label`, as in `load_model`.
+
+    Returns:
+        The content of `evaluation.json`. `findings` is a list of sentences, `sets` has the scores of each set as in a
+        run's `metrics.json`, and `debias` has the rule and strength that were used.
+
+    Example:
+        >>> result = nli_dist.evaluate("runs/baseline", {"test": "test.jsonl"}, slices=["genre"])
+        >>> result["sets"]["test"]["accuracy"]
+    """
+    if stress_rows < 0:
+        raise InputError("The number of rows for the stress tests cannot be negative.")
+    inputs, training = named_sets(data, reading), expert_set(expert_data, reading)
+    output = Output.at(out, ["predictions.jsonl", "evaluation.json"], [*inputs.values(), training], [model])
+    classifier = load_copy(model, model_labels, options)
+    kept = KeptColumns.of(keep, [*_OUTPUT_KEYS, "evidence"] if classifier.windowing else _OUTPUT_KEYS)
+    loaded = {name: each.load(classifier.labels, slices, kept.names) for name, each in inputs.items()}
+    hard_by = share_expert([classifier], training)
+    classifier.debias = classifier.debias_with(rule, strength)
+    notes = [note for name, rows in loaded.items() for note in warn_of_language(name, rows, {"": classifier})]
+    notes += model_notes("The model", classifier.summary())
+    examples = {name: Examples() for name in loaded}
+
+    with output.lines("predictions.jsonl") as write:
+
+        def score_and_write(name: str, rows: Rows) -> Iterator[Scored]:
+            stream = examples[name].watch(score_rows(classifier, rows, hard_by=hard_by))
+            for scored in with_progress(stream, f"scoring {name}", rows, on_progress):
+                write(_prediction_lines(name, scored, classifier.labels, kept))
+                yield scored
+            if stress_rows:
+                on_progress(Progress(f"stress-testing {name}"))
+
+        sets = {
+            name: sum_scores(classifier, rows, score_and_write(name, rows), stress_rows=stress_rows)
+            for name, rows in loaded.items()
+        }
+    conclusions = {name: model_findings(sets[name], rows.names, examples[name]) for name, rows in loaded.items()}
+    evaluation = Evaluation(
+        **dict(classifier.summary()),
+        sets=sets,
+        columns={name: dict(rows.names) for name, rows in loaded.items()},
+        findings=join_findings({name: each.findings for name, each in conclusions.items()}),
+        examples={name: each.examples for name, each in conclusions.items()},
+    )
+    result = evaluation.model_dump()
+    title = os.fspath(model) if isinstance(model, str | os.PathLike) else classifier.method_name
+    output.finish("evaluation.json", result, lambda: evaluation_page(title, evaluation, notes))
+    return result
+
+
+def _prediction_lines(name: str, scored: Scored, labels: Sequence[str], kept: KeptColumns) -> Iterator[dict[str, Any]]:
+    pairs, read = scored.table.select(["premise", "hypothesis"]).to_pylist(), scored.logits.what_was_read()
+    for row, (user_columns, pair) in enumerate(zip(kept.values(scored.table), pairs, strict=True)):
+        error = scored.unreadable[row]
+        yield {
+            **user_columns,
+            "set": name,
+            **pair,
+            "gold": scored.gold_name(row),
+            "label": scored.name_of(scored.predicted[row]),
+            "probabilities": None if error else dict(zip(labels, scored.probabilities[row].tolist(), strict=True)),
+            "hard": None if scored.hard is None else bool(scored.hard[row]),
+            **read[row],
+            **({"error": error} if error else {}),
+        }

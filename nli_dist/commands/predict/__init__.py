@@ -1,0 +1,1 @@
+"""`nli-dist predict` labels pairs with a model."""

@@ -1,0 +1,68 @@
+"""The notes under a table of scores. They say which rows were cut or skipped, and when a score could mislead."""
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING
+
+from nli_dist.plurals import counted
+from nli_dist.reports.text import debias_text, percent, points
+
+if TYPE_CHECKING:  # `--help` imports this module, and must stay quick.
+    from nli_dist.evaluation.scores import Evaluation, ModelSummary, RowCounts, SetScores
+
+_NOTABLE_DESIGN_EFFECT = 1.5
+
+
+def set_notes(evaluation: "Evaluation") -> list[str]:
+    """Return the notes for all sets of an evaluation, including the training set if it is the result of a run."""
+    training = [*count_notes("train", evaluation.train), *_strength_notes(evaluation)] if evaluation.train else []
+    return training + [note for name, scores in evaluation.sets.items() for note in score_notes(name, scores)]
+
+
+def count_notes(name: Hashable, counts: "RowCounts") -> list[str]:
+    kinds = {"truncated": (counts.truncated, "pair"), "skipped": (counts.bad_rows, "bad row")}
+    return [f"{name}: {counted(n, f'{noun} was', f'{noun}s were')} {verb}." for verb, (n, noun) in kinds.items() if n]
+
+
+def score_notes(name: Hashable, scores: "SetScores") -> list[str]:
+    notes = count_notes(name, scores)
+    if scores.truncated:
+        notes[0] += " --long window reads all of a long premise."
+    if scores.groups and scores.groups.too_few:
+        notes.append(
+            f"{name}: its {scores.n:,} rows come in only {counted(scores.groups.n, 'group')}, so its intervals hold for "
+            "new rows of those groups, and not for other groups."
+        )
+    elif scores.groups and scores.design_effect >= _NOTABLE_DESIGN_EFFECT:
+        notes.append(
+            f"{name}: its {scores.n:,} rows come in {counted(scores.groups.n, 'group')}, and tell about as much as "
+            f"{scores.n / scores.design_effect:,.0f} independent rows would. Its intervals and tests allow for that."
+        )
+    if (scores.hard_accuracy or 0) > scores.interval[1]:
+        notes.append(
+            f"{name}: the hard subset is easier for this model than the whole set, so its score is no sign of robustness."
+        )
+    return notes
+
+
+def model_notes(name: Hashable, model: "ModelSummary") -> list[str]:
+    """Return a note if the model was scored in a lower precision, and another if it read premises in windows."""
+    notes = [] if model.precision in (None, "fp32") else [f"{name} was scored in {model.precision}."]
+    if model.windows:
+        size = model.windows["size"] or model.windows["max_length"]
+        notes.append(f"{name} read long premises in windows of up to {counted(size or 0, 'token')}.")
+    return notes
+
+
+def _strength_notes(run: "Evaluation") -> list[str]:
+    """Return a note if a run's validation set is too small to show that its debiasing gains anything."""
+    scores = run.sets.get("validation")
+    if not (run.debias.strength and scores and scores.hard and scores.hard.n):
+        return []
+    gain = (scores.hard_accuracy or 0) - (scores.frontier["none"][0].hard_accuracy or 0)
+    noise = scores.margin("hard_accuracy")
+    if gain > noise:
+        return []
+    return [
+        f"validation: the debiasing ({debias_text(run.debias)}) changes the accuracy on {counted(scores.hard.n, 'hard row')} "
+        f"by {points(gain)} points, which is within noise (±{percent(noise)}). More validation rows would choose it better."
+    ]
