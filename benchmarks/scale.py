@@ -25,7 +25,7 @@ from nli_dist.io.readers.sources import resolve
 
 BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
 ROW_GROUP = 50_000
-TRAIN = ["encoder=encoder", "data.validation=2000", "train={max_steps: 2200, warmup_steps: 10}", "scale.workers=1"]
+TRAIN = ["encoder=encoder", "data.validation=2000", "train={max_steps: 2200, warmup_steps: 10}", "scale.backend=ray"]
 
 
 def write_corpus(source: pa.Table, pairs: int, file: Path) -> None:

@@ -53,8 +53,11 @@ SIZES = {
     "base": Size("google-bert/bert-base-uncased", 5, 256),
 }
 TRAINER = "Trainer, grouped by length"
+BARE = "baseline, in a bare process"
 OURS = {
     **{method: [f"method.name={method}"] for method in ("multihead", "baseline", "ldcrn")},
+    BARE: [],
+    "baseline, on Ray": ["scale.backend=ray"],
     "ldcrn, hypothesis_layers=4": ["method.name=ldcrn", "method.hypothesis_layers={layers}"],
     **{f"2 workers, ZeRO-{stage}": ["scale.workers=2", f"scale.zero_stage={stage}"] for stage in range(4)},
 }
@@ -120,11 +123,20 @@ class Bench:
         settings += [f"train={{max_steps: {self.size.steps + 2}, warmup_steps: 0}}", "method={name: baseline}"]
         settings += [own.format(layers=min(4, self.config.num_hidden_layers - 1)) for own in OURS[name]]
         warm = (self.folder / "cache/tokens").exists()
-        seen = watch(["train", *settings, "scale.use_gpu=false", f"seed={seed}", f"output_dir={out}"], self.folder)
+        settings += ["scale.use_gpu=false", f"seed={seed}", f"output_dir={out}"]
+        seen = (
+            watch(settings, self.folder, "benchmarks.bare")
+            if name == BARE
+            else watch(["train", *settings], self.folder)
+        )
         metrics = json.loads((out / "metrics.json").read_text())
-        found = {"rate": metrics["pairs_per_second"], "memory": seen.megabytes["worker"], "seconds": seen.seconds}
+        found = {
+            "rate": metrics["pairs_per_second"],
+            "memory": seen.megabytes.get("worker", seen.megabytes["driver"]),
+            "seconds": seen.seconds,
+        }
         found["waiting"] = 100 * metrics["data_wait_share"]
-        if warm:
+        if warm and name != BARE:
             found["first step"] = seen.when("training")
         if "ldcrn" not in name:
             found["operations"] = found["rate"] * 3 * self.operations(float(self.lengths.mean()), whole=False)

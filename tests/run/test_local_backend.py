@@ -1,6 +1,7 @@
 """One worker in the calling process, and the one lifecycle that every kind of run goes through."""
 
 import json
+import signal
 import subprocess
 import sys
 from itertools import groupby
@@ -9,12 +10,14 @@ import pytest
 import torch
 
 import nli_dist
+from nli_dist.io.storage import Location
 from nli_dist.run.backends import runs_locally
 from nli_dist.run.events import Evaluated, RunFailed, RunFinished, RunStarted, StepsTaken
 from nli_dist.run.execute import execute
+from nli_dist.run.folder import RunFolder
 from nli_dist.run.plan import plan_run
 from nli_dist.run.settings import resolve_config
-from tests.support.commands import write_recipe
+from tests.support.commands import Command, run, write_recipe
 
 
 @pytest.mark.parametrize(
@@ -113,3 +116,19 @@ def test_local_and_ray_give_the_same_weights(recipe, tmp_path, monkeypatch):
     assert not (tmp_path / "local/logs").exists() and (tmp_path / "ray/logs/ray.log").exists()
     for progress in shown.values():
         assert {"training ldcrn 1/18", "scoring ldcrn 18/18"} <= set(map(str, progress))
+
+
+@pytest.mark.slow
+def test_a_local_run_that_is_killed_or_stopped_ends_as_if_nothing_had_happened(recipe, trained, tmp_path):
+    maths = "train.max_steps=400", "train.eval_every=40", "train.checkpoint_every=25"
+    train = "train", write_recipe(tmp_path, recipe), *maths, "scale.cpus_per_worker=1", "output_dir=run"
+    history = RunFolder(Location.of(tmp_path / "run")).history
+    with Command(*train, cwd=tmp_path) as killed:
+        killed.until(lambda: len(history.read()) > 30, "step 30")
+    with Command(*train, cwd=tmp_path) as stopped:
+        stopped.until(lambda: len(history.read()) > 80, "step 80")
+        stopped.process.send_signal(signal.SIGINT)
+        assert stopped.ends(128 + signal.SIGINT).err.endswith("resumes from the last checkpoint.\n")
+    assert "Resuming run from step" in run(*train, cwd=tmp_path).err
+    for name in ("model/model.safetensors", "history.jsonl", "evaluations.jsonl"):
+        assert (tmp_path / "run" / name).read_bytes() == (trained(*maths) / name).read_bytes(), name
