@@ -14,17 +14,19 @@ from typer import Exit, Option, Typer
 
 import nli_dist
 from nli_dist.addresses import RedactedStream, redact_library_text
-from nli_dist.commands import cache, demo_cli, train_cli
+from nli_dist.commands import cache
 from nli_dist.commands.audit.cli import audit
 from nli_dist.commands.compare.cli import compare
 from nli_dist.commands.curate.cli import curate
+from nli_dist.commands.demo_cli import demo
 from nli_dist.commands.evaluate.cli import evaluate
 from nli_dist.commands.export.cli import export
 from nli_dist.commands.predict.cli import predict
 from nli_dist.commands.promote.cli import promote, rollback
-from nli_dist.commands.study import cli as study_cli
+from nli_dist.commands.study.cli import study, study_and_print
 from nli_dist.commands.submit.cli import jobs, submit
-from nli_dist.commands.tune import cli as tune_cli
+from nli_dist.commands.train_cli import train, train_and_print
+from nli_dist.commands.tune.cli import tune, tune_and_print
 from nli_dist.errors import NliDistError, first_line
 from nli_dist.terminal.display import ERROR_PREFIX, LogPrinter, err, out
 
@@ -35,8 +37,7 @@ app = Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_TRAINING = (demo_cli.demo, train_cli.train, tune_cli.tune, study_cli.study)
-for command in (audit, curate, *_TRAINING, evaluate, compare, predict, export, promote, rollback, submit):
+for command in (audit, curate, demo, train, tune, study, evaluate, compare, predict, export, promote, rollback, submit):
     app.command()(command)
 app.add_typer(jobs, name="jobs")
 app.add_typer(cache.app, name="cache")
@@ -50,9 +51,9 @@ def run_submitted(encoded: str) -> None:
     from nli_dist.commands.submit.payload import Payload, importable  # This import would slow down `--help`.
 
     payload = Payload.decode(encoded)
-    module = {"train": train_cli, "tune": tune_cli, "study": study_cli}[payload.command]
+    run = {"train": train_and_print, "tune": tune_and_print, "study": study_and_print}[payload.command]
     with importable(payload.files):
-        module.run_and_print(payload.recipe, [], json=False)
+        run(payload.recipe, [], json=False)
 
 
 class _Stopped(BaseException):

@@ -11,10 +11,10 @@ from nli_dist.terminal.display import print_json, print_model_location, print_sc
 
 def train(arguments: options.RecipeArguments = None, json: options.Json = False) -> None:
     """Train one model. The same command again resumes it, or does nothing if it has finished."""
-    run_and_print(*options.recipe_and_overrides(arguments), json)
+    train_and_print(*options.recipe_and_overrides(arguments), json)
 
 
-def run_and_print(recipe: str | dict[str, Any] | None, overrides: list[str], json: bool) -> None:
+def train_and_print(recipe: str | dict[str, Any] | None, overrides: list[str], json: bool) -> None:
     with progress_bar() as show:
         result = nli_dist.train(recipe, overrides, on_progress=show)
     metrics = result.metrics

@@ -37,7 +37,7 @@ def model_findings(scores: SetScores, names: Mapping[str, str], examples: Exampl
     for text, kind, title in findings:
         if rows := kind and examples[kind]:
             shown[title] = rows
-            text += f" Examples: {titles['id']} {', '.join(str(row.id)[:40] for row in rows)}."
+            text += f" Examples of such errors: {titles['id']} {', '.join(str(row.id)[:40] for row in rows)}."
         sentences.append(text)
     if examples[SUREST]:
         shown["The most confident errors"] = examples[SUREST]

@@ -9,10 +9,10 @@ from nli_dist.terminal.display import print_json, print_report_path, print_table
 
 def study(arguments: options.RecipeArguments = None, json: options.Json = False) -> None:
     """Train variants with several seeds, and make one table. The same command again resumes the study."""
-    run_and_print(*options.recipe_and_overrides(arguments), json)
+    study_and_print(*options.recipe_and_overrides(arguments), json)
 
 
-def run_and_print(recipe: str | dict[str, Any] | None, overrides: list[str], json: bool) -> None:
+def study_and_print(recipe: str | dict[str, Any] | None, overrides: list[str], json: bool) -> None:
     with progress_bar() as show:
         result = nli_dist.study(recipe, overrides, on_progress=show)
     if json:

@@ -12,10 +12,10 @@ from nli_dist.terminal.display import out, print_json, print_model_location, pri
 
 def tune(arguments: options.RecipeArguments = None, json: options.Json = False) -> None:
     """Search for the best settings. The same command again resumes the search."""
-    run_and_print(*options.recipe_and_overrides(arguments), json)
+    tune_and_print(*options.recipe_and_overrides(arguments), json)
 
 
-def run_and_print(recipe: str | dict[str, Any] | None, overrides: list[str], json: bool) -> None:
+def tune_and_print(recipe: str | dict[str, Any] | None, overrides: list[str], json: bool) -> None:
     with progress_bar() as show:
         result = nli_dist.tune(recipe, overrides, on_progress=show)
     if json:
