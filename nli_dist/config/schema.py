@@ -209,9 +209,9 @@ class ScaleSection(Settings):
     """Where and how fast a run trains. These settings change its result only through rounding and dropout masks."""
 
     backend: Literal["auto", "local", "ray"] = "auto"
-    """Where the run is carried out. `local` runs one worker in the calling process, without Ray. `ray` runs the workers
-    on a Ray cluster. `auto` is `local` when there is one worker (at most one GPU, or `scale.workers=1`) and no cluster
-    (no `RAY_ADDRESS` and no open Ray connection), and otherwise `ray`. A search always uses Ray."""
+    """Where the run is carried out. `local` runs one worker in the calling process, without Ray, and refuses more
+    workers. `ray` runs the workers on a Ray cluster. `auto` is `local` when the run has one worker and there is no
+    cluster (no `RAY_ADDRESS` and no open Ray connection), and otherwise `ray`. A search always uses Ray."""
     workers: Auto | AtLeastOne = "auto"
     """The number of training processes, which share each batch. `auto` is one for each GPU. Without GPUs, it is one for
     each node, as long as each worker gets at least 16 rows of a batch."""
@@ -231,10 +231,10 @@ class ScaleSection(Settings):
     """Whether the layers of a packed encoder run through `torch.compile`. It is meant for GPUs, and needs a C++
     compiler and ZeRO stage 0, 1 or 2. It changes the dropout masks."""
     cpus_per_worker: Auto | AtLeastOne = "auto"
-    """The number of cores for each worker. With `auto`, CPU workers share the cores equally, and a GPU worker reserves
-    one core and runs up to four threads."""
+    """The number of cores for each worker. With `auto`, the local backend uses all cores. On Ray, CPU workers share the
+    cores equally, and a GPU worker reserves one core and runs up to four threads."""
     max_failures: Count = 3
-    """How many times a run restarts from its last checkpoint after it has lost a worker."""
+    """How many times a run on Ray restarts from its last checkpoint after it has lost a worker."""
     wait_seconds: Number = 600
     """How long to wait for nodes that are being added or replaced, or for resources that other work is using."""
 
@@ -274,7 +274,7 @@ class Config(Settings):
     """All settings of one training run. Only `data.train` is required."""
 
     output_dir: Text | None = None
-    """The run's folder, which may be an `s3://` URI. A run resumes if its folder exists. The default is
+    """The run's folder, which may be an `s3://` URI. If it holds this run already, the run resumes. The default is
     `runs/METHOD-DIGEST`, with a digest of the settings, so the same command finds the same folder."""
     seed: Seed = 0
     """The seed for new weights, the order of the rows, and dropout."""
