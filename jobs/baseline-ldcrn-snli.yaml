@@ -7,12 +7,12 @@ data:
   validation: snli:validation
   test:
     test: snli:test
-    # Challenge sets are not on the Hub. Download them as docs/data.md shows, then add:
+    # To score the challenge sets too, download them as docs/data.md shows, and uncomment these lines:
     # hard: data/snli_1.0_test_hard.jsonl
     # rprh: data/counterfactual_test.tsv
     # hans: data/heuristics_evaluation_set.txt
 train:
-  epochs: 3  # the paper gives neither this nor its patience
+  epochs: 3  # The paper does not give the number of epochs or the patience.
   patience: 5
   batch_size: 64
   lr: 3.0e-5

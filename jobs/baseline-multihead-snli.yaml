@@ -7,7 +7,7 @@ data:
   validation: snli:validation
   test:
     test: snli:test
-    # Challenge sets are not on the Hub. Download them as docs/data.md shows, then add:
+    # To score the challenge sets too, download them as docs/data.md shows, and uncomment these lines:
     # hard: data/snli_1.0_test_hard.jsonl
     # rprh: data/counterfactual_test.tsv
     # hans: data/heuristics_evaluation_set.txt

@@ -1,6 +1,6 @@
-# Trains the model of robust-snli.yaml as a teacher, and then BERT-tiny as its student. docs/results.md gives its scores.
-# Half of the student's rows are hypotheses under other premises, so its 2 epochs have the steps of 4 plain ones.
-# With a teacher at hand, add method.teacher=RUN. For a one-pass student that can be exported, add debias.rule=none.
+# Train the model of robust-snli.yaml as a teacher, and then BERT-tiny as its student. docs/results.md gives the scores.
+# near_premise doubles the training rows, so these 2 epochs have as many steps as 4 plain epochs.
+# If you already have a teacher, add method.teacher=RUN. For a student that can be exported, add debias.rule=none.
 encoder: google/bert_uncased_L-2_H-128_A-2
 method:
   name: distill

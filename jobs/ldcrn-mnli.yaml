@@ -4,14 +4,14 @@ encoder: google-bert/bert-base-uncased
 method: {name: ldcrn, lambda: 0.5, top_k: 50, fusion: con}
 data:
   train: mnli:train
-  validation: 10000  # a hold-out: MultiNLI's dev sets are its test sets
+  validation: 10000  # Rows to hold out, because the dev sets of MultiNLI are used as test sets.
   test:
     matched: mnli:validation_matched
     mismatched: mnli:validation_mismatched
-    # Challenge sets are not on the Hub. Download them as docs/data.md shows, then add:
+    # To score the challenge sets too, download them as docs/data.md shows, and uncomment these lines:
     # hans: data/heuristics_evaluation_set.txt
 train:
-  epochs: 3  # the paper gives neither this nor its patience
+  epochs: 3  # The paper does not give the number of epochs or the patience.
   patience: 5
   batch_size: 64
   lr: 3.0e-5

@@ -1,4 +1,4 @@
-# The small reference setting: BERT-tiny for 2 epochs, which a laptop trains in minutes.
+# Train BERT-tiny for 2 epochs, which takes minutes on a laptop.
 # docs/results.md gives its scores. Choose the method on the command line:
 #   nli-dist train jobs/reference-snli.yaml method.name=ldcrn
 encoder: google/bert_uncased_L-2_H-128_A-2

@@ -1,6 +1,5 @@
-# A 6-layer encoder with word-order twins and the expert rule. docs/results.md gives its scores.
-# It needs only a training set and a validation set, in English and with NLI's labels.
-# The twins make its one epoch 1.1 times as long as a plain one.
+# Train a 6-layer encoder with word-order twins and the expert rule. docs/results.md gives the scores.
+# The data must be in English, with NLI's labels. The twins make an epoch 10% longer.
 encoder: cross-encoder/ms-marco-MiniLM-L6-v2
 data:
   train: snli:train

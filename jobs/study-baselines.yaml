@@ -1,5 +1,5 @@
-# The other debiasing methods in the small reference setting, on one seed.
-# Challenge sets are not on the Hub: download them as docs/data.md shows, and take the # off their lines.
+# Compare the debiasing baselines on one seed, with the settings of reference-snli.yaml.
+# To score the challenge sets too, download them as docs/data.md shows, and uncomment their lines.
 output_dir: runs/study-baselines
 encoder: google/bert_uncased_L-2_H-128_A-2
 data:

@@ -1,5 +1,6 @@
-# Whether a short second stage adds to robust-snli.yaml. It names no test set, since it is for choosing.
-# Train its model first: nli-dist train jobs/robust-snli.yaml output_dir=runs/robust
+# Test whether a short second training stage improves robust-snli.yaml. There is no test set, because this study
+# chooses between recipes. Train the first stage before you run it:
+#   nli-dist train jobs/robust-snli.yaml output_dir=runs/robust
 output_dir: runs/study-continued
 data:
   train: snli:train

@@ -1,8 +1,8 @@
-# What dropping rows does to a model of as many steps, in the small reference setting. First make the two clean sets:
+# Compare curated training sets with the full set, using BERT-tiny and the same number of steps. First make the two sets:
 #   nli-dist train jobs/reference-snli.yaml output_dir=runs/baseline
 #   nli-dist curate snli:train --run runs/baseline --drop doubted=0.03 --out reports/doubted
 #   nli-dist curate snli:train --drop z-filter=0.2 --out reports/z-filter
-# Challenge sets are not on the Hub: download them as docs/data.md shows, and take the # off their lines.
+# To score the challenge sets too, download them as docs/data.md shows, and uncomment their lines.
 output_dir: runs/study-curated
 encoder: google/bert_uncased_L-2_H-128_A-2
 data:

@@ -1,6 +1,7 @@
-# distill-snli.yaml beside a plain model of as many steps. 6,026 steps are two epochs of 96,409 rows and as many derived ones.
-# Train its teacher first: nli-dist train jobs/robust-snli.yaml output_dir=runs/robust
-# Challenge sets are not on the Hub: download them as docs/data.md shows, and take the # off their lines.
+# Compare distill-snli.yaml with a plain model that trains for the same number of steps.
+# 6,026 steps are two epochs of 96,409 rows and the same number of derived rows.
+# Train the teacher first: nli-dist train jobs/robust-snli.yaml output_dir=runs/robust
+# To score the challenge sets too, download them as docs/data.md shows, and uncomment their lines.
 output_dir: runs/study-distill
 encoder: google/bert_uncased_L-2_H-128_A-2
 data:

@@ -1,5 +1,6 @@
-# The two methods for the worst group, in the small reference setting. A group is a label, with or without high overlap.
-# Challenge sets are not on the Hub: download them as docs/data.md shows, and take the # off their lines.
+# Compare group_dro and jtt, with the settings of reference-snli.yaml.
+# A group is a label, with or without high overlap.
+# To score the challenge sets too, download them as docs/data.md shows, and uncomment their lines.
 output_dir: runs/study-groups
 encoder: google/bert_uncased_L-2_H-128_A-2
 data:

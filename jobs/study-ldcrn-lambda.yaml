@@ -1,5 +1,5 @@
 # The LDCRN paper's sweep of lambda on SNLI (its Figure 4).
-# Challenge sets are not on the Hub: download them as docs/data.md shows, and take the # off their lines.
+# To score the challenge sets too, download them as docs/data.md shows, and uncomment their lines.
 output_dir: runs/study-ldcrn-lambda
 encoder: google-bert/bert-base-uncased
 data:

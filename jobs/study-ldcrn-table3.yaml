@@ -1,5 +1,5 @@
 # The LDCRN paper's Table 3: a model trained on MultiNLI's hypotheses alone.
-# Challenge sets are not on the Hub: download them as docs/data.md shows, and take the # off their lines.
+# To score the challenge sets too, download them as docs/data.md shows, and uncomment their lines.
 output_dir: runs/study-ldcrn-table3
 encoder: google-bert/bert-base-uncased
 data:

@@ -1,5 +1,5 @@
 # The LDCRN paper's Table 4, on MultiNLI. For RoBERTa, add encoder=FacebookAI/roberta-base.
-# Challenge sets are not on the Hub: download them as docs/data.md shows, and take the # off their lines.
+# To score the challenge sets too, download them as docs/data.md shows, and uncomment their lines.
 output_dir: runs/study-ldcrn-table4-mnli
 encoder: google-bert/bert-base-uncased
 data:
@@ -22,7 +22,7 @@ study:
     cls: {}
     first-last-avg: {method.pooling: first_last_avg}
     simcse: {encoder: princeton-nlp/unsup-simcse-bert-base-uncased}
-    # sncse: {encoder: models/sncse}  # a folder with its authors' checkpoint
+    # sncse: {encoder: models/sncse}  # Put the checkpoint of the SNCSE authors in this folder.
     lm: {method.name: learned_mixin}
     reweight: {method.name: reweight}
     lm-h: {method: {name: learned_mixin, entropy_weight: 0.03}}

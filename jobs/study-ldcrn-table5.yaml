@@ -1,5 +1,5 @@
 # The LDCRN paper's Table 5: HANS and RP&RH. For RoBERTa, add encoder=FacebookAI/roberta-base.
-# Challenge sets are not on the Hub: download them as docs/data.md shows, and take the # off their lines.
+# To score the challenge sets too, download them as docs/data.md shows, and uncomment their lines.
 output_dir: runs/study-ldcrn-table5
 encoder: google-bert/bert-base-uncased
 data:

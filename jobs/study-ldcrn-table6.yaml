@@ -1,5 +1,5 @@
-# The LDCRN paper's Table 6: stress tests. Four are generated here, so its spelling errors are not the paper's.
-# Challenge sets are not on the Hub: download them as docs/data.md shows, and take the # off their lines.
+# The LDCRN paper's Table 6: stress tests. nli-dist generates four of them, so the spelling errors differ from the paper's.
+# To score the challenge sets too, download them as docs/data.md shows, and uncomment their lines.
 output_dir: runs/study-ldcrn-table6
 encoder: google-bert/bert-base-uncased
 data:

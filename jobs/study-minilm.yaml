@@ -1,6 +1,6 @@
-# Both papers' models and conf_reg on the encoder of study-robust.yaml, with half of its steps, on one seed.
-# conf_reg trains a baseline as its teacher. Once this study has one, method.teacher can name that run instead.
-# Challenge sets are not on the Hub: download them as docs/data.md shows, and take the # off their lines.
+# Compare LDCRN, the multi-head model and conf_reg on one seed, with the encoder of study-robust.yaml and half its steps.
+# conf_reg first trains a baseline as its teacher. To reuse a baseline that you have, set its method.teacher to that run.
+# To score the challenge sets too, download them as docs/data.md shows, and uncomment their lines.
 output_dir: runs/study-minilm
 encoder: cross-encoder/ms-marco-MiniLM-L6-v2
 data:

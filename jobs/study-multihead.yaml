@@ -1,5 +1,5 @@
 # The multi-head paper's results on SNLI, and an ablation of each loss.
-# Challenge sets are not on the Hub: download them as docs/data.md shows, and take the # off their lines.
+# To score the challenge sets too, download them as docs/data.md shows, and uncomment their lines.
 output_dir: runs/study-multihead
 encoder: google/electra-small-discriminator
 data:

@@ -1,6 +1,6 @@
-# The two models and their rules in the small reference setting.
+# Compare LDCRN, the multi-head model and the debiasing rules, with the settings of reference-snli.yaml.
 # Variants that differ only in `debias` share their training.
-# Challenge sets are not on the Hub: download them as docs/data.md shows, and take the # off their lines.
+# To score the challenge sets too, download them as docs/data.md shows, and uncomment their lines.
 output_dir: runs/study-reference
 encoder: google/bert_uncased_L-2_H-128_A-2
 data:

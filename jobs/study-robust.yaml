@@ -1,5 +1,6 @@
-# robust-snli.yaml beside a plain model of as many steps. 1,658 steps are one epoch of 96,409 rows and their twins.
-# Challenge sets are not on the Hub: download them as docs/data.md shows, and take the # off their lines.
+# Compare robust-snli.yaml with a plain model that trains for the same number of steps.
+# 1,658 steps are one epoch of 96,409 rows and their twins.
+# To score the challenge sets too, download them as docs/data.md shows, and uncomment their lines.
 output_dir: runs/study-robust
 encoder: cross-encoder/ms-marco-MiniLM-L6-v2
 data:
