@@ -143,7 +143,7 @@ def test_a_study_measures_the_recipe_that_is_shipped(name, variant):
 
 def test_the_distill_recipes_teacher_is_the_robust_recipe(tmp_path):
     student, robust = (resolve_config(JOBS / f"{name}-snli.yaml", []) for name in ("distill", "robust"))
-    teacher = teacher_config(student, student.method.model_dump()["teacher"], Cache.at(str(tmp_path)))
+    teacher = teacher_config(student, student.method.model_dump()["teacher"], Cache.at(str(tmp_path)), "auto")
     for part in ("encoder", "method", "train", "debias", "seed"):
         assert getattr(teacher, part) == getattr(robust, part)
     assert teacher.data.augment == robust.data.augment
