@@ -1,4 +1,4 @@
-"""What a long command is doing, for whoever wants to show it."""
+"""The progress of a long command, which a progress bar or a caller's callback can show."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ class Progress:
     loss: float | None = None
     pairs_per_second: float | None = None
     parts: tuple[str, ...] = ()
-    """What each of several runs is doing, such as a search's trials."""
+    """The current activity of each of several runs, such as a search's trials."""
 
     def __str__(self) -> str:
         return self.activity if self.total is None else f"{self.activity} {self.done:,}/{self.total:,}"
@@ -22,4 +22,4 @@ OnProgress = Callable[[Progress], None]
 
 
 def ignore(progress: Progress) -> None:
-    pass
+    """Do nothing. This is the default `OnProgress`."""

@@ -1,4 +1,4 @@
-"""Work in a thread that does not hold up the end of the process, as an executor's would after Ctrl-C."""
+"""Run a function in a daemon thread. Unlike an executor's thread, it does not delay the process's exit after Ctrl-C."""
 
 import threading
 from collections.abc import Callable

@@ -1,1 +1,1 @@
-"""One run, from its recipe to its result. `train`, `tune`, `study` and `demo` are all made of these."""
+"""A run, from its recipe to its result. The commands `train`, `tune`, `study` and `demo` all carry out runs."""

@@ -1,50 +1,49 @@
-"""The names of the fingerprints that `run.json` and `search.json` keep, and how two sets of them are compared.
+"""A run's fingerprints: the digests of its inputs that `run.json` and `search.json` keep, and how they are compared.
 
-| name | stands for |
+| name | what it identifies |
 |---|---|
 | `train`, `validation`, `test.NAME` | The data. |
-| `slices` | `data.slices`, where the worst slice chooses the best checkpoint. |
-| `method` | The code of a user's own method. |
+| `slices` | The setting `data.slices`, if the worst slice chooses the best checkpoint. |
+| `method` | The code of a method that the user wrote. |
 | `model.SETTING` | The content of the model that the setting names, such as `model.encoder`. |
-| `commit.OWNER/NAME` | The commit at which a Hub model is read. A resume takes it over. |
-| `inner_precision` | The precision in which a teacher or a shallow expert is trained. A resume takes it over. |
-| `origin`, `teacher`, `labeller` | What runs of formats 1 and 2 knew of their models: little but the weights. |
+| `commit.OWNER/NAME` | The commit at which a Hub model is read. A resumed run reads the same commit. |
+| `inner_precision` | The precision in which a teacher or a shallow expert is trained. A resumed run uses the same. |
 """
 
 from collections.abc import Mapping
 
-MODEL, COMMIT, INNER_PRECISION = "model.", "commit.", "inner_precision"
-WEIGHTS_ONLY = ("origin", "teacher", "labeller")
+from nli_dist.run.old_runs.records import WEIGHTS_ONLY
 
-_START, _TEACHER, _LABELLER = "the model that it starts from", "its teacher", "the teacher that labels its rows"
-_SUBJECTS = {
+MODEL, COMMIT, INNER_PRECISION = "model.", "commit.", "inner_precision"
+
+_DESCRIPTIONS = {
     "method": "the code of its method",
-    **dict(zip(WEIGHTS_ONLY, (_START, _TEACHER, _LABELLER), strict=True)),
     "model.encoder": "its encoder",
-    "model.train.init_from": _START,
-    "model.method.teacher": _TEACHER,
-    "model.data.augment.teacher": _LABELLER,
+    "model.train.init_from": "the model that it starts from",
+    "model.method.teacher": "its teacher",
+    "model.data.augment.teacher": "the teacher that labels its rows",
     "model.debias.expert": "its expert",
 }
 
 
 def with_prefix(prefix: str, fingerprints: Mapping[str, str]) -> dict[str, str]:
-    """The fingerprints whose names have that prefix, by the rest of their names."""
+    """Return the fingerprints whose names start with the prefix, with the prefix removed."""
     return {name.removeprefix(prefix): value for name, value in fingerprints.items() if name.startswith(prefix)}
 
 
 def changed_inputs(
     before: Mapping[str, str], now: Mapping[str, str], places: Mapping[str, str], *, with_tests: bool
 ) -> list[str]:
-    """A phrase for each fingerprint that differs. `places` says where the model of a fingerprint is.
-
-    A record with no `model.` fingerprints was written by an earlier release, and is compared by those that it has.
-    """
-    unused = (COMMIT, INNER_PRECISION, *(WEIGHTS_ONLY if with_prefix(MODEL, before) else [MODEL]))
-    unused += () if with_tests else ("test.",)
-    changed = [name for name in {**before, **now} if not name.startswith(unused) and before.get(name) != now.get(name)]
-    return [f"{_subject(name)} has changed" + (f" ({places[name]})" if name in places else "") for name in changed]
+    """Return a phrase for each input whose fingerprint has changed. `places` gives the paths of models, for the phrases."""
+    # A record without `model.` fingerprints was written by an earlier release, and is compared by its old ones.
+    ignored = (COMMIT, INNER_PRECISION, *(WEIGHTS_ONLY if with_prefix(MODEL, before) else [MODEL]))
+    ignored += () if with_tests else ("test.",)
+    changed = [name for name in {**before, **now} if not name.startswith(ignored) and before.get(name) != now.get(name)]
+    return [_describe_change(name, places) for name in changed]
 
 
-def _subject(name: str) -> str:
-    return _SUBJECTS.get(name, name.removeprefix(MODEL) if name.startswith(MODEL) else f"data.{name}")
+def _describe_change(name: str, places: Mapping[str, str]) -> str:
+    current_names = WEIGHTS_ONLY.get(name, (name,))
+    setting = name.removeprefix(MODEL) if name.startswith(MODEL) else f"data.{name}"
+    place = next((f" ({places[each]})" for each in current_names if each in places), "")
+    return f"{_DESCRIPTIONS.get(current_names[0], setting)} has changed{place}"

@@ -15,12 +15,12 @@ Record = dict[str, Any]
 
 @dataclass(frozen=True)
 class Log:
-    """JSON Lines, one record for each step."""
+    """A JSON Lines file, such as `history.jsonl`, in which each record belongs to one step."""
 
     file: Location
 
     def read(self) -> list[Record]:
-        """A line that a crash cut short or garbled is left out."""
+        """Return the records. A line that a crash cut short or garbled is left out."""
         records = []
         for line in self._content().split(b"\n")[:-1]:
             with suppress(ValueError):
@@ -31,11 +31,11 @@ class Log:
         if self.file.is_local:
             with Path(self.file.path).open("ab") as file:
                 file.write(_lines(records))
-        else:  # S3 cannot append
+        else:  # S3 cannot append to a file.
             self.file.write(self._content() + _lines(records))
 
     def rewind(self, step: int) -> None:
-        """Forget what came after a checkpoint, since it is about to happen again."""
+        """Remove the records after a checkpoint's step, since a resumed run writes them again."""
         self.file.write(_lines(record for record in self.read() if record["step"] <= step))
 
     def _content(self) -> bytes:
@@ -50,7 +50,7 @@ def _lines(records: Iterable[Record]) -> bytes:
 
 
 def refuse_strangers(root: Location, files: Iterable[Location], owner: str) -> None:
-    """Refuse a folder, not yet `owner`'s, that has any of the `files` that `owner` would write."""
+    """Refuse a folder that already has one of the files that a new `owner`, such as "a run", would write there."""
     if root.exists() and not root.is_folder():
         raise InputError(f"output_dir={root} is a file.")
     if taken := next((file for file in files if file.exists()), None):
@@ -59,12 +59,45 @@ def refuse_strangers(root: Location, files: Iterable[Location], owner: str) -> N
 
 
 @dataclass(frozen=True)
+class _File:
+    """An attribute of `RunFolder` that gives the location of the file or folder with this name."""
+
+    name: str
+
+    def __get__(self, folder: "RunFolder", owner: type) -> Location:
+        return folder.root / self.name
+
+
+@dataclass(frozen=True)
 class RunFolder:
     root: Location
 
+    config = _File("config.yaml")
+    identity = _File("run.json")
+    model = _File("model")
+    checkpoints = _File("checkpoints")
+    report = _File("report.html")
+    log = _File("logs/ray.log")
+    mlflow_link = _File("mlflow.json")
+    metrics = _File("metrics.json")
+    """The final scores. They are written last, so a run that has them is finished."""
+    divergence = _File("diverged.txt")
+    """The reason why the run diverged. While it exists, a command with other settings may start the run again."""
+    dynamics = _File("dynamics.parquet")
+    dynamics_parts = _File("dynamics.parts")
+    """The folder of the files that `dynamics` is made from when the run ends."""
+
+    @property
+    def history(self) -> Log:
+        return Log(self.root / "history.jsonl")
+
+    @property
+    def evaluations(self) -> Log:
+        return Log(self.root / "evaluations.jsonl")
+
     @property
     def files(self) -> list[Location]:
-        """All that a run writes. `run.json` is last, so that it outlasts the others when they are moved."""
+        """Everything that a run writes. `run.json` is last, so that it is the last to go when they are moved."""
         return [
             *(self.model, self.metrics, self.report, self.checkpoints, self.history.file, self.evaluations.file),
             *(self.log, self.mlflow_link, self.divergence, self.dynamics, self.dynamics_parts),
@@ -80,62 +113,7 @@ class RunFolder:
         for file in filter(Location.exists, self.files):
             file.move_to(target / file.uri.removeprefix(f"{self.root.uri}/"))
 
-    @property
-    def mlflow_link(self) -> Location:
-        return self.root / "mlflow.json"
-
-    @property
-    def divergence(self) -> Location:
-        """Says why the run diverged. While it is there, a command with other settings may start the run again."""
-        return self.root / "diverged.txt"
-
-    @property
-    def config(self) -> Location:
-        return self.root / "config.yaml"
-
-    @property
-    def identity(self) -> Location:
-        return self.root / "run.json"
-
-    @property
-    def history(self) -> Log:
-        return Log(self.root / "history.jsonl")
-
-    @property
-    def evaluations(self) -> Log:
-        return Log(self.root / "evaluations.jsonl")
-
-    @property
-    def metrics(self) -> Location:
-        """Written last: a run that has it is finished."""
-        return self.root / "metrics.json"
-
-    @property
-    def dynamics(self) -> Location:
-        return self.root / "dynamics.parquet"
-
-    @property
-    def dynamics_parts(self) -> Location:
-        """What `dynamics` is made from when the run ends."""
-        return self.root / "dynamics.parts"
-
-    def copy_dynamics(self, donor: "RunFolder") -> None:
-        """For a folder that takes another run's model."""
-        if donor.dynamics.exists():
-            self.dynamics.write(donor.dynamics.read())
-
-    @property
-    def report(self) -> Location:
-        return self.root / "report.html"
-
-    @property
-    def log(self) -> Location:
-        return self.root / "logs" / "ray.log"
-
-    @property
-    def model(self) -> Location:
-        return self.root / "model"
-
-    @property
-    def checkpoints(self) -> Location:
-        return self.root / "checkpoints"
+    def copy_dynamics(self, source: "RunFolder") -> None:
+        """Copy the training dynamics of the run whose model this run reuses, if it has any."""
+        if source.dynamics.exists():
+            self.dynamics.write(source.dynamics.read())

@@ -1,34 +1,32 @@
-"""What makes a run that run. A folder is resumed only by a command with the same maths, data and models."""
+"""A run's record in `run.json`, which ensures that a folder is resumed only with the same settings, data and models."""
 
 import json
 import logging
 from collections.abc import Collection, Mapping
 from itertools import count
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import AliasChoices, BaseModel, Field
+from pydantic import BaseModel
 
 from nli_dist.config.plain_yaml import from_yaml, to_yaml
 from nli_dist.config.recipes import is_within
 from nli_dist.config.run_format import RUN_FORMAT, with_defaults_of
-from nli_dist.config.schema import Config, DebiasSection
+from nli_dist.config.schema import Config
 from nli_dist.errors import DamagedFile, InputError
 from nli_dist.methods.factory import method_options
 from nli_dist.run.fingerprints import MODEL, changed_inputs, with_prefix
 from nli_dist.run.folder import RunFolder, refuse_strangers
+from nli_dist.run.old_runs.records import StoredRunFormat, guess_run_format
 
 logger = logging.getLogger("nli_dist")
 
 FORMAT_VERSION = 3
 
-# Data is compared by its fingerprint instead, so that it may move.
-_FREE = (
+_MAY_CHANGE = (
     *("output_dir", "scale", "mlflow", "train.log_every", "train.checkpoint_every", "train.keep_checkpoints"),
     *("data.train", "data.validation", "data.test", "data.cache_dir", "data.slices", "data.stress_rows"),
 )
-
-StoredRunFormat = Annotated[int, Field(validation_alias=AliasChoices("run_format", "words_version"))]
-"""The format that a run or a search began with. Records of version 2 call it `words_version`, and those of 1 lack it."""
+"""The settings that a resumed run may change. Data is compared by its fingerprint instead, so its files may move."""
 
 
 class RunRecord(BaseModel):
@@ -37,7 +35,7 @@ class RunRecord(BaseModel):
     format_version: int = FORMAT_VERSION
     config: dict[str, Any]
     fingerprints: dict[str, str] | None
-    """None where `run.json` is damaged, and the settings come from `config.yaml`."""
+    """This is None if `run.json` is damaged. The settings then come from `config.yaml`."""
     run_format: StoredRunFormat = 1
 
     @staticmethod
@@ -52,39 +50,33 @@ class RunRecord(BaseModel):
                     f"{folder.identity} is damaged, or is not nli-dist's. Remove it, or choose another output_dir."
                 ) from None
             config = Config.parse(from_yaml(folder.config.read(), str(folder.config)))
-            # The key `data.header` came with format 2, and `data.columns.group` with format 3.
-            began = 1 + ("header" in config.data.model_fields_set) + ("group" in config.data.columns.model_fields_set)
-            return RunRecord(config=config.model_dump(mode="json"), fingerprints=None, run_format=began)
+            settings = config.model_dump(mode="json")
+            return RunRecord(config=settings, fingerprints=None, run_format=guess_run_format(config))
 
 
-def begun_record(folder: RunFolder) -> RunRecord | None:
-    """The record of the run in the folder, if it has taken a step or has finished."""
+def record_if_begun(folder: RunFolder) -> RunRecord | None:
+    """Return the record of the run in the folder, if that run has taken a step or has finished."""
     return RunRecord.read(folder) if folder.has_steps or folder.metrics.exists() else None
 
 
 def run_format_of(folder: RunFolder) -> int:
-    """The format of the run in the folder if it has begun, and otherwise the newest."""
-    stored = begun_record(folder)
+    """Return the format of the run in the folder if it has begun, and otherwise the current format."""
+    stored = record_if_begun(folder)
     return stored.run_format if stored else RUN_FORMAT
 
 
-def calibration_of(folder: RunFolder, debias: DebiasSection) -> DebiasSection:
-    """A run of format 1 ends as it would have: with no temperature."""
-    return debias if run_format_of(folder) > 1 else debias.model_copy(update={"calibrate": False})
-
-
 def may_change(key: str) -> bool:
-    """Whether a resume may have another value for the dotted key."""
-    return any(is_within(key, free) for free in _FREE)
+    """Return whether a resumed run may have another value for the setting with this dotted key."""
+    return any(is_within(key, section) for section in _MAY_CHANGE)
 
 
-def complete(config: Config) -> Config:
-    """The settings with the method's own checked and their defaults written out."""
+def with_method_defaults(config: Config) -> Config:
+    """Return the settings with the method's options checked, and with their defaults filled in."""
     return Config.parse(config.model_dump() | {"method": method_options(config.method).model_dump(mode="json")})
 
 
 def differences(before: Mapping[str, Any], now: Mapping[str, Any], moved: Collection[str] = ()) -> list[str]:
-    """A phrase for each setting that differs, other than those that name a model that has only `moved`."""
+    """Return a phrase for each setting that differs but must not. `moved` lists settings whose model has only moved."""
     keys = [key for key in {**before, **now} if not may_change(key) and key not in moved]
     changed = [key for key in keys if before.get(key) != now.get(key)]
     if "method.name" in changed:
@@ -93,7 +85,7 @@ def differences(before: Mapping[str, Any], now: Mapping[str, Any], moved: Collec
 
 
 def same_models(before: Mapping[str, str], now: Mapping[str, str] | None) -> list[str]:
-    """The settings whose model has the same content in both sets of fingerprints. Without `now`, all that may have."""
+    """Return the settings whose model has the same content as before. Without `now`, return all that name a model."""
     return [key for key, value in with_prefix(MODEL, before).items() if now is None or now.get(MODEL + key) == value]
 
 
@@ -103,10 +95,10 @@ def check_same_run(
     fingerprints: Mapping[str, str] | None = None,
     places: Mapping[str, str] | None = None,
 ) -> list[str]:
-    """Refuse a folder that holds another run, or someone's files. Without `fingerprints`, only settings are compared.
+    """Refuse a folder that holds a different run, or files that are not a run's.
 
-    `places` says where the model of a fingerprint is, for the message.
-    A run that diverged, or that never took a step, may give way to another. Then this returns what differs.
+    A run that diverged, or that never took a step, may be replaced by a different one. This then returns a phrase for each
+    difference. Without `fingerprints`, only settings are compared. `places` gives the paths of models, for the phrases.
     """
     stored = RunRecord.read(folder)
     if stored is None:
@@ -114,8 +106,8 @@ def check_same_run(
         return []
     finished = folder.metrics.exists()
     before = Config.parse(stored.config)
-    if before.method.name == config.method.name:  # else it is not looked up, since that may import a module
-        before = complete(before)
+    if before.method.name == config.method.name:  # Looking up another method might import its module.
+        before = with_method_defaults(before)
     moved = same_models(stored.fingerprints or {}, fingerprints)
     changed = differences(before.flat(), with_defaults_of(run_format_of(folder), config).flat(), moved)
     if fingerprints is not None and stored.fingerprints is not None:
@@ -132,7 +124,7 @@ def check_same_run(
 
 
 def claim(folder: RunFolder, config: Config, fingerprints: Mapping[str, str], run_format: int) -> None:
-    """Make the folder this run's, or refuse. The caller holds the folder's lock."""
+    """Record this run in the folder, or refuse if another run is there. The caller must hold the folder's lock."""
     changed, stored = check_same_run(folder, config, fingerprints), RunRecord.read(folder)
     damaged = stored is not None and stored.fingerprints is None
     if damaged:
@@ -146,7 +138,7 @@ def claim(folder: RunFolder, config: Config, fingerprints: Mapping[str, str], ru
         logger.warning("This run diverged, so it starts again (%s). Its files move to %s.", "; ".join(changed), aside)
         folder.set_aside(aside)
     elif changed:
-        folder.mlflow_link.delete()  # MLflow cannot change a run's parameters
+        folder.mlflow_link.delete()  # MLflow cannot change a run's parameters, so a new MLflow run is needed.
     if damaged or not folder.metrics.exists():
         record_run(folder, config, fingerprints, run_format)
 

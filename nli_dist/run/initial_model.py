@@ -1,11 +1,10 @@
-"""What `encoder` and `train.init_from` name, as an `Origin` that workers can open.
+"""Find and check the model that a run starts from, which `encoder` or `train.init_from` names.
 
-A study or a search plans many runs from one model. So what is learned by opening a model is remembered, by its content.
+A study or a search plans many runs from one model, so the results of opening a model are cached by its content.
 """
 
 import json
 import logging
-import re
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
@@ -18,7 +17,7 @@ from nli_dist.errors import InputError
 from nli_dist.inference.classifier import Classifier
 from nli_dist.inference.content import ModelContent
 from nli_dist.inference.initial_model import Origin
-from nli_dist.inference.model_labels import ModelLabels, renamed
+from nli_dist.inference.model_labels import ModelLabels, ModelLabelsError, renamed
 from nli_dist.inference.saved import CARD, Card, find_model
 from nli_dist.io.cache import Cache
 from nli_dist.io.storage import Location
@@ -29,47 +28,51 @@ from nli_dist.tracking.registry import download, is_mlflow_uri
 
 logger = logging.getLogger("nli_dist")
 
-_REMEMBERED = 8
+_CACHED_MODELS = 8
 
 
 def find_origin(config: Config, cache: Cache, commits: Mapping[str, str]) -> Origin:
-    """The model is opened once here, so that one that would not load whole is refused before a cluster starts."""
+    """Return the model that a run starts from. It is opened here, so a bad one is refused before a cluster starts."""
     name = config.train.init_from
     if name is None:
         return _encoder(config.encoder, cache, commits)
-    if is_stock(name):
-        content = ModelContent.of_stock(absolute(name), commits)
-        try:
-            _, logit_names = open_once(content, json.dumps(config.train.init_labels))
-        except InputError as error:
-            raise InputError(re.sub(r"--model-labels ([\w,]+)", r"train.init_labels=[\1]", str(error))) from None
-        origin = Origin(content.name, None, logit_names, content)
-        replaced = name
-    else:
-        saved = saved_copy(name, cache)
-        card, given = Card.read(saved), config.train.init_labels
-        labels = card.labels if given is None else renamed(name, card.labels, given)
-        origin = Origin(saved.uri, saved, labels, ModelContent.of_saved(saved))
-        replaced = card.encoder
-        offered = method_options(config.method).rules if config.debias.rule == "auto" else [config.debias.rule]
-        if card.debias.strength and card.debias.rule not in offered:
-            logger.warning(
-                "%s predicts with the rule '%s' at %g. This run starts from its weights, and has its own `debias`.",
-                name,
-                card.debias.rule,
-                card.debias.strength,
-            )
+    try:
+        origin, encoder = _classifier(name, config, cache, commits)
+    except ModelLabelsError as error:
+        raise error.for_setting("train.init_labels") from None
     assert origin.head_labels is not None
     if len(set(origin.head_labels)) < len(origin.head_labels):
         raise InputError("train.init_labels gives two of the model's labels one name. Each needs its own.")
-    if config.encoder != Config.model_fields["encoder"].default and absolute(config.encoder) != absolute(replaced):
+    if config.encoder != Config.model_fields["encoder"].default and absolute_name(config.encoder) != absolute_name(
+        encoder
+    ):
         logger.warning("encoder=%s is not used: the run starts from train.init_from=%s.", config.encoder, name)
     _check_network(origin)
     return origin
 
 
-def tokenizer_of(origin: Origin, max_length: int, options: MethodOptions) -> PairTokenizer:
-    """The origin's tokenizer, if its encoder suits the length and the method."""
+def _classifier(name: str, config: Config, cache: Cache, commits: Mapping[str, str]) -> tuple[Origin, str]:
+    """Return the model that `train.init_from` names, and the name of its encoder."""
+    new_labels = config.train.init_labels
+    if is_stock(name):
+        content = ModelContent.of_stock(absolute_name(name), commits)
+        return Origin(content.name, None, read_labels(content, json.dumps(new_labels))[1], content), name
+    saved = saved_model_folder(name, cache)
+    card = Card.read(saved)
+    labels = card.labels if new_labels is None else renamed(name, card.labels, new_labels)
+    rules = method_options(config.method).rules if config.debias.rule == "auto" else [config.debias.rule]
+    if card.debias.strength and card.debias.rule not in rules:
+        logger.warning(
+            "%s predicts with the rule '%s' at %g. This run starts from its weights, and has its own `debias`.",
+            name,
+            card.debias.rule,
+            card.debias.strength,
+        )
+    return Origin(saved.uri, saved, labels, ModelContent.of_saved(saved)), card.encoder
+
+
+def checked_tokenizer(origin: Origin, max_length: int, options: MethodOptions) -> PairTokenizer:
+    """Return the initial model's tokenizer, after checking that its encoder suits `max_length` and the method."""
     tokenizer, longest, config = _inspect(origin)
     if max_length > longest:
         raise InputError(f"data.max_length={max_length} is more than the {longest} tokens that {origin.name} takes.")
@@ -82,19 +85,19 @@ def open_model(content: ModelContent, labels: ModelLabels | None) -> Classifier:
         return load_model(content.name, labels=labels)
 
 
-@lru_cache(maxsize=_REMEMBERED)
-def open_once(content: ModelContent, labels: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """A classifier's labels, and the name of each of its logits. `labels` renames them, and is JSON."""
+@lru_cache(maxsize=_CACHED_MODELS)
+def read_labels(content: ModelContent, labels: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Return a classifier's labels, and the label of each of its logits. `labels` is the user's renaming, as JSON."""
     model = open_model(content, json.loads(labels))
     return model.labels, tuple(model.labels[place] for place in model.merged or range(len(model.labels)))
 
 
-@lru_cache(maxsize=_REMEMBERED)
+@lru_cache(maxsize=_CACHED_MODELS)
 def _check_network(origin: Origin) -> None:
     origin.network()
 
 
-@lru_cache(maxsize=_REMEMBERED)
+@lru_cache(maxsize=_CACHED_MODELS)
 def _inspect(origin: Origin) -> tuple[PairTokenizer, int, Any]:
     architecture = origin.architecture()
     return architecture.tokenizer, architecture.longest, architecture.config
@@ -102,22 +105,22 @@ def _inspect(origin: Origin) -> tuple[PairTokenizer, int, Any]:
 
 def _encoder(name: str, cache: Cache, commits: Mapping[str, str]) -> Origin:
     if is_mlflow_uri(name) or (not is_stock(name) and _holds_a_run(Location.of(name))):
-        saved = saved_copy(name, cache)
+        saved = saved_model_folder(name, cache)
         return Origin(saved.uri, saved, content=ModelContent.of_saved(saved))
-    return Origin(absolute(name), content=ModelContent.of_stock(absolute(name), commits, "encoder"))
+    return Origin(absolute_name(name), content=ModelContent.of_stock(absolute_name(name), commits, "encoder"))
 
 
 def _holds_a_run(where: Location) -> bool:
     return not where.is_local or find_model(where) is not None or RunFolder(where).config.exists()
 
 
-def absolute(name: str) -> str:
-    """Workers have another working directory."""
+def absolute_name(name: str) -> str:
+    """Return a folder's absolute path, since workers have another working directory. Other names are left as they are."""
     return Location.of(name).path if Path(name).expanduser().is_dir() else name
 
 
-def saved_copy(name: str, cache: Cache) -> Location:
-    """A registered model is copied to the cache, since workers never talk to MLflow."""
+def saved_model_folder(name: str, cache: Cache) -> Location:
+    """Return a saved model's folder. A registered model is copied to the cache, since workers never talk to MLflow."""
     if not is_mlflow_uri(name):
         return locate_saved(name)
     with download(name) as folder:

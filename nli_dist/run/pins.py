@@ -1,4 +1,4 @@
-"""What a run settles when it begins, and keeps when it is resumed, though its recipe does not say."""
+"""The choices that a run makes when it begins and keeps when it is resumed, although its recipe does not state them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from nli_dist.config.schema import Config
 from nli_dist.run.fingerprints import COMMIT, INNER_PRECISION, with_prefix
 from nli_dist.run.folder import RunFolder
-from nli_dist.run.identity import begun_record
+from nli_dist.run.identity import record_if_begun
 
 
 @dataclass(frozen=True)
 class Pins:
     commits: Mapping[str, str] = field(default_factory=dict)
-    """The commit of each Hub model, by its name."""
+    """The commit of each Hub model, by the model's name."""
     precision: str | None = None
-    """The precision of the teachers and shallow experts that the run trains. A resume in another still has these."""
+    """The precision in which teachers and shallow experts are trained, even if the run resumes in another."""
 
     @staticmethod
     def recorded_in(fingerprints: Mapping[str, str]) -> "Pins":
@@ -22,13 +22,13 @@ class Pins:
 
     @staticmethod
     def of_run(folder: RunFolder) -> "Pins":
-        """There are none until the run has begun."""
-        record = begun_record(folder)
+        """Return the pins of the run in the folder. There are none until it has begun."""
+        record = record_if_begun(folder)
         if record is None:
             return Pins()
-        last_used = Pins(precision=Config.parse(record.config).scale.precision)  # earlier releases recorded no pins
-        return Pins.recorded_in(record.fingerprints or {}).over(last_used)
+        last_used = Pins(precision=Config.parse(record.config).scale.precision)  # Earlier releases recorded no pins.
+        return Pins.recorded_in(record.fingerprints or {}).with_defaults(last_used)
 
-    def over(self, other: "Pins") -> "Pins":
-        """These pins, and those of `other` where these say nothing."""
-        return Pins({**other.commits, **self.commits}, self.precision or other.precision)
+    def with_defaults(self, defaults: "Pins") -> "Pins":
+        """Return these pins, with any that they lack taken from `defaults`."""
+        return Pins({**defaults.commits, **self.commits}, self.precision or defaults.precision)

@@ -1,4 +1,4 @@
-"""The line of stages from a checked plan to what the workers train on: derive rows, then add columns."""
+"""Run the data stages that turn a plan's sets into the cached tables that the workers train on."""
 
 import logging
 from collections.abc import Callable
@@ -7,9 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from nli_dist.arguments.models import locate_saved
 from nli_dist.config.recipes import override_keys
-from nli_dist.config.run_format import words_version
 from nli_dist.data import seen_pairs
 from nli_dist.data.corpus import ID, POSSIBLE_LABELS, ROW_WEIGHT, SECOND_TWIN
 from nli_dist.data.rows import Rows
@@ -33,7 +31,8 @@ from nli_dist.models.experts import FEATURES, label_shares
 from nli_dist.run.backends import Backend
 from nli_dist.run.folder import RunFolder
 from nli_dist.run.pins import Pins
-from nli_dist.run.plan import Plan, plan_run
+from nli_dist.run.plan import plan_run
+from nli_dist.run.planned import Plan
 from nli_dist.run.settings import check_config, with_keys
 from nli_dist.run.teachers import NamedTeacher
 from nli_dist.training.prepared import PreparedRun
@@ -41,42 +40,34 @@ from nli_dist.training.prepared import PreparedRun
 logger = logging.getLogger("nli_dist")
 
 ExecuteInner = Callable[[str, Plan], None]
-"""A function that carries out an inner run, such as a teacher's. It is given a name for the progress bar, and the plan."""
+"""A function that carries out an inner run, such as a teacher's. It takes a name for the progress bar, and the plan."""
 
 
 def _check_visible(plan: Plan, backend: Backend) -> None:
     """Check that every node can reach the run's folder, its cache, and the models that it reads."""
-    origin, expert = plan.origin, plan.config.debias.expert
-    read = {
-        "train.init_from" if origin.head_labels else "encoder": origin.saved
-        or (Location.of(origin.name) if Path(origin.name).is_dir() else None),
-        "method.vectors_from": plan.earlier_model,
-        "method.teacher": plan.teacher.place if isinstance(plan.teacher, NamedTeacher) else None,
-        "data.augment.teacher": plan.labeller.place if isinstance(plan.labeller, NamedTeacher) else None,
-        "debias.expert": None if expert in FEATURES else locate_saved(expert),
-    }
-    bases = {key: content.base for key, content in plan.models.items() if content.base and Path(content.base).is_dir()}
-    read |= {f"the base model of {key}": Location.of(base) for key, base in bases.items()}
-    backend.check_visible(
-        {"output_dir": plan.folder.root, "data.cache_dir": plan.cache.root},
-        {key: place for key, place in read.items() if place is not None},
-    )
+    folders = {}
+    for setting, model in plan.models.items():  # A name that is not a folder is that of a model on the Hub.
+        if model.is_saved or Path(model.name).is_dir():
+            folders[setting] = Location.of(model.name)
+        if model.base and Path(model.base).is_dir():
+            folders[f"the base model of {setting}"] = Location.of(model.base)
+    backend.check_visible({"output_dir": plan.folder.root, "data.cache_dir": plan.cache.root}, folders)
 
 
 def prepare(plan: Plan, backend: Backend, execute_inner: ExecuteInner) -> PreparedRun:
-    """Run the stages that turn a plan's sets into the cached tables that the workers read."""
+    """Train the run's teachers, mix its sets, add derived rows and columns, and return what the workers need."""
     _check_visible(plan, backend)
-    for content in plan.models.values():  # in a study, hours may have passed since the plan was made
+    for content in plan.models.values():  # In a study, hours may have passed since the plan was made.
         content.check()
-    teacher, labeller = (_teacher(own, execute_inner) if own else None for own in (plan.teacher, plan.labeller))
+    teacher, labeller = (_teacher(each, execute_inner) if each else None for each in (plan.teacher, plan.labeller))
     workspace = replace(_workspace(plan, backend, execute_inner), teacher=teacher, labeller=labeller)
     labelled = mix(workspace, plan.sets.train)
     rows = label_rows(workspace, derive(workspace, mix(workspace, plan.sets.all_train)))
-    expert = judge = _saved_expert(plan, labelled)
-    if plan.yardstick is not None:
-        fixed = plan.yardstick
-        judge = _saved_expert(fixed, mix(_workspace(fixed, backend, execute_inner), fixed.sets.train))
-    hard = predicted(workspace, plan.sets.validation, [judge.predictions()])
+    expert = hard_by = _saved_expert(plan, labelled)
+    if reference := plan.yardstick:
+        hard_by = _saved_expert(reference, mix(_workspace(reference, backend, execute_inner), reference.sets.train))
+    hard = predicted(workspace, plan.sets.validation, [hard_by.predictions()])
+    fixed_share, earlier = plan.rules.fixed_label_share, plan.named_models.get("method.vectors_from")
     return PreparedRun(
         plan.config,
         plan.folder,
@@ -86,53 +77,58 @@ def prepare(plan: Plan, backend: Backend, execute_inner: ExecuteInner) -> Prepar
         replace(with_columns(workspace, plan.sets.validation, ()), columns={"expert": hard}),
         plan.sets.tests,
         expert,
-        None if judge == expert else judge,
-        plan.earlier_model,
+        None if hard_by == expert else hard_by,
+        Location(earlier.name) if earlier else None,
         model_files={seen_pairs.FILE: _training_pairs(plan)},
-        # Before format 3, every label had the threshold of a label with a third of the rows.
-        label_shares=_label_shares(judge) if plan.run_format >= 3 else (1 / 3,) * len(plan.sets.labels),
+        label_shares=(fixed_share,) * len(plan.sets.labels) if fixed_share else _label_shares(hard_by),
         added=added_rows(rows),
         column_names=plan.sets.column_names,
+        may_calibrate=plan.rules.fits_temperature,
     )
 
 
-def _teacher(found: NamedTeacher | Plan, execute_inner: ExecuteInner) -> Teacher:
-    """One that is given by its settings is trained first, as an ordinary run in the cache."""
-    if isinstance(found, NamedTeacher):
-        return Teacher(found.key, found.load)
+def _teacher(teacher: NamedTeacher | Plan, execute_inner: ExecuteInner) -> Teacher:
+    """Return a teacher for the stages. If it is a plan, it is first trained as an ordinary run in the cache."""
+    if isinstance(teacher, NamedTeacher):
+        return Teacher(teacher.key, teacher.load)
 
     def build(folder: Location) -> dict[str, Any]:
-        logger.info("Training the teacher for %s steps, in %s.", f"{found.steps:,}", folder / "run")
-        config = with_keys(found.config, {"output_dir": str(folder / "run")})
-        execute_inner("the teacher", replace(found, config=config, folder=RunFolder(folder / "run")))
-        return {"source": f"a teacher: {found.config.method.name} on {found.origin.name}"}
+        logger.info("Training the teacher for %s steps, in %s.", f"{teacher.steps:,}", folder / "run")
+        config = with_keys(teacher.config, {"output_dir": str(folder / "run")})
+        execute_inner("the teacher", replace(teacher, config=config, folder=RunFolder(folder / "run")))
+        return {"source": f"a teacher: {teacher.config.method.name} on {teacher.origin.name}"}
 
-    folder, _ = found.cache.entry("models", ("teacher", found.training_key), build)
-    return Teacher(weights_digest(folder / "run/model") + found.training_key, partial(load_saved, folder / "run/model"))
+    folder, _ = teacher.cache.entry("models", ("teacher", teacher.training_key), build)
+    return Teacher(
+        weights_digest(folder / "run/model") + teacher.training_key, partial(load_saved, folder / "run/model")
+    )
 
 
 def _training_columns(plan: Plan, rows: Rows) -> list[str]:
-    """Those that the method names, and those that `Targets` applies for every method where the run has them."""
-    weighted = plan.config.train.class_weights is not None or "weight" in rows.shards.read(0).column_names
-    two_way_rows = NOT_ENTAILMENT in rows.label_counts and NOT_ENTAILMENT not in plan.sets.labels
-    named = method_columns(method_options(plan.config.method))
-    twins = plan.config.data.augment.word_order > 0
-    return [ID, *[ROW_WEIGHT] * weighted, *[POSSIBLE_LABELS] * two_way_rows, *[SECOND_TWIN] * twins, *named]
+    """Return the columns that the workers read: those that the method names, and those that `Targets` always applies."""
+    needed = {
+        ID: True,
+        ROW_WEIGHT: plan.config.train.class_weights is not None or "weight" in rows.shards.read(0).column_names,
+        POSSIBLE_LABELS: NOT_ENTAILMENT in rows.label_counts and NOT_ENTAILMENT not in plan.sets.labels,
+        SECOND_TWIN: plan.config.data.augment.word_order > 0,
+    }
+    return [*(name for name in needed if needed[name]), *method_columns(method_options(plan.config.method))]
 
 
 def _saved_expert(plan: Plan, rows: Rows) -> SavedExpert:
-    name, seed = plan.config.debias.expert, plan.config.data.seed
+    """Return the expert that is saved with the model. A linear expert is first fitted on these rows."""
+    name, seed, rules = plan.config.debias.expert, plan.config.data.seed, plan.rules
     if name in FEATURES:
-        version, limited = words_version(plan.run_format), plan.run_format >= 3
-        return SavedExpert(
-            name, fit_expert(name, rows, plan.sets.labels, seed, plan.cache, version, limit_bytes=limited)
+        folder = fit_expert(
+            name, rows, plan.sets.labels, seed, plan.cache, rules.words_version, limit_bytes=rules.limits_expert_bytes
         )
+        return SavedExpert(name, folder)
     content = plan.named_models["debias.expert"]
     return CheckedExpert(MODEL_EXPERT, Location(content.name), content)
 
 
 def _training_pairs(plan: Plan) -> Location:
-    """The file of the pairs that the run trains on, and that the model which it starts from was trained on."""
+    """Return a file with the hashes of the pairs that the run trains on, and that its initial model was trained on."""
     sets, start = plan.sets.all_train.sets, plan.origin.saved
 
     def build(folder: Location) -> dict[str, Any]:
@@ -144,7 +140,7 @@ def _training_pairs(plan: Plan) -> Location:
 
 
 def _label_shares(expert: SavedExpert) -> tuple[float, ...] | None:
-    """A model that serves as an expert has the shares of its own expert, which was fitted on the same rows."""
+    """Return each label's share of the rows that an expert was fitted on. For a model, they are read from its expert."""
     if expert.kind == MODEL_EXPERT:
         return _label_shares(SavedExpert(Card.read(expert.folder).expert, expert.folder / "expert"))
     return label_shares(expert.load())
@@ -154,8 +150,8 @@ def _workspace(plan: Plan, backend: Backend, execute_inner: ExecuteInner) -> Wor
     def run_inner(recipe: dict[str, Any]) -> None:
         scale = plan.config.scale.model_dump() | {"workers": 1, "precision": plan.inner_precision}
         config = check_config(override_keys(recipe, {"scale": scale, "data.cache_dir": plan.cache.root.uri}))
-        inner = plan_run(config, run_format=max(plan.run_format, 2), pins=Pins(plan.commits))
-        for content in plan.models.values():  # its result is cached under the digest that the outer plan has
+        inner = plan_run(config, run_format=plan.rules.inner_format, pins=Pins(plan.commits))
+        for content in plan.models.values():  # The result is cached under the digests in the outer run's plan.
             content.check()
         execute_inner("the shallow expert", inner)
 

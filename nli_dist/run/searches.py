@@ -1,4 +1,4 @@
-"""A recipe with a `tune` section, and the settings of each of its trials. Nothing here opens a file."""
+"""A search: a recipe with a `tune` section, and the settings of each of its trials. Nothing here opens a file."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +12,7 @@ from nli_dist.run.folder import RunFolder
 from nli_dist.run.settings import check_config, settings_digest
 
 MAY_CHANGE = {"trials", "concurrency"}
+"""The keys of the `tune` section that a resumed search may change."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Search:
 
     @staticmethod
     def check(values: dict[str, Any]) -> "Search":
-        """Every check that opens no file."""
+        """Check a recipe as far as is possible without opening a file, and return its search."""
         values = dict(values)
         if not values.get("tune"):
             raise InputError("A search needs tune.space, such as 'tune.space={train.lr: {loguniform: [1e-5, 1e-4]}}'.")
@@ -48,11 +49,11 @@ class Search:
         return self.settings.model_dump(mode="json", exclude=MAY_CHANGE, exclude_defaults=True)
 
     def resolved(self) -> dict[str, Any]:
-        """A recipe that gives this search."""
+        """Return a complete recipe for this search."""
         return self.values | {"tune": self.settings.model_dump(mode="json", exclude_none=True)}
 
     def examples(self) -> list[dict[str, Any]]:
-        """Values that try each key's extremes, one key at a time."""
+        """Return parameters that try the extreme values of each searched key, one key at a time."""
         space = self.settings.space
         first = {key: dimension.examples()[0] for key, dimension in space.items()}
         return [

@@ -1,4 +1,4 @@
-"""A run's settings: from a recipe to a checked `Config`, without opening any data."""
+"""Turn a recipe and its overrides into a checked `Config`, without opening any data."""
 
 from typing import Any
 
@@ -14,18 +14,18 @@ from nli_dist.inference.classifier import MAX_STRENGTH, check_rule
 from nli_dist.io.cache import Cache, digest
 from nli_dist.io.readers.sources import as_path, is_table
 from nli_dist.methods.factory import method_options
-from nli_dist.run.identity import complete, may_change
+from nli_dist.run.identity import may_change, with_method_defaults
 
 
 def read_values(command: str, recipe: Recipe, overrides: Overrides) -> dict[str, Any]:
-    """The recipe with its overrides, not yet checked. A table in memory becomes the path of a copy in the cache."""
+    """Return the recipe with its overrides applied, unchecked. A table in memory becomes the path of a cached copy."""
     values = read_for(command, recipe, overrides)[0]
     if isinstance(data := values.get("data"), dict):
         cache = Cache.at(folder if isinstance(folder := data.get("cache_dir"), str) else None)
         for key in {"train", "validation"} & data.keys():
             data[key] = _with_paths(data[key], cache)
         if isinstance(data.get("test"), dict):
-            data["test"] = {name: _with_paths(given, cache) for name, given in data["test"].items()}
+            data["test"] = {name: _with_paths(value, cache) for name, value in data["test"].items()}
     return values
 
 
@@ -35,7 +35,7 @@ def resolve_config(recipe: Recipe, overrides: Overrides) -> Config:
 
 def check_config(values: dict[str, Any]) -> Config:
     """Check every setting that can be checked without opening a file, and give the run a folder."""
-    config = complete(Config.parse(values))
+    config = with_method_defaults(Config.parse(values))
     options, debias = method_options(config.method), config.debias
     if unknown := [name for name in options.experts if name not in EXPERTS]:
         raise InputError(f"method.expert='{unknown[0]}' is not valid. {suggestion(unknown[0], EXPERTS)}")
@@ -53,36 +53,40 @@ def check_config(values: dict[str, Any]) -> Config:
 
 
 def settings_digest(config: Config, *more: object) -> str:
-    """Names a default folder, so that the same command finds it again."""
+    """Return a short digest for the name of a default `output_dir`, so that the same command finds its folder again."""
     return digest(changed_settings(config), *more)[:8]
 
 
 def changed_settings(config: Config, *, maths_only: bool = False) -> dict[str, Any]:
-    """The settings that decide a run's result, less the defaults: releases add keys. `maths_only` leaves out its files."""
+    """Return the settings that decide a run's result and are not at their defaults.
+
+    Defaults are left out so that digests stay the same when a release adds a setting. With `maths_only`, the paths of
+    the data are left out too.
+    """
     defaults = Config.parse({"data": {"train": "-"}, "method": config.method.name}).flat()
     fields = type(method_options(config.method)).model_construct(name=config.method.name).model_dump(mode="json")
     defaults |= {f"method.{key}": value for key, value in fields.items()}
-    earlier = defaults | FIXED_DEFAULTS  # so that a recipe which writes one of these out keeps the name of its folder
-    own = {key: value for key, value in config.flat().items() if value not in (defaults.get(key), earlier.get(key))}
-    kept = {
-        key: value for key, value in own.items() if not may_change(key) or (key.startswith("data.") and not maths_only)
-    }
-    return kept | {"method.name": config.method.name} if maths_only else kept
+    old_defaults = defaults | FIXED_DEFAULTS  # A recipe that states an old default must keep the name of its folder.
+    changed = {k: v for k, v in config.flat().items() if v not in (defaults.get(k), old_defaults.get(k))}
+    if maths_only:
+        return {k: v for k, v in changed.items() if not may_change(k)} | {"method.name": config.method.name}
+    return {k: v for k, v in changed.items() if not may_change(k) or k.startswith("data.")}
 
 
 def with_keys(config: Config, changes: dict[str, Any]) -> Config:
     return Config.parse(override_keys(config.model_dump(), changes))
 
 
-def _with_paths(given: Any, cache: Cache) -> Any:
-    if isinstance(given, dict) and "path" in given:
-        return given | {"path": _with_paths(given["path"], cache)}
-    if isinstance(given, list) and not all(map(_is_row, given)):
-        return [_with_paths(each, cache) for each in given]
-    return as_path(given, cache) if is_table(given) and len(given) else given
+def _with_paths(value: Any, cache: Cache) -> Any:
+    """Return a setting that names sets, with each table in it replaced by the path of a cached copy."""
+    if isinstance(value, dict) and "path" in value:
+        return value | {"path": _with_paths(value["path"], cache)}
+    if isinstance(value, list) and not all(map(_is_row, value)):
+        return [_with_paths(each, cache) for each in value]
+    return as_path(value, cache) if is_table(value) and len(value) else value
 
 
 def _is_row(item: object) -> bool:
-    """A list of dicts is one table, unless they are the mappings that name sets."""
-    settings = TrainingSet.model_fields.keys()
-    return isinstance(item, dict) and len(item.keys() - settings) >= 2  # one stray key is a typing error, two a pair
+    """Return whether an item of a list is a row of a table, and not a mapping that describes a set."""
+    # A row has at least a premise and a hypothesis. A single unknown key is more likely a mistyped setting.
+    return isinstance(item, dict) and len(item.keys() - TrainingSet.model_fields.keys()) >= 2

@@ -1,4 +1,4 @@
-"""A study's runs: variants × seeds."""
+"""A study: a recipe with a `study` section, which has one run for each variant and seed. Nothing here opens a file."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -20,7 +20,7 @@ class Study:
 
     @staticmethod
     def check(values: dict[str, Any]) -> "Study":
-        """Every check that opens no file."""
+        """Check a recipe as far as is possible without opening a file, and return its study."""
         values = dict(values)
         if not values.get("study"):
             raise InputError("A study needs study.variants. The recipes jobs/study-*.yaml show how.")
@@ -42,13 +42,13 @@ class Study:
         return self.values | {"study": self.settings.model_dump(mode="json")}
 
     def configs(self) -> dict[tuple[str, int], Config]:
-        """Seed by seed, so that a study that is cut short has whole seeds."""
-        found = {}
+        """Return each run's settings, ordered by seed, so that an interrupted study has all the variants of some seeds."""
+        configs = {}
         for seed in self.settings.seeds:
             for name, overrides in self.settings.variants.items():
-                own = {"seed": seed, "output_dir": str(self.root / f"{name}-seed{seed}")}
+                run = {"seed": seed, "output_dir": str(self.root / f"{name}-seed{seed}")}
                 try:
-                    found[name, seed] = check_config(override_keys(self.values, (overrides or {}) | own))
+                    configs[name, seed] = check_config(override_keys(self.values, (overrides or {}) | run))
                 except InputError as error:
                     raise InputError(f"{error} (in the variant '{name}')") from None
-        return found
+        return configs

@@ -1,7 +1,7 @@
-"""One MLflow run for each training run, kept as a mirror of the run's folder.
+"""Keep one MLflow run up to date with each training run's folder.
 
-Workers never talk to MLflow. The driver sends whatever the folder has that MLflow lacks, so an outage, a lost worker
-or a resume loses no point and sends none twice.
+Workers never talk to MLflow. The driver sends whatever the folder has and MLflow lacks, so an outage, a lost worker
+or a resume neither loses a point nor sends one twice.
 """
 
 import json
@@ -30,31 +30,32 @@ from nli_dist.tracking.names import with_mlflow_keys
 logger = logging.getLogger("nli_dist")
 
 _SYNC_SECONDS = 5.0
-_FINAL_PATIENCE_SECONDS = 30.0
-_BATCH = 1000
+_FINAL_RETRY_SECONDS = 30.0
+_METRICS_PER_REQUEST = 1000
+_STEPS_PER_REQUEST = 50
 
 Point = tuple[Mapping[str, float], int, int]
-"""Metrics by name, their time in milliseconds, and their step."""
+"""Some metrics by name, with their time in milliseconds and their step."""
 
 
 class Link(BaseModel):
-    """The content of `mlflow.json`."""
+    """The content of `mlflow.json`, which links a folder to its MLflow run."""
 
     format_version: int
     run_id: str
     complete: bool = False
-    """Whether MLflow has all of a finished run."""
+    """Whether the run has finished, and MLflow has received all of it."""
 
     @staticmethod
     def read(folder: Location) -> "Link | None":
-        """None if the file is missing, damaged or someone else's."""
+        """Return the folder's link, or None if its file is missing, damaged or not nli-dist's."""
         with suppress(FileNotFoundError, NotADirectoryError, DamagedFile):
             return RunFolder(folder).mlflow_link.read_stored(Link, 1)
         return None
 
 
 class TrackedRun:
-    """The MLflow run that a folder's `mlflow.json` names. It is made if there is none."""
+    """The MLflow run that a folder's `mlflow.json` names. If there is none, the first use of `client` creates one."""
 
     def __init__(self, folder: Location, experiment: str, parent: str | None = None) -> None:
         self._link, link = RunFolder(folder).mlflow_link, Link.read(folder)
@@ -62,25 +63,22 @@ class TrackedRun:
         if link is None and self._link.exists():
             logger.warning("%s is damaged, so this is sent to a new MLflow run.", self._link)
         self._name, self._experiment, self._parent = folder.name, experiment, parent
-        self._client: Any = None
 
-    @property
+    @cached_property
     def client(self) -> Any:
-        if self._client is None:
-            client = new_client()
-            if not self._exists(client):
-                tags = {"mlflow.parentRunId": self._parent} if self._parent else {}
-                self.run_id = client.create_run(self._experiment_id(client), run_name=self._name, tags=tags).info.run_id
-                self._save_link(complete=False)
-            self._client = client
-        return self._client
+        client = new_client()
+        if not self._exists(client):
+            tags = {"mlflow.parentRunId": self._parent} if self._parent else {}
+            self.run_id = client.create_run(self._experiment_id(client), run_name=self._name, tags=tags).info.run_id
+            self._save_link(complete=False)
+        return client
 
     def begin(self) -> None:
         self.client.update_run(self.run_id, status="RUNNING")
         self._save_link(complete=False)
 
     def describe(self, params: Mapping[str, Any], tags: Mapping[str, Any]) -> None:
-        """MLflow cannot change a parameter, so one that it has already is left as it is."""
+        """Log parameters and tags. MLflow cannot change a parameter, so those that it already has are skipped."""
         entities = import_mlflow().entities
         known = self.client.get_run(self.run_id).data.params
         self.client.log_batch(
@@ -92,19 +90,19 @@ class TrackedRun:
     def log(self, points: list[Point]) -> None:
         metric = import_mlflow().entities.Metric
         metrics = [metric(*pair, *when) for values, *when in points for pair in with_mlflow_keys(values).items()]
-        for start in range(0, len(metrics), _BATCH):
-            self.client.log_batch(self.run_id, metrics[start : start + _BATCH])
+        for start in range(0, len(metrics), _METRICS_PER_REQUEST):
+            self.client.log_batch(self.run_id, metrics[start : start + _METRICS_PER_REQUEST])
 
     def log_changed(self, scores: Mapping[str, float], step: int) -> None:
+        """Log the scores that differ from the latest values in MLflow."""
         known = self.client.get_run(self.run_id).data.metrics
         self.log([({k: v for k, v in with_mlflow_keys(scores).items() if known.get(k) != v}, _now(), step)])
 
     def attach(self, files: Iterable[Location]) -> None:
-        for file in files:
-            if file.exists():
-                with tempfile.TemporaryDirectory() as folder:
-                    (Path(folder) / file.name).write_bytes(file.read())
-                    self.client.log_artifact(self.run_id, Path(folder) / file.name)
+        for file in filter(Location.exists, files):
+            with tempfile.TemporaryDirectory() as folder:
+                (Path(folder) / file.name).write_bytes(file.read())
+                self.client.log_artifact(self.run_id, Path(folder) / file.name)
 
     def end(self, status: str) -> None:
         self.client.set_terminated(self.run_id, status)
@@ -113,13 +111,13 @@ class TrackedRun:
 
     @contextmanager
     def needed_if_new(self) -> Iterator[None]:
-        """Talk to MLflow within the block. If it is down, a new run fails, and a resumed run goes on without it."""
+        """Wrap calls to MLflow. If it is down, a new run fails, but a resumed run goes on without it."""
         with suppress(RunError) if self.run_id else nullcontext(), reaching_mlflow():
             yield
 
     @contextmanager
     def ended_on_error(self) -> Iterator[None]:
-        """If the block fails or is stopped, the run does not go on showing as running."""
+        """Mark the MLflow run as failed or killed if the block raises, so that it does not stay "running"."""
         try:
             yield
         except BaseException as error:
@@ -141,7 +139,7 @@ class TrackedRun:
 
     def _experiment_id(self, client: Any) -> str:
         if client.get_experiment_by_name(self._experiment) is None:
-            with suppress(import_mlflow().MlflowException):  # another run may have just made it
+            with suppress(import_mlflow().MlflowException):  # Another run may have just created it.
                 return client.create_experiment(self._experiment)
         experiment = client.get_experiment_by_name(self._experiment)
         if experiment is None or experiment.lifecycle_stage != "active":
@@ -157,9 +155,9 @@ class MlflowCallback:
     Args:
         folder: The run's folder, whose history and evaluations are sent.
         config: Its settings, which become parameters, or tags if a resume may change them.
-        fingerprints: Those of its data and models.
+        fingerprints: The fingerprints of its data and models.
         parent_run_id: The MLflow run of the study or search that it is part of.
-        is_trial: A search goes on without MLflow and sends what is missing at its end, so a trial never waits for it.
+        is_trial: Whether it is a search's trial, which never waits for MLflow. The search sends what is missing at its end.
     """
 
     def __init__(
@@ -181,14 +179,14 @@ class MlflowCallback:
 
     @cached_property
     def run(self) -> TrackedRun:
-        """It is read on first use, since taking over a folder may remove the folder's link to an earlier MLflow run."""
+        """The MLflow run. Its link is read on first use, since `claim` may first remove the link to an earlier run."""
         return TrackedRun(self._folder.root, self._config.mlflow.experiment, self._parent_run_id)
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, RunStarted):
             if self.run.run_id or self._is_trial:
-                self.try_sync()
-            else:  # a new run needs MLflow, so that a wrong address shows at once
+                self._try_sync()
+            else:  # A new run needs MLflow, so that a wrong address is reported at once.
                 with reaching_mlflow():
                     self._sync()
             self._thread.start()
@@ -196,17 +194,17 @@ class MlflowCallback:
             prefix = f"system/worker_{event.rank}_" if event.rank else "system/"
             self._system.append(({prefix + name: value for name, value in event.values.items()}, _now(), event.step))
         elif isinstance(event, RunFailed):
-            last_word = threading.Thread(target=self._mark_failed, args=(event.error,), daemon=True)
-            last_word.start()
-            last_word.join(5)  # a server that hangs must not hold up Ctrl-C
+            thread = threading.Thread(target=self._mark_failed, args=(event.error,), daemon=True)
+            thread.start()
+            thread.join(5)  # A server that hangs must not delay Ctrl-C.
         elif isinstance(event, RunFinished):
             self._stop_following()
             if not self.run.complete or self._config.mlflow.register_as:
-                self.finish(0 if self._is_trial else _FINAL_PATIENCE_SECONDS)
+                self.finish(0 if self._is_trial else _FINAL_RETRY_SECONDS)
 
     def _follow(self) -> None:
         while not self._ended.wait(_SYNC_SECONDS):
-            self.try_sync()
+            self._try_sync()
 
     def _stop_following(self) -> None:
         self._ended.set()
@@ -219,7 +217,7 @@ class MlflowCallback:
             self._sync()
             self.run.end("FAILED" if isinstance(error, Exception) else "KILLED")
 
-    def try_sync(self) -> None:
+    def _try_sync(self) -> None:
         try:
             with reaching_mlflow():
                 self._sync()
@@ -227,11 +225,11 @@ class MlflowCallback:
         except NliDistError as error:
             if not self._down:
                 logger.warning("Training goes on, and its metrics will be sent when MLflow is back. %s", error)
-            self._down, self._sent = True, None  # a request may have arrived although its answer did not
+            self._down, self._sent = True, None  # A request may have arrived although its answer did not.
 
-    def finish(self, patience: float = _FINAL_PATIENCE_SECONDS) -> bool:
-        """Send the finished run. False if MLflow stays out of reach."""
-        deadline = time.monotonic() + patience
+    def finish(self, retry_seconds: float = _FINAL_RETRY_SECONDS) -> bool:
+        """Send the finished run, and return whether that succeeded within `retry_seconds`."""
+        deadline = time.monotonic() + retry_seconds
         while True:
             try:
                 with reaching_mlflow():
@@ -255,18 +253,15 @@ class MlflowCallback:
         self.run.end("FINISHED")
 
     def _sync(self) -> None:
+        """Send the settings if this is a new connection, and then every point that MLflow lacks."""
         if self._sent is None:
             self.run.begin()
             settings = self._config.flat()
+            fingerprints = {f"fingerprint.{name}": value for name, value in self._fingerprints.items()}
             params = {key: value for key, value in settings.items() if not may_change(key)}
-            params |= {
-                f"fingerprint.{name}": value
-                for name, value in self._fingerprints.items()
-                if not name.startswith("test.")
-            }
+            params |= {key: value for key, value in fingerprints.items() if not key.startswith("fingerprint.test.")}
             tags = {key: value for key, value in settings.items() if may_change(key)}
-            tags |= {f"fingerprint.{name}": value for name, value in self._fingerprints.items()}
-            self.run.describe(params, tags | {"nli_dist.version": nli_dist.__version__})
+            self.run.describe(params, tags | fingerprints | {"nli_dist.version": nli_dist.__version__})
             history = self.run.client.get_metric_history
             self._sent = {
                 key: max((m.step for m in history(self.run.run_id, key)), default=0) for key in ("lr", "eval/accuracy")
@@ -277,34 +272,35 @@ class MlflowCallback:
         self.run.log(samples)
         del self._system[: len(samples)]
 
-    def _send(self, log: Log, prefix: str, cursor: str, sent: dict[str, int]) -> None:
-        records = [record for record in log.read() if record["step"] > sent[cursor]]
-        for start in range(0, len(records), 50):  # whole steps in each request
-            chunk = records[start : start + 50]
-            self.run.log(
-                [
-                    ({prefix + k: v for k, v in r.items() if k != "step" and v is not None}, _now(), r["step"])
-                    for r in chunk
-                ]
-            )
-            sent[cursor] = chunk[-1]["step"]
+    def _send(self, log: Log, prefix: str, key: str, sent: dict[str, int]) -> None:
+        """Send a log's records after the step `sent[key]`, which is the last step at which MLflow has the metric `key`."""
+        points = [
+            ({prefix + k: v for k, v in record.items() if k != "step" and v is not None}, _now(), record["step"])
+            for record in log.read()
+            if record["step"] > sent[key]
+        ]
+        for start in range(0, len(points), _STEPS_PER_REQUEST):
+            chunk = points[start : start + _STEPS_PER_REQUEST]
+            self.run.log(chunk)
+            sent[key] = chunk[-1][2]
 
 
 def final_scores(metrics: Mapping[str, Any]) -> dict[str, float]:
-    """The headline numbers of a `metrics.json`, by MLflow's names."""
+    """Return the main numbers of a `metrics.json`, under their names in MLflow."""
     scores = {"pairs_per_second": metrics["pairs_per_second"], "debias/strength": metrics["debias"]["strength"]}
-    for name, found in metrics["sets"].items():
-        picked = {key: found.get(key) for key in ("n", "accuracy", "robust_accuracy", "macro_f1", "worst_slice")}
+    for name, result in metrics["sets"].items():
+        picked = {key: result.get(key) for key in ("n", "accuracy", "robust_accuracy", "macro_f1", "worst_slice")}
         picked |= {
-            "hard_accuracy": found.get("hard", {}).get("accuracy"),
-            "calibration_error": found["calibration"]["expected_error"],
+            "hard_accuracy": result.get("hard", {}).get("accuracy"),
+            "calibration_error": result["calibration"]["expected_error"],
         }
-        picked |= {f"f1_{label}": own["f1"] for label, own in found["labels"].items()}
+        picked |= {f"f1_{label}": label_scores["f1"] for label, label_scores in result["labels"].items()}
         scores |= flatten(picked, f"{name}/")
     return {key: value for key, value in scores.items() if value is not None}
 
 
 def mlflow_text(value: Any) -> str:
+    """Return a value as text that is short enough for an MLflow parameter or tag."""
     return (value if isinstance(value, str) else json.dumps(value))[:5000]
 
 

@@ -1,1 +1,1 @@
-"""The one training loop, its state and the DeepSpeed engine."""
+"""What a training worker runs: the training loop, the DeepSpeed engine, checkpoints and the final scoring."""

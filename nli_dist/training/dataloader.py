@@ -1,4 +1,4 @@
-"""From token rows to what a step consumes, made ahead of the step."""
+"""Turn tables of token ids into batches of tensors, in a thread that works ahead of the training step."""
 
 import json
 import queue
@@ -19,24 +19,24 @@ from nli_dist.training.process_group import Group
 
 T = TypeVar("T")
 
-# A worker with no row of a batch still has to call every module, so it runs this row and drops the result.
-_FILLER = Pairs(Ragged.of([[0]]), Ragged.of([[0]]))
+# A worker that gets no rows of a batch must still call every module, so it runs this row and drops the result.
+_DUMMY_ROW = Pairs(Ragged.of([[0]]), Ragged.of([[0]]))
 
 
 def pack_rows(table: pa.Table, method: Method[Any], *, training: bool) -> Batch:
-    pairs = token_pairs(table) if len(table) else _FILLER
+    pairs = token_pairs(table) if len(table) else _DUMMY_ROW
     return method.encoder.pack(method.training_views(pairs) if training else method.views(pairs))
 
 
 @dataclass(frozen=True)
 class Share:
-    """One worker's rows of a training batch, with whatever columns the table has beside its tokens."""
+    """One worker's rows of a training batch: their packed tokens, and their other columns."""
 
     rows: int
     batch: Batch
     tensors: dict[str, Tensor]
     texts: dict[str, pa.ChunkedArray]
-    """Columns of JSON, such as the ids."""
+    """The columns whose values are JSON text, such as the ids."""
 
     @staticmethod
     def of(table: pa.Table, method: Method[Any]) -> "Share":
@@ -50,10 +50,10 @@ class Share:
                 tensors[name] = to_device(values, batch.ids.device)
         return Share(len(table), batch, tensors, texts)
 
-    def gathered(self, outputs: Outputs, group: Group, rows: int) -> tuple[Outputs, Tensor, dict[str, Any]]:
-        """The whole batch's outputs, labels and other columns, from every worker's share. The batch has `rows` rows."""
-        own = {f"output {name}": values[: self.rows] for name, values in outputs.items()}
-        whole = group.whole_batch(own | {f"column {name}": values for name, values in self.tensors.items()}, rows)
+    def gather(self, outputs: Outputs, group: Group, rows: int) -> tuple[Outputs, Tensor, dict[str, Any]]:
+        """Return the outputs, labels and other columns of the global batch, which has `rows` rows, from all workers."""
+        local = {f"output {name}": values[: self.rows] for name, values in outputs.items()}
+        whole = group.whole_batch(local | {f"column {name}": values for name, values in self.tensors.items()}, rows)
         columns: dict[str, Any] = {name: whole[f"column {name}"].detach() for name in self.tensors}
         columns |= {name: partial(_whole_column, column, group, rows) for name, column in self.texts.items()}
         return {name: whole[f"output {name}"] for name in outputs}, columns.pop("label").long(), columns
@@ -64,7 +64,7 @@ def _whole_column(column: pa.ChunkedArray, group: Group, rows: int) -> list[Any]
 
 
 def prefetch(items: Iterable[T], depth: int) -> Generator[T, None, None]:
-    """The same items, made by a thread that keeps up to `depth` of them ready. Close it to end the thread."""
+    """Yield the items from a thread that keeps up to `depth` of them ready. Close the generator to end the thread."""
     ready: queue.Queue[tuple[str, Any]] = queue.Queue(depth)
     closed = threading.Event()
 

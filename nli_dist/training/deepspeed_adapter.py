@@ -1,6 +1,6 @@
-"""Everything that knows DeepSpeed: its settings, its private attributes, and the ways in which its stages differ.
+"""All the code that depends on DeepSpeed: its settings, its private APIs, and the differences between ZeRO stages.
 
-`tests/training/test_engine.py` checks each of them against plain PyTorch, at every stage and precision.
+`tests/training/test_engine.py` compares it with plain PyTorch at every stage and precision.
 """
 
 import logging
@@ -25,13 +25,13 @@ _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def zero_stage(config: Config, precision: str, group: Group) -> int:
-    """One worker has nothing to partition, so ZeRO would only copy, unless it offloads or scales an fp16 loss."""
+    """Return the ZeRO stage to use. It is 0 for one worker, unless the run offloads its optimizer or trains in fp16."""
     alone = group.size == 1 and precision != "fp16" and not config.scale.offload_optimizer
     return 0 if alone else config.scale.zero_stage
 
 
-def _is_plain(config: Config, precision: str, group: Group) -> bool:
-    """Whether we clip in DeepSpeed's place. At stage 0 it reports no norm in fp32, and in bf16 it is slow."""
+def _clips_here(config: Config, precision: str, group: Group) -> bool:
+    """Return whether we clip gradients instead of DeepSpeed, whose stage 0 reports no norm in fp32 and is slow in bf16."""
     return zero_stage(config, precision, group) == 0 and precision != "fp16"
 
 
@@ -42,28 +42,28 @@ def deepspeed_config(config: Config, precision: str, group: Group) -> dict[str, 
         "allgather_bucket_size": _BUCKET_VALUES * 8,
     }
     if group.device.type == "cpu" and zero["stage"] < 3 and not config.scale.offload_optimizer:
-        zero |= {"contiguous_gradients": False, "reduce_scatter": False}  # on gloo, these only add copies
-    if zero["stage"] == 3:  # by default, a billion values are gathered ahead of their use, or stay whole after it
+        zero |= {"contiguous_gradients": False, "reduce_scatter": False}  # On gloo, these only add copies.
+    if zero["stage"] == 3:  # By default, a billion values are gathered before their use, or stay gathered after it.
         limits = ("stage3_max_reuse_distance", "stage3_prefetch_bucket_size", "sub_group_size")
         zero |= dict.fromkeys(limits, _BUCKET_VALUES) | {"stage3_max_live_parameters": 2 * _BUCKET_VALUES}
     if config.scale.offload_optimizer:
         zero["offload_optimizer"] = {"device": "cpu"}
     return {
-        "train_micro_batch_size_per_gpu": -(-config.train.batch_size // group.size),  # DeepSpeed only reports with it
+        "train_micro_batch_size_per_gpu": math.ceil(config.train.batch_size / group.size),  # It is only for reports.
         "gradient_accumulation_steps": config.train.accumulate,
-        "gradient_clipping": 0 if _is_plain(config, precision, group) else config.train.clip,
+        "gradient_clipping": 0 if _clips_here(config, precision, group) else config.train.clip,
         "zero_optimization": zero,
         "zero_force_ds_cpu_optimizer": False,
-        "timers": {"throughput": {"enabled": False}},  # it would wait for the GPU twice in each batch
+        "timers": {"throughput": {"enabled": False}},  # It would wait for the GPU twice in each batch.
         "bf16": {"enabled": precision == "bf16"},
-        # A scale that DeepSpeed takes for fixed, and that we set. Its own dynamic scale doubles before the gradient is
-        # unscaled, which halves that step's gradient.
+        # DeepSpeed is given a fixed loss scale, which `LossScale` then changes. DeepSpeed's dynamic scale doubles
+        # before the gradient is unscaled, which halves that step's gradient.
         "fp16": {"enabled": precision == "fp16", "loss_scale": 1},
     }
 
 
 def import_deepspeed(device: torch.device) -> Any:
-    os.environ["DS_ACCELERATOR"] = device.type  # else it takes any GPU that it sees
+    os.environ["DS_ACCELERATOR"] = device.type  # Otherwise DeepSpeed takes any GPU that it sees.
     # Its autotuner imports MLflow if it can, which would add over a second to each worker's start.
     hidden = sys.modules.setdefault("mlflow", None) is None  # type: ignore[arg-type]
     try:
@@ -71,8 +71,8 @@ def import_deepspeed(device: torch.device) -> Any:
     finally:
         if hidden:
             del sys.modules["mlflow"]
-    deepspeed.ops.__compatible_ops__ = {}  # no op is needed, and probing or building one needs a compiler
-    logging.getLogger("DeepSpeed").setLevel(logging.ERROR)  # it writes to standard output, where `--json` goes
+    deepspeed.ops.__compatible_ops__ = {}  # No op is needed, and probing or building one needs a compiler.
+    logging.getLogger("DeepSpeed").setLevel(logging.ERROR)  # It writes to standard output, as `--json` does.
     return deepspeed
 
 
@@ -82,8 +82,10 @@ def destroy_process_group(device: torch.device) -> None:
     (comm if comm.is_initialized() else torch.distributed).destroy_process_group()
 
 
-def _split(deepspeed: Any, module: nn.Module, settings: dict[str, Any], dtype: torch.dtype, group: Group) -> None:
-    """Share the first worker's parameters out, one at a time. `initialize` would first move them all to the device."""
+def _partition_parameters(
+    deepspeed: Any, module: nn.Module, settings: dict[str, Any], dtype: torch.dtype, group: Group
+) -> None:
+    """Split the first worker's parameters among all workers one by one. `initialize` would put them all on the device."""
     deepspeed.init_distributed()
     first: Any = None
     for parameter in module.parameters():
@@ -98,40 +100,40 @@ def _split(deepspeed: Any, module: nn.Module, settings: dict[str, Any], dtype: t
     module.to(group.device)
 
 
-class Zero:
-    """A module and its AdamW under DeepSpeed, behaving alike at every stage. Each worker makes the same calls."""
+class DeepSpeedAdapter:
+    """Runs a module and its AdamW under DeepSpeed, with one interface for all stages. Every worker makes the same calls."""
 
     def __init__(
         self, deepspeed: Any, module: nn.Module, adamw: torch.optim.AdamW, config: Config, precision: str, group: Group
     ) -> None:
         self._deepspeed, self._adamw, self._group = deepspeed, adamw, group
-        self._largest_norm = config.train.clip
-        self._plain = _is_plain(config, precision, group)
+        self._max_norm = config.train.clip
+        self._clips_here = _clips_here(config, precision, group)
         self._trained = [p for p in module.parameters() if p.requires_grad]
-        given = self._adamw_tensors()
+        parameters = self._adamw_tensors()
         settings = deepspeed_config(config, precision, group)
         if zero_stage(config, precision, group) == 3:
-            _split(deepspeed, module, settings, _DTYPES[precision], group)
+            _partition_parameters(deepspeed, module, settings, _DTYPES[precision], group)
         self._engine, *_ = deepspeed.initialize(model=module, optimizer=adamw, config=settings)
         # Stage 0 would otherwise add the workers' gradients up in one further copy of them all.
         self._engine.allreduce_gradients = partial(self._engine.allreduce_gradients, bucket_size=_BUCKET_VALUES)
         self._optimizer = self._engine.optimizer
         self.stage: int = int(self._engine.zero_optimization_stage())
         # At stage 0, AdamW updates each parameter or its fp32 copy. At the others, it updates flat partitions, which
-        # stage 3 lends it only during a step.
+        # stage 3 puts in AdamW's parameter groups only during a step.
         self._updated = list(self._optimizer.fp32_partitioned_groups_flat) if self.stage == 3 else self._adamw_tensors()
-        self._masters = {} if self.stage else dict(zip(given, self._updated, strict=True))
+        self._masters = {} if self.stage else dict(zip(parameters, self._updated, strict=True))
         self._loss_scale = 1.0
-        if self._plain and group.size == 1:
+        if self._clips_here and group.size == 1:
             self._engine.enable_backward_allreduce = False
-        if self._plain and precision == "bf16":
+        if self._clips_here and precision == "bf16":
             self._optimizer.step = self._update_masters
         self._versions = {p: p._version for p in module.parameters() if self.stage == 3 and not p.requires_grad}
 
-    def _hold_small_parameters(self) -> None:
-        """Keep them whole until the next update, so that a loss can read them.
+    def _gather_small_parameters(self) -> None:
+        """Keep the small parameters gathered until the next update, so that a loss can read them.
 
-        Stage 3 does so itself only once it has seen the same modules called in the same order twice.
+        Stage 3 does this by itself only after it has seen the same modules called in the same order twice.
         """
         if self.stage == 3 and (small := self._optimizer.persistent_parameters):
             small[0].all_gather(small)
@@ -142,67 +144,68 @@ class Zero:
         return [tensor for adam_group in self._adamw.param_groups for tensor in adam_group["params"]]
 
     def close(self) -> None:
-        """Undo the hooks by which DeepSpeed would keep the optimizer's state alive for good."""
+        """Remove DeepSpeed's hooks, which would otherwise keep the optimizer's state in memory for ever."""
         self._engine.destroy()
 
     def forward(self, batch: Any) -> Any:
         return self._engine(batch)
 
     def set_loss_scale(self, scale: float) -> None:
-        """For fp16, between steps."""
+        """Set the fp16 loss scale. Call it only between steps."""
         self._loss_scale = scale
         (self._optimizer.loss_scaler if self.stage else self._optimizer.loss_scale_config).cur_scale = scale
 
     def learn(self, loss: Tensor) -> Tensor | None:
-        """Back-propagate. After a step's last batch, update by the workers' mean gradient, and return its norm."""
+        """Back-propagate the loss. After a step's last batch, apply the workers' mean gradient and return its norm."""
         updates = self._engine.is_gradient_accumulation_boundary()
         # Stage 0 divides the gradient by the loss scale, but neither multiplies the loss by it nor divides the norm.
-        left_to_us = 1.0 if self.stage else self._loss_scale
-        self._engine.backward(loss if left_to_us == 1 else loss * left_to_us)
-        norm = self._clip() if updates and self._plain else None
+        manual_scale = 1.0 if self.stage else self._loss_scale
+        self._engine.backward(loss if manual_scale == 1 else loss * manual_scale)
+        norm = self._clip() if updates and self._clips_here else None
         self._engine.step()
-        if updates and not self._plain:
-            self._hold_small_parameters()
+        if updates and not self._clips_here:
+            self._gather_small_parameters()
             # After a skipped step, stage 3 reports the norm of the step before.
-            norm = torch.as_tensor(math.inf if self.skipped else self._engine.get_global_grad_norm() / left_to_us)
+            norm = torch.as_tensor(math.inf if self.skipped else self._engine.get_global_grad_norm() / manual_scale)
         return norm
 
     @property
     def skipped(self) -> bool:
         """Whether the last step changed nothing, because its gradient was not finite."""
-        return not self._plain and bool(self._optimizer.overflow)
+        return not self._clips_here and bool(self._optimizer.overflow)
 
     def _clip(self) -> Tensor:
-        """Hand AdamW the gradient in fp32. Fused AdamW divides it by `grad_scale` as it goes, which saves a pass."""
+        """Give AdamW the gradient in fp32, and return its norm. Fused AdamW clips it by `grad_scale`, which saves a pass."""
         gradients = []
         for parameter in self._trained:
             gradient, parameter.grad, master = parameter.grad, None, self._masters[parameter]
-            # AdamW would pass over a parameter without a gradient, and everywhere else that counts as zero.
+            # AdamW would skip a parameter that has no gradient, but the other stages treat its gradient as zero.
             master.grad = torch.zeros_like(master) if gradient is None else gradient.float()
             gradients.append(master.grad)
         norm = nn.utils.get_total_norm(gradients)
-        if self._largest_norm:
-            self._adamw.grad_scale = ((norm + 1e-6) / self._largest_norm).clamp(min=1)  # type: ignore[attr-defined]
+        if self._max_norm:
+            self._adamw.grad_scale = ((norm + 1e-6) / self._max_norm).clamp(min=1)  # type: ignore[attr-defined]
         return norm
 
     @torch.no_grad()
     def _update_masters(self) -> None:
-        """Stage 0's step in bf16. DeepSpeed's own makes three fp32 copies of the gradient, where `_clip` makes one."""
+        """Take stage 0's step in bf16. DeepSpeed's version makes three fp32 copies of the gradient, and `_clip` makes one."""
         self._adamw.step()
         self._adamw.zero_grad()
         for parameter, master in self._masters.items():
             parameter.copy_(master)
 
     def split_parameters_in(self, loss: Tensor) -> Iterator[Tensor]:
-        """Those that the loss reads outside any module's call, although stage 3 makes them whole only inside one."""
-        waiting: list[Any] = [loss.grad_fn] if self.stage == 3 else []
+        """Yield the parameters that the loss reads outside any module's call, where stage 3 does not gather them."""
+        pending: list[Any] = [loss.grad_fn] if self.stage == 3 else []
         seen = set()
-        while waiting:
-            node = waiting.pop()
-            if node is None or node in seen or node.name().startswith("PreBackwardFunction"):  # a module's output
+        while pending:
+            node = pending.pop()
+            # A PreBackwardFunction marks the output of a module's call.
+            if node is None or node in seen or node.name().startswith("PreBackwardFunction"):
                 continue
             seen.add(node)
-            waiting += [earlier for earlier, _ in node.next_functions]
+            pending += [earlier for earlier, _ in node.next_functions]
             if not getattr(getattr(node, "variable", None), "ds_persist", True):
                 yield node.variable
 
@@ -211,23 +214,23 @@ class Zero:
         return int(self._adamw.state[self._updated[0]]["step"])
 
     def start_adamw(self, updates: int) -> None:
-        """Give AdamW its state now, as it would only in a step, with zero moments that `write` can then fill."""
+        """Create AdamW's state now, and not in its first step, with moments of zero that `write` can then fill."""
         for tensor in self._updated:
             step = torch.tensor(float(updates), device=tensor.device)
             self._adamw.state[tensor] = {"step": step, **{moment: torch.zeros_like(tensor) for moment in MOMENTS}}
         if link := getattr(self._optimizer, "_lazy_init_hp_params_optimizer_state", None):
             link()
-        self._hold_small_parameters()
+        self._gather_small_parameters()
 
     def read(self, parameter: Any, moment: str | None = None) -> Tensor:
-        """A parameter's value, or one of its moments: whole, or at stage 3 this worker's span of it, flattened.
+        """Return a parameter's value or one of its AdamW moments. At stage 3, it is this worker's flattened span of it.
 
-        It is in fp32 unless the parameter is frozen, and so is kept only in the precision that the module computes in.
+        It is in fp32 unless the parameter is frozen. A frozen one is kept only in the precision that the module computes in.
         """
         fragments = self._deepspeed.utils
         if self.stage == 3:
-            own = self._group.span(parameter.ds_numel)
-            return self._padded_part(parameter, moment)[: own.stop - own.start]
+            span = self._group.span(parameter.ds_numel)
+            return self._padded_part(parameter, moment)[: span.stop - span.start]
         if not parameter.requires_grad:
             return parameter
         if not self.stage:
@@ -238,7 +241,7 @@ class Zero:
         return fragments.safe_get_full_optimizer_state(parameter, moment)
 
     def _padded_part(self, parameter: Any, moment: str | None) -> Tensor:
-        if parameter.requires_grad:  # DeepSpeed's public getters would move an offloaded state to the GPU
+        if parameter.requires_grad:  # DeepSpeed's public getters would move an offloaded state to the GPU.
             return self._optimizer._get_fp32_opt_state_partition(parameter, False, moment)[0]
         if parameter._version != self._versions[parameter]:
             raise InputError(
@@ -249,14 +252,14 @@ class Zero:
 
     @torch.no_grad()
     def write(self, parameter: Any, moment: str | None, value: Tensor) -> None:
-        """Set what `read` gives, before `start_adamw` for a value and after it for a moment."""
+        """Set the tensor that `read` returns. Write values before `start_adamw`, and moments after it."""
         fragments = self._deepspeed.utils
         if self.stage == 3:
             self.read(parameter, moment).copy_(value)
             if moment is None:
                 parameter.ds_tensor[: len(value)].copy_(value)
         elif not parameter.requires_grad:
-            pass  # it has no fp32 copy to set
+            pass  # A frozen parameter has no fp32 copy to set.
         elif not self.stage:
             self.read(parameter, moment).copy_(value)
         elif moment is None:

@@ -1,10 +1,9 @@
-"""Training dynamics (Swayamdipta et al., 2020): how the model answered each training row, each time that it met it.
+"""Training dynamics (Swayamdipta et al., 2020): the probability of each training row's label, each time it was seen.
 
-The answers are those of the training passes themselves, so they cost no further pass. They go to a file with each
-checkpoint, and a resume drops those that came after its own. When the run ends, they are summed up by row.
+The probabilities come from the training steps, so they need no extra pass. A part file is written with each checkpoint,
+and when the run ends the parts are summarised by row.
 """
 
-import io
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -30,7 +29,7 @@ _VERSION_KEY = b"format_version"
 
 
 class Recorder:
-    """Every worker sees the whole batch, so the first alone records it."""
+    """Collects the probabilities between checkpoints. Every worker sees the global batch, so only the first records it."""
 
     def __init__(self) -> None:
         self._batches: list[Tensor] = []
@@ -41,37 +40,36 @@ class Recorder:
         self._batches.append(torch.cat([columns[PLACE], probability[:, None]], 1))
 
     def take(self) -> np.ndarray:
-        """Each answer since the last call: the row's shard, its place there, and the probability of its label."""
+        """Return and clear the records. Each has the row's shard, its position there, and the probability of its label."""
         batches, self._batches = self._batches, []
         return torch.cat(batches).cpu().numpy() if batches else np.zeros((0, 3), np.float32)
 
 
-def write_part(folder: RunFolder, step: int, answers: np.ndarray) -> None:
-    shard, row = answers[:, :2].astype(np.int32).T
-    content = io.BytesIO()
-    table = pa.table({"shard": shard, "row": row, "probability": answers[:, 2]})
-    pq.write_table(table, content, write_page_checksum=True)
-    (folder.dynamics_parts / f"step-{step:09d}.parquet").write(content.getvalue(), durable=True)
+def write_part(folder: RunFolder, step: int, records: np.ndarray) -> None:
+    shard, row = records[:, :2].astype(np.int32).T
+    table = pa.table({"shard": shard, "row": row, "probability": records[:, 2]})
+    with (folder.dynamics_parts / f"step-{step:09d}.parquet").writer(durable=True) as file:
+        pq.write_table(table, file, write_page_checksum=True)
 
 
 def rewind(folder: RunFolder, step: int) -> None:
-    """Forget what came after a checkpoint, since it is about to happen again."""
+    """Delete the parts after a checkpoint's step, since a resumed run writes them again."""
     for number, part in _parts(folder):
         if number > step:
             part.delete()
 
 
 def sum_up(folder: RunFolder, rows: Rows) -> None:
-    """Replace the parts by one file, with a line for each of `rows` that the run met. It takes 20 bytes a row."""
+    """Replace the parts with one file, which has a line for each row that was trained on. It needs 20 bytes of memory a row."""
     if (parts := _parts(folder)) and not folder.dynamics.exists():
         starts = np.cumsum((0, *rows.shards.sizes))
         passes, total, squares = (np.zeros(len(rows), kind) for kind in (np.int32, np.float64, np.float64))
         for _, part in parts:
             for batch in _batches(part):
-                places = starts[batch["shard"].to_numpy()] + batch["row"].to_numpy()
+                positions = starts[batch["shard"].to_numpy()] + batch["row"].to_numpy()
                 probability = batch["probability"].to_numpy().astype(np.float64)
                 for sums, values in ((passes, 1), (total, probability), (squares, probability**2)):
-                    np.add.at(sums, places, values)
+                    np.add.at(sums, positions, values)
         fields = {"key": pa.uint64(), "passes": pa.int32(), "confidence": pa.float32(), "variability": pa.float32()}
         schema = pa.schema(fields, {_VERSION_KEY: str(FORMAT_VERSION)})
         with (
@@ -79,26 +77,26 @@ def sum_up(folder: RunFolder, rows: Rows) -> None:
             pq.ParquetWriter(file, schema, write_page_checksum=True) as writer,
         ):
             for start, table in zip(starts, rows.shards, strict=False):
-                met = np.flatnonzero(passes[start : start + len(table)])
-                count = passes[start + met]
-                mean = total[start + met] / count
-                deviation = np.sqrt(np.maximum(squares[start + met] / count - mean**2, 0))
-                columns = [row_keys(table)[met], count, mean.astype(np.float32), deviation.astype(np.float32)]
+                seen = np.flatnonzero(passes[start : start + len(table)])
+                count = passes[start + seen]
+                mean = total[start + seen] / count
+                deviation = np.sqrt(np.maximum(squares[start + seen] / count - mean**2, 0))
+                columns = [row_keys(table)[seen], count, mean.astype(np.float32), deviation.astype(np.float32)]
                 writer.write_table(pa.table(columns, schema=schema))
     folder.dynamics_parts.delete()
 
 
 @dataclass(frozen=True)
 class Dynamics:
-    """A finished run's, for rows that are found by their pair and label. It takes 20 bytes a training row."""
+    """A finished run's training dynamics, looked up by a row's pair and label. They need 20 bytes of memory a row."""
 
     keys: np.ndarray
     sums: np.ndarray
-    """For each key: the passes, and the sums of the label's probability and of its square."""
+    """For each key, the number of passes, the sum of the label's probabilities, and the sum of their squares."""
 
     @staticmethod
     def read(folder: RunFolder) -> "Dynamics | None":
-        """None for a model that has no run around it, or whose run recorded none."""
+        """Read a run's dynamics. Return None if the folder is not a run's, or if the run recorded none."""
         if not folder.dynamics.exists():
             return None
         keys, sums = [np.zeros(0, np.uint64)], [np.zeros((0, 3), np.float32)]
@@ -106,22 +104,24 @@ class Dynamics:
             passes, mean, deviation = (batch[name].to_numpy() for name in ("passes", "confidence", "variability"))
             keys.append(batch["key"].to_numpy().copy())
             sums.append(np.column_stack([passes, passes * mean, passes * (deviation**2 + mean**2)]).astype(np.float32))
-        every = np.concatenate(keys)
-        order = np.argsort(every, kind="stable")
-        every = every[order]
-        firsts = np.flatnonzero(np.append(True, every[1:] != every[:-1]))  # a repeated row's passes add up
-        return Dynamics(every[firsts], np.add.reduceat(np.concatenate(sums)[order], firsts)) if len(every) else None
+        all_keys = np.concatenate(keys)
+        order = np.argsort(all_keys, kind="stable")
+        all_keys = all_keys[order]
+        if not len(all_keys):
+            return None
+        firsts = np.flatnonzero(np.append(True, all_keys[1:] != all_keys[:-1]))  # The sums of repeated rows are added.
+        return Dynamics(all_keys[firsts], np.add.reduceat(np.concatenate(sums)[order], firsts))
 
     def of(self, table: pa.Table) -> np.ndarray:
-        """The `sums` of each row, which are 0 for one that the run did not train on."""
+        """Return the `sums` of each row of the table. They are 0 for a row that the run did not train on."""
         keys = row_keys(table)
-        places = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
-        return self.sums[places] * (self.keys[places] == keys)[:, None]
+        positions = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
+        return self.sums[positions] * (self.keys[positions] == keys)[:, None]
 
 
 def _parts(folder: RunFolder) -> list[tuple[int, Location]]:
-    found = ((_PART.fullmatch(file.name), file) for file in folder.dynamics_parts.children())
-    return sorted(((int(name[1]), file) for name, file in found if name), key=lambda part: part[0])
+    parts = {int(match[1]): file for file in folder.dynamics_parts.children() if (match := _PART.fullmatch(file.name))}
+    return sorted(parts.items())
 
 
 def _batches(file: Location) -> Iterator[pa.RecordBatch]:

@@ -1,4 +1,4 @@
-"""After the last step: choose the debiasing on validation data, score every set, and save the model.
+"""Finish a run after its last step: choose the debiasing on validation data, score every set, and save the model.
 
 The scores come from the model exactly as it is saved, in fp32 and outside DeepSpeed.
 """
@@ -21,7 +21,6 @@ from nli_dist.methods.lookup import blaming
 from nli_dist.models.heads import activations
 from nli_dist.models.lora import add_adapters, merged_weights
 from nli_dist.models.pretrained import Architecture
-from nli_dist.run.identity import calibration_of
 from nli_dist.training.checkpoint.frozen import FrozenWeights
 from nli_dist.training.checkpoint.store import Checkpoints, load_stored
 from nli_dist.training.dynamics import sum_up
@@ -32,17 +31,17 @@ from nli_dist.training.state import State
 from nli_dist.training.writer import BackgroundWriter
 
 FORMAT_VERSION = 1
-_MOST_OF_A_GPU = 0.8
-_LEAST_WINDOW = 32
+_MAX_SHARE_OF_FREE_MEMORY = 0.8
+_MIN_WINDOW_TOKENS = 32
 
 
-def describe(run: PreparedRun, method: Method[Any], architecture: Architecture, state: State) -> Card:
-    """The card of the model to save, before its debiasing is chosen and its temperatures fitted."""
+def model_card(run: PreparedRun, method: Method[Any], architecture: Architecture, state: State) -> Card:
+    """Return the card of the model to save, before its debiasing is chosen and its temperatures are fitted."""
     config, statistics = run.config, run.train.statistics()
-    plain = config.method.name not in METHODS and _only_trains_differently(method, architecture, config.lora)
-    earlier = Card.read(run.origin.saved) if run.origin.saved else None
+    plain = config.method.name not in METHODS and _predicts_like_baseline(method, architecture, config.lora)
+    initial = Card.read(run.origin.saved) if run.origin.saved else None
     card = Card(
-        encoder=earlier.encoder if earlier else run.origin.name,
+        encoder=initial.encoder if initial else run.origin.name,
         encoder_config=encoder_config(architecture),
         method={"name": "baseline"} if plain else config.method.model_dump(mode="json"),
         trained_with=config.method.name,
@@ -51,18 +50,18 @@ def describe(run: PreparedRun, method: Method[Any], architecture: Architecture, 
         max_length=config.data.max_length,
         debias=Debias(),
         expert=run.expert.kind,
-        window=max(statistics.usual_length(), _LEAST_WINDOW),
+        window=max(statistics.usual_length(), _MIN_WINDOW_TOKENS),
         columns=run.column_names,
         aligned_labels=statistics.aligned_labels(run.labels),
         fitted=state.fitted,
     )
-    if earlier and config.train.init_from and not state.step:  # the weights are unchanged, so their temperatures hold
-        return card.calibrated(Debias(), earlier.calibration)
+    if initial and config.train.init_from and not state.step:  # Unchanged weights keep their temperatures.
+        return card.calibrated(Debias(), initial.calibration)
     return card
 
 
-def _only_trains_differently(method: Method[Any], architecture: Architecture, lora: LoraSection) -> bool:
-    """Whether a method predicts as the baseline does: by the same code, from an encoder and a head of the same form."""
+def _predicts_like_baseline(method: Method[Any], architecture: Architecture, lora: LoraSection) -> bool:
+    """Return whether a method predicts with the baseline's code, from an encoder and a head of the same form."""
     if any(getattr(type(method), name) is not getattr(Method, name) for name in ("views", "forward", "rule_logits")):
         return False
     with torch.device("meta"):
@@ -73,7 +72,7 @@ def _only_trains_differently(method: Method[Any], architecture: Architecture, lo
 
 
 def _best_weights(run: PreparedRun, architecture: Architecture, step: int) -> dict[str, Tensor]:
-    """With LoRA, the adapters are merged onto the origin's own fp32 weights, which training may have rounded."""
+    """Return the best weights. LoRA adapters are merged into the initial model's fp32 weights, not the rounded ones."""
     checkpoints = Checkpoints(run.folder.checkpoints)
     weights = checkpoints.load_best(step)
     if run.config.lora.rank is None:
@@ -87,14 +86,14 @@ def _best_weights(run: PreparedRun, architecture: Architecture, step: int) -> di
 
 
 def _scoring_device(weights: dict[str, Tensor], state: State, group: Group) -> torch.device:
-    """A GPU that held only its share of the model may have no room for the whole."""
+    """Return the device to score on. A GPU that held only a shard of the model may have no room for all of it."""
     if group.device.type == "cpu":
         return group.device
     torch.cuda.empty_cache()
     free = torch.cuda.mem_get_info(group.device)[0]
-    if all(group.gather(sum(tensor.nbytes for tensor in weights.values()) < _MOST_OF_A_GPU * free)):
+    if all(group.gather(sum(tensor.nbytes for tensor in weights.values()) < _MAX_SHARE_OF_FREE_MEMORY * free)):
         return group.device
-    state.tell("The model does not fit one GPU in fp32, so its final scores came from the workers' CPUs.")
+    state.add_notices("The model does not fit one GPU in fp32, so its final scores came from the workers' CPUs.")
     return torch.device("cpu")
 
 
@@ -107,6 +106,7 @@ def finish(
     group: Group,
     writer: BackgroundWriter,
 ) -> None:
+    """Score the run's best weights, and write its model and then its `metrics.json`. Every worker must call this."""
     config = run.config
     assert state.best_step is not None, "a run always evaluates at its last step"
     weights = _best_weights(run, architecture, group.from_leader(state.best_step))
@@ -119,17 +119,17 @@ def finish(
     if run.hard_by is not None:
         hard_by = copy.copy(model)
         hard_by.expert = run.hard_by.load(device)
-    wanted = calibration_of(run.folder, config.debias)
+    debias = config.debias if run.may_calibrate else config.debias.model_copy(update={"calibrate": False})
     chosen = choose_and_score(
-        model, wanted, run.validation.rows, run.tests, config.data.stress_rows, group, hard_by, card.calibration
+        model, debias, run.validation.rows, run.tests, config.data.stress_rows, group, hard_by, card.calibration
     )
 
     if group.leads:
         try:
             sum_up(run.folder, run.train.rows)
         except DamagedFile as error:
-            state.tell(f"The run has no training dynamics, since {error}")
-    room = config.data.max_length - architecture.tokenizer.pair.overhead
+            state.add_notices(f"The run has no training dynamics, since {error}")
+    max_tokens = config.data.max_length - architecture.tokenizer.pair.overhead
     metrics = {
         "format_version": FORMAT_VERSION,
         "method": config.method.name,
@@ -145,9 +145,9 @@ def finish(
             "n": len(run.train),
             "skipped": run.train.rows.unlabelled,
             "bad_rows": run.train.rows.bad,
-            "truncated": run.train.statistics().longer_than(room),
+            "truncated": run.train.statistics().longer_than(max_tokens),
         },
-        **({"added": {kind: own.model_dump() for kind, own in run.added.items()}} if run.added else {}),
+        **({"added": {kind: added.model_dump() for kind, added in run.added.items()}} if run.added else {}),
         "notices": state.notices,
         **chosen.metrics(),
         "columns": {name: dict(rows.names) for name, rows in {VALIDATION: run.validation.rows, **run.tests}.items()},

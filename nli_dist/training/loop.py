@@ -1,4 +1,4 @@
-"""The training loop. It serves every method and names none."""
+"""The training loop, which is the same for every method."""
 
 import math
 import time
@@ -18,7 +18,7 @@ from nli_dist.methods.base import Method
 from nli_dist.methods.lookup import blaming
 from nli_dist.methods.targets import Targets
 from nli_dist.run.events import CheckpointTaken, Evaluated, StepLogged, StepsTaken
-from nli_dist.training.checkpoint.saver import Saver
+from nli_dist.training.checkpoint.saver import CheckpointSaver
 from nli_dist.training.dataloader import Share, prefetch
 from nli_dist.training.dynamics import Recorder, write_part
 from nli_dist.training.engine import Engine
@@ -29,17 +29,20 @@ from nli_dist.training.state import State
 from nli_dist.training.validation import validate
 
 Stream = Callable[[Order, range], Iterable[pa.Table]]
-"""Gives a worker's rows of those batches, in order, in tables of any size."""
+"""A function that yields a worker's rows of a range of batches, in order, in tables of any size."""
 
 _UNTIMED_STEPS = 2
+"""The first steps after a start are slow, so this many are left out of the run's measured speed."""
 
 
 def read_rows_here(order: Order, batches: range) -> Iterator[pa.Table]:
-    """The `Stream` of the local backend, which reads the shards in this process."""
+    """Read a worker's rows in this process. This is the `Stream` of the local backend."""
     return (order.read([window]) for window in order.windows(batches))
 
 
-class Loop:
+class TrainingLoop:
+    """Trains a method from the step in `state` to the last, and evaluates, logs and saves on schedule."""
+
     def __init__(
         self,
         run: PreparedRun,
@@ -48,7 +51,7 @@ class Loop:
         state: State,
         group: Group,
         reporter: Reporter,
-        saver: Saver,
+        saver: CheckpointSaver,
     ) -> None:
         self.prepared, self.method, self.engine, self.state = run, method, engine, state
         self.group, self.reporter, self.saver, self.writer = group, reporter, saver, saver.writer
@@ -56,8 +59,8 @@ class Loop:
         self.order = Order(run.train, self.settings.batch_size, run.config.seed, group.rank, group.size)
         self._dynamics = Recorder()
         self._first_step = state.step + 1
-        self._unchecked: list[Tensor] = []
-        self._mark = 0.0
+        self._unchecked_losses: list[Tensor] = []
+        self._step_started = 0.0
         self._latest_loss: float | None = None
 
     def run(self, stream: Stream) -> None:
@@ -68,9 +71,9 @@ class Loop:
             self._evaluate()
             self._save()
         self.method.train()
-        with closing(prefetch((Share.of(table, self.method) for table in tables), 4)) as shares:
+        with closing(prefetch((Share.of(table, self.method) for table in tables), 4)) as local_batches:
             while state.step < self.schedule.steps and not state.stopped:
-                record = self._step(shares)
+                record = self._step(local_batches)
                 last = state.step == self.schedule.steps
                 logs, evaluates, saves = (
                     last or state.step % every == 0
@@ -78,7 +81,8 @@ class Loop:
                 )
                 if logs or evaluates or saves or self.group.device.type == "cpu":
                     self._latest_loss = self._checked_loss()
-                self._time()
+                if self._is_timed:
+                    state.timed_seconds += time.perf_counter() - self._step_started
                 if self.reporter.is_due(state.step):
                     self.report_progress("training")
                 if evaluates:
@@ -87,57 +91,56 @@ class Loop:
                     self._log(record)
                 if saves or state.stopped:
                     self._save()
-                self._mark = time.perf_counter()
+                self._step_started = time.perf_counter()
         self.writer.check(wait=True)
 
-    def _step(self, shares: Iterator[Share]) -> dict[str, Tensor]:
-        """One optimizer step. Its loss and terms are the means over its batches."""
+    def _step(self, local_batches: Iterator[Share]) -> dict[str, Tensor]:
+        """Take one optimizer step. Return the norm of its gradient, and the means of its loss and terms over its batches."""
         first = self.state.step * self.settings.accumulate
         self.state.step += 1
         self.engine.set_lr(self.schedule.lr(self.state.step))
         losses: defaultdict[str, list[Tensor]] = defaultdict(list)
         norm = None
         for number in range(first, first + self.settings.accumulate):
-            asked = time.perf_counter()
-            share = next(shares)
-            if self._timed:
-                self.state.waited_seconds += time.perf_counter() - asked
+            started = time.perf_counter()
+            local = next(local_batches)
+            if self._is_timed:
+                self.state.waited_seconds += time.perf_counter() - started
                 self.state.timed_pairs += self.order.rows_in(number)
             _seed_dropout(self.prepared.config.seed, number, self.group)
-            terms = self._losses(share, self.order.rows_in(number))
+            terms = self._losses(local, self.order.rows_in(number))
             norm = self.engine.learn(terms["loss"])
             for name, term in terms.items():
                 losses[name].append(term.detach())
         assert norm is not None
         record = {name: torch.stack(values).mean() for name, values in losses.items()}
-        self._unchecked.append(record["loss"])
+        self._unchecked_losses.append(record["loss"])
         return record | {"grad_norm": norm}
 
-    def _losses(self, share: Share, rows: int) -> dict[str, Tensor]:
-        """The loss of a whole batch of `rows`, and its terms."""
+    def _losses(self, local: Share, rows: int) -> dict[str, Tensor]:
+        """Return the loss and its terms for the global batch, which has `rows` rows."""
         name = self.prepared.config.method.name
         with blaming(name, RunError):
-            own = self.engine(share.batch)
-        outputs, labels, columns = share.gathered(own, self.group, rows)
+            local_outputs = self.engine(local.batch)
+        outputs, labels, columns = local.gather(local_outputs, self.group, rows)
         if self.group.leads and "logits" in outputs:
             self._dynamics.add(outputs["logits"], labels, columns)
         targets = Targets(labels, columns, self.state.step, self.schedule.steps)
         with blaming(name, RunError), self.saver.attributes.watching():
             terms = _checked_terms(self.method.losses(outputs, targets), name)
-        self.state.tell(*targets.ignored())
+        self.state.add_notices(*targets.ignored())
         return terms
 
     @property
-    def _timed(self) -> bool:
+    def _is_timed(self) -> bool:
         return self.state.step >= self._first_step + _UNTIMED_STEPS
 
-    def _time(self) -> None:
-        if self._timed:
-            self.state.timed_seconds += time.perf_counter() - self._mark
-
     def _checked_loss(self) -> float:
-        """Reading a loss makes the host wait for a GPU, so there the losses are checked only before a file is written."""
-        losses, self._unchecked = torch.stack(self._unchecked).tolist(), []
+        """Check that the losses since the last call are finite, and return the latest.
+
+        Reading a loss makes the host wait for its GPU, so on a GPU this is called only before a file is written.
+        """
+        losses, self._unchecked_losses = torch.stack(self._unchecked_losses).tolist(), []
         for step, loss in enumerate(losses, self.state.step - len(losses) + 1):
             if not math.isfinite(loss):
                 raise Diverged(f"Training diverged: the loss is {loss} at step {step}. Try a lower train.lr.")
@@ -159,27 +162,29 @@ class Loop:
         if self.reporter.is_idle():
             self.report_progress("validating")
         scores = validate(self.prepared, self.method, self.engine, self.group).model_dump()
-        if state.observe(scores[self.settings.select_by], self.settings.patience):
-            self.saver.best(state.step)
+        if state.record_score(scores[self.settings.select_by], self.settings.patience):
+            self.saver.save_best(state.step)
         self.reporter.emit(Evaluated(state.step, scores))
         if state.step == self.schedule.steps:
             state.stopped = None
         elif self.prepared.searched and not state.stopped:
-            self.writer.check(wait=True)  # the search reads this trial's scores from evaluations.jsonl
+            self.writer.check(wait=True)  # The search reads this trial's scores from evaluations.jsonl.
             self.report_progress("training")
-            verdict = self.reporter.search_says_stop(state.step)
-            if verdict is None:
-                state.tell(f"The search did not answer the evaluation at step {state.step}, so the trial went on.")
-            state.stopped = "search" if verdict else None
+            should_stop = self.reporter.search_says_stop(state.step)
+            if should_stop is None:
+                state.add_notices(
+                    f"The search did not answer the evaluation at step {state.step}, so the trial went on."
+                )
+            state.stopped = "search" if should_stop else None
 
     def _save(self) -> None:
         self.writer.write(write_part, self.prepared.folder, self.state.step, self._dynamics.take())
-        self.saver.checkpoint(self.state)
+        self.saver.save_checkpoint(self.state)
         self.reporter.emit(CheckpointTaken(self.state.step))
 
 
 def _checked_terms(returned: Any, method: str) -> dict[str, Tensor]:
-    """What a method's `losses` returned, as named single numbers."""
+    """Check the result of a method's `losses`, and return it as scalar tensors by name."""
     terms = dict(returned) if isinstance(returned, Mapping) else {"loss": returned}
     loss = terms.get("loss")
     if not isinstance(loss, Tensor) or loss.numel() != 1 or not loss.requires_grad:
@@ -187,12 +192,13 @@ def _checked_terms(returned: Any, method: str) -> dict[str, Tensor]:
             f"{method}: losses must return one number that is computed from `outputs`, alone or as 'loss' in a dict. "
             "targets.mean turns a value for each row into one."
         )
-    if taken := terms.keys() & {"step", "lr", "grad_norm"}:
-        raise RunError(f"{method}: losses returns a term named '{taken.pop()}', which history.jsonl has already.")
+    if reserved := terms.keys() & {"step", "lr", "grad_norm"}:
+        raise RunError(f"{method}: losses returns a term named '{reserved.pop()}', which history.jsonl has already.")
     return {name: torch.as_tensor(term, device=loss.device).float().reshape(()) for name, term in terms.items()}
 
 
 def _seed_dropout(seed: int, batch: int, group: Group) -> None:
+    """Seed the random numbers from the batch's number, so that a resumed run gets the same dropout."""
     mixed = int(np.random.SeedSequence([seed, batch, group.rank, 1]).generate_state(1, np.uint64)[0])
     torch.default_generator.manual_seed(mixed)
     if group.device.type == "cuda":

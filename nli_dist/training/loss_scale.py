@@ -1,4 +1,4 @@
-"""fp16's dynamic loss scale: the factor that keeps small gradients from rounding to zero."""
+"""The dynamic loss scale of fp16 training, which keeps small gradients from rounding to zero."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -11,14 +11,14 @@ GROWTH_STEPS = 1000
 
 @dataclass
 class LossScale:
-    """It halves at each overflow, and doubles after every `GROWTH_STEPS` steps without one.
+    """A scale that halves at each overflow, and doubles after `GROWTH_STEPS` steps without one.
 
-    The fields have DeepSpeed's names, which are those in checkpoints.
+    The fields have DeepSpeed's names, because checkpoints store them under those.
     """
 
     cur_scale: float = 2.0**16
     cur_iter: int = 0
-    """Steps so far, skipped ones included."""
+    """The number of steps so far, including skipped ones."""
     last_overflow_iter: int = -1
 
     @classmethod

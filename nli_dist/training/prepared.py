@@ -1,4 +1,4 @@
-"""All that a worker is told about a run. It is small: the data stays in the cache."""
+"""Everything that a worker is told about a run. It is small, because the data stays in the cache."""
 
 from dataclasses import dataclass, field
 
@@ -21,23 +21,26 @@ class PreparedRun:
     origin: Origin
     train: Corpus
     validation: Corpus
-    """Its column `expert` decides its hard subset."""
+    """The validation set. Its column `expert` decides which rows are in the hard subset."""
     tests: dict[str, Rows]
     expert: SavedExpert
-    """Saved with the model."""
+    """The expert that is saved with the model."""
     hard_by: SavedExpert | None = None
-    """The expert behind the hard subset, where a search holds it fixed and it is not `expert`."""
+    """The expert that decides the hard subset, if a search fixes one that differs from `expert`."""
     earlier_model: Location | None = None
+    """The folder of the model that `method.vectors_from` names."""
     model_files: dict[str, Location] = field(default_factory=dict)
     """Further files to save with the model, by their names in its folder."""
     label_shares: tuple[float, ...] | None = None
-    """Each label's share of the rows that the validation set's expert was fitted on. None stands for even shares."""
+    """Each label's share of the rows that the hard subset's expert was fitted on. None means equal shares."""
     added: dict[str, AddedRows] = field(default_factory=dict)
-    """The rows of `train` that are not the user's labelled ones, by kind."""
+    """Counts of the derived and teacher-labelled rows in `train`, by kind."""
     column_names: dict[str, list[str]] = field(default_factory=dict)
-    """What the training sets call the premise, the hypothesis and the id."""
+    """The names that the training files use for the premise, hypothesis and id columns."""
+    may_calibrate: bool = True
+    """Whether the run's format lets it fit temperatures, if `debias.calibrate` asks for them."""
     shipped: dict[str, bytes] = field(default_factory=dict)
-    """For `plugins.SHIPPED`."""
+    """The user's pickled methods, for workers that cannot import them. They go into `plugins.SHIPPED`."""
     searched: bool = False
     """Whether a search decides, after each evaluation, if the run goes on."""
 

@@ -1,7 +1,7 @@
-"""A run's network before its next step: from its checkpoint, or else from the seed and the run's origin alone.
+"""Build a run's network and state: from its checkpoint if it has one, and otherwise from its seed and initial model.
 
-Under ZeRO stage 3, only the first worker reads the origin's weights, and into its host's memory. The others build a
-hollow network, and the engine gives each its share.
+At ZeRO stage 3, only the first worker reads the initial model's weights, into CPU memory. The others build a hollow
+network, whose parameters have no values, and the engine then sends each worker its shard.
 """
 
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from nli_dist.methods.lookup import blaming
 from nli_dist.models.heads import activations, set_activations
 from nli_dist.models.lora import add_adapters
 from nli_dist.models.pretrained import Architecture
-from nli_dist.training.checkpoint.attributes import Attributes
+from nli_dist.training.checkpoint.attributes import MethodAttributes
 from nli_dist.training.checkpoint.frozen import FrozenWeights
 from nli_dist.training.checkpoint.store import Checkpoint, load_stored
 from nli_dist.training.prepared import PreparedRun
@@ -29,15 +29,20 @@ from nli_dist.training.state import State
 
 
 @dataclass(frozen=True)
-class Start:
+class Setup:
     method: Method[Any]
     state: State
-    attributes: Attributes
+    attributes: MethodAttributes
     frozen: FrozenWeights | None
 
 
-def start(run: PreparedRun, architecture: Architecture, group: Group, last: Checkpoint | None, *, split: bool) -> Start:
-    """With `split`, the network stays on the CPU, and a checkpoint's parameters are left for the engine to read."""
+def set_up(
+    run: PreparedRun, architecture: Architecture, group: Group, last: Checkpoint | None, *, split: bool
+) -> Setup:
+    """Build the network as it is before the next step. `last` is the checkpoint to resume from.
+
+    `split` is for stage 3: the network then stays on the CPU, and the engine loads the checkpoint's parameters.
+    """
     hollow = split and not group.leads
     with blaming(run.config.method.name, RunError):
         method = new_method(run, architecture, hollow=hollow)
@@ -54,28 +59,30 @@ def start(run: PreparedRun, architecture: Architecture, group: Group, last: Chec
     with blaming(run.config.method.name, RunError):
         if not split:
             method.to(group.device)
-        state = last.state if last else State() if hollow else first_state(method, run)
-    attributes = Attributes(method)
+        state = last.state if last else State()
+        if not (last or hollow):
+            state = first_state(method, run)
+    attributes = MethodAttributes(method)
     if last:
         load_stored(method, last.weights, frozen.parameters if frozen else set(), only_buffers=split)
         if last.attributes:
             attributes.restore(last.attributes, group.device)
     if split:
-        state = _as_the_first_worker(method, state, attributes, group, fitted=last is None)
+        state = _copy_from_leader(method, state, attributes, group, fitted=last is None)
     if last or split:
         set_activations(method, state.activations)
-    return Start(method, state, attributes, frozen)
+    return Setup(method, state, attributes, frozen)
 
 
-def _as_the_first_worker(
-    method: Method[Any], state: State, attributes: Attributes, group: Group, *, fitted: bool
+def _copy_from_leader(
+    method: Method[Any], state: State, attributes: MethodAttributes, group: Group, *, fitted: bool
 ) -> State:
-    """Take all but the parameters from the one worker whose network is whole."""
-    own = dict(method.named_buffers(remove_duplicate=False)), *attributes.save(), state
-    buffers, saved, lost, state = group.from_leader(own)
-    if lost and fitted and group.size > 1 and type(method).fit is not Method.fit:
+    """Copy the buffers and attributes of the first worker, whose network is not hollow, and return its state."""
+    local = dict(method.named_buffers(remove_duplicate=False)), *attributes.save(), state
+    buffers, saved, unsaved, state = group.from_leader(local)
+    if unsaved and fitted and group.size > 1 and type(method).fit is not Method.fit:
         raise InputError(
-            f"At ZeRO stage 3, one worker calls the method's fit(), and cannot pass self.{lost[0]} on to the others. "
+            f"At ZeRO stage 3, one worker calls the method's fit(), and cannot pass self.{unsaved[0]} on to the others. "
             "Keep it in tensors, arrays, numbers, text, lists, sets and dicts, or set scale.zero_stage=2."
         )
     for name, value in buffers.items():
@@ -94,7 +101,7 @@ def new_method(run: PreparedRun, architecture: Architecture, *, hollow: bool = F
 def build_network(
     config: Config, origin: Origin, architecture: Architecture, n_labels: int, *, hollow: bool = False
 ) -> Method[Any]:
-    """The origin's encoder, with new heads and any LoRA adapters. The heads are the same with and without those."""
+    """Return the initial model's encoder with new heads and any LoRA adapters. The adapters do not affect the heads' values."""
     torch.manual_seed(config.seed)
     length = config.data.max_length
     encoder = architecture.blank(length, hollow=True) if hollow else origin.encoder(architecture, length)
@@ -106,7 +113,7 @@ def build_network(
 
 @torch.no_grad()
 def first_state(method: Method[Any], run: PreparedRun) -> State:
-    """Let the method learn what it needs from the training data, and give it the heads of `train.init_from`."""
+    """Fit the method to the training data, give it the heads of `train.init_from`, and return the state at step 0."""
 
     def premises(count: int) -> list[str]:
         return sample(run.train.rows, count, run.config.data.seed, ["premise"])["premise"].to_pylist()
@@ -117,11 +124,11 @@ def first_state(method: Method[Any], run: PreparedRun) -> State:
     if run.origin.head_labels is None:
         return state
     if not run.origin.give_heads(method, run.labels):
-        state.tell(
+        state.add_notices(
             f"{run.config.method.name}, with these settings, predicts in another way than {run.config.train.init_from}. "
             "It starts from that model's encoder and the heads that both have, but not from its probabilities."
         )
     state.activations = activations(method)
     if run.origin.saved and (card := Card.read(run.origin.saved)).method["name"] == run.config.method.name:
-        state.fitted = card.fitted  # its buffers have replaced those that `fit` filled
+        state.fitted = card.fitted  # That model's buffers have replaced those that `fit` filled.
     return state

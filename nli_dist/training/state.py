@@ -1,6 +1,6 @@
-"""Where a run stands. With the weights and AdamW's moments, this is all that a resume needs.
+"""A run's progress. Together with the weights and AdamW's moments, it is all that is needed to resume the run.
 
-The next batch, the learning rate and the random numbers of a step are functions of its number, so none is stored.
+A step's batches, learning rate and random numbers are functions of the step's number, so they are not stored.
 """
 
 from typing import Any
@@ -14,21 +14,22 @@ class State(BaseModel):
     best_score: float | None = None
     evaluations_since_best: int = 0
     stopped: str | None = None
-    """Why the run ended before its last step: `patience` or `search`."""
+    """The reason why the run ended before its last step: `patience` or `search`."""
     fitted: dict[str, Any] = Field(default_factory=dict)
+    """The result of the method's `fit`, which goes into the model's card."""
     activations: dict[str, str] = Field(default_factory=dict)
-    """Of each head, by its name in the network. Heads from `train.init_from` bring their own."""
+    """The activation function of each head, by the head's name. A head from `train.init_from` keeps the one it had."""
     notices: list[str] = Field(default_factory=list)
-    """What the user must be told, which only the workers could find out."""
+    """Warnings for the user about things that only the workers could find out."""
     timed_pairs: int = 0
     timed_seconds: float = 0.0
     waited_seconds: float = 0.0
 
-    def tell(self, *notices: str) -> None:
+    def add_notices(self, *notices: str) -> None:
         self.notices += [notice for notice in notices if notice not in self.notices]
 
-    def observe(self, score: float, patience: int | None) -> bool:
-        """Take in this step's validation score, and say whether it is the best so far."""
+    def record_score(self, score: float, patience: int | None) -> bool:
+        """Record this step's validation score, and return whether it is the best so far. This may stop the run early."""
         if self.best_score is None or score > self.best_score:
             self.best_step, self.best_score, self.evaluations_since_best = self.step, score, 0
             return True

@@ -1,4 +1,4 @@
-"""What a worker uses of its machine and its GPU."""
+"""Tune a worker's memory allocator, and measure its use of the CPU, memory and GPU."""
 
 import ctypes
 import sys
@@ -11,17 +11,17 @@ import torch
 from nli_dist.environment import environment
 
 _MEGABYTE = 1e6
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4  # from glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4  # These are from glibc's malloc.h.
 
 
 def release_free_memory() -> None:
-    """Hand the heap's unused pages back. A CPU worker's allocator keeps them all, which only its steps gain by."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc alone has it
+    """Return the heap's unused pages to the system. A CPU worker keeps them all, which helps only during its steps."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # Only glibc has it.
         trim(0)
 
 
 def return_large_blocks() -> None:
-    """From now on, hand each block of 4 MiB or more back when it is freed. Steps are slower, and the heap has no large holes."""
+    """From now on, return freed blocks of 4 MiB or more to the system. This saves memory, but makes steps slower."""
     _set_allocator({_M_MMAP_MAX: 2**16, _M_MMAP_THRESHOLD: 2**22})
 
 
@@ -35,7 +35,7 @@ def keeping_freed_memory() -> Iterator[None]:
     try:
         with environment({"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "32", "LRU_CACHE_CAPACITY": "32"}):
             yield
-    finally:  # these are the values at which glibc's own adjustment of the thresholds ends
+    finally:  # These are the highest values that glibc's automatic adjustment of the thresholds reaches.
         _set_allocator({_M_MMAP_MAX: 2**16, _M_MMAP_THRESHOLD: 2**25, _M_TRIM_THRESHOLD: 2**26})
         release_free_memory()
 
@@ -47,7 +47,7 @@ def _set_allocator(options: dict[int, int]) -> None:
 
 
 class SystemSampler:
-    """Names follow MLflow's system metrics."""
+    """Measures this worker's use of resources, under the names of MLflow's system metrics."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
@@ -62,7 +62,7 @@ class SystemSampler:
         if self._device.type == "cuda":
             values["gpu_memory_usage_megabytes"] = torch.cuda.memory_allocated(self._device) / _MEGABYTE
             values["gpu_peak_memory_megabytes"] = torch.cuda.max_memory_allocated(self._device) / _MEGABYTE
-            with suppress(Exception):  # NVML has no figures for some devices, such as MIG slices
+            with suppress(Exception):  # NVML has no figures for some devices, such as MIG slices.
                 values["gpu_utilization_percentage"] = torch.cuda.utilization(self._device)
                 values["gpu_power_usage_watts"] = torch.cuda.power_draw(self._device) / 1000
         return values

@@ -1,4 +1,4 @@
-"""The scores that choose a checkpoint: the plain logits of the network being trained, on the validation set."""
+"""Score the network on the validation set during training. These scores choose the best checkpoint."""
 
 from collections.abc import Callable
 from typing import Any
@@ -22,21 +22,21 @@ _ROWS_PER_PASS = 128
 
 @torch.no_grad()
 def validate(run: PreparedRun, method: Method[Any], forward: Callable[[Batch], Outputs], group: Group) -> Headline:
-    """Each row counts once. All workers make equally many passes, as ZeRO-3 needs."""
+    """Return the scores of the logits without debiasing. All workers make equally many passes, as ZeRO stage 3 needs."""
     corpus, size = run.validation, _ROWS_PER_PASS * group.size
     alignment = scoring_alignment(run.labels, corpus.rows.label_counts)
-    own, whole = Tally(alignment), Tally(alignment)
+    local, total = Tally(alignment), Tally(alignment)
     method.eval()
-    for index, text in enumerate(corpus.rows.shards):
-        table, possible = corpus.read(index), possible_labels(text["label"], alignment.labels)
+    for index, texts in enumerate(corpus.rows.shards):
+        table, possible = corpus.read(index), possible_labels(texts["label"], alignment.labels)
         hard = is_hard(column_matrix(table["expert"]), possible[:, alignment.from_model], run.label_shares)
         for start in range(0, len(table), size):
             rows = np.arange(start + group.rank, min(start + size, len(table)), group.size)
             logits = forward(pack_rows(table.take(rows), method, training=False))["logits"]
             if len(rows):
                 values = logits.float().cpu().numpy()
-                own.add_logits(values, gold_labels(possible[rows], values), hard[rows], text.take(rows))
+                local.add_logits(values, gold_labels(possible[rows], values), hard[rows], texts.take(rows))
     method.train()
-    for tally in group.gather(own):
-        whole += tally
-    return whole.headline()
+    for tally in group.gather(local):
+        total += tally
+    return total.headline()

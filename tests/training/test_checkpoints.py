@@ -10,7 +10,7 @@ import torch
 
 from nli_dist import InputError, RunError
 from nli_dist.io.storage import Location
-from nli_dist.training.checkpoint.shards import Shared
+from nli_dist.training.checkpoint.shards import TensorShard
 from nli_dist.training.checkpoint.store import Checkpoint, Checkpoints
 from nli_dist.training.engine import OptimizerState
 from nli_dist.training.process_group import span
@@ -162,7 +162,7 @@ def shares(size):
     shapes = {"w": [5, 7], "scalar": []}
     for rank in range(size):
         parts = {name: WHOLE[name].flatten()[span(WHOLE[name].numel(), rank, size)] for name in shapes}
-        yield Shared(parts | ({} if rank else {"count": WHOLE["count"]}), shapes, rank, size)
+        yield TensorShard(parts | ({} if rank else {"count": WHOLE["count"]}), shapes, rank, size)
 
 
 def save_in_shares(checkpoints, step, size):

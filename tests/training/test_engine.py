@@ -127,9 +127,9 @@ def snapshot(engine, group):
 
 def whole(engine, own, group):
     with tempfile.TemporaryDirectory() as folder:
-        everyones = group.gather(engine.shared({name: tensor.clone() for name, tensor in own.items()}))
+        everyones = group.gather(engine.as_shard({name: tensor.clone() for name, tensor in own.items()}))
         files = {}
-        for content in everyones if engine.in_shares else [everyones[0].tensors]:
+        for content in everyones if engine.is_sharded else [everyones[0].tensors]:
             files |= write_tensors(Location.of(folder), "tensors", content)
         return dict(StoredTensors(Location.of(folder), files))
 
@@ -270,7 +270,7 @@ def check_a_large_model_is_saved_in_shares_at_every_stage(case, group):
         net = Net()
         with patch("nli_dist.training.engine.GATHERED_VALUES", most):
             engine = start(net, case, group)
-        assert engine.in_shares == (most == 10 and group.size > 1)
+        assert engine.is_sharded == (most == 10 and group.size > 1)
         step(engine, net, group, 0)
         weights, optimizer = snapshot(engine, group)
         ends.append(weights | optimizer.moments)

@@ -1,4 +1,4 @@
-"""A method's plain attributes, such as a counter or a dict by row id, as a part of its checkpoint."""
+"""Save and restore a method's plain Python attributes, such as a counter or a dict by row id, with a checkpoint."""
 
 import io
 from collections.abc import Iterator
@@ -11,39 +11,39 @@ import torch
 from nli_dist.methods.base import Method
 
 _SETTINGS = ("options", "n_labels", "head_dropout")
-_NUMPY: list[Any] = [
+_NUMPY_TYPES: list[Any] = [
     *(np.ndarray, np.dtype, np.zeros(0).__reduce__()[0], np.float64().__reduce__()[0]),
     *(type(np.dtype(kind)) for kind in ("bool", "int32", "int64", "float32", "float64")),
 ]
 
 
-class Attributes:
-    """The attributes that the method's own code has set. Make it before DeepSpeed adds its own to the method."""
+class MethodAttributes:
+    """Tracks the attributes that a method's code has set. Create it before DeepSpeed adds attributes to the method."""
 
     def __init__(self, method: Method[Any]) -> None:
-        self._own = vars(method)
-        self._names = {name for name, value in self._own.items() if value is not None and not callable(value)}
+        self._attributes = vars(method)
+        self._names = {name for name, value in self._attributes.items() if value is not None and not callable(value)}
         self._names -= {*vars(torch.nn.Module()), *_SETTINGS}
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """Take in the attributes that are first given a value within the block."""
-        before = {name for name, value in self._own.items() if value is not None}
+        """Also track the attributes that first get a value within this block."""
+        before = {name for name, value in self._attributes.items() if value is not None}
         yield
-        self._names |= {name for name, value in self._own.items() if value is not None} - before
+        self._names |= {name for name, value in self._attributes.items() if value is not None} - before
 
     def save(self) -> tuple[bytes | None, list[str]]:
-        """The attributes, if there are any, and the names of those that cannot be loaded without running code."""
+        """Return the serialised attributes, or None if there are none, and the names of those that cannot be loaded safely."""
         kept: dict[str, Any] = {}
-        names = sorted(self._names & self._own.keys())
+        names = sorted(self._names & self._attributes.keys())
         for name in names:
-            with suppress(Exception):  # pickling and torch's restricted loader raise errors of many kinds
-                kept[name] = _load(_dump(self._own[name]), torch.device("cpu"))
+            with suppress(Exception):  # Pickling and torch's restricted loader raise errors of many kinds.
+                kept[name] = _load(_dump(self._attributes[name]), torch.device("cpu"))
         return _dump(kept) if kept else None, [name for name in names if name not in kept]
 
     def restore(self, content: bytes, device: torch.device) -> None:
         stored = _load(content, device)
-        self._own.update(stored)
+        self._attributes.update(stored)
         self._names |= stored.keys()
 
 
@@ -54,5 +54,5 @@ def _dump(value: object) -> bytes:
 
 
 def _load(content: bytes, device: torch.device) -> Any:
-    with torch.serialization.safe_globals(_NUMPY):
+    with torch.serialization.safe_globals(_NUMPY_TYPES):
         return torch.load(io.BytesIO(content), map_location=device, weights_only=True)

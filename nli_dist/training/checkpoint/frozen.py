@@ -1,4 +1,4 @@
-"""The encoder's weights that LoRA freezes. Checkpoints leave them out, and they are read again from the run's origin."""
+"""The encoder's weights that LoRA freezes. Checkpoints leave them out, so they are read again from the initial model."""
 
 import hashlib
 from functools import cached_property
@@ -10,7 +10,7 @@ from nli_dist.models.lora import is_adapter
 
 
 class FrozenWeights:
-    """Those of a network that has just been built from `origin`, and is still in fp32 on the CPU."""
+    """The frozen weights of a network that has just been built from the model `origin`, and is still in fp32 on the CPU."""
 
     def __init__(self, method: Method[Any], origin: str) -> None:
         self._method, self._origin = method, origin
@@ -21,14 +21,14 @@ class FrozenWeights:
 
     @cached_property
     def digest(self) -> str:
-        """It must first be read before an engine takes the network."""
+        """A digest of the weights. Read it for the first time before an `Engine` rounds or splits them."""
         content = hashlib.sha256()
         for name in sorted(self._named):
             content.update(self._named[name].detach().contiguous().numpy().data)
         return content.hexdigest()
 
     def check_digest(self, expected: str | None) -> None:
-        """Refuse weights other than those that the adapters were trained on."""
+        """Check that these are the weights that the adapters were trained on."""
         if expected != self.digest:
             raise InputError(
                 f"The weights of {self._origin} are not those that this run began with, and a LoRA checkpoint holds "
@@ -36,7 +36,7 @@ class FrozenWeights:
             )
 
     def check_untouched(self) -> None:
-        """Refuse a method that has written to one, since no checkpoint would keep the change."""
+        """Check that the method has not written to a frozen weight, since no checkpoint would keep the change."""
         for name, parameter in self._named.items():
             if parameter._version != self._versions[name]:
                 raise InputError(

@@ -1,6 +1,6 @@
-"""A checkpoint's tensors in safetensors files: whole in one file, or in shares, of which each worker writes its own.
+"""Write and read a checkpoint's tensors as safetensors: either one file, or one shard for each worker.
 
-A share has the worker's span of each flattened parameter, and the parameters' shapes as metadata. The first share also
+A shard has the worker's span of each flattened parameter, with the parameters' shapes as metadata. The first shard also
 has the tensors that are not split, such as buffers.
 """
 
@@ -23,13 +23,13 @@ from nli_dist.training.checkpoint.integrity import check_file, read_checked
 from nli_dist.training.process_group import span
 
 Checksums = dict[str, str]
-"""By file name."""
+"""The checksums of some files, by file name."""
 _SHAPES = "shapes"
 
 
 @dataclass(frozen=True)
-class Shared:
-    """What one of `size` workers saves. `shapes` names the tensors of which it has only its span."""
+class TensorShard:
+    """The shard that one of `size` workers saves. `shapes` has the full shape of each tensor that is split."""
 
     tensors: Mapping[str, Tensor]
     shapes: Mapping[str, Sequence[int]]
@@ -37,8 +37,8 @@ class Shared:
     size: int
 
 
-def write_tensors(folder: Location, stem: str, content: Mapping[str, Tensor] | Shared) -> Checksums:
-    if not isinstance(content, Shared):
+def write_tensors(folder: Location, stem: str, content: Mapping[str, Tensor] | TensorShard) -> Checksums:
+    if not isinstance(content, TensorShard):
         name = f"{stem}.safetensors"
         return {name: save_tensors(folder / name, content)}
     name, shapes = f"{stem}.{content.rank}-of-{content.size}.safetensors", json.dumps(dict(content.shapes))
@@ -46,13 +46,13 @@ def write_tensors(folder: Location, stem: str, content: Mapping[str, Tensor] | S
 
 
 def files_of(stem: str, checksums: Mapping[str, str]) -> dict[str, str | None]:
-    """The files that hold the tensors called `stem`, in the workers' order. The first release kept no checksums."""
-    found: dict[str, str | None] = {name: value for name, value in checksums.items() if name.startswith(f"{stem}.")}
-    return found or {f"{stem}.safetensors": None}
+    """Return the names and checksums of the files for `stem`, in order of rank. The first release kept no checksums."""
+    files: dict[str, str | None] = {name: value for name, value in checksums.items() if name.startswith(f"{stem}.")}
+    return files or {f"{stem}.safetensors": None}
 
 
 class StoredTensors(Mapping[str, Tensor]):
-    """Each tensor is read when it is asked for, and is not kept. Each file is checked when it is first needed."""
+    """Saved tensors, each of which is read on demand and not kept. A file is checked when it is first needed."""
 
     def __init__(self, folder: Location, files: Mapping[str, str | None]) -> None:
         self._files = [(folder / name, checksum) for name, checksum in files.items()]
@@ -78,7 +78,7 @@ class StoredTensors(Mapping[str, Tensor]):
         return self.part(name, slice(0, math.prod(shape))).view(shape)
 
     def part(self, name: str, wanted: slice) -> Tensor:
-        """That span of the flattened tensor. It reads only the shares that hold some of it."""
+        """Return a span of the flattened tensor. Only the shards that overlap the span are read."""
         if name not in self._shapes:
             return self._mapped(0, name).flatten()[wanted].clone()
         pieces = []
@@ -90,7 +90,7 @@ class StoredTensors(Mapping[str, Tensor]):
         return torch.cat(pieces) if pieces else torch.empty(0)
 
     def _mapped(self, index: int, name: str) -> Tensor:
-        """The file is mapped anew for each tensor, so that its pages leave this process's memory with the tensor."""
+        """Return a memory-mapped tensor. The file is mapped anew each time, so its pages are freed with the tensor."""
         with self._open(index) as file:
             return file.get_tensor(name)
 
@@ -112,4 +112,5 @@ class StoredTensors(Mapping[str, Tensor]):
 
 
 def flat_part(tensors: Mapping[str, Tensor], name: str, wanted: slice) -> Tensor:
+    """Return a span of a flattened tensor, without reading all of it if it is stored in shards."""
     return tensors.part(name, wanted) if isinstance(tensors, StoredTensors) else tensors[name].flatten()[wanted]

@@ -1,7 +1,7 @@
-"""Checkpoints: fp32 tensors in safetensors, so that any number of workers and any ZeRO stage can load them.
+"""A run's checkpoints. They hold fp32 tensors, so any number of workers at any ZeRO stage can load them.
 
-A checkpoint exists once its `state.json` does, and that is written last. One that a crash cut short is passed over.
-`state.json` has a checksum for itself and for each file that the checkpoint needs, by which later damage is found.
+A checkpoint exists only once its `state.json` does, which is written last, so one that a crash cut short is ignored.
+`state.json` has checksums of itself and of every file that the checkpoint needs, so that later damage is detected.
 """
 
 import itertools
@@ -19,20 +19,13 @@ from torch import Tensor, nn
 from nli_dist.errors import RunError, check_version
 from nli_dist.io.storage import PARTIAL, Location
 from nli_dist.models.weights import fit_buffers
-from nli_dist.training.checkpoint.integrity import (
-    PIECE_BYTES,
-    DamagedCheckpoint,
-    check_file,
-    checksum,
-    file_checksum,
-    read_checked,
-)
-from nli_dist.training.checkpoint.shards import Checksums, Shared, StoredTensors, files_of, write_tensors
+from nli_dist.training.checkpoint.integrity import DamagedCheckpoint, check_file, checksum, read_checked
+from nli_dist.training.checkpoint.shards import Checksums, StoredTensors, TensorShard, files_of, write_tensors
 from nli_dist.training.engine import OptimizerState
 from nli_dist.training.state import State
 
 FORMAT_VERSION = 3
-"""Version 2 leaves out the weights that LoRA freezes, and 3 has shares. Each checkpoint takes the lowest that suits it."""
+"""Version 2 leaves out the weights that LoRA freezes, and 3 has shards. A checkpoint gets the lowest version that fits."""
 WEIGHTS, OPTIMIZER = "weights", "optimizer"
 _STATE, _ATTRIBUTES = "state.json", "attributes.pt"
 _NUMBER = "([0-9]{9}|[1-9][0-9]{9,})"
@@ -45,15 +38,15 @@ class Checkpoint:
     weights: Mapping[str, Tensor]
     optimizer: OptimizerState
     attributes: bytes | None = None
-    """What the method keeps outside its parameters and buffers."""
+    """The method's serialised attributes, other than its parameters and buffers."""
     precision: str | None = None
-    """The precision that the run trains at. Checkpoints of the first release do not say."""
+    """The precision that the run trains in. Checkpoints of the first release do not record it."""
     frozen_digest: str | None = None
-    """Of the weights that LoRA freezes, which `weights` and the best weights then lack."""
+    """With LoRA, a digest of the frozen weights, which are left out of `weights` and of the best weights."""
 
 
 class _StateFile(BaseModel):
-    """The content of `state.json`, but for its format version and its own checksum."""
+    """The content of `state.json`, except for its format version and its checksum of itself."""
 
     state: State
     updates: int
@@ -61,20 +54,22 @@ class _StateFile(BaseModel):
     precision: str | None = None
     frozen_digest: str | None = None
     checksums: dict[str, str] = {}
-    """By file name, the best weights included. Checkpoints of the first release have none."""
+    """The checksums of the checkpoint's files and of the best weights. The first release recorded none."""
 
 
 @dataclass(frozen=True)
 class Checkpoints:
+    """A run's `checkpoints` folder, with a folder `step-N` for each checkpoint and files `best-N` for the best weights."""
+
     folder: Location
     _best_checksums: dict[int, Checksums] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def steps(self) -> list[int]:
-        """The steps that have a checkpoint, oldest first."""
+        """Return the steps that have a checkpoint, oldest first."""
         return [step for step, folder in self._numbered(_STEP_NAME) if (folder / _STATE).exists()]
 
     def load(self, step: int) -> Checkpoint:
-        folder, stored = self._step(step), self._state_file(step)
+        folder, stored = self._step_folder(step), self._state_file(step)
         weights, moments = (StoredTensors(folder, files_of(stem, stored.checksums)) for stem in (WEIGHTS, OPTIMIZER))
         attributes = None
         if _ATTRIBUTES in stored.checksums:
@@ -83,29 +78,30 @@ class Checkpoints:
         return Checkpoint(stored.state, weights, optimizer, attributes, stored.precision, stored.frozen_digest)
 
     def frozen_digest(self) -> str | None:
-        """That of the newest checkpoint whose `state.json` can be read."""
-        return next((stored.frozen_digest for stored in reversed(self._readable(self.steps()))), None)
+        """Return the digest of LoRA's frozen weights from the newest checkpoint whose `state.json` can be read."""
+        return next((stored.frozen_digest for stored in reversed(self._readable_states(self.steps()))), None)
 
-    def write(self, step: int, stem: str, content: Mapping[str, Tensor] | Shared) -> Checksums:
-        """The `WEIGHTS` or the `OPTIMIZER` of a checkpoint that `save` is yet to complete."""
-        return write_tensors(self._step(step), stem, content)
+    def write(self, step: int, stem: str, content: Mapping[str, Tensor] | TensorShard) -> Checksums:
+        """Write the `WEIGHTS` or the `OPTIMIZER` tensors of a checkpoint, which `save` must then complete."""
+        return write_tensors(self._step_folder(step), stem, content)
 
-    def save(self, checkpoint: Checkpoint, keep: int, shares: Checksums | None = None) -> None:
-        """`shares` are the workers' files, which then stand for the checkpoint's weights and moments."""
+    def save(self, checkpoint: Checkpoint, keep: int, shards: Checksums | None = None) -> None:
+        """Write a checkpoint, and keep only the newest `keep`. `shards` lists its tensor files, if the workers wrote them."""
         state, optimizer = checkpoint.state, checkpoint.optimizer
-        folder = self._step(state.step)
-        if shares is None:
+        folder = self._step_folder(state.step)
+        if shards is None:
             checksums = self.write(state.step, WEIGHTS, checkpoint.weights)
             checksums |= self.write(state.step, OPTIMIZER, optimizer.moments)
         else:
-            checksums = _seen(folder, shares)
+            checksums = _check_visible(folder, shards)
         if checkpoint.attributes is not None:
             (folder / _ATTRIBUTES).write(checkpoint.attributes, durable=True)
             checksums[_ATTRIBUTES] = checksum(checkpoint.attributes)
         best = {} if state.best_step is None else self._best_files(state.best_step)
-        checksums |= {name: known or file_checksum(self.folder / name) for name, known in best.items()}
+        checksums |= {name: known or (self.folder / name).sha256() for name, known in best.items()}
+        unsharded_version = 2 if checkpoint.frozen_digest else 1
         stored = {
-            "format_version": 3 if shares or len(best) > 1 else 2 if checkpoint.frozen_digest else 1,
+            "format_version": 3 if shards or len(best) > 1 else unsharded_version,
             "state": state.model_dump(),
             "updates": optimizer.updates,
             "loss_scaler": optimizer.loss_scaler,
@@ -119,63 +115,61 @@ class Checkpoints:
     def save_best(self, step: int, weights: Mapping[str, Tensor]) -> None:
         self.keep_best(step, self.write_best(step, weights))
 
-    def write_best(self, step: int, content: Mapping[str, Tensor] | Shared) -> Checksums:
-        return write_tensors(self.folder, _best(step), content)
+    def write_best(self, step: int, content: Mapping[str, Tensor] | TensorShard) -> Checksums:
+        return write_tensors(self.folder, _best_stem(step), content)
 
     def keep_best(self, step: int, written: Checksums) -> None:
-        """Once all of its files are written."""
-        self._best_checksums[step] = _seen(self.folder, written)
+        """Record that all the files of the best weights are written, and delete best weights that are no longer needed."""
+        self._best_checksums[step] = _check_visible(self.folder, written)
         self._prune(keep=None, best=step)
 
     def load_best(self, step: int) -> dict[str, Tensor]:
         return dict(StoredTensors(self.folder, self._best_files(step)))
 
     def set_aside_damaged(self) -> list[str]:
-        """Leave a whole checkpoint, or none, as the newest, and give a sentence for each fault that was found.
+        """Make sure that the newest checkpoint, if any, is undamaged. Return a notice for each fault that was found.
 
-        Damaged checkpoints move to a folder `damaged-N`, with the best weights of their steps. Nothing prunes it.
+        Damaged checkpoints and their best weights move to a folder `damaged-N`, which is never pruned.
         """
         damaged: dict[int, DamagedCheckpoint] = {}
-        repairs, whole = [], 0
+        repairs, kept = [], 0
         for step in reversed(self.steps()):
             try:
-                repairs = self._check_or_repair_best(self._check_own_files(step))
+                repairs = self._check_or_repair_best(self._check_step_files(step))
             except DamagedCheckpoint as damage:
                 damaged[step] = damage
             else:
-                whole = step
+                kept = step
                 break
-        outcome = f"The run goes on from step {whole}." if whole else "The run starts again from its first step."
+        outcome = f"The run goes on from step {kept}." if kept else "The run starts again from its first step."
         sentences = [f"{repair} {outcome}" for repair in repairs]
         if not damaged:
             return sentences
         aside = next(place for n in itertools.count(1) if not (place := self.folder / f"damaged-{n}").exists())
         for step in damaged:
-            folder = self._step(step)
-            (folder / _STATE).move_to(aside / folder.name / _STATE)  # first, as in pruning
+            folder = self._step_folder(step)
+            (folder / _STATE).move_to(aside / folder.name / _STATE)  # It goes first, as in `_prune`.
             folder.move_to(aside / folder.name)
         for step, best in self._numbered(_BEST_NAME):
-            if step > whole:
+            if step > kept:
                 best.move_to(aside / best.name)
-        moved = (
-            f"{damage} The checkpoint of step {step} was moved to {aside.name}/." for step, damage in damaged.items()
-        )
-        return [f"{sentence} {outcome}" for sentence in moved] + sentences
+        moved = f"was moved to {aside.name}/. {outcome}"
+        return [f"{damage} The checkpoint of step {step} {moved}" for step, damage in damaged.items()] + sentences
 
-    def _check_own_files(self, step: int) -> _StateFile:
+    def _check_step_files(self, step: int) -> _StateFile:
         stored = self._state_file(step)
         files = files_of(WEIGHTS, stored.checksums) | files_of(OPTIMIZER, stored.checksums)
         for name in (*files, *({_ATTRIBUTES} & stored.checksums.keys())):
-            check_file(self._step(step) / name, stored.checksums.get(name))
+            check_file(self._step_folder(step) / name, stored.checksums.get(name))
         return stored
 
     def _check_or_repair_best(self, stored: _StateFile) -> list[str]:
-        """If the best step has a checkpoint too, that holds a copy of the best weights."""
+        """Check the best weights, and restore damaged ones from their step's checkpoint. Return a notice for each repair."""
         if (step := stored.state.best_step) is None:
             return []
         repairs = []
-        for name, expected in files_of(_best(step), stored.checksums).items():
-            best, copy = self.folder / name, self._step(step) / name.replace(_best(step), WEIGHTS)
+        for name, expected in files_of(_best_stem(step), stored.checksums).items():
+            best, copy = self.folder / name, self._step_folder(step) / name.replace(_best_stem(step), WEIGHTS)
             try:
                 check_file(best, expected)
             except DamagedCheckpoint as damage:
@@ -184,43 +178,46 @@ class Checkpoints:
                 except DamagedCheckpoint:
                     raise damage from None
                 with copy.open() as source, best.writer(durable=True) as target:
-                    shutil.copyfileobj(source, target, PIECE_BYTES)
+                    shutil.copyfileobj(source, target, 1 << 23)
                 repairs.append(f"{damage} It was restored from the checkpoint of step {step}.")
         return repairs
 
     def _state_file(self, step: int) -> _StateFile:
-        file = self._step(step) / _STATE
-        with suppress(ValueError, FileNotFoundError):  # not JSON, or not of this shape
+        file = self._step_folder(step) / _STATE
+        with suppress(ValueError, FileNotFoundError):  # It is not JSON, or has the wrong fields.
             content = file.read_json()
             version = content.get("format_version") if isinstance(content, dict) else None
             if isinstance(version, int) and version >= 1:
-                check_version(version, FORMAT_VERSION, f"The checkpoint {self._step(step)}")
-                own, stored = content.pop("own_checksum", None), _StateFile.model_validate(content)
-                if stored.state.step == step and (own == _json_checksum(content) or not (own or stored.checksums)):
+                check_version(version, FORMAT_VERSION, f"The checkpoint {self._step_folder(step)}")
+                recorded, stored = content.pop("own_checksum", None), _StateFile.model_validate(content)
+                has_checksums = recorded or stored.checksums
+                if stored.state.step == step and (not has_checksums or recorded == _json_checksum(content)):
                     return stored
         raise DamagedCheckpoint(f"{file} is damaged.")
 
-    def _readable(self, steps: list[int]) -> list[_StateFile]:
-        found = []
+    def _readable_states(self, steps: list[int]) -> list[_StateFile]:
+        states = []
         for step in steps:
-            with suppress(DamagedCheckpoint):  # only the newest checkpoint is known to be whole
-                found.append(self._state_file(step))
-        return found
+            with suppress(DamagedCheckpoint):  # Only the newest checkpoint is known to be undamaged.
+                states.append(self._state_file(step))
+        return states
 
     def _best_files(self, step: int) -> dict[str, str | None]:
-        """With their checksums as they were when written, by this object or by an earlier attempt at the run."""
+        """Return the files of the best weights, with the checksums that this or an earlier attempt at the run recorded."""
         if step in self._best_checksums:
             return dict(self._best_checksums[step])
-        recorded = (stored for stored in reversed(self._readable(self.steps())) if stored.state.best_step == step)
-        return files_of(_best(step), next((stored.checksums for stored in recorded), {}))
+        recorded = (
+            stored for stored in reversed(self._readable_states(self.steps())) if stored.state.best_step == step
+        )
+        return files_of(_best_stem(step), next((stored.checksums for stored in recorded), {}))
 
     def _prune(self, keep: int | None, best: int | None = None) -> None:
-        """Remove all but the last `keep` checkpoints and the best weights that they, or the running step, name."""
+        """Delete all but the last `keep` checkpoints, and all best weights except theirs and those of the step `best`."""
         kept = self.steps()[-keep if keep else 0 :]
-        named = {best, *(stored.state.best_step for stored in self._readable(kept))}
+        named = {best, *(stored.state.best_step for stored in self._readable_states(kept))}
         for step, folder in self._numbered(_STEP_NAME):
             if step not in kept and folder.is_folder():
-                (folder / _STATE).delete()  # first, so that a half-removed checkpoint is not taken for a whole one
+                (folder / _STATE).delete()  # It goes first, so that a half-deleted checkpoint does not look complete.
                 folder.delete()
         for step, file in self._numbered(_BEST_NAME):
             if step not in named:
@@ -230,29 +227,29 @@ class Checkpoints:
                 entry.delete()
 
     def _numbered(self, name: re.Pattern[str]) -> list[tuple[int, Location]]:
-        found = ((int(match[1]), entry) for entry in self.folder.children() if (match := name.fullmatch(entry.name)))
-        return sorted(found, key=lambda each: each[0])
+        matches = ((int(match[1]), entry) for entry in self.folder.children() if (match := name.fullmatch(entry.name)))
+        return sorted(matches, key=lambda each: each[0])
 
-    def _step(self, step: int) -> Location:
+    def _step_folder(self, step: int) -> Location:
         return self.folder / f"step-{step:09d}"
 
 
 def load_stored(
     network: nn.Module, weights: Mapping[str, Tensor], unsaved: Set[nn.Parameter], *, only_buffers: bool = False
 ) -> None:
-    """Give a new network a checkpoint's tensors, one at a time. It must have them all, but for `unsaved`."""
+    """Copy a checkpoint's tensors into a new network, one at a time. Only the `unsaved` parameters may be missing."""
     fit_buffers(network, weights)
-    own = {name: tensor for name, tensor in network.state_dict(keep_vars=True).items() if tensor not in unsaved}
-    if unfit := own.keys() ^ weights.keys():
-        raise RunError(f"The checkpoint does not fit the network: only one of them has {min(unfit)}.")
-    for name, tensor in own.items():
+    targets = {name: tensor for name, tensor in network.state_dict(keep_vars=True).items() if tensor not in unsaved}
+    if unmatched := targets.keys() ^ weights.keys():
+        raise RunError(f"The checkpoint does not fit the network: only one of them has {min(unmatched)}.")
+    for name, tensor in targets.items():
         if not (only_buffers and isinstance(tensor, nn.Parameter)):
             if (stored := weights[name]).shape != tensor.shape:
                 raise RunError(f"The checkpoint does not fit the network: their {name} differ in shape.")
             tensor.detach().copy_(stored)
 
 
-def _best(step: int) -> str:
+def _best_stem(step: int) -> str:
     return f"best-{step:09d}"
 
 
@@ -260,8 +257,8 @@ def _json_checksum(content: Mapping[str, Any]) -> str:
     return checksum(json.dumps(content).encode())
 
 
-def _seen(folder: Location, written: Checksums) -> Checksums:
-    """A node that joined late may have written its share to a disk of its own."""
+def _check_visible(folder: Location, written: Checksums) -> Checksums:
+    """Check that this worker sees the files that the others wrote. A node that joined late may have a separate disk."""
     if lost := written.keys() - {file.name for file in folder.children()}:
         raise RunError(f"A worker wrote {folder / min(lost)}, which the first cannot see. All nodes must share it.")
     return dict(written)

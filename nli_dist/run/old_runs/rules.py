@@ -1,9 +1,6 @@
-"""The hold-out of runs of formats 1 and 2, which need the same rows to resume. New runs use `hold_out.py`.
+"""The rules for planning and preparing a run that have changed from one format to the next."""
 
-It takes premises at random, whatever their labels, their set or their hypotheses.
-"""
-
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,35 +9,69 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nli_dist.config.run_format import RUN_FORMAT, words_version
 from nli_dist.data.rows import Rows, hash_texts, write_rows
+from nli_dist.data.stages.mixture import Mixture
 from nli_dist.errors import InputError
 from nli_dist.io.cache import Cache, digest
-from nli_dist.io.readers.columns import SLICE
 from nli_dist.io.storage import Location
 from nli_dist.labels import NOT_ENTAILMENT
-
-_MOST_BY_DEFAULT = 10_000
+from nli_dist.run.hold_out import MAX_DEFAULT_ROWS, HoldOut, check_size, validation_columns
 
 
 @dataclass(frozen=True)
-class PremiseHoldOut:
-    rows: Rows
+class FormatRules:
+    """The rules of one run format. The defaults are those of the current format."""
+
+    hold_out: type[HoldOut] = HoldOut
+    refuses_seen_validation: bool = True
+    """Whether a validation file is refused if many of its rows are also training rows."""
+    fingerprints_slices: bool = True
+    """Whether a resumed run must keep `data.slices`, if the worst slice chooses its best checkpoint."""
+    words_version: int = words_version(RUN_FORMAT)
+    limits_expert_bytes: bool = True
+    """Whether the sample of rows that the saved expert is fitted on has a limit on its size in bytes."""
+    fixed_label_share: float | None = None
+    """If it is set, the hard subset treats every label as if it had this share of the training rows."""
+    fits_temperature: bool = True
+    inner_format: int = RUN_FORMAT
+    """The format of the runs that train a shallow expert."""
+
+
+def format_rules(run_format: int) -> FormatRules:
+    if run_format >= 3:
+        return FormatRules()
+    return FormatRules(
+        hold_out=PremiseHoldOut,
+        refuses_seen_validation=False,
+        fingerprints_slices=False,
+        words_version=words_version(run_format),
+        limits_expert_bytes=False,
+        fixed_label_share=1 / 3,
+        fits_temperature=run_format == 2,
+        inner_format=2,
+    )
+
+
+@dataclass(frozen=True)
+class PremiseHoldOut(HoldOut):
+    """The old hold-out. It takes premises at random, whatever their labels, their set or their hypotheses."""
+
     wanted: int
     seed: int
 
     @staticmethod
-    def of(sets: Sequence[Rows], count: int | None, seed: int, cache: Cache) -> "PremiseHoldOut":
-        """At most `count` rows from all the sets. Where some rows are three-way, `non-entailment` ones are not taken."""
+    def of(mixture: Mixture, count: int | None, seed: int, cache: Cache) -> "PremiseHoldOut":
+        """Hold out at most `count` rows. If some rows are three-way, no `non-entailment` row is taken."""
+        sets = mixture.sets
         names = {name for rows in sets for name in rows.label_counts}
         left_out = {NOT_ENTAILMENT} if names & {"neutral", "contradiction"} else set()
         total = sum(n for rows in sets for name, n in rows.label_counts.items() if name not in left_out)
-        wanted = count or max(1, min(_MOST_BY_DEFAULT, total // 10))
-        if wanted >= total:
-            raise InputError(f"Cannot hold out {wanted:,} of {total:,} training rows. Lower data.validation.")
+        wanted = count or max(1, min(MAX_DEFAULT_ROWS, total // 10))
+        check_size(wanted, total)
 
         def candidates() -> Iterator[pa.Table]:
-            shared = set.intersection(*(set(rows.shards.read(0).column_names) for rows in sets))
-            columns = ["premise", "hypothesis", "label", "id", *sorted(c for c in shared if c.startswith(SLICE))]
+            columns = validation_columns(sets)
             for table in (table for rows in sets for table in rows.shards):
                 yield table.select(columns).filter(~pc.field("label").isin(pa.array(left_out, pa.string())))
 
@@ -50,12 +81,11 @@ class PremiseHoldOut:
             return {"source": "hold-out", **write_rows(folder, held), "names": sets[0].names}
 
         entry = cache.entry("rows", ([rows.key for rows in sets], wanted, seed), build)
-        return PremiseHoldOut(
-            Rows.of(*entry, digest(*(rows.fingerprint for rows in sets), wanted, seed, True)), wanted, seed
-        )
+        fingerprint = digest(*(rows.fingerprint for rows in sets), wanted, seed, True)
+        return PremiseHoldOut(Rows.of(*entry, fingerprint), wanted, seed)
 
     def removed_from(self, rows: Rows, cache: Cache) -> Rows:
-        """The rows that share no premise with the hold-out."""
+        """Return the rows that share no premise with the hold-out."""
 
         def build(folder: Location) -> dict[str, Any]:
             held = np.concatenate([hash_texts(table["premise"]) for table in self.rows.shards])
@@ -70,7 +100,7 @@ class PremiseHoldOut:
 
 
 def _choose_premises(tables: Iterator[pa.Table], wanted: int, seed: int) -> np.ndarray:
-    """The hashes of the premises to hold out: the lowest whose rows still fit."""
+    """Return the hashes of the premises to hold out. They are the lowest hashes whose rows still fit."""
     counts = pd.Series([], index=np.array([], np.uint64), dtype=np.int64)
     for table in tables:
         hashes = hash_texts(table["premise"], seed)
