@@ -129,7 +129,7 @@ def claim(folder: RunFolder, config: Config, fingerprints: Mapping[str, str], ru
     damaged = stored is not None and stored.fingerprints is None
     if damaged:
         logger.warning(
-            "%s was damaged, and is written anew. The settings are those of config.yaml, but whether the data is the "
+            "%s was damaged, and is written again. The settings are those of config.yaml, but whether the data is the "
             "same cannot be checked.",
             folder.identity,
         )

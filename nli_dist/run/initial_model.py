@@ -42,7 +42,7 @@ def find_origin(config: Config, cache: Cache, commits: Mapping[str, str]) -> Ori
         raise error.for_setting("train.init_labels") from None
     assert origin.head_labels is not None
     if len(set(origin.head_labels)) < len(origin.head_labels):
-        raise InputError("train.init_labels gives two of the model's labels one name. Each needs its own.")
+        raise InputError("train.init_labels gives the same name to two of the model's labels. They must differ.")
     if config.encoder != Config.model_fields["encoder"].default and absolute_name(config.encoder) != absolute_name(
         encoder
     ):
@@ -63,7 +63,7 @@ def _classifier(name: str, config: Config, cache: Cache, commits: Mapping[str, s
     rules = method_options(config.method).rules if config.debias.rule == "auto" else [config.debias.rule]
     if card.debias.strength and card.debias.rule not in rules:
         logger.warning(
-            "%s predicts with the rule '%s' at %g. This run starts from its weights, and has its own `debias`.",
+            "%s predicts with the rule '%s' at %g. This run takes only its weights, and follows the recipe's `debias`.",
             name,
             card.debias.rule,
             card.debias.strength,

@@ -87,9 +87,9 @@ def plan_run(
         sets = replace(student.sets, tests={}, with_unlabelled=None)
         student_columns = method_columns(method_options(student.config.method))
         if set(user_columns) - set(student_columns) or head_labels not in (None, sets.labels):
-            raise InputError("It must have its student's labels, and read only columns that its student reads.")
+            raise InputError("A teacher must have its student's labels, and read only columns that its student reads.")
     if yardstick and sets.labels != yardstick.sets.labels:
-        raise InputError("All of a search's trials must have the same labels, or their scores would not compare.")
+        raise InputError("All of a search's trials must have the same labels, so that their scores are comparable.")
     class_weights(config.train.class_weights, sets.labels, sets.train.label_counts)
     check_objective(config.train.select_by, "train.select_by", sets)
     expert = _find_expert(config.debias.expert, sets.labels)

@@ -70,7 +70,7 @@ class SetReader:
         """Read all of a run's sets into the cache.
 
         Args:
-            columns: The user's further columns that the method reads.
+            columns: The columns of the user's files that the method reads, beside the usual ones.
             labels: The labels of the head that the run starts from. Without them, the training sets decide the labels.
             hold_out: A hold-out to use instead of a new one, so that all the trials of a search have the same.
         """

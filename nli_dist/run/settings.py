@@ -42,11 +42,9 @@ def check_config(values: dict[str, Any]) -> Config:
     if debias.rule != "auto":
         check_rule(debias.rule, [*options.rules, EXPERT], f"debias.rule: {config.method.name}, with these settings,")
     elif not options.rules and debias.strength not in ("auto", 0):
-        raise InputError(
-            f"debias.strength needs a rule, and {config.method.name} has none of its own. Set debias.rule=expert."
-        )
+        raise InputError(f"debias.strength needs a rule, and {config.method.name} has none. Set debias.rule=expert.")
     if debias.strength != "auto" and debias.strength > MAX_STRENGTH:
-        raise InputError(f"debias.strength={debias.strength:g} is past the limit of {MAX_STRENGTH:g}.")
+        raise InputError(f"debias.strength={debias.strength:g} is above the limit of {MAX_STRENGTH:g}.")
     if config.output_dir is not None:
         return config
     return with_keys(config, {"output_dir": f"runs/{config.method.short_name}-{settings_digest(config)}"})

@@ -63,7 +63,7 @@ def teacher_config(student: Config, settings: Mapping[str, Any], cache: Cache, p
     """
     changes = flatten(dict(settings))
     if refused := [key for key in changes if not any(is_within(key, allowed) for allowed in _TEACHER_SETTINGS)]:
-        raise InputError(f"It cannot set {refused[0]}. Its own settings may be {', '.join(_TEACHER_SETTINGS)}.")
+        raise InputError(f"It cannot set {refused[0]}. A teacher may set only {', '.join(_TEACHER_SETTINGS)}.")
     baseline: dict[str, Any] = {"method": {"name": "baseline"}, "debias": {}, "mlflow": {}, "seed": student.data.seed}
     baseline |= {"data.augment": {}, "data.test": {}, "data.stress_rows": 0, "data.cache_dir": cache.root.uri}
     baseline["scale.precision"] = precision

@@ -144,7 +144,7 @@ class TrackedRun:
         experiment = client.get_experiment_by_name(self._experiment)
         if experiment is None or experiment.lifecycle_stage != "active":
             raise InputError(
-                f"MLflow cannot use the experiment '{self._experiment}': it is deleted, or not yours to make."
+                f"MLflow cannot use the experiment '{self._experiment}': it is deleted, or you may not create it."
             )
         return experiment.experiment_id
 

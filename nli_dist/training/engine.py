@@ -72,35 +72,33 @@ class Engine:
         is_mixed = precision != "fp32"
         exact = {p: self._unrounded(p) for p in saved.values()} if is_mixed and stored is None else {}
         self._adamw = adamw(method, config.train.weight_decay)
-        self._deepspeed = DeepSpeedAdapter(
-            import_deepspeed(group.device), method, self._adamw, config, precision, group
-        )
+        self._adapter = DeepSpeedAdapter(import_deepspeed(group.device), method, self._adamw, config, precision, group)
         self._frozen_exact: dict[nn.Parameter, Tensor] = {}
         if is_mixed or stored is not None:
             for name, parameter in saved.items():
                 value = exact.pop(parameter) if stored is None else self._read(stored, name, parameter)
-                self._deepspeed.write(parameter, None, value)
+                self._adapter.write(parameter, None, value)
                 if is_mixed and not parameter.requires_grad:
                     self._frozen_exact[parameter] = self._to_save(value, parameter)
 
         updates = resumed.updates if resumed else 0
-        self._deepspeed.start_adamw(updates)
+        self._adapter.start_adamw(updates)
         if resumed:
             for name, parameter in self._trained.items():
                 for moment in MOMENTS:
                     value = self._read(resumed.moments, f"{moment}/{name}", parameter)
-                    self._deepspeed.write(parameter, moment, value)
+                    self._adapter.write(parameter, moment, value)
         scale = LossScale.stored({"cur_iter": updates} | (resumed.loss_scaler if resumed else {}))
         self._steps, self._scale = scale.cur_iter, scale if precision == "fp16" else None
         if self._scale:
-            self._deepspeed.set_loss_scale(self._scale.cur_scale)
+            self._adapter.set_loss_scale(self._scale.cur_scale)
 
     def __call__(self, batch: Batch) -> Outputs:
-        return self._deepspeed.forward(batch)
+        return self._adapter.forward(batch)
 
     def close(self) -> None:
-        """End the engine's use. Once nothing refers to it, the next garbage collection frees its memory."""
-        self._deepspeed.close()
+        """Shut the engine down. Once nothing refers to it, the next garbage collection frees its memory."""
+        self._adapter.close()
 
     def set_lr(self, lr: float) -> None:
         for adam_group in self._adamw.param_groups:
@@ -112,20 +110,20 @@ class Engine:
         After a step's last batch, update the weights and return the gradient's norm, which is infinite if fp16 skipped
         the step. A trained parameter that the loss does not depend on has a gradient of zero.
         """
-        for parameter in self._deepspeed.split_parameters_in(loss):
+        for parameter in self._adapter.split_parameters_in(loss):
             name = next(name for name, trained in self._trained.items() if trained is parameter)
             raise InputError(
                 f"The loss reads {name}, which ZeRO stage 3 splits among the workers. Set scale.zero_stage=2."
             )
-        norm = self._deepspeed.learn(loss)
+        norm = self._adapter.learn(loss)
         if self.precision != "fp32":
             self._widen_buffers()
         if norm is not None:
             self._steps += 1
             if self._scale:
-                self._scale.update(self._deepspeed.skipped)
-                self._deepspeed.set_loss_scale(self._scale.cur_scale)
-            elif self._deepspeed.skipped:
+                self._scale.update(self._adapter.skipped)
+                self._adapter.set_loss_scale(self._scale.cur_scale)
+            elif self._adapter.skipped:
                 raise self._diverged("the gradient is")
         return norm
 
@@ -149,7 +147,7 @@ class Engine:
     def optimizer_state(self) -> OptimizerState:
         """Return the optimizer's state, with this worker's part of the moments."""
         moments = {f"{moment}/{name}": value for moment in MOMENTS for name, value in self._collect(moment).items()}
-        return OptimizerState(moments, self._deepspeed.updates, asdict(self._scale) if self._scale else {})
+        return OptimizerState(moments, self._adapter.updates, asdict(self._scale) if self._scale else {})
 
     def as_shard(self, tensors: Mapping[str, Tensor]) -> TensorShard:
         """Return this worker's tensors from `weights` or `optimizer_state` as a shard that can be saved."""
@@ -181,7 +179,7 @@ class Engine:
         """Return this worker's part of the trained parameters, or of one of their moments. They must all be finite."""
         tensors, sums = {}, []
         for name, parameter in self._trained.items():
-            value = self._deepspeed.read(parameter, moment).detach()
+            value = self._adapter.read(parameter, moment).detach()
             sums.append(value.sum())
             tensors[name] = self._to_save(value, parameter)
         if not all(self._group.gather(bool(torch.stack(sums).isfinite().all()))):
@@ -190,7 +188,7 @@ class Engine:
 
     def _frozen(self, parameter: nn.Parameter) -> Tensor:
         """Return a frozen parameter as it was before rounding, unless the method has changed it, as for a moving average."""
-        value, exact = self._to_save(self._deepspeed.read(parameter), parameter), self._frozen_exact.get(parameter)
+        value, exact = self._to_save(self._adapter.read(parameter), parameter), self._frozen_exact.get(parameter)
         return exact if exact is not None and torch.equal(exact.to(value), value) else value.float()
 
     def _widen_buffers(self) -> None:

@@ -1,4 +1,4 @@
-"""A command writes over nobody's files, and a run's folder can be mended."""
+"""A command never overwrites files that are not a run's, and a damaged run folder can be repaired."""
 
 import json
 import shutil

@@ -1,4 +1,4 @@
-"""A validation set that can be believed, and the defaults that follow the size of the data."""
+"""The hold-out, the checks of a validation set, and the defaults that depend on the size of the data."""
 
 import logging
 from collections import Counter

@@ -1,4 +1,4 @@
-"""A model on the Hub is held to the commit that a run began with. The Hub is a local cache, read offline."""
+"""A run keeps reading a Hub model at the commit that it began with. The Hub here is a local cache, read offline."""
 
 import random
 import shutil

@@ -1,4 +1,4 @@
-"""Caches and resumes go by a model's content. After any change to it, a warm cache gives what an empty one gives."""
+"""Caches and resumes identify a model by its content. After any change to it, a warm cache gives what an empty one gives."""
 
 import json
 import random

@@ -1,4 +1,4 @@
-"""`train.init_from` and `encoder=RUN`."""
+"""Starting a run from a trained model, with `train.init_from` or `encoder=RUN`."""
 
 import json
 import shutil

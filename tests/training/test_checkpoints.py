@@ -165,7 +165,7 @@ def shares(size):
         yield TensorShard(parts | ({} if rank else {"count": WHOLE["count"]}), shapes, rank, size)
 
 
-def save_in_shares(checkpoints, step, size):
+def save_in_shards(checkpoints, step, size):
     best, own = {}, {}
     for share in shares(size):
         best |= checkpoints.write_best(step, share)
@@ -177,7 +177,7 @@ def save_in_shares(checkpoints, step, size):
 
 @pytest.mark.parametrize("size", [2, 3, 12])
 def test_shares_come_back_whole_or_in_any_other_number_of_parts(root, size):
-    save_in_shares(reopened(root), 12, size)
+    save_in_shards(reopened(root), 12, size)
     found = reopened(root).load(12)
     for tensors in (dict(found.weights), dict(found.optimizer.moments), reopened(root).load_best(12)):
         torch.testing.assert_close(tensors, WHOLE, rtol=0, atol=0)
@@ -191,7 +191,7 @@ def test_shares_come_back_whole_or_in_any_other_number_of_parts(root, size):
 
 
 def test_a_worker_reads_only_the_shares_that_it_needs_and_any_damaged_one_is_found(root):
-    save_in_shares(reopened(root), 12, 5)
+    save_in_shards(reopened(root), 12, 5)
     HARMS["changed"](root / "step-000000012/optimizer.3-of-5.safetensors")
     moments = reopened(root).load(12).optimizer.moments
     assert moments.part("w", slice(7, 21)).tolist() == list(range(7, 21))
@@ -203,7 +203,7 @@ def test_a_worker_reads_only_the_shares_that_it_needs_and_any_damaged_one_is_fou
 
 def test_a_share_of_the_best_weights_is_restored_and_old_shares_are_pruned(root):
     for step in (12, 16, 20):
-        save_in_shares(reopened(root), step, 2)
+        save_in_shards(reopened(root), step, 2)
     (root / "best-000000020.1-of-2.safetensors").unlink()
     (sentence,) = reopened(root).set_aside_damaged()
     assert "was restored" in sentence and reopened(root).load_best(20)["w"].equal(WHOLE["w"])
@@ -213,7 +213,7 @@ def test_a_share_of_the_best_weights_is_restored_and_old_shares_are_pruned(root)
 def test_a_share_that_went_to_another_disk_completes_no_checkpoint(root, tmp_path):
     first, second = shares(2)
     own = reopened(root).write(12, "weights", first) | reopened(tmp_path / "elsewhere").write(12, "weights", second)
-    with pytest.raises(RunError, match="the first cannot see"):
+    with pytest.raises(RunError, match="The first worker cannot see"):
         reopened(root).save(Checkpoint(State(step=12), {}, OptimizerState({}, 12, {})), 2, own)
     assert reopened(root).steps() == [4, 8]
 

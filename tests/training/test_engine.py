@@ -264,7 +264,7 @@ def check_stage_3_needs_only_the_first_workers_values(case, group):
     assert engine.weights()["first.weight"].numel() <= -(-25 // group.size)
 
 
-def check_a_large_model_is_saved_in_shares_at_every_stage(case, group):
+def check_a_large_model_is_saved_in_shards_at_every_stage(case, group):
     ends = []
     for most in (10, 10**9):
         net = Net()
@@ -317,7 +317,7 @@ CHECKS = {
         check_the_step_that_doubles_the_loss_scale_has_the_right_gradient: [c for c in CASES if c.precision == "fp16"],
         check_large_parameters_and_an_empty_group: [c for c in CASES if c.precision == "bf16" and not c.offload],
         check_stage_3_needs_only_the_first_workers_values: [Case("fp32", 3), Case("bf16", 3)],
-        check_a_large_model_is_saved_in_shares_at_every_stage: [Case("fp32", 0), Case("bf16", 0), Case("bf16", 2)],
+        check_a_large_model_is_saved_in_shards_at_every_stage: [Case("fp32", 0), Case("bf16", 0), Case("bf16", 2)],
         check_a_closed_engine_frees_the_optimizers_state: [Case("fp32", 2), Case("fp32", 3)],
         check_a_column_comes_in_the_order_of_the_batch: CASES[:1],
         check_workers_with_mixed_cpus_take_one_precision: CASES[:1],

@@ -260,5 +260,5 @@ def _json_checksum(content: Mapping[str, Any]) -> str:
 def _check_visible(folder: Location, written: Checksums) -> Checksums:
     """Check that this worker sees the files that the others wrote. A node that joined late may have a separate disk."""
     if lost := written.keys() - {file.name for file in folder.children()}:
-        raise RunError(f"A worker wrote {folder / min(lost)}, which the first cannot see. All nodes must share it.")
+        raise RunError(f"The first worker cannot see {folder / min(lost)}. All the nodes must share that folder.")
     return dict(written)
