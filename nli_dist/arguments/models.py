@@ -1,4 +1,4 @@
-"""What a MODEL argument names."""
+"""Open the model that a MODEL argument names: a run's folder, a registry URI or a Hugging Face model."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from nli_dist.inference.saved import find_model, load_saved, missing_files
 from nli_dist.inference.stock import StockClassifier
 from nli_dist.io.storage import Location
 from nli_dist.models.adapters import ADAPTER_CONFIG
-from nli_dist.models.folders import CONFIG
+from nli_dist.models.model_files import CONFIG
 from nli_dist.run.folder import RunFolder
 from nli_dist.tracking.registry import download, is_mlflow_uri
 
@@ -28,16 +28,34 @@ def load_model(
     window: int | None = None,
     window_label: str | None = None,
 ) -> Classifier:
-    """Open a run's folder, its `model/` folder, an MLflow URI, or a Hugging Face classifier or LoRA adapter.
+    """Load a model for prediction in this process. It needs no Ray cluster.
 
-    `labels` names a Hugging Face model's logits, in order, if its config does not. As a mapping, it renames the labels
-    of any model: `{"SUPPORTS": "entailment"}`. `precision` is "fp32", "bf16" or "int8"; without it, a model opens in fp32.
+    Args:
+        model: A run's folder or its `model/` folder, on disk or on S3; an MLflow URI such as `models:/nli@champion`;
+            or a Hugging Face classifier or LoRA adapter, as a folder or a Hub name. It can also be a model that is
+            already loaded. That model is not changed, and the new settings apply to a copy.
+        labels: A list names the logits of a Hugging Face model in order, for a model whose config does not name them.
+            A mapping renames the labels of any model, as in `{"SUPPORTS": "entailment"}`.
+        precision: "fp32", "bf16" or "int8". By default, a model is loaded in fp32.
+        long: What to do with a pair of more than `max_length` tokens. "cut", the default, truncates it. "window" scores
+            overlapping windows of the premise against the hypothesis, and takes the answer from one of them.
+        max_length: The number of tokens that the model reads at once, from 8 up to its encoder's limit. The default is
+            the length that it was trained with, or at most 512 for a Hugging Face model.
+        window: With `long="window"`, the largest number of premise tokens in a window. The default is the size that was
+            saved with the model, or else all the room that the hypothesis leaves.
+        window_label: With `long="window"`, the label that one window is enough to prove. The default is "entailment".
 
-    A pair of more than `max_length` tokens is cut. With `long="window"`, its premise is read instead in overlapping
-    windows of up to `window` tokens, and one of them decides. `window_label` is the label that one window can establish,
-    for a model that has no `entailment`.
+    Returns:
+        A `Classifier`, with the attributes `labels` and `precision` and the methods `predict` and `unreadable`.
 
-    A model that is already open is left as it is, and a copy gets the new settings.
+    Raises:
+        InputError: If the model is missing or damaged, or a setting does not suit it.
+
+    Examples:
+        >>> model = nli_dist.load_model("runs/first", precision="int8")
+        >>> model.predict(["A man plays a guitar."], ["Nobody is making music."])[0]["label"]
+        'contradiction'
+        >>> for_documents = nli_dist.load_model(model, long="window", window=64)
     """
     check_precision(precision)
     return at_precision(_open(model, labels).reading(long, max_length, window, window_label), precision)
@@ -56,11 +74,11 @@ def _open(model: Model, labels: ModelLabels | None) -> Classifier:
 
 
 def is_stock(name: str) -> bool:
-    """Whether a name is that of a Hugging Face model or adapter, in a folder or on the Hub."""
+    """Return whether a name refers to a Hugging Face model or adapter, in a folder or on the Hub."""
     if is_mlflow_uri(name):
         return False
     where = Location.of(name)
-    # `runs/typo` has the form of a Hub name too, but its first part is a folder here.
+    # A mistyped path such as `runs/typo` looks like a Hub name, but its first part is a folder that exists.
     on_the_hub = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name) and not Location.of(name.split("/")[0]).exists()
     return bool(on_the_hub) or (where.is_local and any((where / file).exists() for file in (CONFIG, ADAPTER_CONFIG)))
 
@@ -71,18 +89,18 @@ def _relabelled(model: Classifier, name: str, labels: ModelLabels | None) -> Cla
 
 
 def locate_saved(name: str) -> Location:
-    """The folder of a model that nli-dist saved."""
+    """Return the folder of a model that nli-dist saved, or raise an error that explains why there is none."""
     where = Location.of(name)
-    found = find_model(where)
+    folder = find_model(where)
     run = RunFolder(Location(where.uri.removesuffix("/model")))
-    if found in (None, run.model) and run.metrics.exists() and (missing := missing_files(run.model)):
+    if folder in (None, run.model) and run.metrics.exists() and (missing := missing_files(run.model)):
         lacks = f": model/ lacks {', '.join(missing)}" if run.model.exists() else ""
         raise InputError(
             f"The run in {run.root} has finished, but its model is missing{lacks}. "
             "The same train command rebuilds it from the checkpoints."
         )
-    if found:
-        return found
+    if folder:
+        return folder
     if RunFolder(where).config.exists():
         raise InputError(f"The run in {name} has not finished, so it has no model yet. The same command resumes it.")
     raise InputError(f"There is no model in {name}.")

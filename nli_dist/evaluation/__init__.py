@@ -1,1 +1,1 @@
-"""Metrics, slices, intervals and the strength search, as functions of arrays."""
+"""Compute a model's scores with their intervals and significance tests, and audit a corpus for shortcuts."""

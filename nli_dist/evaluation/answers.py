@@ -1,26 +1,25 @@
-"""A model's answer to each row of a set, with the row's group. Intervals and tests need these, and not only counts."""
+"""Keep a model's answer to every row with the row's group, because intervals and tests need more than counts."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from nli_dist.evaluation.intervals import accuracy_design_effect, accuracy_interval, design_effect, group_numbers
 
 Subset = tuple[str, ...]
-"""The name of some of a set's rows, such as `("hard",)` or `("slice", "genre", "fiction")`."""
+"""The name of a subset of a set's rows, such as `("hard",)` or `("slice", "genre", "fiction")`."""
 
 
 @dataclass(frozen=True)
 class AnswersPart:
-    """The answers to one table of rows, in about 11 bytes a row."""
+    """The answers to one table of rows, stored in about 11 bytes for each row."""
 
     keys: np.ndarray
     gold: np.ndarray
     predicted: np.ndarray
     subsets: Mapping[Subset, np.ndarray]
-    """Which rows are in each subset of the set, such as a slice, at a bit for each row."""
+    """A bit mask of the rows in each subset."""
 
     @staticmethod
     def of(
@@ -35,7 +34,7 @@ class AnswersPart:
 
 
 class Answers:
-    """The answers to a whole set."""
+    """The gold label, the prediction and the group of every row of a set."""
 
     def __init__(self, parts: Sequence[AnswersPart]) -> None:
         self._parts = parts
@@ -43,26 +42,22 @@ class Answers:
         self.groups, self.group_count = group_numbers(keys), len(np.unique(keys))
         self.gold = np.concatenate([part.gold for part in parts])
         self.predicted = np.concatenate([part.predicted for part in parts])
-
-    @cached_property
-    def correct(self) -> np.ndarray:
-        return self.gold == self.predicted
+        self.correct = self.gold == self.predicted
 
     def rows_in(self, subset: Subset) -> np.ndarray:
         return np.concatenate([part.rows_in(subset) for part in self._parts])
 
     def interval(self, subset: Subset) -> list[float]:
-        """The 95% interval of the accuracy on a subset that has rows."""
+        """Return the 95% confidence interval of the accuracy on a subset, which must not be empty."""
         rows = self.rows_in(subset)
         return list(accuracy_interval(self.correct[rows], group_numbers(self.groups[rows])))
 
     def design_effect(self) -> float:
-        """The largest design effect of the accuracy and of how much too often each label is given.
+        """Return the largest design effect among those of the accuracy and of the over-prediction of each label.
 
-        Dividing counts by it makes a test that takes rows to be independent safe for this set.
+        A test that assumes independent rows is safe for this set once its counts are divided by this number.
         """
-        surpluses = (
-            (self.predicted == label).astype(int) - (self.gold == label) for label in np.unique(self.predicted)
-        )
+        labels = np.unique(self.predicted)
+        surpluses = ((self.predicted == label).astype(int) - (self.gold == label) for label in labels)
         effects = [design_effect(surplus - surplus.mean(), self.groups) for surplus in surpluses]
         return max(accuracy_design_effect(self.correct, self.groups), *effects)

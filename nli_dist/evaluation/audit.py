@@ -1,4 +1,4 @@
-"""A corpus's shortcuts, measured without a trained model: a streaming pass, and models of a bounded sample."""
+"""Measure a corpus's shortcuts without a trained model, by one pass over all rows and linear models of a sample."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from nli_dist.data.overlap import Overlap
 from nli_dist.data.repeats import Repeats, loose_hashes, pair_hashes
 from nli_dist.data.rows import Rows, take
 from nli_dist.data.samples import batches, sample_places, sample_texts
-from nli_dist.evaluation.give_aways import give_away_words
+from nli_dist.evaluation.cue_words import cue_words
 from nli_dist.evaluation.one_text import TEXTS, TextSample, scores_on
 from nli_dist.evaluation.repetition import Repetition
 from nli_dist.evaluation.significance import CHANCE, chance_of_at_least
@@ -28,35 +28,36 @@ _SHOWN = ["id", "premise", "hypothesis", "label"]
 
 @dataclass
 class Counted:
-    """What the pass finds in a run of a set's rows. The arrays take 29 bytes a row, and 4 more for each slice column."""
+    """The statistics of consecutive rows of a set. The arrays take 29 bytes a row, and 4 more for each slice column."""
 
     words: WordCounts
     gold: np.ndarray
     hashes: np.ndarray
-    """`[3, rows]`: the hashes of each row's pair, premise and hypothesis."""
+    """The hashes of each row's pair, premise and hypothesis, with the shape `[3, rows]`."""
     flags: np.ndarray
-    """`[artifacts, rows]`: which rows have each of `ARTIFACTS`."""
+    """Whether each row has each of `ARTIFACTS`, with the shape `[artifacts, rows]`."""
     slices: dict[tuple[str, str], np.ndarray]
-    """By column and value, the places of the rows that have it."""
+    """The indices of the rows in each slice, by the slice's column and value."""
 
     @staticmethod
     def joined(parts: Iterable["Counted"], rows: int, labels: int, on_rows: Callable[[int], None]) -> "Counted":
-        """`parts` follow one another, and have this many rows in all."""
+        """Join consecutive parts that have `rows` rows in all. `on_rows` is called with the number of rows done so far."""
         words, gold = WordCounts.of([], [], labels), np.empty(rows, np.int8)
         hashes, flags, done = np.empty((3, rows), np.uint64), np.empty((len(ARTIFACTS), rows), bool), 0
         slices: dict[tuple[str, str], list[np.ndarray]] = {}
         for part in parts:
-            own = slice(done, done := done + len(part.gold))
+            span = slice(done, done + len(part.gold))
+            done = span.stop
             words += part.words
-            gold[own], hashes[:, own], flags[:, own] = part.gold, part.hashes, part.flags
+            gold[span], hashes[:, span], flags[:, span] = part.gold, part.hashes, part.flags
             for key, places in part.slices.items():
-                slices.setdefault(key, []).append((places + own.start).astype(np.uint32))
+                slices.setdefault(key, []).append((places + span.start).astype(np.uint32))
             on_rows(done)
-        return Counted(words, gold, hashes, flags, {key: np.concatenate(own) for key, own in slices.items()})
+        return Counted(words, gold, hashes, flags, {key: np.concatenate(each) for key, each in slices.items()})
 
 
 def labels_of(rows: Rows) -> tuple[str, ...]:
-    """The labels that a set is audited in."""
+    """Return the labels that the audit of a set uses."""
     return align(label_set(rows.label_counts), rows.label_counts).labels
 
 
@@ -82,7 +83,7 @@ def audit_rows(
     against: dict[str, Rows],
     on_rows: Callable[[int], None],
 ) -> dict[str, Any]:
-    """`parts` cover the set's shards, in order."""
+    """Return the audit of a set as JSON data. `parts` are the results of `count_shards` for all its shards, in order."""
     counted = Counted.joined(parts, len(rows), len(labels), on_rows)
     gold, flags, (pairs, premises, hypotheses) = counted.gold, counted.flags, counted.hashes
     prior, repetition = np.array(counted.words.rows) / len(rows), Repetition.of(rows, premises, hypotheses)
@@ -94,7 +95,7 @@ def audit_rows(
             experts.append(sample.fit())
         del sample  # so that both texts' features are never held at once
     places, _, right = held_out["hypothesis"]
-    cues, examples = give_away_words(rows, places, counted.words, labels, gold, repetition)
+    cues, examples = cue_words(rows, places, counted.words, labels, gold, repetition)
     balance = _Balance(labels, prior, gold, repetition)
     return {
         "n": len(rows),
@@ -108,7 +109,7 @@ def audit_rows(
         **{f"{text}_only": scores for text, (_, scores, _) in held_out.items()},
         "words": cues,
         "word_examples": _word_examples(rows, examples),
-        "artifacts": {name: balance.of(np.flatnonzero(own)) for name, own in zip(ARTIFACTS, flags, strict=True)},
+        "artifacts": {name: balance.of(np.flatnonzero(has)) for name, has in zip(ARTIFACTS, flags, strict=True)},
         "co_occurrence": {
             name: {other: int(np.count_nonzero(flags[a] & flags[b])) for b, other in enumerate(ARTIFACTS)}
             for a, name in enumerate(ARTIFACTS)
@@ -123,7 +124,7 @@ def audit_rows(
 
 @dataclass(frozen=True)
 class _Balance:
-    """Compares the labels of a part of a set with those of the whole."""
+    """A comparison of the label distribution in a part of a set with that in the whole set."""
 
     labels: Sequence[str]
     prior: np.ndarray
@@ -131,7 +132,10 @@ class _Balance:
     repetition: Repetition
 
     def of(self, places: np.ndarray, tried: int = 1) -> dict[str, Any]:
-        """The labels of the rows at `places`, which are one of `tried` such parts. A large part is tested on a sample."""
+        """Describe the labels of the rows at the indices `places`, and test whether one label is too common there.
+
+        The significance level is divided by `tried`, the number of parts that are tested. A large part is sampled.
+        """
         if not len(places):
             return {"n": 0, "share": 0.0, "labels": None, "leans_to": None, "significant": False}
         shares = np.bincount(self.gold[places], minlength=len(self.labels)) / len(places)
@@ -139,13 +143,13 @@ class _Balance:
         tested = np.random.default_rng(0).choice(places, min(len(places), SAMPLE_ROWS), replace=False)
         hits = self.gold[tested] == leans
         effect = self.repetition.design_effect(tested, hits - self.prior[leans])
-        chance = chance_of_at_least(int(hits.sum()), len(tested), self.prior[leans], effect)
+        p_value = chance_of_at_least(int(hits.sum()), len(tested), self.prior[leans], effect)
         return {
             "n": len(places),
             "share": len(places) / len(self.gold),
             "labels": dict(zip(self.labels, shares.tolist(), strict=True)),
             "leans_to": self.labels[leans],
-            "significant": chance < CHANCE / len(self.labels) / tried,
+            "significant": p_value < CHANCE / len(self.labels) / tried,
         }
 
 
@@ -156,40 +160,40 @@ def _word_examples(rows: Rows, places: dict[tuple[str, str], int]) -> list[dict[
 
 
 def _slices(counted: Counted, balance: _Balance, sampled: np.ndarray, right: np.ndarray) -> dict[str, dict[str, Any]]:
-    """For each value of each slice column: its labels, its artifacts, and how well its hypotheses alone are answered.
+    """Return, for each slice, its label distribution, its artifacts, and the accuracy of the hypothesis-only model.
 
-    `right` is what `TextSample.held_out` gives for the rows at the places `sampled`.
+    `right` is the per-row result of `TextSample.held_out` for the rows at the indices `sampled`.
     """
-    found: dict[str, dict[str, Any]] = {}
+    result: dict[str, dict[str, Any]] = {}
     for (column, value), places in sorted(counted.slices.items()):
         held = right[~np.isnan(right) & np.isin(sampled, places)]
-        found.setdefault(column, {})[value] = {
+        result.setdefault(column, {})[value] = {
             **balance.of(places, len(counted.slices)),
             "artifacts": dict(zip(ARTIFACTS, counted.flags[:, places].mean(1).tolist(), strict=True)),
             "hypothesis_only": {"n": len(held), "accuracy": float(held.mean()) if len(held) else None},
         }
-    return found
+    return result
 
 
 def _repeats(rows: Rows, repeats: Repeats) -> dict[str, Any]:
-    """Rows whose pair has stood before, and pairs with more than one label. An example stands once with each label."""
+    """Count duplicate rows and pairs with conflicting labels. An example is listed once for each label that it has."""
 
     def examples(chosen: np.ndarray) -> list[dict[str, Any]]:
         firsts = [np.flatnonzero((repeats.pair == pair) & (repeats.original < 0)) for pair in chosen[:_EXAMPLES]]
-        return [row for own in firsts for row in sorted(_shown(take(rows, own, _SHOWN)), key=lambda row: row["label"])]
+        return [row for at in firsts for row in sorted(_shown(take(rows, at, _SHOWN)), key=lambda row: row["label"])]
 
     pairs, conflicting = np.arange(repeats.pair.max() + 1), np.unique(repeats.pair[repeats.conflict])
-    again = int((repeats.pair >= 0).sum()) - len(pairs)
+    duplicates = int((repeats.pair >= 0).sum()) - len(pairs)
     return {
-        "duplicates": {"n": again, "examples": examples(np.setdiff1d(pairs, conflicting))},
+        "duplicates": {"n": duplicates, "examples": examples(np.setdiff1d(pairs, conflicting))},
         "conflicts": {"n": len(conflicting), "examples": examples(conflicting)},
     }
 
 
 def _leakage(rows: Rows, hashes: np.ndarray, other: Rows) -> dict[str, Any]:
-    """How many of the other set's rows have a pair, a premise or a hypothesis of this one.
+    """Count the rows of `other` whose pair, premise or hypothesis also occurs in `rows`.
 
-    The pairs are those that `curate` drops. The examples are this set's rows, with its ids.
+    The shared pairs are those that `curate` drops. The examples come from `rows`, and have its ids.
     """
     theirs = np.concatenate([pair_hashes(batch) for batch in batches(other.shards)])
     leaked, shared = theirs[np.isin(theirs, hashes)], Overlap.of(other, [rows])

@@ -1,6 +1,6 @@
-"""Temperature scaling (Guo et al., 2017): one number that divides the logits, so that confidence matches accuracy.
+"""Fit temperatures (Guo et al., 2017). A temperature divides the logits, so that confidence matches accuracy.
 
-Debiasing changes the size of the logits, so each rule and strength needs a temperature of its own.
+Debiasing changes the size of the logits, so each rule and strength needs a separate temperature.
 """
 
 from collections.abc import Mapping, Sequence
@@ -22,11 +22,11 @@ class Temperatures:
     """A model's temperature under every debiasing rule and strength."""
 
     default: float = 1.0
-    """For a rule that has no fitted temperatures."""
+    """The temperature of any rule for which none was fitted."""
     fitted: Mapping[Debias, float] = field(default_factory=dict)
 
     def at(self, debias: Debias) -> float:
-        """Between two strengths at which the rule was fitted, the temperature is interpolated linearly."""
+        """Return the temperature for a rule and strength. Between two fitted strengths, it is interpolated linearly."""
         points = sorted((point.strength, value) for point, value in self.fitted.items() if point.rule == debias.rule)
         if not points:
             return self.default
@@ -47,10 +47,10 @@ def fit_temperatures(logits: Logits, possible: np.ndarray, from_model: Sequence[
 def fit_temperature(
     logits: np.ndarray, possible: np.ndarray, from_model: Sequence[int], highest: float = HIGHEST_TEMPERATURE
 ) -> float:
-    """The temperature with the least cross-entropy.
+    """Return the temperature that minimises the cross-entropy.
 
-    `possible` is `[rows, labels]`, and true for each row's right labels. `from_model` places each logit among those.
-    As in Platt's method, the targets are a little short of certain, so a few rows that are all right give no extreme value.
+    `possible` has the shape `[rows, labels]` and marks each row's correct labels. `from_model` maps each logit to one of
+    those labels. As in Platt scaling the targets are smoothed, so a few rows that are all correct give no extreme value.
     """
     places, labels = np.array(from_model), max(from_model) + 1
     targets = (np.eye(labels)[:, possible.argmax(1)] * len(possible) + 1) / (len(possible) + labels)
@@ -58,12 +58,12 @@ def fit_temperature(
     by_label = [logits.T[places == label].astype(np.float64) for label in range(labels)]
 
     def loss(log_temperature: float) -> float:
-        merged = np.stack([np.logaddexp.reduce(own / np.exp(log_temperature)) for own in by_label])
+        merged = np.stack([np.logaddexp.reduce(values / np.exp(log_temperature)) for values in by_label])
         total = np.logaddexp.reduce(merged)
-        if several.any():  # a row with several right labels has the probability of them all
+        if several.any():  # a row with several correct labels gets the sum of their probabilities
             merged = np.where(several, np.logaddexp.reduce(np.where(several, merged, -np.inf)), merged)
         return float((targets * (total - merged)).sum(0).mean())
 
     bounds = np.log([LOWEST_TEMPERATURE, highest])
     best = minimize_scalar(loss, bounds=bounds, method="bounded", options={"xatol": 1e-6})
-    return float(f"{np.exp(best.x):.3g}")  # so that the order of a sum, on other workers, changes nothing
+    return float(f"{np.exp(best.x):.3g}")  # rounded, so that the number of workers does not change the result

@@ -1,4 +1,4 @@
-"""How sure a model is of its answers, beside how often it is right. The sums of a set's parts add up to the whole's."""
+"""Compare a model's confidence with its accuracy. The sums for the parts of a set add up to those for the whole set."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ def ratio(part: float, whole: float) -> float | None:
 
 
 def calibration_sums(scored: Scored) -> np.ndarray:
-    """For each bin of confidence: its rows, their confidence, and those that are right."""
+    """Return, for each confidence bin, the number of rows, the sum of their confidence, and the number correct."""
     bins = np.minimum((scored.confidence * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
     return np.column_stack(
         [np.bincount(bins, each * scored.answered, CALIBRATION_BINS) for each in (1, scored.confidence, scored.correct)]
@@ -25,12 +25,12 @@ def calibration_sums(scored: Scored) -> np.ndarray:
 
 
 def calibration(sums: np.ndarray) -> Calibration:
-    bins = [ConfidenceBin(n=int(n), confidence=ratio(sure, n), accuracy=ratio(right, n)) for n, sure, right in sums]
+    bins = [ConfidenceBin(n=int(n), confidence=ratio(total, n), accuracy=ratio(hits, n)) for n, total, hits in sums]
     return Calibration(expected_error=ratio(np.abs(sums[:, 1] - sums[:, 2]).sum(), sums[:, 0].sum()), bins=bins)
 
 
 def coverage_sums(scored: Scored) -> np.ndarray:
-    """For each threshold: the rows that `--min-confidence` would answer, and those of them that are right."""
+    """Return, for each value of `--min-confidence`, the number of rows that get a label and the number correct."""
     answered = (scored.probabilities.max(1) >= np.array(THRESHOLDS)[:, None]) & scored.answered
     return np.column_stack([answered.sum(1), (answered & scored.correct).sum(1)])
 
@@ -43,7 +43,8 @@ def coverage(sums: np.ndarray, rows: int) -> list[CoveragePoint]:
 
 
 def auroc(parts: Sequence[tuple[np.ndarray, np.ndarray]]) -> float | None:
-    """Each part is some rows' probability of a label, and whether they have it. None unless both kinds occur."""
-    scores, has = map(np.concatenate, zip(*parts, strict=True))
-    positives = int(has.sum())
-    return ratio(rankdata(scores)[has].sum() - positives * (positives + 1) / 2, positives * (len(has) - positives))
+    """Return the area under the ROC curve from parts of (scores, is positive), or None unless both classes occur."""
+    scores, is_positive = map(np.concatenate, zip(*parts, strict=True))
+    positives = int(is_positive.sum())
+    rank_sum = rankdata(scores)[is_positive].sum()
+    return ratio(rank_sum - positives * (positives + 1) / 2, positives * (len(scores) - positives))

@@ -1,4 +1,4 @@
-"""A part of a set beside the other rows of the same labels, so that a model's taste for a label explains no difference."""
+"""Compare a subset of rows with other rows of the same gold labels, so that a bias to one label causes no difference."""
 
 import numpy as np
 
@@ -9,18 +9,18 @@ from nli_dist.evaluation.significance import chance_of_excess
 
 
 def matched_accuracy(answers: Answers, part: np.ndarray, rest: np.ndarray) -> Accuracy:
-    """The accuracy on the rows `rest`, with each label weighted by its rows in `part`."""
-    found = contrast(answers, answers.correct, part, rest)
-    return Accuracy(n=found.control_n, accuracy=found.control)
+    """Return the accuracy on the rows `rest`, reweighted to have the label distribution of the rows `part`."""
+    result = contrast(answers, answers.correct, part, rest)
+    return Accuracy(n=result.control_n, accuracy=result.control)
 
 
 def contrast(
     answers: Answers, hit: np.ndarray, part: np.ndarray, rest: np.ndarray, *, by_label: bool = True
 ) -> Contrast:
-    """How often `hit` is true in the rows `part`, and in the rows `rest` with the same gold labels.
+    """Compare how often `hit` is true in the rows `part` and in the rows of `rest` that have the same gold labels.
 
-    All three have a boolean for each row. A label that only one side has is left out. The test is exact for independent
-    rows. For groups, its counts are divided by their design effect (Rao and Scott, 1981).
+    All three are boolean masks over the rows. A label that only one side has is left out. The test is exact for
+    independent rows. For grouped rows, its counts are divided by their design effect (Rao and Scott, 1981).
     """
     strata = answers.gold if by_label else np.zeros_like(answers.gold)
     counts = np.array(
@@ -30,8 +30,8 @@ def contrast(
     if not both.any():
         return Contrast(n=0, rate=None, control_n=0, control=None, chance=1.0)
     totals = np.maximum(counts[1] + counts[3], 1)
-    usual_part, usual_hit = counts[1] / totals, (counts[0] + counts[2]) / totals
-    terms = (part - usual_part[strata]) * (hit - usual_hit[strata]) * ((part | rest) & both[strata])
+    part_rate, hit_rate = counts[1] / totals, (counts[0] + counts[2]) / totals
+    terms = (part - part_rate[strata]) * (hit - hit_rate[strata]) * ((part | rest) & both[strata])
     effect = design_effect(terms, answers.groups)
     hits, rows, other_hits, other_rows = counts[:, both]
     return Contrast(

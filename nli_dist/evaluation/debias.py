@@ -1,4 +1,4 @@
-"""Debiasing at inference: `main − strength·shortcut`, its curve over the strength, and the choice of a point on it."""
+"""Debias logits at inference as `main − strength·shortcut`, and choose the rule and the strength on validation data."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -16,20 +16,22 @@ EXPERT = "expert"
 
 @dataclass(frozen=True)
 class Debias:
+    """A debiasing rule, which says what prediction to subtract from the logits, and how much of it to subtract."""
+
     rule: str = NONE
     strength: float = 0.0
 
 
 @dataclass(frozen=True)
 class Logits:
-    """A model's plain logits for some rows, and each requested rule's (main, shortcut)."""
+    """A model's logits for some rows without debiasing, and the (main, shortcut) logits of each requested rule."""
 
     plain: np.ndarray
     rules: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
     cut: np.ndarray | None = None
-    """For each row, whether some of its text went unread."""
+    """Whether each row was truncated."""
     evidence: np.ndarray | None = None
-    """Where premises were read in windows: `[rows, 2]`, the start and end of the window that these logits are of."""
+    """If the premises were split into windows, the start and end of each row's deciding window, as `[rows, 2]`."""
 
     @staticmethod
     def joined(parts: Sequence["Logits"]) -> "Logits":
@@ -53,11 +55,11 @@ class Logits:
         return int(self.cut_rows.sum())
 
     def what_was_read(self) -> list[dict[str, Any]]:
-        """Each row's `truncated` and, with windows, its `evidence`."""
-        found = [{"truncated": cut} for cut in self.cut_rows.tolist()]
+        """Return a dict for each row with the key `truncated` and, if windows were used, the key `evidence`."""
+        rows = [{"truncated": cut} for cut in self.cut_rows.tolist()]
         if self.evidence is None:
-            return found
-        return [own | {"evidence": span} for own, span in zip(found, self.evidence.tolist(), strict=True)]
+            return rows
+        return [row | {"evidence": span} for row, span in zip(rows, self.evidence.tolist(), strict=True)]
 
     def take(self, rows: np.ndarray) -> "Logits":
         rules = {rule: (main[rows], shortcut[rows]) for rule, (main, shortcut) in self.rules.items()}
@@ -70,12 +72,12 @@ class Logits:
         return main - debias.strength * shortcut
 
     def correct(self, debias: Debias, possible: np.ndarray, from_model: Sequence[int]) -> np.ndarray:
-        """Which rows are answered rightly with this debiasing. `from_model` places each logit among `possible`'s labels."""
+        """Return which rows are correct with this debiasing. `from_model` maps each logit to a column of `possible`."""
         return possible[np.arange(len(possible)), np.array(from_model)[self.at(debias).argmax(1)]]
 
 
 def default_budget(validation_rows: int) -> float:
-    """The accuracy that debiasing may cost by default: half a point, or half a standard error where that is more.
+    """Return the accuracy that debiasing may cost by default: half a point, or half a standard error if that is more.
 
     Half a point is less than one row of a small validation set, so there a single row would decide the strength.
     """
@@ -83,13 +85,13 @@ def default_budget(validation_rows: int) -> float:
 
 
 def robust_accuracy(accuracy: float, hard_accuracy: float | None) -> float:
-    """The mean of a set's accuracy and its hard subset's. With no hard row, it is the accuracy."""
+    """Return the mean of the accuracy on a set and on its hard subset, or just the accuracy if no row is hard."""
     return accuracy if hard_accuracy is None else (accuracy + hard_accuracy) / 2
 
 
 @dataclass
 class Hits:
-    """Correct rows among all, and among the hard ones."""
+    """The numbers of rows and of correct rows, in a whole set and in its hard subset."""
 
     rows: int = 0
     correct: int = 0
@@ -121,8 +123,6 @@ class Hits:
 
 @dataclass(frozen=True)
 class CurvePoint:
-    """A set's scores under one rule, at one strength."""
-
     strength: float
     accuracy: float
     hard_accuracy: float | None
@@ -130,7 +130,7 @@ class CurvePoint:
 
 @dataclass
 class Frontier:
-    """Ordinary against hard accuracy for every rule and strength."""
+    """The trade-off between the accuracy on all rows and on the hard rows, for every rule and strength."""
 
     points: dict[Debias, Hits] = field(default_factory=dict)
 
@@ -142,7 +142,7 @@ class Frontier:
         from_model: Sequence[int],
         strengths: Iterable[float] = (),
     ) -> "Frontier":
-        """`possible` is true for each row's right labels. `strengths` are tried besides the usual ones."""
+        """Score every rule at the standard strengths and at `strengths`. `possible` marks each row's correct labels."""
         points = [Debias(), *(Debias(rule, s) for rule in logits.rules for s in sorted({*STRENGTHS, *strengths}))]
         return Frontier({point: Hits.of(logits.correct(point, possible, from_model), hard) for point in points})
 
@@ -152,9 +152,10 @@ class Frontier:
         return self
 
     def choose(self, wanted: DebiasSection, own_rules: Sequence[str]) -> Debias:
-        """The best point on the hard subset whose accuracy is within the budget of the plain logits'.
+        """Return the point with the best hard accuracy among those that lose no more accuracy than the budget allows.
 
-        Ties go to the more accurate point, then to the weaker one. If none is within the budget, the most accurate is taken.
+        Ties go to the more accurate point, then to the weaker one. If none is within the budget, the most accurate is
+        taken.
         """
         rules = own_rules if wanted.rule == "auto" else [wanted.rule]
         if not rules or wanted.rule == NONE:

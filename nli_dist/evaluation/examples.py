@@ -1,4 +1,4 @@
-"""The errors that a report shows: those of which the model was surest, of each kind."""
+"""Collect the errors that a report shows as examples: the most confident few of each kind."""
 
 from collections.abc import Iterable, Iterator
 
@@ -13,7 +13,7 @@ ENTAILED = ("entailment", "supports", "supported")
 """The usual names of the label that says a claim is true. Errors that give it are kept by their gold label."""
 
 Kind = tuple[str, ...]
-"""`SUREST`, `HARD`, `("answer", GOLD, PREDICTED)`, `("artifact", NAME, PREDICTED)` or `("slice", COLUMN, VALUE)`."""
+"""A kind of error: `SUREST`, `HARD`, (answer, GOLD, PREDICTED), (artifact, NAME, PREDICTED) or (slice, COLUMN, VALUE)."""
 
 
 class Examples:
@@ -24,6 +24,7 @@ class Examples:
         return self._kept.get(kind, [])
 
     def watch(self, stream: Iterable[Scored]) -> Iterator[Scored]:
+        """Pass a stream of scored rows through unchanged, and keep its most confident errors."""
         for scored in stream:
             self._add(scored)
             yield scored
@@ -31,22 +32,17 @@ class Examples:
     def _add(self, scored: Scored) -> None:
         kinds: dict[Kind, np.ndarray] = {SUREST: ~scored.correct} | ({} if scored.hard is None else {HARD: scored.hard})
         kinds |= {("slice", *key): rows for key, rows in slice_masks(scored.table).items()}
+        labels = scored.alignment.labels
         for name, flag in scored.artifacts.flags().items():
             for label in np.unique(scored.predicted[scored.answered]):
-                kinds["artifact", name, scored.alignment.labels[label]] = flag & (scored.predicted == label)
-        labels = scored.alignment.labels
-        for gold, predicted in {*zip(scored.gold.tolist(), scored.predicted.tolist(), strict=True)}:
-            if labels[predicted] in ENTAILED:
-                kinds["answer", labels[gold], labels[predicted]] = (scored.gold == gold) & (
-                    scored.predicted == predicted
-                )
-        order = np.argsort(-scored.confidence, kind="stable")
+                kinds["artifact", name, labels[label]] = flag & (scored.predicted == label)
+        for gold, label in {*zip(scored.gold.tolist(), scored.predicted.tolist(), strict=True)}:
+            if labels[label] in ENTAILED:
+                kinds["answer", labels[gold], labels[label]] = (scored.gold == gold) & (scored.predicted == label)
+        order, wrong = np.argsort(-scored.confidence, kind="stable"), ~scored.correct & scored.answered
         for kind, rows in kinds.items():
             most = 5 if kind == SUREST else 3
-            new = [
-                _error_row(scored, row)
-                for row in order[(rows & ~scored.correct & scored.answered)[order]][:most].tolist()
-            ]
+            new = [_error_row(scored, row) for row in order[(rows & wrong)[order]][:most].tolist()]
             self._kept[kind] = sorted(self[kind] + new, key=lambda error: -error.confidence)[:most]
 
 

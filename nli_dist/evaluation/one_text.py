@@ -1,4 +1,4 @@
-"""How well a model that reads only the premise, or only the hypothesis, guesses the label."""
+"""Measure partial-input baselines: linear models that read only the premise, or only the hypothesis."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -26,18 +26,18 @@ SAMPLE_BYTES = 7_000_000
 """A model is fitted on at most this much text, which is that of 100,000 short sentences."""
 _FOLDS = 8
 _DOCUMENT_FEATURES, _DOCUMENT_FOLDS = 500, 3
-"""Texts with this many n-grams on average are slow to fit on, and so get fewer folds."""
+"""Texts that average more than this many n-grams are slow to fit on, so they get fewer folds."""
 _ENOUGH_GROUPS = 500
 
 
 @dataclass(frozen=True)
 class TextSample:
-    """One text of a sample of a set's rows, as n-gram features."""
+    """The n-gram features of either the premises or the hypotheses of a sample of a set's rows."""
 
     text: str
     labels: Sequence[str]
     places: np.ndarray
-    """The rows' places in the set, in ascending order."""
+    """The indices of the sampled rows in the set, in ascending order."""
     inputs: Any
     gold: np.ndarray
     keys: np.ndarray
@@ -46,19 +46,20 @@ class TextSample:
     def of(
         text: str, rows: Rows, drawn: np.ndarray, labels: Sequence[str], gold: np.ndarray, keys: np.ndarray
     ) -> "TextSample":
-        """`drawn` are places in random order. `gold` and the group `keys` are those of the whole set."""
+        """Sample from `drawn`, which are row indices in random order. `gold` and the group `keys` cover the whole set."""
         places = np.sort(first_within(rows, drawn, [text], SAMPLE_BYTES))
         texts = (batch[text].to_pylist() for batch in batches_at(rows, places, [text]))
-        inputs = sparse.vstack([features(text, own, own).astype(np.float32) for own in texts], "csr")
+        inputs = sparse.vstack([features(text, part, part).astype(np.float32) for part in texts], "csr")
         return TextSample(text, labels, places, inputs, gold[places].astype(int), keys[places])
 
     def fit(self) -> LinearExpert:
         return LinearExpert.fit(self.text, self.inputs, self.gold, len(self.labels))
 
     def held_out(self) -> tuple[dict[str, Any] | None, np.ndarray]:
-        """The scores on held-out groups, and for each row 1 if it was right, 0 if wrong, or NaN if it was not held out.
+        """Return the scores on held-out groups, and for each row 1 if it is correct, 0 if wrong, or NaN if not held out.
 
-        One fold of the groups is held out. In a small set, further folds take their turn until enough are scored.
+        One fold of the groups is held out. In a small set, more folds are held out in turn until enough groups are
+        scored.
         """
         groups = np.unique(shuffled_keys(self.keys, 0), return_inverse=True)[1]
         most = _DOCUMENT_FOLDS if self.inputs.nnz > _DOCUMENT_FEATURES * len(groups) else _FOLDS
@@ -77,10 +78,10 @@ class TextSample:
 
 
 def scores_on(other: Rows, experts: Sequence[LinearExpert], labels: Sequence[str]) -> dict[str, Any]:
-    """Each expert's scores on another set's rows, but for the rows whose label the experts cannot give.
+    """Return each expert's scores on another set, leaving out the rows whose label the experts do not have.
 
-    Where either set is two-way, both are scored as entailed or not. With fewer than two labels to tell apart, there is
-    nothing to score, and the scores are None.
+    If either set has two labels, both are scored as entailed or not. If fewer than two labels remain, the scores are
+    None.
     """
     known = _known_labels(labels, other)
     alignment = align(labels, known)
@@ -92,11 +93,10 @@ def scores_on(other: Rows, experts: Sequence[LinearExpert], labels: Sequence[str
         answers = ((np.exp(text_predictor(expert)(batch)) @ merge).argmax(1).astype(np.int8) for expert in experts)
         parts.append((groups.keys(batch), label_indices(batch["label"], alignment).astype(np.int8), *answers))
     keys, gold, *answered = map(np.concatenate, zip(*parts, strict=True))
-    # A score is significant here when its 95% interval is above the floor, since the user asked for this comparison.
-    return {
-        f"{expert.kind}_only": _scores(own == gold, gold, keys, USUAL_LEVEL / 2) | {"labels": list(alignment.labels)}
-        for expert, own in zip(experts, answered, strict=True)
-    }
+    # A score is significant here when its 95% interval is above the majority baseline, as the user asked for this test.
+    scores = (_scores(predicted == gold, gold, keys, USUAL_LEVEL / 2) for predicted in answered)
+    keyed = zip((f"{expert.kind}_only" for expert in experts), scores, strict=True)
+    return {key: each | {"labels": list(alignment.labels)} for key, each in keyed}
 
 
 def _known_labels(labels: Sequence[str], other: Rows) -> list[str]:
@@ -111,16 +111,16 @@ def _known_labels(labels: Sequence[str], other: Rows) -> list[str]:
 def _scores(
     correct: np.ndarray, gold: np.ndarray, keys: np.ndarray, level: float, inflation: float = 1.0
 ) -> dict[str, Any]:
-    """The accuracy, and whether it beats the commonest label of the very rows that were scored."""
-    rows, hits, floor = len(correct), int(correct.sum()), float(np.bincount(gold).max() / len(gold))
+    """Return the accuracy, and test whether it beats the majority label of the same rows."""
+    rows, hits, majority = len(correct), int(correct.sum()), float(np.bincount(gold).max() / len(gold))
     effect = inflation * accuracy_design_effect(correct, group_numbers(keys))
-    p_value = chance_of_at_least(hits, rows, floor, effect)
+    p_value = chance_of_at_least(hits, rows, majority, effect)
     return {
         "n": rows,
         "groups": len(np.unique(keys)),
         "accuracy": hits / rows,
         "interval": list(wilson(hits / effect, rows / effect)),
-        "majority": floor,
+        "majority": majority,
         "p_value": p_value,
         "significant": p_value < level,
     }

@@ -1,4 +1,4 @@
-"""Dotted paths into sets' scores, such as `dev.slices.genre.fiction`, and how to check one before anything is scored."""
+"""Look up a score by a dotted path such as `dev.slices.genre.fiction`, and check such a path before scoring starts."""
 
 from collections.abc import Mapping, Sequence
 from itertools import cycle, islice
@@ -19,7 +19,7 @@ from nli_dist.text.stress import CHANGES, WORD_ORDER_PROBES
 
 
 def example_scores(labels: Sequence[str], rows: Rows, *, stress: bool = False) -> SetScores:
-    """Scores with every path that a model of these labels would have on the set, from made-up rows."""
+    """Return dummy scores that have every path that a model with these labels would have on the set."""
     columns = {"label": set(rows.label_counts)}
     if names := [name for name in rows.shards.read(0).column_names if name.startswith(SLICE)]:
         for index in range(len(rows.shards.sizes)):
@@ -27,10 +27,8 @@ def example_scores(labels: Sequence[str], rows: Rows, *, stress: bool = False) -
                 columns.setdefault(name, set()).update(values)
     size = max(map(len, columns.values()))
     made_up = {name: list(islice(cycle(values), size)) for name, values in columns.items()}
-    table, tally = (
-        pa.table(made_up | {"premise": ["a"] * size, "hypothesis": ["b"] * size}),
-        Tally(scoring_alignment(labels, rows.label_counts)),
-    )
+    table = pa.table(made_up | {"premise": ["a"] * size, "hypothesis": ["b"] * size})
+    tally = Tally(scoring_alignment(labels, rows.label_counts))
     logits = Logits(np.zeros((size, len(labels))))
     tally.add(Scored(table, logits, np.exp(logits.plain) / len(labels), tally.alignment, hard=np.ones(size, bool)))
     scores = tally.scores()
@@ -40,20 +38,18 @@ def example_scores(labels: Sequence[str], rows: Rows, *, stress: bool = False) -
 
 
 def score_at(sets: Mapping[Any, SetScores], path: str) -> float | None:
-    """`path` is a set's name, or a dotted path into its scores. Where it ends at a slice, that slice's accuracy is meant."""
+    """Return the score at a dotted path that starts with a set's name. A path to a set or a slice means its accuracy."""
     node: Any = {str(name): scores.model_dump() for name, scores in sets.items()}
     rest = path
     while rest:
         keys = list(node) if isinstance(node, Mapping) else []
         key = max((key for key in keys if is_within(rest, key)), key=len, default=None)
         if key is None:
-            raise InputError(
-                f"There is no score '{path}'. {suggestion(rest.split('.')[0], keys) if keys else ''}".strip()
-            )
+            advice = f" {suggestion(rest.split('.')[0], keys)}" if keys else ""
+            raise InputError(f"There is no score '{path}'.{advice}")
         node, rest = node[key], rest[len(key) + 1 :]
     score = node.get("accuracy", node) if isinstance(node, Mapping) else node
     if not isinstance(score, float | None):
-        raise InputError(
-            f"'{path}' is not one score. {suggestion('', node) if isinstance(node, Mapping) else ''}".strip()
-        )
+        advice = f" {suggestion('', node)}" if isinstance(node, Mapping) else ""
+        raise InputError(f"'{path}' is not one score.{advice}")
     return score

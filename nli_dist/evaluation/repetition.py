@@ -1,4 +1,4 @@
-"""What repeats in a set, and tests of its labels that do not take repeats for independent evidence."""
+"""Find the repeated texts and the groups in a set, so that tests do not count repeats as independent evidence."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,41 +12,39 @@ from nli_dist.evaluation.intervals import FEWEST_GROUPS, design_effect
 from nli_dist.io.readers.columns import GROUP
 
 _ABOUT_EQUAL = 0.1
-"""The groups are said to be the hypotheses if their numbers differ by this share at most."""
-
-
-def _group_keys(rows: Rows, groups: Groups) -> np.ndarray:
-    return np.concatenate([groups.keys(batch) for batch in batches(rows.shards)])
+"""The audit says that rows are grouped by hypothesis if the numbers of groups and hypotheses are within this fraction."""
 
 
 @dataclass(frozen=True)
 class Repetition:
-    """For each row of a set, a 64-bit key of its premise, of its hypothesis and of its group."""
+    """The 64-bit keys of the premise, the hypothesis and the group of each row of a set."""
 
     premises: np.ndarray
     hypotheses: np.ndarray
     groups: np.ndarray
     summary: dict[str, Any]
-    """The audit's `groups`: how many there are, what makes them, and how often each text repeats."""
+    """The audit's `groups` entry: the number of groups, what defines them, and how often each text repeats."""
 
     @staticmethod
     def of(rows: Rows, premises: np.ndarray, hypotheses: np.ndarray) -> "Repetition":
-        """`premises` and `hypotheses` are the `loose_hashes` of all the rows' texts."""
-        found, named = Groups.of([rows]), GROUP in grouping_columns(rows)
-        keys = _group_keys(rows, found) if named or found.joins_hypotheses else premises
+        """Find the groups of a set. `premises` and `hypotheses` are the `loose_hashes` of all its texts."""
+        groups, has_column = Groups.of([rows]), GROUP in grouping_columns(rows)
+        keys = premises
+        if has_column or groups.joins_hypotheses:
+            keys = np.concatenate([groups.keys(batch) for batch in batches(rows.shards)])
         count = 1 + int(np.count_nonzero(np.diff(np.sort(keys))))
         texts = {"premise": _text_counts(premises, keys), "hypothesis": _text_counts(hypotheses, keys)}
-        by = "column" if named else "premise"
-        if found.joins_hypotheses and not named:
+        by = "column" if has_column else "premise"
+        if groups.joins_hypotheses and not has_column:
             by = "hypothesis" if abs(count / texts["hypothesis"]["distinct"] - 1) <= _ABOUT_EQUAL else "either text"
-        summary = {"n": count, "by": by, "column": rows.names.get("group") if named else None, **texts}
+        summary = {"n": count, "by": by, "column": rows.names.get("group") if has_column else None, **texts}
         return Repetition(premises, hypotheses, keys, summary)
 
     def design_effect(self, places: np.ndarray, terms: np.ndarray) -> float:
-        """The design effect of a sum over these rows: the largest of those by group, by premise and by hypothesis.
+        """Return the largest design effect of a sum over these rows, when grouped by group, by premise or by hypothesis.
 
-        A claim that stands in every group is still one claim, so the groups alone are not enough here. A kind of key
-        that has only a few values in the whole set is left out, as it is for an interval.
+        The groups alone are not enough, because a claim that occurs in every group is still one claim. As for an
+        interval, a grouping that has only a few values in the whole set is left out.
         """
         kinds = (
             (self.groups, self.summary["n"]),
@@ -58,7 +56,7 @@ class Repetition:
 
 
 def _text_counts(texts: np.ndarray, groups: np.ndarray) -> dict[str, int]:
-    """The number of distinct texts, and of rows whose text also stands in another group."""
+    """Count the distinct texts, and the rows whose text also occurs in another group."""
     order = np.argsort(texts)
     starts = np.flatnonzero(np.append(True, np.diff(texts[order]) != 0))
     groups = groups[order]

@@ -1,4 +1,4 @@
-"""Rows with a model's logits. Every score, prediction and comparison is made from a stream of these."""
+"""A table of rows with a model's logits. Every score, prediction and comparison is computed from a stream of these."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,10 +18,10 @@ NO_ANSWER = -1
 
 
 def scoring_alignment(model: Sequence[str], label_counts: Mapping[str, int]) -> Alignment:
-    """The labels in which a model is scored on a set that has so many rows of each label.
+    """Return the labels in which a model is scored on a set with these numbers of rows for each label.
 
     A set with `non-entailment` rows is scored as entailed or not, unless more of its rows are neutral or contradiction.
-    It is then scored in three labels, and any answer but entailment is right for a `non-entailment` row.
+    It is then scored in three labels, and any answer but entailment is correct for a `non-entailment` row.
     """
     alignment = align(model, label_counts)
     exact = sum(label_counts.get(label, 0) for label in NLI[1:])
@@ -31,7 +31,7 @@ def scoring_alignment(model: Sequence[str], label_counts: Mapping[str, int]) -> 
 
 
 def gold_labels(possible: np.ndarray, logits: np.ndarray) -> np.ndarray:
-    """Each row's label, from its `possible_labels`. A row that has several takes the one with the highest logit."""
+    """Return each row's gold label. If `possible` allows several for a row, take the one with the highest logit."""
     return possible.argmax(1) if possible.sum(1).max(initial=0) < 2 else np.where(possible, logits, -np.inf).argmax(1)
 
 
@@ -42,18 +42,19 @@ class Scored:
     table: pa.Table
     logits: Logits
     probabilities: np.ndarray
-    """Over the model's labels, after `debias`."""
+    """The probabilities of the model's labels, after debiasing."""
     alignment: Alignment
     debias: Debias = field(default_factory=Debias)
     hard: np.ndarray | None = None
+    """Whether each row is in the hard subset, which holds the rows where the shortcut expert does not help."""
     expert_correct: np.ndarray | None = None
-    """Which rows the expert behind `hard` answers rightly by itself."""
+    """Whether the shortcut expert alone answers each row correctly."""
     unreadable: Sequence[str | None] = ()
-    """For each row of a labelled set, None or why the model cannot read it. Such a row has no answer, and is wrong."""
+    """None for each readable row of a labelled set, or else the reason. An unreadable row counts as wrong."""
 
     @cached_property
     def possible(self) -> np.ndarray:
-        """`[rows, labels]`: true for each of the alignment's labels that is right for a row."""
+        """A `[rows, labels]` mask of the labels that are correct for each row."""
         return possible_labels(self.table["label"], self.alignment.labels)
 
     @cached_property
@@ -62,12 +63,12 @@ class Scored:
 
     @cached_property
     def group_keys(self) -> np.ndarray:
-        """`score_rows` puts the groups of a labelled set in its tables. Without those, rows are grouped by premise."""
+        """The key of each row's group. If `score_rows` did not add groups to the table, rows are grouped by premise."""
         return Groups().keys(self.table)
 
     @cached_property
     def predicted(self) -> np.ndarray:
-        """The model's own argmax, merged afterwards where the set has fewer labels, or else `NO_ANSWER`."""
+        """The model's most likely label for each row, mapped to the set's labels, or `NO_ANSWER` for an unreadable row."""
         return np.where(self.answered, np.array(self.alignment.from_model)[self.probabilities.argmax(1)], NO_ANSWER)
 
     @cached_property
@@ -85,26 +86,26 @@ class Scored:
 
     @cached_property
     def confidence(self) -> np.ndarray:
-        """The probability of the answer. Where a row has several right labels and is answered rightly, that of them all."""
-        own = self.merged[np.arange(len(self.merged)), self.predicted]
-        return np.where(self.correct, (self.merged * self.possible).sum(1), own)
+        """The probability of each answer. For a correct answer, the probabilities of all correct labels are summed."""
+        of_answer = self.merged[np.arange(len(self.merged)), self.predicted]
+        return np.where(self.correct, (self.merged * self.possible).sum(1), of_answer)
 
     @cached_property
     def artifacts(self) -> Artifacts:
         return Artifacts.of(self.table["premise"].to_pylist(), self.table["hypothesis"].to_pylist())
 
     def gold_name(self, row: int) -> str:
-        """A row's label as a report shows it."""
         return NOT_ENTAILMENT if self.possible[row].sum() > 1 else self.alignment.labels[self.gold[row]]
 
     def name_of(self, prediction: int) -> str | None:
         return None if prediction == NO_ANSWER else self.alignment.labels[prediction]
 
     def frontier(self, strengths: Iterable[float] = ()) -> Frontier:
-        """At the usual strengths, that of `debias`, and `strengths`. Windows give none: a strength would choose its own."""
+        """Score every rule at the standard strengths, at that of `debias`, and at `strengths`.
+
+        With windows the result is empty, because another strength might choose another window.
+        """
         if self.hard is None or self.logits.evidence is not None:
             return Frontier()
-        tried = [self.debias.strength, *strengths]
-        return Frontier.of(
-            self.logits, self.possible & self.answered[:, None], self.hard, self.alignment.from_model, tried
-        )
+        possible, tried = self.possible & self.answered[:, None], [self.debias.strength, *strengths]
+        return Frontier.of(self.logits, possible, self.hard, self.alignment.from_model, tried)

@@ -1,6 +1,6 @@
-"""The types of a model's scores. `docs/formats.md` gives their JSON, which has the same names.
+"""The types that hold a model's scores. `docs/formats.md` describes their JSON, which uses the same names.
 
-Scores are fractions. One is None where there is no row to score.
+Scores are fractions from 0 to 1. A score is None if there is no row to compute it from.
 """
 
 import math
@@ -15,7 +15,7 @@ from nli_dist.evaluation.intervals import FEWEST_GROUPS, Paired, wilson
 
 
 class Record(BaseModel):
-    """`model_dump()` gives its JSON as plain dicts and lists. An optional field that holds nothing is left out."""
+    """A base class whose `model_dump()` gives plain dicts and lists, and leaves out fields that have their default."""
 
     @model_serializer(mode="wrap")
     def _without_absent(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
@@ -37,14 +37,14 @@ class SliceScores(Accuracy):
 
 
 class Contrast(Record):
-    """How often something happens in some rows, and in a control: the other rows, weighted to have the same labels."""
+    """The rate of an event in some rows, and in a control group: the other rows, weighted to have the same labels."""
 
     n: int
     rate: float | None
     control_n: int
     control: float | None
     chance: float
-    """The p-value: the chance of a rate so high, if the rows were like their control."""
+    """The p-value of the test that the rate is no higher in these rows than in the control group."""
 
 
 class Group(Accuracy):
@@ -53,14 +53,16 @@ class Group(Accuracy):
 
 
 class ArtifactScores(Accuracy):
+    """The scores on rows with an artifact. Aligned rows have the artifact's usual label, and conflicting rows do not."""
+
     aligned_label: str
     aligned: Accuracy
     conflicting: Accuracy
     aligned_control: Accuracy | None = None
     conflicting_control: Accuracy | None = None
-    """These two are of rows with the same labels that lack the artifact."""
+    """Each of the two controls is the accuracy on rows that have the same labels but lack the artifact."""
     pull: Contrast | None = None
-    """How often the conflicting rows are answered with `aligned_label`."""
+    """How often the model answers a conflicting row with `aligned_label`."""
     worst_group: Group | None = None
     """The least accurate of the groups that `group_dro` trains on: each label with the artifact, and without it."""
 
@@ -70,7 +72,7 @@ class ConfidenceBin(Accuracy):
 
 
 class CoveragePoint(Accuracy):
-    """The rows that are answered at a threshold. `coverage` is their share."""
+    """The accuracy on the rows that get a label at a confidence threshold. `coverage` is their share of all rows."""
 
     min_confidence: float
     coverage: float
@@ -78,7 +80,7 @@ class CoveragePoint(Accuracy):
 
 class LengthScores(ConfidenceBin):
     probabilities: dict[str, float | None]
-    """Each label's mean probability."""
+    """The mean probability of each label."""
 
 
 class LabelScores(Record):
@@ -93,7 +95,7 @@ class Mistake(Record):
     predicted: str
     n: int
     share: float
-    """Of all the errors."""
+    """The fraction of all errors that have this gold label and this prediction."""
 
 
 class Calibration(Record):
@@ -102,14 +104,14 @@ class Calibration(Record):
 
 
 def macro_f1(labels: Iterable[LabelScores]) -> float:
-    """The mean F1 of the labels that occur among the gold labels or the predictions."""
+    """Return the mean F1 of the labels that occur among the gold labels or the predictions."""
     return fmean(label.f1 for label in labels if label.f1 is not None)
 
 
 def worst_slice(slices: Mapping[str, Mapping[str, SliceScores]]) -> float | None:
-    """The lowest accuracy on any value of any slice column."""
-    found = (own.accuracy for values in slices.values() for own in values.values())
-    return min((accuracy for accuracy in found if accuracy is not None), default=None)
+    """Return the lowest accuracy on any value of any slice column."""
+    accuracies = (scores.accuracy for values in slices.values() for scores in values.values())
+    return min((accuracy for accuracy in accuracies if accuracy is not None), default=None)
 
 
 class Headline(Record):
@@ -133,22 +135,19 @@ class Difference(Record):
 
     @staticmethod
     def of(paired: Paired) -> "Difference":
+        interval, p_value = list(paired.interval()), paired.p_value()
         return Difference(
-            accuracy=paired.difference,
-            interval=list(paired.interval()),
-            fixed=paired.fixed,
-            broken=paired.broken,
-            p_value=paired.p_value(),
+            accuracy=paired.difference, interval=interval, fixed=paired.fixed, broken=paired.broken, p_value=p_value
         )
 
 
 class Grouping(Record):
-    """How the rows of a set belong together."""
+    """A summary of the groups in a set, such as the rows that share a premise."""
 
     n: int
     """The number of groups."""
     design_effect: float
-    """The set tells as much as its rows divided by this number would, if they were independent."""
+    """The number of rows divided by this factor is the set's effective sample size."""
 
     @property
     def too_few(self) -> bool:
@@ -158,28 +157,28 @@ class Grouping(Record):
 class RowCounts(Record):
     n: int
     skipped: int
-    """Rows with no label."""
+    """The number of rows that have no label."""
     bad_rows: int
     truncated: int
 
 
 class SetScores(RowCounts):
-    """One model on one labelled set. It has `hard` and `robust_accuracy` only if an expert chose a hard subset."""
+    """One model's scores on one labelled set. `hard` and `robust_accuracy` are set only if the model has an expert."""
 
     accuracy: float
     interval: list[float]
     unreadable: int = 0
-    """Rows in which the tokenizer knows no word of one text. They get no label, and so count as wrong."""
+    """The number of rows in which the tokenizer knows no word of one text. They get no label, and count as wrong."""
     groups: Grouping | None = None
-    """It is left out where every row is a group of its own."""
+    """The set's groups, or None if no two rows are in the same group."""
     shortcut: Difference | None = None
-    """The accuracy of the shortcut expert by itself, minus the model's."""
+    """The accuracy of the shortcut expert alone, minus that of the model."""
     hard: Accuracy | None = None
     hard_errors: Contrast | None = None
     robust_accuracy: float | None = None
     balanced_accuracy: float | None = None
     auroc: float | None = None
-    """These two are for a set that is scored in two labels, and has rows of both."""
+    """This and `balanced_accuracy` are set only if the set is scored in two labels and has rows of both."""
     labels: dict[str, LabelScores]
     confusion: list[list[int]]
     high_overlap_confusion: list[list[int]]
@@ -209,30 +208,30 @@ class SetScores(RowCounts):
         return max(label.n for label in self.labels.values()) / self.n
 
     def margin(self, objective: str) -> float:
-        """Half the width of the 95% interval of `accuracy`, `hard_accuracy`, `robust_accuracy`, `macro_f1` or `worst_slice`.
+        """Return half the width of the 95% interval of the `Headline` score named `objective`.
 
         For macro F1 it is approximate: each label's F1 is taken to be as uncertain as an accuracy on that label's rows.
         """
 
-        def of(part: Accuracy) -> float:
+        def half_width(part: Accuracy) -> float:
             rows = part.n / self.design_effect
             low, high = wilson((part.accuracy or 0) * rows, rows)
             return (high - low) / 2
 
         whole = (self.interval[1] - self.interval[0]) / 2
         if objective in ("hard_accuracy", "robust_accuracy") and self.hard and self.hard.n:
-            hard = of(self.hard)
+            hard = half_width(self.hard)
             covariance = hard**2 * self.hard.n / self.n  # the hard rows are among all the rows
             return hard if objective == "hard_accuracy" else math.sqrt(whole**2 + hard**2 + 2 * covariance) / 2
         if objective == "macro_f1":
-            each = [of(Accuracy(n=label.n, accuracy=label.f1)) for label in self.labels.values() if label.n]
+            each = [half_width(Accuracy(n=label.n, accuracy=label.f1)) for label in self.labels.values() if label.n]
             return math.hypot(*each) / len(each)
         if objective == "worst_slice":
-            slices = [own for values in self.slices.values() for own in values.values() if own.n]
-            return of(min(slices, key=lambda own: own.accuracy or 0))
+            slices = [part for values in self.slices.values() for part in values.values() if part.n]
+            return half_width(min(slices, key=lambda part: part.accuracy or 0))
         return whole
 
-    # These two are derived, so that a stored file without them has them too.
+    # These two scores are computed, so that they are also available for a stored file that lacks them.
     @computed_field  # type: ignore[prop-decorator]
     @property
     def macro_f1(self) -> float:
@@ -249,9 +248,9 @@ class ModelSummary(Record):
     debias: Debias
     temperature: float = 1.0
     windows: dict[str, int | None] | None = None
-    """With `--long window`: the `size` of a window, and the `max_length` of a pair."""
+    """The `size` of a window and the `max_length` of a pair, if `--long window` was used."""
     precision: str | None = None
-    """What `evaluate` or `compare` ran the model in. In `metrics.json`, what it was trained in."""
+    """The precision in which `evaluate` or `compare` ran the model. In `metrics.json`, it is that of training."""
 
 
 class AddedRow(Record):
@@ -262,7 +261,7 @@ class AddedRow(Record):
 
 
 class AddedRows(Record):
-    """Training rows of one kind that were derived, or that a teacher labelled."""
+    """The number of training rows of one kind that augmentation or a teacher added, and a sample of them."""
 
     n: int
     samples: list[AddedRow]
@@ -271,7 +270,7 @@ class AddedRows(Record):
 class ErrorRow(Record):
     id: Any
     premise: str
-    """With windows, the one that decided."""
+    """The premise, or the deciding window of it if windows were used."""
     hypothesis: str
     gold: str
     label: str
@@ -281,24 +280,24 @@ class ErrorRow(Record):
 class Conclusions(Record):
     findings: list[str]
     examples: dict[str, list[ErrorRow]]
-    """By the title of their table."""
+    """The example errors, by the title of the table that shows them."""
 
 
 class Evaluation(ModelSummary):
-    """One model on several sets: `evaluation.json`, or that part of a run's `metrics.json`."""
+    """One model's scores on several sets, as stored in `evaluation.json` and within a run's `metrics.json`."""
 
     sets: dict[Hashable, SetScores]
     columns: dict[Hashable, dict[str, str]] = {}
-    """Each set's own names for its columns."""
+    """The names that the columns have in each set's file."""
     findings: list[str] = []
     examples: dict[Hashable, dict[str, list[ErrorRow]]] = {}
-    """`evaluate` gives these two. A run's findings follow from its `sets`, and are not stored."""
+    """Only `evaluate` stores `findings` and `examples`. A run's findings are worked out again from its `sets`."""
     train: RowCounts | None = None
     added: dict[str, AddedRows] = {}
 
 
 class Change(Record):
-    """A row that a model has `fixed` or `broken`."""
+    """A row that one model has `fixed` or `broken`, compared with the first model."""
 
     id: Any = None
     change: str
@@ -307,22 +306,25 @@ class Change(Record):
     gold: str
     before: str | None
     after: str | None
-    """Each is None if that model cannot read the row."""
+    """The labels `before` and `after` are None if that model cannot read the row."""
 
 
 class ComparedScores(SetScores):
-    """The first model has no `difference` (on `all` rows and the `hard` ones) and no `examples` (`fixed` and `broken`)."""
+    """A model's scores in a comparison. Every model but the first also has its differences from the first model.
+
+    `difference` has the keys `all` and `hard`, and `examples` has the keys `fixed` and `broken`.
+    """
 
     difference: dict[str, Difference] = {}
     examples: dict[str, list[Change]] = {}
 
 
 class Comparison(Record):
-    """`comparison.json`."""
+    """The scores of several models on the same sets, as stored in `comparison.json`."""
 
     models: dict[Hashable, ModelSummary]
     sets: dict[Hashable, dict[Hashable, ComparedScores]]
     columns: dict[Hashable, dict[str, str]] = {}
     findings: list[str] = []
     errors: dict[Hashable, dict[Hashable, dict[str, list[ErrorRow]]]] = {}
-    """The examples behind the findings, by set and model."""
+    """The example errors that support the findings, by set and then by model."""

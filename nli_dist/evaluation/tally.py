@@ -1,4 +1,4 @@
-"""A set's scores, kept as counts. Tallies of a set's parts add up to the whole's, so scoring streams and splits exactly."""
+"""Accumulate a set's scores as counts. Tallies of parts add up exactly, so a set can be scored in pieces or in parallel."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -45,20 +45,20 @@ class Tally:
     counts: Counts = field(default_factory=dict)
     frontier: Frontier = field(default_factory=Frontier)
     ranked: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
-    """For `auroc`, in a two-way set. It grows with the set, by 9 bytes a row."""
+    """The scores and classes that `auroc` needs, for a set with two labels. They take 9 bytes for each row."""
     answers: list[AnswersPart] = field(default_factory=list)
-    """For intervals and tests, which need each row's group."""
+    """The answer and the group of each row, which intervals and significance tests need."""
 
     def add_logits(self, logits: np.ndarray, gold: np.ndarray, hard: np.ndarray | None, table: pa.Table) -> None:
         """Count only what `headline` needs, which is quick.
 
-        `logits` are over the model's labels, and `gold` indexes the alignment's. Of `table`, only slice columns are read.
+        `logits` are over the model's labels, and `gold` indexes `alignment.labels`. Only the slice columns of `table` are
+        read.
         """
         predicted = np.array(self.alignment.from_model)[logits.argmax(1)]
         self._add_confusions(_headline_subsets(len(gold), hard, table), gold, predicted)
 
     def add(self, scored: Scored) -> None:
-        """Count all that `scores` needs."""
         subsets = _headline_subsets(len(scored.gold), scored.hard, scored.table) | _surface_subsets(scored.artifacts)
         if scored.expert_correct is not None:
             subsets[_EXPERT_CORRECT] = scored.expert_correct
@@ -88,7 +88,7 @@ class Tally:
         )
 
     def scores(self, aligned_labels: Mapping[str, str] | None = None, skipped: int = 0, bad_rows: int = 0) -> SetScores:
-        """`aligned_labels` gives each artifact's usual label in the training data; without it, this set's is used."""
+        """Return all scores. `aligned_labels` has each artifact's usual label in training, and defaults to this set's."""
         labels, confusion, headline, hard = self.alignment.labels, self.counts["all",], self.headline(), self._hard()
         two_way = len(labels) == 2 and confusion.sum(1).all()
         answers = Answers(self.answers)
@@ -130,30 +130,26 @@ class Tally:
             self.counts[key] = self.counts.get(key, 0) + values
 
     def _add_confusions(self, subsets: Counts, gold: np.ndarray, predicted: np.ndarray) -> None:
-        """A confusion matrix has a row for each gold label, a column for each prediction, and a last one for no answer."""
+        """Add to each subset's confusion matrix. Rows are gold labels, and columns are predictions and then "no answer"."""
         size = len(self.alignment.labels)
         cells = gold * (size + 1) + np.where(predicted == NO_ANSWER, size, predicted)
-        self._merge(
-            {
-                key: np.bincount(cells[rows], minlength=size * (size + 1)).reshape(size, -1)
-                for key, rows in subsets.items()
-            }
-        )
+        counts = {key: np.bincount(cells[rows], minlength=size * (size + 1)) for key, rows in subsets.items()}
+        self._merge({key: flat.reshape(size, -1) for key, flat in counts.items()})
 
     def _hard(self) -> Accuracy | None:
         return _accuracy(self.counts["hard",]) if ("hard",) in self.counts else None
 
     def _slices(self, answers: Answers | None = None) -> dict[str, dict[str, SliceScores]]:
-        """With `answers`, each slice has an interval, and is tested against the rest of the set."""
+        """Return the scores of each slice. With `answers`, add its interval and test it against the rest of the set."""
         slices: dict[str, dict[str, SliceScores]] = {}
         for kind, *path in sorted(self.counts):
             if kind == "slice":
-                own = _by_label(self.counts[kind, *path], self.alignment.labels)
-                if answers is not None and own.n:
+                scores = _by_label(self.counts[kind, *path], self.alignment.labels)
+                if answers is not None and scores.n:
                     rows = answers.rows_in((kind, *path))
-                    own.interval = answers.interval((kind, *path))
-                    own.chance = contrast(answers, ~answers.correct, rows, ~rows, by_label=False).chance
-                slices.setdefault(path[0], {})[path[1]] = own
+                    scores.interval = answers.interval((kind, *path))
+                    scores.chance = contrast(answers, ~answers.correct, rows, ~rows, by_label=False).chance
+                slices.setdefault(path[0], {})[path[1]] = scores
         return slices
 
     def _artifact(self, name: str, aligned_labels: Mapping[str, str], answers: Answers) -> ArtifactScores:
@@ -163,10 +159,10 @@ class Tally:
         aligned = np.zeros_like(confusion)
         aligned[usual] = confusion[usual]
         groups = [
-            Group(**dict(own), label=label, has_artifact=has)
+            Group(**dict(accuracy), label=label, has_artifact=has)
             for has, part in ((True, confusion), (False, rest))
-            for label, own in _by_label(part, self.alignment.labels).labels.items()
-            if own.n
+            for label, accuracy in _by_label(part, self.alignment.labels).labels.items()
+            if accuracy.n
         ]
         has, is_usual = answers.rows_in(("artifact", name)), answers.gold == usual
         return ArtifactScores(
@@ -185,7 +181,7 @@ def _headline_subsets(rows: int, hard: np.ndarray | None, table: pa.Table) -> Co
     subsets: Counts = {("all",): np.ones(rows, bool)}
     if hard is not None:
         subsets["hard",] = hard
-    return subsets | {("slice", *key): own for key, own in slice_masks(table).items()}
+    return subsets | {("slice", *key): mask for key, mask in slice_masks(table).items()}
 
 
 def _surface_subsets(artifacts: Artifacts) -> Counts:
@@ -217,10 +213,10 @@ def _accuracy(confusion: np.ndarray) -> Accuracy:
 def _by_label(confusion: np.ndarray, labels: Sequence[str]) -> SliceScores:
     rows = confusion.sum(1)
     each = {name: Accuracy(n=int(rows[k]), accuracy=ratio(confusion[k, k], rows[k])) for k, name in enumerate(labels)}
-    found = SliceScores(**dict(_accuracy(confusion)), labels=each)
-    if found.n:
-        found.macro_f1 = macro_f1(_label_scores(confusion, labels).values())
-    return found
+    scores = SliceScores(**dict(_accuracy(confusion)), labels=each)
+    if scores.n:
+        scores.macro_f1 = macro_f1(_label_scores(confusion, labels).values())
+    return scores
 
 
 def _label_scores(confusion: np.ndarray, labels: Sequence[str]) -> dict[str, LabelScores]:
@@ -238,14 +234,14 @@ def _label_scores(confusion: np.ndarray, labels: Sequence[str]) -> dict[str, Lab
 
 def _mistakes(confusion: np.ndarray, labels: Sequence[str]) -> list[Mistake]:
     errors = confusion - np.diag(confusion.diagonal())
-    found = [
+    mistakes = [
         Mistake(gold=labels[g], predicted=labels[p], n=int(errors[g, p]), share=float(errors[g, p] / errors.sum()))
         for g, p in np.argwhere(errors)
     ]
-    return sorted(found, key=lambda mistake: -mistake.n)
+    return sorted(mistakes, key=lambda mistake: -mistake.n)
 
 
 def _confidence(sums: np.ndarray, labels: Sequence[str]) -> LengthScores:
-    n, sure, right, *by_label = sums
+    n, confidence, correct, *by_label = sums
     mean = {name: ratio(total, n) for name, total in zip(labels, by_label, strict=True)}
-    return LengthScores(n=int(n), confidence=ratio(sure, n), accuracy=ratio(right, n), probabilities=mean)
+    return LengthScores(n=int(n), confidence=ratio(confidence, n), accuracy=ratio(correct, n), probabilities=mean)

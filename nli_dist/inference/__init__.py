@@ -1,1 +1,1 @@
-"""Saved models: their format, and scoring with them in one process."""
+"""Save, load and export models, and run them in one process."""

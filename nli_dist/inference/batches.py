@@ -1,23 +1,23 @@
-"""How pairs are put in batches to be scored."""
+"""Group pairs of similar length into batches for inference."""
 
 import numpy as np
 
 BATCH_ROWS = 128
 BATCH_TOKENS = 8192
-_CACHED_VALUES = 768 * 1024  # tokens × hidden width
+_CACHED_VALUES = 768 * 1024  # the number of activations (tokens × hidden width) that fit in a CPU's cache
 
 
 def batch_tokens(precision: str, width: int) -> int:
-    """int8's products are so quick that the work between them counts, so its batches are kept within a CPU's cache."""
+    """Return the token limit of a batch. In int8 memory access is the bottleneck, so a batch must fit the CPU's cache."""
     return min(_CACHED_VALUES // width, BATCH_TOKENS) if precision == "int8" else BATCH_TOKENS
 
 
 def by_length(
     lengths: np.ndarray, kinds: np.ndarray | None = None, tokens: int = BATCH_TOKENS
 ) -> tuple[list[np.ndarray], np.ndarray]:
-    """Batches of rows of similar length, and the permutation that puts their results back in order.
+    """Return batches of row indices with similar lengths, and the permutation that restores the original order.
 
-    A batch has at most `BATCH_ROWS` rows and, padded, `tokens` tokens. Rows of different `kinds` are kept apart.
+    A batch has at most `BATCH_ROWS` rows and `tokens` tokens, padding included. Only rows of one kind share a batch.
     """
     kinds = np.zeros_like(lengths) if kinds is None else kinds
     order, starts = np.lexsort((lengths, kinds)), [0]

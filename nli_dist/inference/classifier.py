@@ -1,4 +1,4 @@
-"""A model that labels pairs in one process, with neither Ray nor DeepSpeed."""
+"""The base class of every model that `load_model` returns. It predicts in one process, without Ray or DeepSpeed."""
 
 import copy
 import logging
@@ -12,18 +12,18 @@ import numpy as np
 import torch
 from scipy.special import log_softmax, softmax
 
-from nli_dist.data.tokens import CHARACTERS_AT_ONCE, Ragged, warn_of_unknown
+from nli_dist.data.tokens import CHARACTERS_AT_ONCE, warn_of_unknown
 from nli_dist.errors import InputError, suggestion
 from nli_dist.evaluation.calibration import MAX_STRENGTH, Temperatures
 from nli_dist.evaluation.debias import EXPERT, NONE, Debias, Logits
 from nli_dist.evaluation.scores import ModelSummary
 from nli_dist.inference.model_labels import ModelLabelsError
 from nli_dist.inference.requests import Answering, failed, listed_texts, text_problem
+from nli_dist.inference.tokenization import TokenizingModel
 from nli_dist.inference.unreadable import find_unreadable
-from nli_dist.inference.windows import Windowing
+from nli_dist.inference.windows import WindowedPair, Windowing, choose_windows
 from nli_dist.io.sizes import runs
 from nli_dist.models.experts import Expert
-from nli_dist.models.pretrained import Architecture
 from nli_dist.plurals import counted
 
 logger = logging.getLogger("nli_dist")
@@ -50,32 +50,37 @@ def warn_of_truncation(count: int) -> None:
         )
 
 
-class Classifier:
-    """Its public part is `labels`, `precision` and `predict`."""
+class Classifier(TokenizingModel):
+    """A loaded model that labels pairs of a premise and a hypothesis. Get one from `nli_dist.load_model`.
+
+    Only `predict`, `unreadable` and the two attributes below are public.
+
+    Attributes:
+        labels: The names of the model's labels, such as `("entailment", "neutral", "contradiction")`.
+        precision: The precision that the model runs in: "fp32", "bf16" or "int8".
+    """
 
     labels: tuple[str, ...]
     method_name: str
     network: Any
-    """The torch module that gives the logits."""
-    architecture: Architecture
+    """The torch module that computes the logits."""
     precision = "fp32"
     debias = Debias()
     temperatures = Temperatures()
     windowing: Windowing | None = None
-    """Without it, a long pair is cut."""
+    """How a long premise is split into windows. If this is None, a long pair is truncated."""
     usual_window: int | None = None
+    """The window size, in tokens, that was saved with the model."""
     columns: Mapping[str, list[str]] = MappingProxyType({})
-    """The training sets' own names for the premise, the hypothesis and the id."""
+    """The names that the premise, hypothesis and id columns had in the training sets."""
     expert: Expert | None = None
-    """Decides the hard subset, and is the shortcut of the `expert` rule."""
+    """The shortcut expert. It selects the hard subset, and the `expert` rule subtracts its prediction."""
     aligned_labels: Mapping[str, str] | None = None
+    """The label that each artifact, such as negation, most often had in the training data."""
     own_rules: tuple[str, ...] = ()
+    """The debiasing rules that the training method offers, apart from `expert`."""
     merged: tuple[int, ...] | None = None
-    """Where several of the network's logits share a name: for each logit, its place in `labels`."""
-    unknown_id: int | None = None
-    """The token that stands for text that the tokenizer does not know, if it has one."""
-    keeps_start = True
-    """Whether a text that is cut loses its end, and not its start."""
+    """The index in `labels` of each logit, if the user gave several logits the same label."""
     _told_of_unknown = False
 
     def predict(
@@ -92,40 +97,66 @@ class Classifier:
         min_confidence: float | None = None,
         on_error: str = "raise",
     ) -> list[dict[str, Any]]:
-        """For each pair, its `label`, its `probabilities` by label name, and `truncated`: whether any text went unread.
+        """Predict the label of each pair of a premise and a hypothesis.
 
-        The texts are lists, or columns of pandas, NumPy, Arrow or `datasets`, and are paired by position.
-        `rule` and `strength` override the debiasing that the model was saved with.
-        `long`, `max_length`, `window` and `window_label` are as in `load_model`. With windows, each answer has `evidence`.
-        Below `min_confidence`, the label is None. With `on_error="report"`, each answer has `error`, which is None
-        unless the pair could not be scored.
+        Args:
+            premises: The premises, as a list, a tuple, a generator, or a column of pandas, NumPy, Arrow or `datasets`.
+            hypotheses: The hypotheses, in any of the same forms. They are paired with the premises by position.
+            rule: The debiasing rule, such as "expert" or "none". The default is the rule that was saved with the model.
+            strength: How much of the shortcut's prediction to subtract, from 0 to 100. The default is the saved strength,
+                so another rule needs a strength too. For a model without a rule, a strength selects the rule "expert".
+            long: "cut" or "window". This and the next three override the settings of `load_model` for this call.
+            max_length: The number of tokens that the model reads at once.
+            window: The largest number of premise tokens in a window.
+            window_label: The label that one window is enough to prove.
+            min_confidence: A probability from 0 to 1. If no label is at least this likely, the pair's label is None.
+            on_error: What to do with a pair that cannot be scored, such as one with an empty text. "raise" raises an
+                error. "report" puts the reason in that pair's answer, and scores the other pairs.
 
-        A pair that is `unreadable` gets no label and no probabilities, and has its reason in `error`, whatever `on_error` is.
+        Returns:
+            A list with one dict for each pair, in the order of the input. It has these keys:
+
+            - `label`: the most likely label.
+            - `probabilities`: a dict from each label to its probability, after debiasing and calibration.
+            - `truncated`: whether the model left any of the text unread.
+            - `evidence`, only with windows: `[start, end]`, where `premise[start:end]` is the window that decided.
+            - `error`: why the pair was not scored, in which case the other values are None. An `unreadable` pair always
+              has this key. With `on_error="report"` every pair has it, and it is None for a pair that was scored.
+
+        Raises:
+            InputError: If an argument is not valid, or if a pair cannot be scored and `on_error` is "raise".
+
+        Examples:
+            >>> model = nli_dist.load_model("runs/first")
+            >>> (answer,) = model.predict(["A man plays a guitar."], ["Nobody is making music."])
+            >>> answer["label"], answer["truncated"]
+            ('contradiction', False)
+            >>> model.predict(["A man plays a guitar."], [""], on_error="report")[0]["error"]
+            'The hypothesis of pair 1 must be text of 1 to 1,000,000 characters.'
         """
-        first, second, answering = listed_texts(premises), listed_texts(hypotheses), Answering(min_confidence, on_error)
-        if len(first) != len(second):
+        texts, answering = (listed_texts(premises), listed_texts(hypotheses)), Answering(min_confidence, on_error)
+        if len(texts[0]) != len(texts[1]):
             raise InputError("Give a list of premises, and a list of as many hypotheses.")
         model = copy.copy(self.reading(long, max_length, window, window_label))
         model.debias = self.debias_with(rule, strength)
-        problems = [text_problem(number, *pair) for number, pair in enumerate(zip(first, second, strict=True), 1)]
+        problems = [text_problem(number, *pair) for number, pair in enumerate(zip(*texts, strict=True), 1)]
         if answering.reports:
-            problems = model.with_window_problems(first, second, problems)
+            problems = model.with_window_problems(*texts, problems)
         elif any(problems):
             raise InputError(next(filter(None, problems)))
         if not self._told_of_unknown:
-            self._told_of_unknown = self.warn_of_unknown("the pairs given", *_without(problems, first, second))
-        problems = model.with_unreadable(first, second, problems)
-        first, second = _without(problems, first, second)
+            self._told_of_unknown = self.warn_of_unknown("the pairs given", *_without(problems, *texts))
+        problems = model.with_unreadable(*texts, problems)
         verdicts = []
-        if first:
-            logits = model.logits(first, second, [model.debias.rule])
+        if not all(problems):
+            logits = model.logits(*_without(problems, *texts), [model.debias.rule])
             warn_of_truncation(logits.truncated)
             verdicts = model.verdicts(logits, model.debias)
         answers = map(answering.finished, verdicts)
-        return [failed(bad, windowed=bool(model.windowing)) if bad else next(answers) for bad in problems]
+        return [failed(problem, windowed=bool(model.windowing)) if problem else next(answers) for problem in problems]
 
     def reading(self, long: str | None, max_length: int | None, window: int | None, window_label: str | None) -> Self:
-        """The model with these ways of reading long pairs. It is a copy that shares the weights, unless none is given."""
+        """Return a copy that shares the weights and has these settings for long pairs. Without any, return the model."""
         if (long, max_length, window, window_label) == (None,) * 4:
             return self
         if long not in (None, *_LONG):
@@ -138,7 +169,7 @@ class Classifier:
                 )
             other._read_up_to(int(max_length))
         if window is not None and (not isinstance(window, Integral) or window < 1):
-            raise InputError(f"--window is a number of tokens, from 1 up, not {window}.")
+            raise InputError(f"--window must be a positive number of tokens, not {window}.")
         if long == "window" or (long is None and self.windowing):
             before = self.windowing or Windowing(self.usual_window)
             other.windowing = Windowing(window or before.size, window_label or before.label)
@@ -150,57 +181,47 @@ class Classifier:
         return other
 
     def unreadable(self, premises: Sequence[str], hypotheses: Sequence[str]) -> list[str | None]:
-        """For each pair, None, or the reason why it must get no label: the tokenizer knows no word of one of its texts."""
+        """Find the pairs that get no label because the tokenizer knows no word of the premise or of the hypothesis.
+
+        Args:
+            premises: A list of premises.
+            hypotheses: A list of as many hypotheses.
+
+        Returns:
+            For each pair, None if the model can read it, and otherwise a sentence that gives the reason.
+
+        Examples:
+            >>> model.unreadable(["A man plays.", "🎸"], ["Nobody plays.", "Nobody plays."])  # an English BERT
+            [None, "The model's tokenizer knows no word of the premise, so the pair has no label. ..."]
+        """
         return find_unreadable(self, premises, hypotheses, whole=self.windowing is not None)
 
     def with_unreadable(
         self, premises: Sequence[str], hypotheses: Sequence[str], problems: Sequence[str | None]
     ) -> list[str | None]:
-        """`problems`, and for each pair that has none yet, why it is `unreadable`."""
+        """Return a copy of `problems` in which each unreadable pair that had no problem has its reason."""
         reasons = iter(self.unreadable(*_without(problems, premises, hypotheses)))
         return [problem or next(reasons) for problem in problems]
 
     def with_window_problems(
         self, premises: Sequence[str], hypotheses: Sequence[str], problems: Sequence[str | None]
     ) -> list[str | None]:
-        """`problems`, and for each pair that has none yet, why it cannot be read in windows."""
-        found, good = list(problems), [row for row, problem in enumerate(problems) if not problem]
-        if self.windowing and good:
-            each = self.windowing.spans(self, [premises[row] for row in good], [hypotheses[row] for row in good])
-            for row, spans in zip(good, each, strict=True):
-                found[row] = spans if isinstance(spans, str) else None
-        return found
-
-    @property
-    def max_length(self) -> int:
-        """The most tokens that it reads at once."""
-        raise NotImplementedError
-
-    @property
-    def overhead(self) -> int:
-        """The special tokens around a pair."""
-        raise NotImplementedError
-
-    def token_ids(self, texts: Sequence[str]) -> Ragged:
-        """Each text's tokens, without special ones and without truncation."""
-        raise NotImplementedError
-
-    def count_tokens(self, texts: Sequence[str]) -> np.ndarray:
-        return self.token_ids(texts).lengths
-
-    def shortened(self, premises: Sequence[str], hypotheses: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:
-        """The pairs without the far ends of long texts. Truncated to `max_length`, they give the same tokens."""
-        raise NotImplementedError
+        """Return a copy of `problems` in which each further pair that cannot be split into windows has its reason."""
+        if not self.windowing or all(problems):
+            return list(problems)
+        results = self.windowing.spans(self, *_without(problems, premises, hypotheses))
+        reasons = (result if isinstance(result, str) else None for result in results)
+        return [problem or next(reasons) for problem in problems]
 
     def _read_up_to(self, max_length: int) -> None:
         raise NotImplementedError
 
     def warn_of_unknown(self, name: str, premises: Sequence[str], hypotheses: Sequence[str]) -> bool:
-        """Log a warning, and return true, if the model's tokenizer does not know much of the set called `name`."""
+        """Warn if the tokenizer does not know many of the words in the set `name`. Return whether it warned."""
         return warn_of_unknown(name, premises, hypotheses, self.token_ids, self.unknown_id)
 
     def with_labels(self, names: Sequence[str]) -> Self:
-        """A copy that shares the weights and has a new name for each label. Labels given one name become one label."""
+        """Return a copy that shares the weights and has new label names. Labels with the same new name are merged."""
         other, old = copy.copy(self), self.labels
         other._name_logits(names)
         if self.aligned_labels is not None:
@@ -208,13 +229,13 @@ class Classifier:
         if len(other.labels) < len(old):
             if self.debias.rule != NONE and self.debias.strength:
                 raise InputError(
-                    "This model debiases each of its labels apart, so two cannot take one name. Map them to "
+                    "This model debiases each label separately, so two labels cannot be merged. Map them to "
                     "contradiction and neutral: a two-way set counts both as non-entailment."
                 )
             other.own_rules, other.debias = (), Debias()
             if isinstance(self.expert, Classifier):
                 plain = copy.copy(self.expert)
-                plain.debias = Debias()  # an expert is read without its debiasing
+                plain.debias = Debias()  # a model that serves as an expert is never debiased
                 other.expert = plain.with_labels(names)
             elif self.expert is not None:
                 other.expert = _MergedExpert(self.expert, tuple(map(other.labels.index, names)))
@@ -223,35 +244,26 @@ class Classifier:
     def _name_logits(self, names: Sequence[str]) -> None:
         self.labels = tuple(dict.fromkeys(names))
         if len(self.labels) < 2:
-            raise ModelLabelsError(
-                "{setting} gives every label the name '{name}'. A model needs two or more.", name=names[0]
-            )
+            raise ModelLabelsError("{setting} names every label '{name}'. A model needs two or more.", name=names[0])
         if len(self.labels) < len(names):
             self.merged = tuple(self.labels.index(names[place]) for place in self.merged or range(len(names)))
 
     def verdicts(self, logits: Logits, debias: Debias) -> list[dict[str, Any]]:
-        return [
-            {
-                "label": self.labels[row.argmax()],
-                "probabilities": dict(zip(self.labels, row.tolist(), strict=True)),
-                **read,
-            }
-            for row, read in zip(self.probabilities(logits, debias), logits.what_was_read(), strict=True)
-        ]
+        """Return each row's answer as a dict, in the form that `predict` documents."""
+        answers = []
+        for row, details in zip(self.probabilities(logits, debias), logits.what_was_read(), strict=True):
+            by_label = dict(zip(self.labels, row.tolist(), strict=True))
+            answers.append({"label": self.labels[row.argmax()], "probabilities": by_label, **details})
+        return answers
 
     def summary(self) -> ModelSummary:
-        windows = self.windowing and {"size": self.windowing.size, "max_length": self.max_length}
-        settings = {
-            "debias": self.debias,
-            "temperature": self.temperature,
-            "precision": self.precision,
-            "windows": windows,
-        }
-        return ModelSummary.model_validate({"method": self.method_name, **settings})
+        windows = {"size": self.windowing.size, "max_length": self.max_length} if self.windowing else None
+        settings = {"debias": self.debias, "temperature": self.temperature, "precision": self.precision}
+        return ModelSummary.model_validate({"method": self.method_name, **settings, "windows": windows})
 
     @property
     def temperature(self) -> float:
-        """Divides the logits after the debiasing, and follows `debias`. Setting it gives every rule that temperature."""
+        """The number that divides the debiased logits. It depends on `debias`, but setting it applies to every rule."""
         return self.temperatures.at(self.debias)
 
     @temperature.setter
@@ -263,7 +275,7 @@ class Classifier:
         return self.own_rules if self.expert is None else (*self.own_rules, EXPERT)
 
     def debias_with(self, rule: str | None, strength: float | None) -> Debias:
-        """The saved debiasing with a user's overrides. A strength alone, for a model saved without a rule, means `expert`."""
+        """Return the saved debiasing with the user's overrides. For a model with no rule, a strength selects `expert`."""
         if strength is not None and not 0 <= strength <= MAX_STRENGTH:
             raise InputError(f"The debiasing strength must be 0 or more, and at most {MAX_STRENGTH}, not {strength}.")
         if rule is None:
@@ -274,12 +286,22 @@ class Classifier:
         return Debias() if rule == NONE else Debias(rule, self.debias.strength if strength is None else strength)
 
     def logits(self, premises: Sequence[str], hypotheses: Sequence[str], rules: Collection[str] = ()) -> Logits:
-        if self.windowing:
-            return self.windowing.logits(self, premises, hypotheses, rules)
-        return self.cut_logits(premises, hypotheses, rules)
+        """Return the logits of each pair and of `rules`. With windows, they are the logits of the window that decides."""
+        if not self.windowing:
+            return self.cut_logits(premises, hypotheses, rules)
+        deciding = self.windowing.deciding_labels(self.labels)
+        batches = self.windowing.batches(self, premises, hypotheses)
+        return Logits.joined([self._window_logits(pairs, {*rules, self.debias.rule}, deciding) for pairs in batches])
+
+    def _window_logits(self, pairs: list[WindowedPair], rules: Collection[str], deciding: Sequence[int]) -> Logits:
+        premises = [premise[start:end] for premise, _, spans in pairs for start, end in spans]
+        hypotheses = [hypothesis for _, hypothesis, spans in pairs for _ in spans]
+        logits = self.cut_logits(premises, hypotheses, rules)
+        unread = np.array([bool(reason) for reason in find_unreadable(self, premises, hypotheses, whole=True)])
+        return choose_windows(pairs, logits, self.probabilities(logits, self.debias), unread, deciding)
 
     def cut_logits(self, premises: Sequence[str], hypotheses: Sequence[str], rules: Collection[str] = ()) -> Logits:
-        """Of as much of each pair as fits."""
+        """Return the logits of each pair, truncated to `max_length` and never split into windows."""
         sizes = (len(premise) + len(hypothesis) for premise, hypothesis in zip(premises, hypotheses, strict=True))
         parts = [self._logits(premises[rows], hypotheses[rows], rules) for rows in runs(sizes, CHARACTERS_AT_ONCE)]
         return Logits.joined(parts)
@@ -288,7 +310,7 @@ class Classifier:
         logits = self._network_logits(premises, hypotheses, [rule for rule in self.own_rules if rule in rules])
         if self.merged is not None:
             temperature = self.temperatures.at(Debias())
-            summed = _merge(logits.plain / temperature, self.merged)  # the calibrated probabilities add up
+            summed = _merge(logits.plain / temperature, self.merged)  # this sums the calibrated probabilities
             logits = Logits(summed * temperature, cut=logits.cut)
         if EXPERT in rules and self.expert is not None:
             logits.rules[EXPERT] = logits.plain, self.expert.log_probabilities(premises, hypotheses)
@@ -301,11 +323,11 @@ class Classifier:
         return softmax(scores, axis=1)
 
     def log_probabilities(self, premises: Sequence[str], hypotheses: Sequence[str]) -> np.ndarray:
-        """Without debiasing, so that a model can serve as another's shortcut expert."""
+        """Return calibrated log-probabilities without debiasing, so that this model can be another model's expert."""
         return log_softmax(self.cut_logits(premises, hypotheses).plain / self.temperatures.at(Debias()), axis=1)
 
     def move_to(self, device: torch.device) -> None:
-        """A network in int8 stays on the CPU."""
+        """Move the network and the expert to a device. A network in int8 stays on the CPU."""
         for part in vars(self).values():
             if isinstance(part, torch.nn.Module) and self.precision != "int8":
                 part.to(device)
@@ -319,20 +341,20 @@ class Classifier:
 def _without(
     problems: Sequence[str | None], premises: Sequence[str], hypotheses: Sequence[str]
 ) -> tuple[list[str], list[str]]:
-    """The premises and hypotheses of the pairs that have no problem."""
+    """Return the premises and hypotheses of the pairs that have no problem."""
     rows = [row for row, problem in enumerate(problems) if not problem]
     return [premises[row] for row in rows], [hypotheses[row] for row in rows]
 
 
 def _merge(logits: np.ndarray, places: Sequence[int]) -> np.ndarray:
-    """Logits whose probabilities are the sums of those of the columns that share a place."""
+    """Merge the columns of logits that have the same index in `places`, so that their probabilities are summed."""
     shared = [np.equal(places, place) for place in range(max(places) + 1)]
     return np.stack([np.logaddexp.reduce(logits[:, columns], axis=1) for columns in shared], axis=1)
 
 
 @dataclass(frozen=True)
 class _MergedExpert:
-    """The expert of a model in which several labels have become one."""
+    """An expert whose labels are merged in the same way as those of its model."""
 
     expert: Expert
     places: tuple[int, ...]

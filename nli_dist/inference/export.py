@@ -1,4 +1,4 @@
-"""A model as a stock Transformers classifier, and that as ONNX."""
+"""Export a model as a plain Transformers classifier, or as an ONNX file."""
 
 import copy
 from collections.abc import Mapping
@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import transformers
 
 from nli_dist.errors import InputError, RunError, first_line
 from nli_dist.evaluation.debias import NONE, Debias
@@ -25,20 +26,20 @@ _DISTIL = "A student trained with method.name=distill learns its answers, rule a
 
 
 def export_model(model: Classifier, debias: Debias, folder: Path, onnx: str | None = None) -> float:
-    """`onnx` is the precision of an ONNX file. Gives the largest difference in a probability that the check found."""
+    """Write the model to a folder, test the result, and return the largest difference in a probability.
+
+    `onnx` is the precision of the ONNX file to write. If it is None, a Transformers classifier is written.
+    """
     if model.merged is not None:
-        raise InputError("Two of this model's labels have one name, which a stock classifier cannot add up.")
-    stock, tokenizer, segments = (
-        _from_trained(model, debias) if isinstance(model, TrainedClassifier) else _from_stock(model)
-    )
-    stock.config.id2label, stock.config.label2id = (
-        dict(enumerate(model.labels)),
-        {name: i for i, name in enumerate(model.labels)},
-    )
+        raise InputError("Two of this model's labels have one name, which an exported classifier cannot add up.")
+    converted = _from_trained(model, debias) if isinstance(model, TrainedClassifier) else _from_stock(model)
+    stock, tokenizer, segments = converted
+    stock.config.id2label = dict(enumerate(model.labels))
+    stock.config.label2id = {name: index for index, name in enumerate(model.labels)}
     tokenizer.model_max_length = model.max_length  # so that truncation=True cuts where the model does
-    inputs = ["input_ids", *["token_type_ids"] * segments, "attention_mask"]
+    inputs = ["input_ids", "token_type_ids", "attention_mask"] if segments else ["input_ids", "attention_mask"]
     settings = {"model_input_names": inputs, "padding_side": "right", "truncation_side": tokenizer.truncation_side}
-    tokenizer.init_kwargs |= settings  # only what is named there is saved
+    tokenizer.init_kwargs |= settings  # Transformers saves only the settings that are in `init_kwargs`
     vars(tokenizer).update(settings)
     try:
         with quietly():
@@ -46,10 +47,10 @@ def export_model(model: Classifier, debias: Debias, folder: Path, onnx: str | No
             tokenizer.save_pretrained(folder)
     except Exception as error:  # on a full disk, safetensors raises its own error, and `tokenizers` a bare Exception
         raise RunError(f"Cannot write the exported model in {folder}: {first_line(error)}") from None
-    with loading("exported model", str(folder)) as transformers:
+    with loading("exported model", str(folder)):
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
         if onnx:
-            stock.set_attn_implementation("eager")  # the fused kernel leaves out a mask that the example does not need
+            stock.set_attn_implementation("eager")  # a trace of the fused kernel would drop the attention mask
         else:
             stock = load_pretrained(transformers.AutoModelForSequenceClassification, str(folder), stock.config)
     if onnx:
@@ -64,56 +65,54 @@ def _run(stock: Any, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
 
 def _from_stock(model: Classifier) -> tuple[Any, Any, bool]:
     assert isinstance(model, StockClassifier)
-    tokenizer, config = copy.deepcopy(model.architecture.stock_tokenizer), copy.deepcopy(model.model.config)
+    tokenizer, config = copy.deepcopy(model.architecture.stock_tokenizer), copy.deepcopy(model.network.config)
     if tokenizer.pad_token is None:
         raise InputError("This classifier's tokenizer has no padding token, which a batch needs. Give it one.")
-    with loading("classifier", config.model_type) as transformers:
+    with loading("classifier", config.model_type):
         stock = transformers.AutoModelForSequenceClassification.from_config(config, dtype=torch.float32)
-    stock.load_state_dict(model.model.state_dict())
+    stock.load_state_dict(model.network.state_dict())
     return stock, tokenizer, model.segments
 
 
 def _from_trained(model: TrainedClassifier, debias: Debias) -> tuple[Any, Any, bool]:
-    """The classifier, its tokenizer, and whether it reads segment ids. Its last layer holds the temperature."""
+    """Return a Transformers classifier with the temperature built in, its tokenizer, and whether it takes segment ids."""
     encoder, head = model.method.encoder, model.method.plain_head()
-    kind = encoder.model.config.model_type
+    model_type = encoder.model.config.model_type
     if head is None:
         raise InputError(
             f"This {model.method_name} model does not predict from one pass over the pair and its [CLS] state, so no "
-            "stock classifier can hold it. Serve it through MLflow, or use nli_dist.load_model. " + _DISTIL
+            f"Transformers classifier can hold it. Serve it through MLflow, or use nli_dist.load_model. {_DISTIL}"
         )
     if debias.rule != NONE and debias.strength:
         raise InputError(
-            f"This model subtracts a second prediction (the rule '{debias.rule}'), which a stock classifier cannot do. "
+            f"This model subtracts a second prediction (the rule '{debias.rule}'), which an export cannot do. "
             f"--rule none exports it without that. {_DISTIL}"
         )
     head = copy.deepcopy(head)
     for tensor in head.out.parameters():
         tensor.data /= model.temperatures.at(Debias())
-    config, place = copy.deepcopy(encoder.model.config), STOCK_HEADS.get(kind)
-    if place is None or not place.make_room(config, head, encoder.summary):
-        raise InputError(
-            f"The stock {kind} classifier has another kind of head than this model's, so its logits would differ."
-        )
+    config, stock_head = copy.deepcopy(encoder.model.config), STOCK_HEADS.get(model_type)
+    if stock_head is None or not stock_head.make_room(config, head, encoder.summary):
+        raise InputError(f"Transformers' {model_type} classifier has another kind of head, so its logits would differ.")
     vars(config).pop(SUMMARY_KEY, None)
-    config.problem_type = None  # the encoder may have come from a regression
+    config.problem_type = None  # the encoder may have come from a regression model
     tokenizer = copy.deepcopy(model.architecture.stock_tokenizer)
     if encoder.summary == "last":  # the stock classifier finds the last token by the padding after it
         tokenizer.pad_token = _padding(tokenizer, encoder.tokenizer.pair.specials[-1])
         config.pad_token_id = tokenizer.pad_token_id
     config.num_labels = len(model.labels)
-    with loading("classifier", kind) as transformers:
+    with loading("classifier", model_type):
         stock = transformers.AutoModelForSequenceClassification.from_config(config, dtype=torch.float32)
     base = {f"{stock.base_model_prefix}.{name}": value for name, value in encoder.model.state_dict().items()}
-    stock.load_state_dict(base | place.weights(config, head))
+    stock.load_state_dict(base | stock_head.weights(config, head))
     tokenizer.truncation_side = "right"
     tokenizer.split_special_tokens = tokenizer.init_kwargs["split_special_tokens"] = False  # as in training
     return stock, tokenizer, encoder.segments
 
 
 def _padding(tokenizer: Any, ending: tuple[int, ...]) -> str:
-    """A special token to pad with, which is not one that pairs end in."""
+    """Return a special token to pad with. It must not be one of the tokens that end a pair."""
     for token in (tokenizer.pad_token, tokenizer.eos_token, *tokenizer.all_special_tokens):
         if token is not None and tokenizer.convert_tokens_to_ids(token) not in ending:
             return token
-    raise InputError("This model's tokenizer has no special token that a stock classifier could pad with.")
+    raise InputError("This model's tokenizer has no special token that an exported classifier could pad with.")

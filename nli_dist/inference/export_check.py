@@ -1,4 +1,4 @@
-"""An exported file, run as its user will run it, beside the model that it came from."""
+"""Check an exported model: run it as a user would, and compare its probabilities with those of the original."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -12,12 +12,12 @@ from nli_dist.evaluation.debias import Debias
 from nli_dist.inference.classifier import Classifier
 
 Run = Callable[[Mapping[str, np.ndarray]], np.ndarray]
-"""From a tokenizer's arrays to logits."""
+"""A function from a tokenizer's output to logits."""
 
 MOST_DIFFERENCE = 1e-4
-"""In any probability, in fp32."""
+"""The largest difference in any probability that an fp32 export may have."""
 MOST_MEAN_DIFFERENCE = 0.05
-"""In int8: of each pair's largest, the mean."""
+"""The limit for an int8 export. It applies to the mean, over the pairs, of each pair's largest difference."""
 _ROWS = generate(24, 0)
 _PAIRS = [(row["premise"], row["hypothesis"]) for row in _ROWS]
 _LONG = " ".join(row["premise"] for row in _ROWS), _ROWS[0]["hypothesis"]
@@ -29,22 +29,21 @@ def example_inputs(tokenizer: Any) -> dict[str, np.ndarray]:
 
 
 def check_export(model: Classifier, tokenizer: Any, run: Run, precision: str) -> float:
-    """Gives the largest difference in a probability, over batches of several shapes."""
+    """Compare the two models on batches of several shapes, and return the largest difference in a probability."""
     differences = []
     for pairs in _BATCHES:
-        wanted = model.probabilities(model.cut_logits(*map(list, zip(*pairs, strict=True))), Debias())
+        expected = model.probabilities(model.cut_logits(*map(list, zip(*pairs, strict=True))), Debias())
         try:
-            found = softmax(run(_encoded(tokenizer, pairs)).astype(np.float64), axis=1)
-        except Exception as error:  # ONNX Runtime's errors have no base of their own
+            exported = softmax(run(_encoded(tokenizer, pairs)).astype(np.float64), axis=1)
+        except Exception as error:  # ONNX Runtime's errors have no common base class
             raise RunError(f"The exported model does not run, so nothing was written: {first_line(error)}") from None
-        differences += np.abs(found - wanted).max(1).tolist()
+        differences += np.abs(exported - expected).max(1).tolist()
     exact = precision == "fp32"
-    if not (off := np.max(differences) if exact else np.mean(differences)) <= (
-        MOST_DIFFERENCE if exact else MOST_MEAN_DIFFERENCE
-    ):
+    gap, limit = (np.max(differences), MOST_DIFFERENCE) if exact else (np.mean(differences), MOST_MEAN_DIFFERENCE)
+    if np.isnan(gap) or gap > limit:
+        advice = "" if exact else " Export it in fp32."
         raise RunError(
-            f"The exported model's probabilities differ from this one's by {off:.2g}, so nothing was written."
-            + " Export it in fp32." * (not exact)
+            f"The exported model's probabilities differ from this one's by {gap:.2g}, so nothing was written.{advice}"
         )
     return max(differences)
 

@@ -1,39 +1,46 @@
-"""The weights that a run starts from: a pretrained encoder, a saved model's encoder, or a whole classifier."""
+"""Load the weights that a run starts from: a pretrained encoder, a saved model's encoder, or a whole classifier."""
 
+import copy
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 
+from nli_dist.data.packing import View
+from nli_dist.errors import InputError
 from nli_dist.inference.content import ModelContent
-from nli_dist.inference.from_stock import from_stock
 from nli_dist.inference.saved import WEIGHTS, Card, load_saved, read_architecture
 from nli_dist.inference.stock import StockClassifier
 from nli_dist.io.storage import Location
 from nli_dist.methods.base import Method
 from nli_dist.methods.baseline import Baseline, BaselineOptions
 from nli_dist.models.encoder import Encoder
-from nli_dist.models.heads import Head
-from nli_dist.models.pretrained import Architecture, loading
+from nli_dist.models.heads import ACTIVATIONS, LINEAR, Head
+from nli_dist.models.pretrained import Architecture, loading, pool_as_stock
+from nli_dist.models.stock_heads import STOCK_HEADS
 from nli_dist.models.weights import load_state
 
 _CPU = torch.device("cpu")
 _PROBE = ["A man is running in the park.", "Two girls sing."], ["The man is not sleeping.", "A girl eats."]
+_ADVICE = "encoder=NAME takes the encoder alone, and trains a new head."
 
 
 @dataclass(frozen=True)
 class Origin:
+    """The model that a run starts from, described so that any worker can load it."""
+
     name: str
-    """A Hub name, or a place that every node can see."""
+    """The model's name on the Hub, or a location that every node can read."""
     saved: Location | None = None
-    """The folder, if this is a model that nli-dist saved."""
+    """The model's folder, if nli-dist saved it."""
     head_labels: tuple[str, ...] | None = None
-    """The names of the model's logits, if the run keeps its head."""
+    """The label of each of the model's logits, if the run keeps the model's head."""
     content: ModelContent | None = None
-    """What the model held when the run was planned. Opening it reads that, or fails."""
+    """The identity of the model's files when the run was planned. Loading fails if they have changed."""
 
     def architecture(self, dropout: float | None = None) -> Architecture:
         with self._opened():
@@ -49,21 +56,21 @@ class Origin:
             encoder = architecture.blank(max_length)
             with loading("encoder", self.name):
                 weights = safetensors.torch.load((self.saved / WEIGHTS).read())
-                own = {k.removeprefix("encoder."): v for k, v in weights.items() if k.startswith("encoder.")}
-                load_state(encoder, own)
+                state = {k.removeprefix("encoder."): v for k, v in weights.items() if k.startswith("encoder.")}
+                load_state(encoder, state)
             return encoder
 
     def _opened(self) -> AbstractContextManager[None]:
         return self.content.opened() if self.content else nullcontext()
 
     def check_weights(self) -> None:
-        """Refuse an encoder whose weights would not load whole."""
+        """Raise an error if any of the encoder's weights cannot be loaded."""
         architecture = self.architecture()
         with torch.random.fork_rng(devices=[]):
             self.encoder(architecture, architecture.longest)
 
     def network(self) -> Method[Any]:
-        """The whole model, with its logits in the order of `head_labels`."""
+        """Load the whole model on the CPU. Its logits are in the order of `head_labels`."""
         with self._opened():
             if self.saved is not None:
                 return load_saved(self.saved, _CPU).method
@@ -76,7 +83,7 @@ class Origin:
 
     @torch.no_grad()
     def give_heads(self, method: Method[Any], labels: Sequence[str]) -> bool:
-        """Copy the model's heads and buffers into a new network. Says whether the two then give the same logits."""
+        """Copy the model's heads and buffers into a new network, and return whether the two then give the same logits."""
         assert self.head_labels is not None
         earlier, order = self.network().eval(), [self.head_labels.index(label) for label in labels]
         for head in (module for module in earlier.modules() if isinstance(module, Head)):
@@ -90,17 +97,53 @@ class Origin:
         return torch.allclose(before, after, atol=1e-3, rtol=1e-3)
 
 
+def from_stock(classifier: StockClassifier) -> tuple[Architecture, Any, Head]:
+    """Return the architecture, the base model and the head of a classifier, as copies on the CPU in evaluation mode.
+
+    On the "cls" readout, the head gives the classifier's logits, in the order of `classifier.labels`.
+    """
+    stock, family = classifier.network, classifier.network.config.model_type
+    stock_head = STOCK_HEADS.get(family)
+    if stock_head is None or stock_head.activation(stock.config) not in (*ACTIVATIONS, LINEAR):
+        raise InputError(f"Training cannot continue from the head of this {family} classifier. {_ADVICE}")
+    if classifier.merged is not None:
+        raise InputError(f"Training cannot continue from a head in which two labels have one name. {_ADVICE}")
+    tokenizer = classifier.architecture.stock_tokenizer
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise InputError("This classifier has no tokenizer that the `tokenizers` library can run.")
+    with torch.random.fork_rng(devices=[]):
+        head = stock_head.read(stock)
+    base = copy.deepcopy(stock.base_model).cpu()
+    if getattr(base, "pooler", None) is not None:
+        base.pooler = None  # if the classifier uses the pooler, its weights are now in the head
+    pool_as_stock(base.config)
+    architecture = Architecture(base.config, tokenizer)
+    if not _same_logits(classifier, architecture, base, head.eval()):
+        raise InputError(f"This {family} classifier's logits would change if training took over its head. {_ADVICE}")
+    return architecture, base, head
+
+
+@torch.no_grad()
+def _same_logits(classifier: StockClassifier, architecture: Architecture, base: Any, head: Head) -> bool:
+    """Return whether a pair gets the classifier's logits when it is tokenized and encoded as in training."""
+    encoder = Encoder.wrap(copy.deepcopy(base), architecture.tokenizer, classifier.max_length).eval()
+    texts = ["A man is playing a guitar in the park."], ["The man is not sleeping."]
+    pairs = encoder.tokenizer.pairs(*texts)
+    ours = head(encoder(encoder.pack([View(pairs.premise, pairs.hypothesis)]))[0])
+    return np.allclose(ours.numpy(), classifier.logits(*texts).plain, atol=1e-4, rtol=1e-4)
+
+
 def _copy_parts_alike(source: Method[Any], target: Method[Any]) -> None:
-    """Every head and buffer that both have under one name and in one shape."""
+    """Copy every head, buffer and parameter that has the same name and shape in both networks, except the encoder."""
     for name, part in source.named_children():
-        own = getattr(target, name, None)
-        if part is not source.encoder and isinstance(own, torch.nn.Module) and _shapes(own) == _shapes(part):
-            own.load_state_dict(part.state_dict())
-            if isinstance(own, Head) and isinstance(part, Head):
-                own.activation = part.activation
+        match = getattr(target, name, None)
+        if part is not source.encoder and isinstance(match, torch.nn.Module) and _shapes(match) == _shapes(part):
+            match.load_state_dict(part.state_dict())
+            if isinstance(match, Head) and isinstance(part, Head):
+                match.activation = part.activation
     for name, tensor in (*source.named_buffers(recurse=False), *source.named_parameters(recurse=False)):
-        if isinstance(own := getattr(target, name, None), torch.Tensor) and own.shape == tensor.shape:
-            own.copy_(tensor)
+        if isinstance(match := getattr(target, name, None), torch.Tensor) and match.shape == tensor.shape:
+            match.copy_(tensor)
 
 
 def _shapes(module: torch.nn.Module) -> dict[str, torch.Size]:

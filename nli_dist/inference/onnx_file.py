@@ -1,4 +1,4 @@
-"""A stock Transformers classifier as `model.onnx`. Its inputs are the tokenizer's, and its output is `logits`."""
+"""Write a Transformers classifier as `model.onnx`, which takes the tokenizer's output and returns `logits`."""
 
 import logging
 import tempfile
@@ -13,7 +13,6 @@ import numpy as np
 import torch
 
 from nli_dist.errors import InputError, first_line
-from nli_dist.inference.onnx_int8 import quantise
 
 NAME = "model.onnx"
 _OPSET = 17
@@ -35,16 +34,16 @@ class _ByPosition(torch.nn.Module):
 
 
 def write_onnx(model: Any, example: Mapping[str, np.ndarray], folder: Path, precision: str) -> None:
-    """`example` is a padded batch, with every input that the tokenizer gives."""
+    """Trace the model on `example`, a padded batch with every input that the tokenizer makes, and write the file."""
     names, large = list(example), 4 * model.num_parameters() > _ONE_FILE_BYTES
     axes = {name: {0: "rows", 1: "tokens"} for name in names} | {"logits": {0: "rows"}}
     with tempfile.TemporaryDirectory() as scratch, _quietly():
-        exact = (folder if precision == "fp32" else Path(scratch)) / NAME
+        fp32_file = (folder if precision == "fp32" else Path(scratch)) / NAME
         try:
             torch.onnx.export(
                 _ByPosition(model, names).eval(),
                 tuple(map(torch.from_numpy, example.values())),
-                str(exact),
+                str(fp32_file),
                 input_names=names,
                 output_names=["logits"],
                 dynamic_axes=axes,
@@ -56,11 +55,13 @@ def write_onnx(model: Any, example: Mapping[str, np.ndarray], folder: Path, prec
                 f"Torch cannot write a {model.config.model_type} model as ONNX: {first_line(error)}"
             ) from None
         if precision == "int8":
-            quantise(exact, folder / NAME, large=large)
+            from nli_dist.inference.onnx_int8 import quantise  # ONNX is an optional dependency
+
+            quantise(fp32_file, folder / NAME, large=large)
 
 
 def onnx_runner(folder: Path) -> Callable[[Mapping[str, np.ndarray]], np.ndarray]:
-    import onnxruntime
+    import onnxruntime  # ONNX is an optional dependency
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
@@ -70,7 +71,7 @@ def onnx_runner(folder: Path) -> Callable[[Mapping[str, np.ndarray]], np.ndarray
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The tracer warns of every branch that it fixes. Whether one matters shows when the file is checked."""
+    """Hide the tracer's warnings about branches that it makes constant. The export check finds any that matter."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:

@@ -8,6 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
+from onnx.helper import make_node
+from onnxruntime.quantization import quantize_dynamic
 
 _CONSTANTS = {
     "nli_dist/one": np.float32(1),
@@ -20,10 +23,7 @@ _ONE, _MIDDLE_CODE, _HIGHEST_LEVEL, _LEAST_PEAK = _CONSTANTS
 
 def quantise(source: Path, target: Path, *, large: bool) -> None:
     """Write `source` to `target` with int8 products. The weights of a `large` model go in a file beside the graph."""
-    import onnx
-    from onnxruntime.quantization import quantize_dynamic
-
-    # Weights of 7 bits, since on a CPU without VNNI the sums of 8-bit products can overflow.
+    # The weights get 7 bits, because on a CPU without VNNI the sums of 8-bit products can overflow.
     quantize_dynamic(source, target, ["MatMul"], per_channel=True, reduce_range=True, use_external_data_format=large)
     model = onnx.load(target, load_external_data=False)
     nodes = _with_token_scales(list(model.graph.node))
@@ -38,8 +38,6 @@ def _with_token_scales(nodes: list[Any]) -> list[Any]:
 
     Each product is `DynamicQuantizeLinear`, `MatMulInteger`, `Cast` and `Mul`, in that order.
     """
-    from onnx.helper import make_node
-
     edited = []
     scale_of: dict[str, str] = {}  # for each value that still lacks its tokens' scales, the name of those scales
     for node in nodes:

@@ -1,4 +1,4 @@
-"""What a caller gives `predict`, checked: the texts, and what to do about doubtful answers and unusable pairs."""
+"""Check the texts and options that a caller passes to `predict`, and apply the options to the answers."""
 
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
@@ -14,13 +14,15 @@ _ON_ERROR = ("raise", "report")
 
 @dataclass(frozen=True)
 class Answering:
+    """The options of `predict` that say what to do with unsure answers, and with pairs that cannot be scored."""
+
     min_confidence: float | None = None
     on_error: str = "raise"
 
     def __post_init__(self) -> None:
         least: Any = self.min_confidence
         if least is not None and not (isinstance(least, Real) and 0 <= float(least) <= 1):
-            raise InputError(f"The least confidence is a probability from 0 to 1, such as 0.8, not {least!r}.")
+            raise InputError(f"--min-confidence must be a probability from 0 to 1, such as 0.8, not {least!r}.")
         if self.on_error not in _ON_ERROR:
             raise InputError(f"--on-error cannot be {self.on_error!r}. {suggestion(str(self.on_error), _ON_ERROR)}")
 
@@ -29,21 +31,22 @@ class Answering:
         return self.on_error == "report"
 
     def finished(self, verdict: dict[str, Any]) -> dict[str, Any]:
+        """Return the answer without its label if it is below `min_confidence`, and with `error` if errors are reported."""
         unsure = max(verdict["probabilities"].values()) < (self.min_confidence or 0)
         return verdict | ({"label": None} if unsure else {}) | ({"error": None} if self.reports else {})
 
 
 def failed(problem: str, *, windowed: bool) -> dict[str, Any]:
-    """The answer for a pair that cannot be scored. It has the keys of any other."""
-    keys = ["label", "probabilities", "truncated", *["evidence"] * windowed]
+    """Return the answer for a pair that cannot be scored: the usual keys with the value None, and the reason."""
+    keys = ["label", "probabilities", "truncated", *(["evidence"] if windowed else [])]
     return dict.fromkeys(keys) | {"error": problem[0].upper() + problem[1:]}
 
 
-def listed_texts(given: Any) -> list[Any]:
-    ordered = isinstance(given, Iterable) and not isinstance(given, str | bytes | Set | Mapping)
-    if not ordered or getattr(given, "ndim", 1) != 1:
-        raise InputError(f"Give a list of premises, and a list of as many hypotheses, not a {type(given).__name__}.")
-    return given.to_pylist() if hasattr(given, "to_pylist") else list(given)
+def listed_texts(texts: Any) -> list[Any]:
+    ordered = isinstance(texts, Iterable) and not isinstance(texts, str | bytes | Set | Mapping)
+    if not ordered or getattr(texts, "ndim", 1) != 1:
+        raise InputError(f"Give a list of premises, and a list of as many hypotheses, not a {type(texts).__name__}.")
+    return texts.to_pylist() if hasattr(texts, "to_pylist") else list(texts)
 
 
 def text_problem(number: int, premise: Any, hypothesis: Any) -> str | None:

@@ -1,4 +1,7 @@
-"""The `model/` folder: safetensors, the tokenizer and JSON. It needs nothing outside itself. See `docs/formats.md`."""
+"""Read and write the `model/` folder, which holds safetensors, the tokenizer and JSON. See `docs/formats.md`.
+
+Every earlier format is read here too, but only the current format is written.
+"""
 
 import hashlib
 import json
@@ -12,6 +15,7 @@ from typing import Annotated, Any
 import numpy as np
 import safetensors.torch
 import torch
+import transformers
 from pydantic import BaseModel, Field, StringConstraints
 from safetensors import SafetensorError
 from torch import Tensor
@@ -27,10 +31,10 @@ from nli_dist.methods import METHODS
 from nli_dist.methods.factory import build_method, method_options
 from nli_dist.models.adapters import ADAPTER_CONFIG
 from nli_dist.models.expert_cache import WEIGHTS as LINEAR_WEIGHTS
-from nli_dist.models.expert_cache import Predictions, Predictor, predictor, text_predictor
-from nli_dist.models.experts import LINEAR_EXPERTS, Expert, LinearExpert
-from nli_dist.models.folders import CARD, CONFIG, TOKENIZER_FILES
+from nli_dist.models.expert_cache import Predictions, predictor, text_predictor
+from nli_dist.models.experts import FEATURES, Expert, LinearExpert
 from nli_dist.models.heads import set_activations
+from nli_dist.models.model_files import CARD, CONFIG, TOKENIZER_FILES
 from nli_dist.models.pretrained import Architecture, loading, read_tokenizer
 from nli_dist.models.weights import fit_buffers, load_state, save_tensors
 
@@ -46,28 +50,28 @@ _FileName = Annotated[str, StringConstraints(pattern=r"^[^/.][^/]*(/[^/.][^/]*)*
 
 
 class Card(BaseModel):
-    """What a saved model says of itself."""
+    """The content of `nli_dist.json`: everything about a saved model except its weights and its tokenizer."""
 
     format_version: int = FORMAT_VERSION
     encoder: str
     encoder_config: dict[str, Any]
     method: dict[str, Any]
-    """The method whose network this is."""
+    """The settings of the method that builds the model's network."""
     trained_with: str | None = None
-    """The recipe's `method.name`. It is only shown, and never looked up. Format 1 has neither this nor `activations`."""
+    """The recipe's `method.name`, which is only shown to users. Format 1 has neither this nor `activations`."""
     activations: dict[str, str] = {}
-    """Of each head, by its name in the network."""
+    """The activation function of each head, by the head's name in the network."""
     labels: tuple[str, ...]
     max_length: int
     debias: Debias
     temperature: _Temperature = 1.0
-    """The temperature for `debias`, and for any rule that `temperatures` lacks."""
+    """The temperature for `debias`, and for any rule that is not in `temperatures`."""
     temperatures: dict[str, dict[float, _Temperature]] = {}
     """The fitted temperatures, by rule and then by strength. Formats 1 to 3 have none."""
     window: Annotated[int, Field(ge=1)] | None = None
-    """The premise's tokens in a window, unless a user says."""
+    """The default number of premise tokens in a window."""
     columns: dict[str, list[str]] = {}
-    """The training sets' own names for the premise, the hypothesis and the id."""
+    """The names that the premise, hypothesis and id columns had in the training sets."""
     expert: str
     """The kind of expert in `expert/`."""
     aligned_labels: dict[str, str]
@@ -77,15 +81,14 @@ class Card(BaseModel):
 
     @property
     def calibration(self) -> Temperatures:
-        fitted = {
-            Debias(rule, strength): value for rule, own in self.temperatures.items() for strength, value in own.items()
-        }
+        table = self.temperatures
+        fitted = {Debias(rule, strength): value for rule in table for strength, value in table[rule].items()}
         if self.debias in fitted:
             fitted[self.debias] = self.temperature
         return Temperatures(self.temperature, fitted)
 
     def calibrated(self, debias: Debias, temperatures: Temperatures) -> "Card":
-        """A copy of the card with this debiasing and these temperatures."""
+        """Return a copy of the card with this debiasing and these temperatures."""
         table: dict[str, dict[float, float]] = {}
         for point, value in sorted(temperatures.fitted.items(), key=lambda item: item[0].strength):
             table.setdefault(point.rule, {})[float(point.strength)] = value
@@ -106,7 +109,7 @@ class Card(BaseModel):
 
 @dataclass(frozen=True)
 class SavedExpert:
-    """Where an expert is kept: a linear one's weights, or a whole model."""
+    """The location of a stored expert, which is either the weights of a linear model or a whole saved model."""
 
     kind: str
     folder: Location
@@ -117,16 +120,13 @@ class SavedExpert:
         return LinearExpert.from_bytes(self.kind, (self.folder / LINEAR_WEIGHTS).read())
 
     def predictions(self) -> Predictions:
-        """For rows that the expert was not fitted on."""
+        """Return the recipe for the expert's predictions on rows that it was not fitted on."""
         if self.kind != MODEL_EXPERT:
             return Predictions((self.folder.name,), partial(predictor, self.kind, self.folder))
-        return Predictions((model_digest(self.folder),), self._model_predictor, runs_a_model=True)
-
-    def _model_predictor(self) -> Predictor:
-        return text_predictor(self.load())
+        return Predictions((model_digest(self.folder),), lambda: text_predictor(self.load()), runs_a_model=True)
 
     def files(self) -> dict[str, Location]:
-        """The expert's files, by their names within the folder of a model that has this expert."""
+        """Return the expert's files, by the names that they get in the folder of a model that uses this expert."""
         names = [*_file_names(self.folder), CARD] if self.kind == MODEL_EXPERT else [LINEAR_WEIGHTS]
         return {f"expert/{name}": self.folder / name for name in names}
 
@@ -136,13 +136,13 @@ def weights_digest(folder: Location) -> str:
 
 
 def model_digest(folder: Location) -> str:
-    """A digest of the card and of every other file of a saved model, and so of all that decides its answers."""
+    """Return a digest of all of a saved model's files. If the card lists their checksums, only the card is read."""
     names = [CARD] if Card.read(folder).checksums else [CARD, *_file_names(folder)]
     return hashlib.sha256(json.dumps({name: (folder / name).sha256() for name in names}).encode()).hexdigest()
 
 
 def _file_names(folder: Location) -> list[str]:
-    """The names of a saved model's files, other than its card."""
+    """Return the names of a saved model's files, except its card."""
     if checksums := Card.read(folder).checksums:
         return list(checksums)
     names = (file.uri.removeprefix(f"{folder}/") for file in folder.children(recursive=True))
@@ -150,12 +150,11 @@ def _file_names(folder: Location) -> list[str]:
 
 
 def find_model(where: Location) -> Location | None:
-    """The model in a run's folder, or the folder itself if it is one."""
+    """Return the model's folder within a run's folder, or `where` itself if it is a model's folder, or else None."""
     return next((folder for folder in (where, where / "model") if (folder / CARD).exists()), None)
 
 
 def missing_files(folder: Location) -> list[str]:
-    """The files that a saved model needs and the folder lacks. None are missing from a whole one."""
     missing = [name for name in (CARD, WEIGHTS, *_TOKENIZER) if not (folder / name).exists()]
     expert = folder / "expert"
     if (expert / CARD).exists() or (expert / WEIGHTS).exists():
@@ -164,7 +163,7 @@ def missing_files(folder: Location) -> list[str]:
 
 
 def check_model(folder: Location) -> None:
-    """Raise `DamagedFile`, naming the file, unless the card is readable and every file has the checksum that it lists."""
+    """Raise `DamagedFile`, naming the file, unless the card is readable and every file matches its checksum."""
     _check_files(Card.read(folder), folder, shown_as=folder)
 
 
@@ -187,7 +186,7 @@ def save_model(
     expert: SavedExpert,
     extra_files: Mapping[str, Location] | None = None,
 ) -> None:
-    """Write a model in today's format. `extra_files` are copied in under their keys, and go with every copy of it."""
+    """Write a model in the current format. `extra_files` are copied in under their keys, and become part of the model."""
     checksums = {WEIGHTS: save_tensors(folder / WEIGHTS, weights)}
     with tempfile.TemporaryDirectory() as scratch:
         architecture.stock_tokenizer.save_pretrained(scratch)
@@ -198,9 +197,9 @@ def save_model(
 
 
 def copy_model(source: Location, folder: Location, card: Card) -> None:
-    """Copy a saved model of any format, and give the copy this card, in today's format."""
+    """Copy a saved model of any format, and give the copy this card, in the current format."""
     checksums = _copy_files(((name, source / name) for name in _file_names(source)), folder)
-    # The source's own checksums are kept, so that a copy of a damaged file is still found to be damaged.
+    # The checksums in the source's card take priority, so that a copy of a damaged file still fails its check.
     _write_card(folder, card, checksums | Card.read(source).checksums)
 
 
@@ -215,7 +214,7 @@ def _copy_files(files: Iterable[tuple[str, Location]], folder: Location) -> dict
 
 
 def _write_card(folder: Location, card: Card, checksums: Mapping[str, str]) -> None:
-    """The card is written last, since it marks the model as whole."""
+    """Write the card. This must come last, because a folder with a card is taken to hold a complete model."""
     card = card.model_copy(update={"format_version": FORMAT_VERSION, "checksums": dict(sorted(checksums.items()))})
     (folder / CARD).write_json(card.model_dump(mode="json"), durable=True)
 
@@ -225,9 +224,9 @@ def encoder_config(architecture: Architecture) -> dict[str, Any]:
 
 
 def read_architecture(card: Card, folder: Path, shown_as: Location | None = None) -> Architecture:
-    """Every use of a saved model starts here, so all of its files are checked first.
+    """Check all of a saved model's files, then load its config and tokenizer. Every use of a saved model starts here.
 
-    `shown_as` is the place that errors name, if `folder` is a downloaded copy.
+    If `folder` is a downloaded copy, `shown_as` is the original location, which errors then name.
     """
     local = Location(str(folder))
     _check_files(card, local, shown_as or local)
@@ -238,7 +237,7 @@ def read_architecture(card: Card, folder: Path, shown_as: Location | None = None
                 f"{shown_as or local} holds a model that nli-dist saved ({CARD}), and also {name}, which is not part "
                 "of that model. Keep each model in a folder of its own."
             )
-    with loading("model", str(folder)) as transformers:
+    with loading("model", str(folder)):
         config = transformers.CONFIG_MAPPING[card.encoder_config["model_type"]].from_dict(card.encoder_config)
         tokenizer = read_tokenizer(str(folder), config)
     return Architecture(config, tokenizer)
@@ -253,8 +252,8 @@ def assemble(
     *,
     lean: bool = False,
 ) -> TrainedClassifier:
-    """A `lean` model keeps `weights` themselves, and so needs no memory of its own. See `Architecture.blank`."""
-    with torch.random.fork_rng(devices=[]):  # opening a model leaves the caller's random numbers alone
+    """Build a classifier from its parts. With `lean`, it uses the tensors in `weights` directly, without a copy."""
+    with torch.random.fork_rng(devices=[]):  # loading a model must not change the caller's random state
         options = method_options(MethodSection.parse(card.method), may_import=False)
         method = build_method(options, architecture.blank(card.max_length, hollow=lean), len(card.labels))
     if options.name not in METHODS:
@@ -282,12 +281,8 @@ def load_saved(folder: Location, device: torch.device | None = None) -> TrainedC
             raise InputError(f"The model in {folder} is damaged or incomplete: {first_line(error)}") from None
 
 
-load_model = load_saved
-"""The name that models registered by the first release import, where MLflow finds this package before their copy."""
-
-
 def _checked_expert(card: Card, folder: Path, device: torch.device) -> Expert:
-    if card.expert not in (MODEL_EXPERT, *LINEAR_EXPERTS):
+    if card.expert not in (MODEL_EXPERT, *FEATURES):
         raise ValueError(f"its expert is of the unknown kind '{card.expert}'.")
     try:
         expert = SavedExpert(card.expert, Location(str(folder))).load(device)

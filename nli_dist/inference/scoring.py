@@ -1,7 +1,6 @@
-"""The one place where a model scores a set.
+"""Score a data set with a model. A run's final scores and every command that runs a model use this module.
 
-`score_rows` gives the set's rows with the model's logits, as a stream, and `sum_scores` adds a stream up. A run's final
-scores and every command that runs a model are made from these two.
+`score_rows` yields the set's rows with the model's logits, and `sum_scores` adds that stream up to the set's scores.
 """
 
 import math
@@ -33,11 +32,11 @@ _PHRASE_ROWS = 10_000
 T = TypeVar("T")
 Work = Callable[[Classifier, pa.Table], Scored]
 Pool = Callable[[Work, Iterable[pa.Table]], Iterator[Scored]]
-"""Runs work on copies of a model in other processes, and gives the results in order."""
+"""A function that runs work on copies of a model in other processes, and yields the results in order."""
 
 
 class Workers(Protocol):
-    """The processes that score a set together, as one of them sees them."""
+    """One process's handle on the group of processes that score a set together."""
 
     @property
     def rank(self) -> int: ...
@@ -66,27 +65,28 @@ def score_rows(
     workers: Workers = ALONE,
     pool: Pool | None = None,
 ) -> Iterator[Scored]:
-    """This worker's share of a set, in order, with the model's logits and its probabilities under its debiasing.
+    """Yield this worker's share of a set, in order, with the model's logits and debiased probabilities.
 
-    A labelled set, `Rows`, gets the logits of every rule, and a hard subset by the expert of `hard_by` or else the model's.
-    Plain tables of pairs need no labels, and get only what the model's own rule needs.
+    A labelled set (`Rows`) gets the logits of every debiasing rule, and its hard rows are marked by the expert of
+    `hard_by`, or else of `model`. Plain tables need no labels, and get only the logits that the model's rule needs.
     """
     if isinstance(rows, Rows):
-        work, tables = partial(_score_table, labels=rows.label_counts, hard_by=hard_by), _grouped(rows)
+        work = partial(_score_table, labels=rows.label_counts, hard_by=hard_by)
+        tables: Iterable[pa.Table] = map(Groups.of([rows]).with_keys, rows.shards)
     else:
         work, tables = partial(_score_table, labels={}, hard_by=None), iter(rows)
-    own = _share(tables, workers)
-    return pool(work, own) if pool else (work(model, table) for table in own)
+    share = _share(tables, workers)
+    return pool(work, share) if pool else (work(model, table) for table in share)
 
 
 def sum_scores(
     model: Classifier, rows: Rows, stream: Iterable[Scored], *, stress_rows: int = 0, workers: Workers = ALONE
 ) -> SetScores:
-    """A set's scores from every worker's stream, with the stress tests on a sample of `stress_rows`."""
-    own, whole = (Tally(scoring_alignment(model.labels, rows.label_counts)) for _ in range(2))
+    """Add up the streams of all workers to a set's scores, and run the stress tests on a sample of `stress_rows` rows."""
+    local, whole = (Tally(scoring_alignment(model.labels, rows.label_counts)) for _ in range(2))
     for scored in stream:
-        own.add(scored)
-    for tally in workers.gather(own):
+        local.add(scored)
+    for tally in workers.gather(local):
         whole += tally
     scores = whole.scores(model.aligned_labels, rows.unlabelled, rows.bad)
     premises, hypotheses = sample_texts(rows)
@@ -99,21 +99,12 @@ def sum_scores(
 def score_sets(
     model: Classifier, sets: Mapping[str, Rows], *, stress_rows: int = 0, workers: Workers = ALONE
 ) -> dict[str, SetScores]:
-    """Each set's scores, for a caller that wants none of its rows."""
-    return {
-        name: sum_scores(
-            model, rows, score_rows(model, rows, workers=workers), stress_rows=stress_rows, workers=workers
-        )
-        for name, rows in sets.items()
-    }
-
-
-def _grouped(rows: Rows) -> Iterator[pa.Table]:
-    return map(Groups.of([rows]).with_keys, rows.shards)
+    score = partial(sum_scores, model, stress_rows=stress_rows, workers=workers)
+    return {name: score(rows, score_rows(model, rows, workers=workers)) for name, rows in sets.items()}
 
 
 def _share(tables: Iterable[pa.Table], workers: Workers) -> Iterator[pa.Table]:
-    """Each table is a copy, since a slice would take the whole of its parent with it to another process."""
+    """Yield this worker's rows as copies, because sending a slice to another process would send its whole table."""
     for table in tables:
         for start in range(workers.rank, len(table), SHARD_ROWS * workers.size):
             yield table.take(np.arange(start, min(start + SHARD_ROWS * workers.size, len(table)), workers.size))
@@ -122,7 +113,7 @@ def _share(tables: Iterable[pa.Table], workers: Workers) -> Iterator[pa.Table]:
 def _score_table(
     model: Classifier, table: pa.Table, *, labels: Mapping[str, int], hard_by: Classifier | None
 ) -> Scored:
-    """`labels` are the whole set's counts of each label, if it has labels."""
+    """Score one table. `labels` has the number of rows of each label in the whole set, and is empty if it has no labels."""
     texts = table["premise"].to_pylist(), table["hypothesis"].to_pylist()
     logits = model.logits(*texts, model.rules if labels else [model.debias.rule])
     probabilities = model.probabilities(logits, model.debias)
@@ -132,8 +123,8 @@ def _score_table(
     hard_by = hard_by or model
     if not labels or hard_by.expert is None:
         return scored
-    known = hard_by is model and not model.windowing
-    shortcut = logits.rules[EXPERT][1] if known else hard_by.expert.log_probabilities(*texts)
+    already_computed = hard_by is model and not model.windowing
+    shortcut = logits.rules[EXPERT][1] if already_computed else hard_by.expert.log_probabilities(*texts)
     expert = scoring_alignment(hard_by.labels, labels)
     possible = possible_labels(table["label"], expert.labels)[:, expert.from_model]
     hard = is_hard(shortcut, possible, label_shares(hard_by.expert))
@@ -141,7 +132,7 @@ def _score_table(
 
 
 def _stress(model: Classifier, rows: Rows, count: int, workers: Workers) -> dict[str, Accuracy]:
-    """The accuracy on one seeded sample of the rows under each change."""
+    """Return the accuracy under each stress test, on one seeded sample of the rows."""
     drawn, hits = sample(rows, count, seed=0, columns=["premise", "hypothesis", "label"]), Counter[str]()
     alignment = scoring_alignment(model.labels, rows.label_counts)
     for table in _share([drawn], workers):
@@ -149,15 +140,14 @@ def _stress(model: Classifier, rows: Rows, count: int, workers: Workers) -> dict
         for name, change in CHANGES.items():
             premises, hypotheses = zip(*map(change, *pairs), strict=True)
             changed = pa.table({"premise": premises, "hypothesis": hypotheses, "label": table["label"]})
-            hits[name] += sum(
-                int(replace(own, alignment=alignment).correct.sum()) for own in score_rows(model, [changed])
-            )
+            for scored in score_rows(model, [changed]):
+                hits[name] += int(replace(scored, alignment=alignment).correct.sum())
     hits = sum(workers.gather(hits), Counter[str]())
     return {name: Accuracy(n=len(drawn), accuracy=hits[name] / len(drawn)) for name in CHANGES}
 
 
 def _word_order(model: Classifier, rows: Rows, count: int, workers: Workers) -> dict[str, Accuracy]:
-    """The accuracy on twins made from the set's own phrases: on all, and on each of the two halves."""
+    """Return the accuracy on word-order probes made from the set's phrases: on all, the entailed, and the others."""
     texts = sample(rows, _PHRASE_ROWS, seed=0, columns=["premise", "hypothesis"]).to_pydict()
     if "entailment" not in model.labels or not looks_english(texts["hypothesis"]):
         return {}

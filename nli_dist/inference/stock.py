@@ -1,4 +1,4 @@
-"""Any Hugging Face sequence classifier, with its labels matched by name."""
+"""A `Classifier` that wraps any Hugging Face sequence classifier. The code calls such a model a stock classifier."""
 
 import inspect
 from collections.abc import Iterable, Sequence
@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import transformers
 
 from nli_dist.data.packing import truncate
 from nli_dist.data.tokens import CHARACTERS_AT_ONCE, PairTokenizer, Ragged, Tokens
@@ -28,8 +29,8 @@ class StockClassifier(Classifier):
     method_name = "transformers"
 
     def __init__(self, name: str, labels: ModelLabels | None = None) -> None:
-        """`labels` names the logits in order, or maps the config's names to new ones."""
-        with loading("model", name) as transformers:
+        """Load the model. `labels` names its logits in order, or maps the labels in its config to new ones."""
+        with loading("model", name):
             config = read_config(name)
             _check_task(name, config)
             self._name_logits(stock_names(name, config_labels(name, config, labels), labels))
@@ -41,18 +42,14 @@ class StockClassifier(Classifier):
             self._max_length: int = min(self.architecture.longest, tokenizer.model_max_length, _MOST_TOKENS)
             self._pair_tokenizer = _pair_tokenizer(self.architecture)
             self.keeps_start = tokenizer.truncation_side == "right"
-            # A byte-level tokenizer knows everything, and may give its end token as the unknown one.
+            # A byte-level tokenizer can encode any text, but may name its end token as the unknown token.
             self.unknown_id = None if tokenizer.unk_token_id == tokenizer.eos_token_id else tokenizer.unk_token_id
             self.segments = _reads_segments(model, tokenizer)
             text_config = model.config.get_text_config()
             if getattr(text_config, "pad_token_id", None) is None:
                 text_config.pad_token_id = _NO_TOKEN  # without one, a decoder refuses even a batch with no padding
             self._pad_id: int = text_config.pad_token_id
-            self._network_logits(["a"], ["a"], ())  # a config and a tokenizer that do not suit each other fail here
-
-    @property
-    def model(self) -> Any:
-        return self.network
+            self._network_logits(["a"], ["a"], ())  # this fails early if the config and the tokenizer do not match
 
     @property
     def max_length(self) -> int:
@@ -77,47 +74,47 @@ class StockClassifier(Classifier):
         return self.architecture.stock_tokenizer(list(texts), add_special_tokens=False, verbose=False)["input_ids"]
 
     def _encode(self, premises: Sequence[str], hypotheses: Sequence[str]) -> tuple[list[Tokens], np.ndarray]:
-        """Each pair as Transformers would encode it, and whether it was truncated.
+        """Return the tokens of each pair as Transformers would encode it, and whether each pair was truncated.
 
-        The `tokenizers` library is not asked to truncate: it pairs every piece that it cuts off one text with every
+        The `tokenizers` library is not asked to truncate. It would pair every piece that it cuts off one text with every
         piece that it cuts off the other, which takes gigabytes for two long texts.
         """
-        tokenizer, ours = self.architecture.stock_tokenizer, self._pair_tokenizer
+        tokenizer, pair_tokenizer = self.architecture.stock_tokenizer, self._pair_tokenizer
         premises, hypotheses = self.shortened(premises, hypotheses)
         sides = self._ids(premises), self._ids(hypotheses)
         first, second = (np.array([len(ids) for ids in side]) for side in sides)
         room = self.max_length - self.overhead
         truncated = first + second > room
-        if ours is None:
+        if pair_tokenizer is None:
             options = {"truncation": True, "max_length": self.max_length, "return_token_type_ids": True}
-            whole = tokenizer(list(premises), list(hypotheses), **options)
-            return list(zip(whole["input_ids"], whole["token_type_ids"], strict=True)), truncated
+            encoded = tokenizer(list(premises), list(hypotheses), **options)
+            return list(zip(encoded["input_ids"], encoded["token_type_ids"], strict=True)), truncated
         kept = (
             [ids[:n] if self.keeps_start else ids[len(ids) - n :] for ids, n in zip(side, lengths, strict=True)]
             for side, lengths in zip(sides, truncate(first, second, room), strict=True)
         )
-        return [ours.pair.around(*pair) for pair in zip(*kept, strict=True)], truncated
+        return [pair_tokenizer.pair.around(*pair) for pair in zip(*kept, strict=True)], truncated
 
     @torch.inference_mode()
     def _network_logits(self, premises: Sequence[str], hypotheses: Sequence[str], rules: Sequence[str]) -> Logits:
         encoded, truncated = self._encode(premises, hypotheses)
         lengths = np.array([len(ids) for ids, _ in encoded])
-        tokens = batch_tokens(self.precision, getattr(self.model.config.get_text_config(), "hidden_size", 1))
+        tokens = batch_tokens(self.precision, getattr(self.network.config.get_text_config(), "hidden_size", 1))
         batches, restore = by_length(lengths, self._kinds([ids for ids, _ in encoded], lengths), tokens)
         parts = [self._batch_logits([encoded[row] for row in rows]) for rows in batches]
         return Logits(torch.cat(parts).numpy()[restore], cut=truncated)
 
     def _batch_logits(self, batch: list[Tokens]) -> torch.Tensor:
         inputs = self._inputs(batch)
-        with keeping_sparse_attention(self.model, inputs["input_ids"].shape[1]):
-            return self.model(**inputs).logits.cpu()
+        with keeping_sparse_attention(self.network, inputs["input_ids"].shape[1]):
+            return self.network(**inputs).logits.cpu()
 
     def _kinds(self, ids: list[list[int]], lengths: np.ndarray) -> np.ndarray:
-        """A number for each row, equal for rows that may share a batch."""
-        config = self.model.config
+        """Return a number for each row. Only rows with the same number may share a batch."""
+        config = self.network.config
         pads = takes_padding(config) and self._pad_id >= 0 and self.precision != "int8"  # see `at_precision`
         kinds = np.zeros_like(lengths) if pads else lengths
-        if config.is_encoder_decoder:  # it reads the last end token, and needs as many in every row
+        if config.is_encoder_decoder:  # such a model needs the same number of end tokens in every row
             kinds = kinds * (self.max_length + 1) + [row.count(config.eos_token_id) for row in ids]
         return kinds
 
@@ -125,7 +122,7 @@ class StockClassifier(Classifier):
         width = max(len(ids) for ids, _ in batch)
 
         def padded(rows: Iterable[list[int]], filler: int = 0) -> torch.Tensor:
-            return torch.tensor([row + [filler] * (width - len(row)) for row in rows], device=self.model.device)
+            return torch.tensor([row + [filler] * (width - len(row)) for row in rows], device=self.network.device)
 
         ids, segments = zip(*batch, strict=True)
         inputs = {"input_ids": padded(ids, self._pad_id), "attention_mask": padded([1] * len(row) for row in ids)}
@@ -145,7 +142,7 @@ def _check_task(name: str, config: Any) -> None:
 
 
 def _pair_tokenizer(architecture: Architecture) -> PairTokenizer | None:
-    """Our own form of the tokenizer, unless it is written in Python or lays a pair out in a way of its own."""
+    """Return the tokenizer as a `PairTokenizer`, or None if it is written in Python or lays pairs out in an unusual way."""
     tokenizer = architecture.stock_tokenizer
     if not hasattr(tokenizer, "backend_tokenizer"):
         return None
@@ -156,7 +153,7 @@ def _pair_tokenizer(architecture: Architecture) -> PairTokenizer | None:
 
 
 def _reads_segments(model: Any, tokenizer: Any) -> bool:
-    """Whether to tell the model which text each token is from.
+    """Return whether the model should get segment ids, which tell it which text each token is from.
 
     ALBERT and XLNet were pretrained with segment ids, though their tokenizers in Transformers 5 leave them out.
     """

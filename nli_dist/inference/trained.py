@@ -1,4 +1,4 @@
-"""A model that nli-dist trained, as a classifier."""
+"""A `Classifier` that wraps a network that nli-dist trained."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -15,6 +15,7 @@ from nli_dist.methods.base import Method
 from nli_dist.models.experts import Expert
 from nli_dist.models.lengths import takes_padding
 from nli_dist.models.pretrained import Architecture
+from nli_dist.models.torch_private import with_submodule
 
 
 class TrainedClassifier(Classifier):
@@ -56,17 +57,16 @@ class TrainedClassifier(Classifier):
         return self.method.encoder.tokenizer.shortened(premises, hypotheses, self.max_length)
 
     def _read_up_to(self, max_length: int) -> None:
-        """The weights stay shared with the model that this one is a copy of, and its limit stays as it was."""
-        network, encoder = copy.copy(self.network), copy.copy(self.network.encoder)
+        """Set the length limit on a shallow copy of the network, so that other models that share it keep their limit."""
+        encoder = copy.copy(self.network.encoder)
         encoder.max_length = max_length
-        network._modules = network._modules | {"encoder": encoder}
-        self.network = network
+        self.network = with_submodule(self.network, "encoder", encoder)
 
     @torch.inference_mode()
     def _network_logits(self, premises: Sequence[str], hypotheses: Sequence[str], rules: Sequence[str]) -> Logits:
         method, tokenizer, max_length = self.method, self.method.encoder.tokenizer, self.method.encoder.max_length
         only_the_pair = not rules and method.plain_head() is not None
-        if only_the_pair:  # any other view may be made from the whole of a text
+        if only_the_pair:  # other views, such as the hypothesis alone, may need the whole of a text
             premises, hypotheses = self.shortened(premises, hypotheses)
         pairs = tokenizer.pairs(premises, hypotheses)
         lengths = pairs.premise.lengths + pairs.hypothesis.lengths + tokenizer.pair.overhead
@@ -80,6 +80,6 @@ class TrainedClassifier(Classifier):
         offered = {rule: method.rule_logits(outputs, rule) for rule in rules}
         return Logits(
             outputs["logits"].numpy(),
-            {rule: (main.numpy(), cut.numpy()) for rule, (main, cut) in offered.items()},
+            {rule: (main.numpy(), shortcut.numpy()) for rule, (main, shortcut) in offered.items()},
             lengths > max_length,
         )

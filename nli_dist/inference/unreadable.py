@@ -4,28 +4,25 @@ A model answers even when every token is the unknown one, often with confidence,
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from nli_dist.data.packing import truncate
-
-if TYPE_CHECKING:
-    from nli_dist.inference.classifier import Classifier
+from nli_dist.inference.tokenization import TokenizingModel
 
 _LONGEST_WORD = 64
 
 
 def find_unreadable(
-    model: "Classifier", premises: Sequence[str], hypotheses: Sequence[str], *, whole: bool
+    model: TokenizingModel, premises: Sequence[str], hypotheses: Sequence[str], *, whole: bool
 ) -> list[str | None]:
-    """For each pair, None or the reason why the model cannot read it.
+    """Return, for each pair, None or the reason why the model cannot read it.
 
-    Only the tokens that fit in the model are judged, unless the `whole` of each text is going to be read.
+    Only the tokens that are left after truncation count, unless `whole` says that the texts will be read in full.
     """
     reasons: list[str | None] = [None] * len(premises)
-    sure = _starts_with_known_word(model, premises) & _starts_with_known_word(model, hypotheses)
-    rows = np.flatnonzero(~sure | (not whole and not model.keeps_start)).tolist()
+    readable = _starts_with_known_word(model, premises) & _starts_with_known_word(model, hypotheses)
+    rows = np.flatnonzero(~readable | (not whole and not model.keeps_start)).tolist()
     if not rows:
         return reasons
     texts = [premises[row] for row in rows], [hypotheses[row] for row in rows]
@@ -34,10 +31,10 @@ def find_unreadable(
     kept = lengths if whole else truncate(*lengths, model.max_length - model.overhead)
     unread: list[list[str]] = [[] for _ in rows]
     for name, side, tokens, counts in zip(("premise", "hypothesis"), texts, (first, second), kept, strict=True):
-        for at, (ids, count) in enumerate(zip(np.split(tokens.values, tokens.starts[1:]), counts, strict=True)):
+        for index, (ids, count) in enumerate(zip(np.split(tokens.values, tokens.starts[1:]), counts, strict=True)):
             read = ids[:count] if model.keeps_start else ids[len(ids) - count :]
-            if not _is_readable(model, side[at], read, cut=count < len(ids)):
-                unread[at].append(name)
+            if not _is_readable(model, side[index], read, cut=count < len(ids)):
+                unread[index].append(name)
     for row, names in zip(rows, unread, strict=True):
         if names:
             reasons[row] = (
@@ -47,14 +44,9 @@ def find_unreadable(
     return reasons
 
 
-def _starts_with_known_word(model: "Classifier", texts: Sequence[str]) -> np.ndarray:
-    """A quick test that nearly every text passes, so that few are tokenised a second time."""
-    firsts = [next(iter(text[: _LONGEST_WORD + 1].split(maxsplit=1)), "") for text in texts]
-    # A word that reaches the end of the slice may go on, and then have other tokens.
-    firsts = [
-        word if len(text) <= _LONGEST_WORD or not text[: _LONGEST_WORD + 1].endswith(word) else ""
-        for word, text in zip(firsts, texts, strict=True)
-    ]
+def _starts_with_known_word(model: TokenizingModel, texts: Sequence[str]) -> np.ndarray:
+    """Return which texts start with a known word. Nearly all do, so few texts need to be tokenized in full here."""
+    firsts = list(map(_first_word, texts))
     words = [word for word in dict.fromkeys(firsts) if word]
     known = set()
     if words:
@@ -64,10 +56,17 @@ def _starts_with_known_word(model: "Classifier", texts: Sequence[str]) -> np.nda
     return np.array([word in known for word in firsts], bool)
 
 
-def _is_readable(model: "Classifier", text: str, ids: np.ndarray, *, cut: bool) -> bool:
-    """Whether the tokens that the model gets of a text tell it anything.
+def _first_word(text: str) -> str:
+    """Return a text's first word, or "" if that word may go on beyond the part of the text that is looked at."""
+    start = text[: _LONGEST_WORD + 1]
+    word = next(iter(start.split(maxsplit=1)), "")
+    return "" if len(text) > _LONGEST_WORD and start.endswith(word) else word
 
-    One known letter is enough. Punctuation counts only if nothing else was lost, and digits only if no word was lost.
+
+def _is_readable(model: TokenizingModel, text: str, ids: np.ndarray, *, cut: bool) -> bool:
+    """Return whether the tokens that the model gets from a text carry any information.
+
+    One known letter is enough. Digits count only if no word was lost, and punctuation only if nothing else was lost.
     """
     known = _known_text(model, ids)
     if _has_letter(known):
@@ -78,7 +77,7 @@ def _is_readable(model: "Classifier", text: str, ids: np.ndarray, *, cut: bool) 
     return any(map(str.isalnum, known)) if has_unknown else bool(known.strip())
 
 
-def _known_text(model: "Classifier", ids: np.ndarray) -> str:
+def _known_text(model: TokenizingModel, ids: np.ndarray) -> str:
     return model.architecture.stock_tokenizer.decode(ids[ids != model.unknown_id].tolist())
 
 

@@ -1,23 +1,25 @@
-"""A LoRA adapter that `peft` saved, as a model: its base model, with the adapter merged into the weights.
+"""Load a LoRA adapter that `peft` saved, by merging it into the weights of its base model.
 
-Transformers would attach an adapter by itself, but then reports nothing about the weights that the base model lacks.
-The errors are `ValueError`s, for the caller to say which model they are about.
+Transformers can attach an adapter by itself, but then it reports nothing about weights that the base model lacks. Errors
+are raised as `ValueError`, and the caller adds the name of the model.
 """
 
 import json
 import re
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import transformers
 from torch import Tensor, nn
 
-from nli_dist.models.folders import CONFIG, TOKENIZER_FILES, check_copies_agree, find_file, read_weights
+from nli_dist.models.model_files import CONFIG, TOKENIZER_FILES, check_copies_agree, find_file, read_weights
 from nli_dist.models.revisions import revision_of
 
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
-# With these, an adapter is more than a change to the base model's own weights.
+# An adapter with any of these settings does more than change the base model's weights, so it cannot be merged.
 _UNMERGEABLE = ("layer_replication", "alora_invocation_tokens", "target_parameters", "trainable_token_indices")
 # The other ways to initialise an adapter also change the base model's weights, and those changes are not saved.
 _PLAIN_INITIALISATIONS = (True, False, "gaussian", "eva", "orthogonal")
@@ -35,7 +37,6 @@ class Adapter:
 
     @staticmethod
     def find(name: str) -> "Adapter | None":
-        """The adapter in a folder or a Hub repository, or None if there is none."""
         file = find_file(name, ADAPTER_CONFIG)
         if file is None:
             if stray := next((each for each in ADAPTER_WEIGHTS if Path(name, each).is_file()), None):
@@ -47,8 +48,8 @@ class Adapter:
     def base(self) -> str:
         """The base model's folder, or its name on the Hub.
 
-        A relative path was relative to wherever the adapter was trained. So it is looked for in the working directory
-        and in every folder above the adapter, which also lets a worker in another directory find it.
+        A relative path refers to the directory in which the adapter was trained. So it is looked for in the working
+        directory and in every folder above the adapter, which also lets a worker in another directory find it.
         """
         named = self.settings.get("base_model_name_or_path")
         if not named:
@@ -63,7 +64,7 @@ class Adapter:
 
     @property
     def revision(self) -> str | None:
-        """The revision of the base model on the Hub, if the adapter names one or a run holds it to one."""
+        """The revision of the base model on the Hub, if the adapter names one or the run has pinned one."""
         return revision_of(self.base, self.settings.get("revision"))
 
     @property
@@ -71,14 +72,13 @@ class Adapter:
         return any(find_file(self.name, file) for file in TOKENIZER_FILES)
 
     def config(self) -> Any:
-        """The config beside the adapter, or else the base model's, fitted to any classifier head that the adapter has."""
-        from transformers import AutoConfig
-
+        """Return the config beside the adapter, or else the base model's with as many labels as the adapter's head has."""
+        load = partial(transformers.AutoConfig.from_pretrained, trust_remote_code=False)
         if find_file(self.name, CONFIG):
-            config = AutoConfig.from_pretrained(self.name, revision=revision_of(self.name), trust_remote_code=False)
+            config = load(self.name, revision=revision_of(self.name))
         else:
             try:
-                config = AutoConfig.from_pretrained(self.base, revision=self.revision, trust_remote_code=False)
+                config = load(self.base, revision=self.revision)
             except OSError:
                 raise ValueError(self.missing_base()) from None
             weights = self.weights()
@@ -92,11 +92,11 @@ class Adapter:
     def missing_base(self) -> str:
         return (
             f"it is an adapter, and its base model '{self.base}' is neither a folder with a Hugging Face model nor a "
-            f"Hub model in reach. Correct base_model_name_or_path in {ADAPTER_CONFIG}."
+            f"Hub model that can be reached. Correct base_model_name_or_path in {ADAPTER_CONFIG}."
         )
 
     def weights(self) -> dict[str, Tensor]:
-        """The adapter's own matrices, and any whole layers saved with them, such as a head."""
+        """Return the adapter's LoRA matrices, and any whole layers that were saved with them, such as a head."""
         check_copies_agree(self.name, ADAPTER_WEIGHTS)
         file = next(filter(None, (find_file(self.name, each) for each in ADAPTER_WEIGHTS)), None)
         if file is None:
@@ -105,37 +105,33 @@ class Adapter:
         return {_plain(key.removeprefix("base_model.model.")): value for key, value in weights.items()}
 
     def merge_into(self, model: Any) -> "Merge":
-        """Change the weights of the base model, which may be a classifier or a bare encoder, to the adapted ones."""
-        import peft
-        from peft.tuners.lora import LoraLayer
+        """Merge the adapter into the weights of its base model, which may be a classifier or an encoder without a head."""
+        import peft  # a model without an adapter must load without this package
 
-        given, prefix, bare = self.weights(), model.base_model_prefix, model.base_model is model
-        # The adapter's names, and those in its settings, are those of the kind of model that it was trained on.
-        if not any(key.startswith(f"{prefix}.") for key in given):
+        saved, prefix, bare = self.weights(), model.base_model_prefix, model.base_model is model
+        # The adapter's weight names have the base model's prefix only if it was trained on a model with a head.
+        if not any(key.startswith(f"{prefix}.") for key in saved):
             root, start = model.base_model, "" if bare else f"{prefix}."
         else:
             root, start = nn.ModuleDict({prefix: model}) if bare else model, ""
             if bare:
-                given = {key: value for key, value in given.items() if key.startswith(f"{prefix}.")}
-        peft.inject_adapter_in_model(self._lora_config(), root)
-        layers = {name: layer for name, layer in root.named_modules() if isinstance(layer, LoraLayer)}
+                saved = {key: value for key, value in saved.items() if key.startswith(f"{prefix}.")}
+        peft.inject_adapter_in_model(peft.LoraConfig.from_peft_type(**self._lora_settings()), root)
+        layers = {name: layer for name, layer in root.named_modules() if isinstance(layer, peft.tuners.lora.LoraLayer)}
         # A layer that was trained whole has no adapter, and a bare encoder's pooler is never read.
-        adapted = {_LORA_PART.split(key)[0] for key in given if _LORA_PART.search(key)}
-        plain = {name for name in layers.keys() - adapted if f"{name}.weight" in given or (bare and "pooler" in name)}
-        own = {_plain(key): value for key, value in root.state_dict().items()}
-        shared = own.keys() & given.keys()
+        adapted = {_LORA_PART.split(key)[0] for key in saved if _LORA_PART.search(key)}
+        plain = {name for name in layers.keys() - adapted if f"{name}.weight" in saved or (bare and "pooler" in name)}
+        state = {_plain(key): value for key, value in root.state_dict().items()}
+        shapes = {key: (saved[key].shape, state[key].shape) for key in state.keys() & saved.keys()}
+        absent = {key for key in state.keys() - saved.keys() if _LORA_PART.search(key)}
         merge = Merge(
-            replaced={(start + key).removeprefix(f"{prefix}." if bare else "") for key in shared},
-            missing={
-                key
-                for key in own.keys() - given.keys()
-                if _LORA_PART.search(key) and _LORA_PART.split(key)[0] not in plain
-            },
-            misshapen={key: (given[key].shape, own[key].shape) for key in shared if given[key].shape != own[key].shape},
-            surplus=given.keys() - own.keys(),
+            replaced={(start + key).removeprefix(f"{prefix}." if bare else "") for key in shapes},
+            missing={key for key in absent if _LORA_PART.split(key)[0] not in plain},
+            misshapen={key: pair for key, pair in shapes.items() if pair[0] != pair[1]},
+            surplus=saved.keys() - state.keys(),
         )
-        for key in shared - merge.misshapen.keys():
-            own[key].copy_(given[key])
+        for key in shapes.keys() - merge.misshapen.keys():
+            state[key].copy_(saved[key])
         for name, layer in layers.items():
             if name not in plain:
                 layer.merge()
@@ -144,39 +140,32 @@ class Adapter:
         model.requires_grad_(True)  # peft froze the base model
         return merge
 
-    def _lora_config(self) -> Any:
-        import peft
-
-        settings = self.settings
-        if settings.get("peft_type") != "LORA":
-            raise ValueError(
-                f"it is an adapter of the type {settings.get('peft_type')}, and only LoRA is read. {_ADVICE}"
-            )
+    def _lora_settings(self) -> dict[str, Any]:
+        settings, kind = self.settings, self.settings.get("peft_type")
+        if kind != "LORA":
+            raise ValueError(f"it is an adapter of the type {kind}, and only LoRA is read. {_ADVICE}")
         unusable = [key for key in _UNMERGEABLE if settings.get(key)]
         if settings.get("init_lora_weights", True) not in _PLAIN_INITIALISATIONS:
             unusable.append("init_lora_weights")
         if unusable:
-            raise ValueError(
-                f"it is an adapter with {unusable[0]}={settings[unusable[0]]}, which is not read. {_ADVICE}"
-            )
+            key = unusable[0]
+            raise ValueError(f"it is an adapter with {key}={settings[key]}, which is not read. {_ADVICE}")
         # The saved values replace the initial ones, and whole layers are copied straight into the base model.
-        return peft.LoraConfig.from_peft_type(
-            **settings | {"init_lora_weights": True, "modules_to_save": None, "task_type": None}
-        )
+        return settings | {"init_lora_weights": True, "modules_to_save": None, "task_type": None}
 
 
 @dataclass(frozen=True)
 class Merge:
-    """How an adapter's weights fitted its base model, by their names."""
+    """A report of how the weights of an adapter matched those of its base model, by name."""
 
     replaced: set[str]
     """The model's weights that came from the adapter, and that the base model therefore need not have."""
     missing: set[str]
     misshapen: dict[str, tuple[Any, Any]]
-    """For each weight of the wrong shape, the shape found and the shape needed."""
+    """The actual shape and the expected shape of each weight that has the wrong shape."""
     surplus: set[str]
 
 
 def _plain(key: str) -> str:
-    """A weight's name without the parts that `peft` adds to it in memory."""
+    """Return a weight's name without the parts that `peft` adds to it in memory."""
     return re.sub(r"\.(base_layer|modules_to_save)(?=\.)|(?<=magnitude_vector)\..*|\.default(?=\.|$)", "", key)

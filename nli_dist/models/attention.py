@@ -1,4 +1,4 @@
-"""Self-attention over flat `[tokens, hidden]` tensors, padded only inside, in groups of similar length."""
+"""Self-attention over packed `[tokens, hidden]` tensors. Sequences are padded only here, in groups of similar length."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,11 +15,11 @@ from nli_dist.models.cpu_kernels.int8 import Int8Linear, each_of
 from nli_dist.models.cpu_kernels.linear import Linear
 
 ScoreBias = Callable[[Tensor, Tensor, Tensor], Tensor]
-"""From a group's queries, keys and `Attention.distances`, what to add to its scaled scores."""
+"""A function from a group's queries, keys and `Attention.distances` to a term that is added to its scaled scores."""
 
 
 class _Pad(torch.autograd.Function):
-    """Flat rows to one tensor for each group. Padding gets no gradient, so the way back is a gather, not a sum."""
+    """Turn packed rows into one padded tensor for each group. Padding gets no gradient, so the backward pass is a gather."""
 
     @staticmethod
     def forward(ctx: Any, flat: Tensor, moves: Moves, sizes: list[int]) -> tuple[Tensor, ...]:
@@ -49,7 +49,7 @@ def _join(groups: Sequence[Tensor]) -> Tensor:
 
 @contextmanager
 def without_cudnn_attention() -> Iterator[None]:
-    """cuDNN plans its attention anew for each shape, and a batch's longest sequence changes at nearly every step."""
+    """Turn off cuDNN's attention, which builds a new plan for each shape, while our shapes change at nearly every step."""
     enabled = torch.backends.cuda.cudnn_sdp_enabled()
     torch.backends.cuda.enable_cudnn_sdp(False)
     try:
@@ -59,7 +59,7 @@ def without_cudnn_attention() -> Iterator[None]:
 
 
 class Attention:
-    """Attention within each sequence of a tier. Every token is a query, or with `only_needed` those in `tier.needed`."""
+    """Attention within each sequence of a `Tier`. With `only_needed`, only the tokens in `tier.needed` are queries."""
 
     def __init__(self, tier: TierTensors, heads: int, *, causal: bool, only_needed: bool) -> None:
         self.tier, self.heads, self.causal, self.only_needed = tier, heads, causal, only_needed
@@ -67,7 +67,7 @@ class Attention:
         self._masks: dict[int | None, list[Tensor]] = {}
 
     def of_queries(self, flat: Tensor) -> Tensor:
-        """Of a row for each token, the queries' rows."""
+        """Select the rows of the query tokens from a tensor that has a row for every token."""
         return flat.index_select(0, self.tier.needed) if self.only_needed else flat
 
     def __call__(
@@ -81,9 +81,9 @@ class Attention:
         scale: float | None = None,
         bias: ScoreBias | None = None,
     ) -> Tensor:
-        """All are `[tokens, heads × width]`, where several query heads may share a head of keys and values.
+        """Attend over tensors of shape `[tokens, heads × width]`. Several query heads may share a key and value head.
 
-        `p` is the dropout in force, and `reach` the furthest that a key may be from its query.
+        `p` is the dropout rate. `reach` is the greatest distance between a query and a key, for sliding-window attention.
         """
         heads, tier, width = self.heads, self.tier, query.shape[1] // self.heads
 
@@ -99,16 +99,15 @@ class Attention:
         if bias is not None:
             masks = [mask + bias(*group) for mask, *group in zip(masks, queries, keys, self.distances, strict=True)]
         groups = zip(queries, keys, values, masks, strict=True)
-        contexts = [
-            _attend_group(q, k, v, mask, p, scale or width**-0.5).reshape(-1, width) for q, k, v, mask in groups
-        ]
+        scale = scale or width**-0.5
+        contexts = [_attend_group(q, k, v, mask, p, scale).reshape(-1, width) for q, k, v, mask in groups]
         return _Unpad.apply(self._queries, *contexts).view(query.shape)
 
     @cached_property
     def distances(self) -> list[Tensor]:
-        """For each group, `[sequences, 1, queries, keys]`: the query's position less the key's.
+        """The query's position minus the key's, as `[sequences, 1, queries, keys]` for each group.
 
-        A query that is padding stands within its sequence, so that no mask leaves it without a key.
+        A padding query gets a position inside its sequence, so that no mask leaves it without a key.
         """
         tier, lengths = self.tier, self._queries.lengths
         padded = self.of_queries(tier.positions)[self._queries.pad // self.heads]
@@ -126,7 +125,7 @@ class Attention:
         return [part.view(size, 1, 1, length) for part, (size, length) in zip(parts, shapes, strict=True)]
 
     def _masks_for(self, reach: int | None, dtype: torch.dtype) -> list[Tensor]:
-        """For each group, what to add to the scores: 0 for a key that the query sees, and -inf for any other."""
+        """Return each group's additive mask, which is 0 for a key that the query may see and -inf for any other."""
         if reach is not None and reach >= self.tier.tokens.lengths[-1] - 1:
             reach = None
         if reach not in self._masks:
@@ -139,7 +138,7 @@ class Attention:
         return self._masks[reach]
 
     def through(self, query: Any, key: Any, value: Any, states: Tensor, queries: Tensor, p: float) -> Tensor:
-        """Plain attention through these three projections. `queries` is `of_queries(states)`."""
+        """Apply the three projection layers and attend, by the fastest route. `queries` is `of_queries(states)`."""
         if self._folds(key, value):
             return self._folded(query(queries), states, key, value, p)
         if not self.only_needed and all(type(each) is Int8Linear for each in (query, key, value)):
@@ -147,9 +146,10 @@ class Attention:
         return self(query(queries), key(states), value(states), p)
 
     def _unpadded(self, projected: list[Tensor]) -> Tensor:
-        """Attention with no dropout, by one fused call for each run of equally long sequences, which copies nothing.
+        """Attend without dropout or copies, by one fused call for each run of sequences of equal length.
 
-        It suits the sorted batches of a model that predicts, and matters beside products as quick as int8's.
+        Batches for inference are sorted by length, so there are few runs. The saving matters in int8, where products are
+        fast.
         """
         width, contexts = projected[0].shape[1], []
         runs = (flat.split([count * length for length, count in self._runs]) for flat in projected)
@@ -161,13 +161,15 @@ class Attention:
 
     @cached_property
     def _runs(self) -> list[tuple[int, int]]:
-        """Each run of equally long sequences, as their length and their number."""
+        """The length and the number of sequences in each run of sequences of equal length."""
         lengths = torch.cat([real.sum(3).flatten() for real in self._real]).tolist()
         return [(length, len(list(run))) for length, run in groupby(lengths)]
 
     def _folds(self, *projections: nn.Module) -> bool:
-        """Folding trades arithmetic for calls, which a GPU would not gain by. It also reads the weights, so they must
-        be whole (not split by ZeRO-3) and be all that the layer does (no LoRA, and not quantised)."""
+        """Return whether `_folded` can be used. It saves arithmetic but makes more calls, so it helps only on a CPU.
+
+        It reads the weights directly, so the layers must not be sharded by ZeRO-3, adapted by LoRA, or quantised.
+        """
         tier = self.tier
         one_each = max(self._queries.lengths) == 1 and len(tier.needed) == sum(tier.group_sizes)
         if not (self.only_needed and one_each and tier.real.device.type == "cpu"):
@@ -175,7 +177,7 @@ class Attention:
         return all(type(each) in (nn.Linear, Linear) and not hasattr(each.weight, "ds_id") for each in projections)
 
     def _folded(self, query: Tensor, states: Tensor, key: nn.Linear, value: nn.Linear, p: float) -> Tensor:
-        """Attention for one query in each sequence, without making any token's key or value.
+        """Attend with one query for each sequence, without computing the key or the value of any token.
 
         q·(Wx + b) = (Wᵀq)·x + q·b, and Σ a(Wx + b) = W(Σ ax) + bΣa, so both projections run once for each sequence.
         """
@@ -197,7 +199,7 @@ class Attention:
 
 
 def _attend_group(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, p: float, scale: float) -> Tensor:
-    if query.device.type != "cpu":  # a fused kernel, and one that applies dropout
+    if query.device.type != "cpu":  # only a GPU has a fused kernel that supports dropout
         return nn.functional.scaled_dot_product_attention(query, key, value, attn_mask=mask, dropout_p=p, scale=scale)
     scores = torch.add(mask, query @ key.transpose(2, 3), alpha=scale)
     return dropout(scores.softmax(3), p, training=True) @ value

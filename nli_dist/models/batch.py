@@ -1,4 +1,4 @@
-"""A packed batch as tensors on a device."""
+"""The tensor versions of the packed batches that `nli_dist.data.packing` makes, on a device."""
 
 from dataclasses import dataclass, fields
 from typing import Any
@@ -11,14 +11,14 @@ from nli_dist.data.packing import Packed, Padding, Tier
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
-    """Copies to a GPU go through pinned memory, so the host does not wait for them."""
+    """Copy an array to a device. A copy to a GPU goes through pinned memory, so that the host does not wait for it."""
     tensor = torch.from_numpy(array if array.flags.writeable else array.copy())
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
 @dataclass(frozen=True)
 class Moves:
-    """`Padding`, on the device."""
+    """The tensor version of `packing.Padding`: the indices that pad and unpad tokens for attention."""
 
     lengths: tuple[int, ...]
     pad: Tensor
@@ -27,7 +27,7 @@ class Moves:
 
 @dataclass(frozen=True)
 class TierTensors:
-    """`Tier`, on the device. Its fields are described there."""
+    """The tensor version of `packing.Tier`, which describes the fields."""
 
     layers: range
     positions: Tensor
@@ -42,7 +42,7 @@ class TierTensors:
 
 @dataclass(frozen=True)
 class Batch:
-    """`Packed`, on the device. Its fields are described there."""
+    """The tensor version of `packing.Packed`, which describes the fields."""
 
     rows: int
     ids: Tensor
@@ -58,7 +58,7 @@ class Batch:
 
     @property
     def positions(self) -> Tensor:
-        """Each token's place in its sequence."""
+        """The position of each token in its sequence."""
         return self.tiers[0].positions
 
     @property

@@ -1,4 +1,4 @@
-"""Encoders: a Transformers model run on a packed batch, giving one vector for each row and readout."""
+"""Run a Transformers model on a packed batch, and pool its hidden states into one vector for each row and readout."""
 
 import inspect
 from collections.abc import Sequence
@@ -19,14 +19,14 @@ from nli_dist.models.families import FAMILIES, packed_family
 from nli_dist.models.lengths import keeping_sparse_attention
 
 SUMMARY_KEY = "nli_dist_summary"
-"""In a config, the `Summary` that a head taken over from a stock classifier reads, if it is not the family's own."""
-_CPU_GROUP_COST = 32_768  # in padded tokens × hidden width: what one more group's calls cost on a CPU
+"""The config key that overrides a family's pooling, for a head that was taken from a Hugging Face classifier."""
+_CPU_GROUP_COST = 32_768  # the overhead of one more attention group on a CPU, in padded tokens × hidden width
 
 
 class Encoder(nn.Module):
     packed: bool
     pads_attention = True
-    """If false, a packed encoder's attention runs once for each length, so that other rows cannot move a row's sums."""
+    """If false, a packed encoder attends separately for each length, so other rows cannot change a row's rounding."""
 
     def __init__(self, model: Any, tokenizer: PairTokenizer, max_length: int) -> None:
         super().__init__()
@@ -35,12 +35,11 @@ class Encoder(nn.Module):
         self.tokenizer = tokenizer
         self.max_length = max_length
         self.width: int = model.config.hidden_size
-        self.narrow = model.get_input_embeddings().embedding_dim != self.width
         self.segments = getattr(model.config, "type_vocab_size", 0) > 1
         family = packed_family(model.config)
         self.summary: Summary = getattr(model.config, SUMMARY_KEY, "last" if family and family.causal else "first")
         self.head_activation = family.head_activation if family else "tanh"
-        """What a new model's classifier gets, so that `export` can copy it into the family's stock one."""
+        """The activation of a new head. It matches the family's Transformers classifier, so that `export` works."""
         if getattr(model, "pooler", None) is not None:
             model.pooler = None  # no head reads it, and ZeRO expects a gradient for every weight
 
@@ -57,7 +56,11 @@ class Encoder(nn.Module):
         return Batch.of(pack(views, self._layout(device)), device)
 
     def forward(self, batch: Batch, soft: Tensor | None = None, *, with_first: bool = False) -> Tensor:
-        """`[readouts, rows, width]`. `soft` is the table of soft tokens; `with_first` averages in the first layer."""
+        """Return the pooled states, with the shape `[readouts, rows, width]`.
+
+        `soft` has the embeddings of the soft tokens. `with_first` averages the first layer's states with the last
+        layer's.
+        """
         with without_cudnn_attention():
             states = self._read_states(batch, soft if len(batch.soft_at) else None, with_first)
         weighted = states.index_select(0, batch.pool_from).float() * batch.pool_weight[:, None]
@@ -68,7 +71,7 @@ class Encoder(nn.Module):
         raise NotImplementedError
 
     def _read_states(self, batch: Batch, soft: Tensor | None, with_first: bool) -> Tensor:
-        """The last states of the tokens in `batch.read`."""
+        """Return the final hidden states of the tokens in `batch.read`."""
         raise NotImplementedError
 
 
@@ -77,9 +80,9 @@ def _insert(flat: Tensor, at: Tensor, batch: Batch, soft: Tensor) -> Tensor:
 
 
 class PackedEncoder(Encoder):
-    """A model with a `Family`: no padding through the linear layers, and the last layer only for tokens that are read.
+    """An encoder with a `Family`. Its linear layers see no padding, and its last layer runs only for pooled tokens.
 
-    Under ZeRO-3 it only calls the model's own submodules, since their weights are whole only during a call.
+    It calls the model's submodules and does not read their weights, because ZeRO-3 gathers weights only during a call.
     """
 
     packed = True
@@ -97,8 +100,10 @@ class PackedEncoder(Encoder):
         self.train(model.training)
 
     def compile_layers(self, backend: Any = "inductor") -> None:
-        """Compile the part of a layer that works token by token. Its one open size is the number of tokens, so one
-        graph serves every batch and every layer but the last, whose few rows are not worth it."""
+        """Compile the part of a layer that follows attention. The last layer has few rows, and is not compiled.
+
+        The number of tokens is the only dynamic size, so one graph serves every batch and every layer.
+        """
         self._after_attention = torch.compile(self.family.after_attention, dynamic=True, backend=backend)
 
     def _layout(self, device: torch.device) -> Layout:
@@ -112,9 +117,8 @@ class PackedEncoder(Encoder):
         positions = family.encode_positions(batch)
         first, read = None, []
         for tier in batch.tiers:
-            whole, closing = (
-                Attention(tier, self.heads, causal=family.causal, only_needed=last) for last in (False, True)
-            )
+            whole = Attention(tier, self.heads, causal=family.causal, only_needed=False)
+            closing = Attention(tier, self.heads, causal=family.causal, only_needed=True)
             for number in tier.layers:
                 attention = closing if number == tier.layers[-1] else whole
                 queries = attention.of_queries(states)
@@ -132,7 +136,7 @@ class PackedEncoder(Encoder):
 
 
 class PaddedEncoder(Encoder):
-    """Any other encoder, through its own `forward` on one padded batch."""
+    """An encoder without a `Family`. It calls the Transformers model's `forward` on one padded batch."""
 
     packed = False
 
@@ -171,14 +175,12 @@ class PaddedEncoder(Encoder):
         return states.flatten(0, 1).index_select(0, tier.tokens.unpad[batch.read])
 
     def _soft_entry(self) -> nn.Module:
-        """The module whose output soft tokens replace: the word embeddings, or their projection if they are narrow."""
+        """Return the module whose output soft tokens replace: the word embeddings, or their projection if they have one."""
         words = self.model.get_input_embeddings()
-        if not self.narrow:
+        if words.embedding_dim == self.width:
             return words
+        shape = words.embedding_dim, self.width
         for module in self.model.modules():
-            if isinstance(module, nn.Linear) and (module.in_features, module.out_features) == (
-                words.embedding_dim,
-                self.width,
-            ):
+            if isinstance(module, nn.Linear) and (module.in_features, module.out_features) == shape:
                 return module
         raise InputError(f"A {self.model.config.model_type} encoder has no place for soft tokens. Use another encoder.")

@@ -27,12 +27,12 @@ Predictor = Callable[[pa.Table], np.ndarray]
 
 @dataclass(frozen=True)
 class Predictions:
-    """How to get an expert's log-probabilities: `load` runs once in each task, and `key` names the result."""
+    """A way to get an expert's log-probabilities. Each task calls `load` once, and `key` is the result's cache key."""
 
     key: tuple[object, ...]
     load: Callable[[], Predictor]
     runs_a_model: bool = False
-    """Whether a task gains by a GPU."""
+    """Whether the expert is a neural model, which runs faster on a GPU."""
 
 
 def fit_expert(
@@ -45,9 +45,9 @@ def fit_expert(
     *,
     limit_bytes: bool = False,
 ) -> Location:
-    """The folder of an expert for rows outside the training set.
+    """Fit an expert for scoring rows outside the training set, and return its folder in the cache.
 
-    `limit_bytes` holds its sample to `SAMPLE_BYTES`, which runs of formats 1 and 2 do not.
+    `limit_bytes` limits the sample to `SAMPLE_BYTES` of text. Runs of formats 1 and 2 have no such limit.
     """
 
     def build(folder: Location) -> dict[str, Any]:
@@ -71,27 +71,25 @@ def fit_folds(
     groups: Callable[[], Groups] | None = None,
     by_text: bool = False,
 ) -> Location:
-    """The folder of one expert for each fold, fitted on the other folds of `most` rows or fewer.
+    """Fit one expert for each fold on the other folds of a sample of at most `most` rows, and return their folder.
 
-    A group of rows is never split between folds. `groups` gives them, where the rows were mixed from several sets.
-    `by_text` folds by the text that the expert reads instead, and does not hold the sample to `SAMPLE_BYTES`, as runs
-    of formats 1 and 2 do.
+    A group of rows is never split between folds. `groups` returns the groups of rows that were mixed from several sets.
+    Runs of formats 1 and 2 set `by_text`, which assigns folds by the text that the expert reads, with no limit on bytes.
     """
 
     def build(folder: Location) -> dict[str, Any]:
         places = _places(kind, rows, seed, most, limit_bytes=not by_text)
         inputs, gold = _inputs(kind, rows, places, labels, version)
-        found = None if by_text else groups() if groups else Groups.of([rows])
-        if found is not None and len(np.unique(_at(rows, places, found.keys))) < FOLDS:
-            found = None  # so few groups would leave an expert next to nothing to be fitted on
-        if found is not None:
-            found.store_in(folder)
-        folds = _at(rows, places, lambda table: _folds(kind, table, seed, found))
+        row_groups = None if by_text else groups() if groups else Groups.of([rows])
+        if row_groups is not None and len(np.unique(_at(rows, places, row_groups.keys))) < FOLDS:
+            row_groups = None  # with so few groups, some experts would have almost no rows to fit on
+        if row_groups is not None:
+            row_groups.store_in(folder)
+        folds = _at(rows, places, lambda table: _folds(kind, table, seed, row_groups))
         for fold in range(FOLDS):
             others = np.flatnonzero(folds != fold)
-            (folder / f"{fold}-{WEIGHTS}").write(
-                LinearExpert.fit(kind, inputs[others], gold[others], len(labels), version=version).to_bytes()
-            )
+            expert = LinearExpert.fit(kind, inputs[others], gold[others], len(labels), version=version)
+            (folder / f"{fold}-{WEIGHTS}").write(expert.to_bytes())
         return {"rows": rows.key, "expert": kind}
 
     key = kind, rows.key, labels, seed, version, FOLDS, min(most, len(rows)), by_text, SAMPLE_BYTES
@@ -109,15 +107,14 @@ def text_predictor(expert: Expert) -> Predictor:
 
 
 def out_of_fold_predictor(kind: str, folder: Location, seed: int) -> Predictor:
-    """Predicts each training row with the expert that saw neither it nor any other row of its group."""
+    """Return a function that predicts each training row with the expert that saw no row of its group."""
     experts = [LinearExpert.from_bytes(kind, (folder / f"{fold}-{WEIGHTS}").read()) for fold in range(FOLDS)]
     groups = Groups.stored_in(folder)
 
     def predict(table: pa.Table) -> np.ndarray:
         inputs = _features(kind, table, experts[0].version)
-        return np.stack([expert.predict(inputs) for expert in experts])[
-            _folds(kind, table, seed, groups), np.arange(len(table))
-        ]
+        by_fold = np.stack([expert.predict(inputs) for expert in experts])
+        return by_fold[_folds(kind, table, seed, groups), np.arange(len(table))]
 
     return _in_batches(predict)
 
@@ -137,19 +134,18 @@ def _features(kind: str, table: pa.Table, version: int) -> Any:
 
 
 def _places(kind: str, rows: Rows, seed: int, most: int, limit_bytes: bool) -> np.ndarray:
-    """The rows to fit on. Only the experts that are named after a text have features that grow with its length."""
+    """Return the indices of the rows to fit on. Only n-gram experts need the byte limit, as their features grow with text."""
     places = sample_places(rows, most, seed)
     return first_within(rows, places, [kind], SAMPLE_BYTES) if limit_bytes and kind in _TEXTS else places
 
 
 def _inputs(kind: str, rows: Rows, places: np.ndarray, labels: Sequence[str], version: int) -> tuple[Any, np.ndarray]:
-    """The features and the label numbers of the rows at these places."""
     inputs = _at(rows, places, lambda table: _features(kind, table, version))
     return inputs, _at(rows, places, lambda table: one_label_each(table, labels))
 
 
 def _at(rows: Rows, places: np.ndarray, compute: Callable[[pa.Table], Any]) -> Any:
-    """What `compute` gives for the rows at these places, in their order. Their text is never held all at once."""
+    """Apply `compute` to the rows at `places` batch by batch, to save memory, and return the results in that order."""
     parts = [compute(batch) for batch in batches_at(rows, places, [*grouping_columns(rows), "label"])]
     whole = sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
     parts.clear()

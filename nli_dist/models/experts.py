@@ -1,4 +1,4 @@
-"""Shortcut experts: linear models that see only the surface of a pair."""
+"""Shortcut experts: linear models that see only surface features of a pair, such as the words of its hypothesis."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,6 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 import safetensors.numpy
 from scipy.special import log_softmax
+from sklearn.feature_extraction.text import HashingVectorizer
+from sklearn.linear_model import LogisticRegression
 
 from nli_dist.errors import check_version
 from nli_dist.text.artifacts import Artifacts
@@ -26,18 +28,15 @@ class Expert(Protocol):
 
 
 def _hashed(texts: Sequence[str], version: int) -> Any:
-    from sklearn.feature_extraction.text import HashingVectorizer
-
     return HashingVectorizer(
         analyzer=partial(ngrams, version=version), n_features=_BUCKETS, binary=True, norm=None, alternate_sign=False
     ).transform(texts)
 
 
 def _surface(premises: Sequence[str], hypotheses: Sequence[str], version: int) -> Any:
-    found = Artifacts.of(premises, hypotheses, version=version)
-    return np.column_stack(
-        [found.overlap, np.tanh(found.length_difference / 10), found.contiguous, *found.flags().values()]
-    )
+    surface = Artifacts.of(premises, hypotheses, version=version)
+    length = np.tanh(surface.length_difference / 10)
+    return np.column_stack([surface.overlap, length, surface.contiguous, *surface.flags().values()])
 
 
 FEATURES: dict[str, Callable[[Sequence[str], Sequence[str], int], Any]] = {
@@ -45,12 +44,11 @@ FEATURES: dict[str, Callable[[Sequence[str], Sequence[str], int], Any]] = {
     "premise": lambda premises, hypotheses, version: _hashed(premises, version),
     "overlap": _surface,
 }
-"""The linear experts by name. Each is a function from premises, hypotheses and a words version to `features`."""
-LINEAR_EXPERTS = FEATURES.keys()
+"""The feature function of each linear expert. It takes premises, hypotheses and the version of word splitting."""
 
 
 def features(kind: str, premises: Sequence[str], hypotheses: Sequence[str], *, version: int = WORDS_VERSION) -> Any:
-    """A matrix, sparse or dense, with a row for each pair."""
+    """Return a sparse or dense feature matrix with a row for each pair."""
     return FEATURES[kind](premises, hypotheses, version)
 
 
@@ -62,15 +60,13 @@ class LinearExpert:
     weight: np.ndarray
     bias: np.ndarray
     version: int = WORDS_VERSION
-    """The words version that it was fitted with, and goes on reading text with."""
+    """The version of word splitting that the expert was fitted with, and that it must keep using."""
     shares: np.ndarray | None = None
-    """Each label's share of the rows that it was fitted on. Experts of models before format 4 did not record these."""
+    """Each label's share of the training rows. It is None for the expert of a model before format 4."""
 
     @staticmethod
     def fit(kind: str, inputs: Any, gold: np.ndarray, n_labels: int, *, version: int = WORDS_VERSION) -> "LinearExpert":
-        """`inputs` are `features` of the same `version`. Features seen only once are left out, which makes it quick."""
-        from sklearn.linear_model import LogisticRegression
-
+        """Fit an expert on `features` of the same `version`. Features that occur only once are left out, for speed."""
         weight = np.zeros((inputs.shape[1], n_labels), np.float32)
         counts = np.bincount(gold, minlength=n_labels)
         shares = (counts + 1) / (counts + 1).sum()
@@ -91,31 +87,24 @@ class LinearExpert:
 
     def to_bytes(self) -> bytes:
         used = np.flatnonzero(self.weight.any(1))
-        stored = {
-            "features": np.array([len(self.weight)]),
-            "used": used,
-            "weight": self.weight[used],
-            "bias": self.bias,
-        }
-        if self.shares is not None:
-            stored["shares"] = self.shares
-        return safetensors.numpy.save(stored | {"words_version": np.array([self.version])})
+        stored = {"used": used, "weight": self.weight[used], "bias": self.bias}
+        stored |= {"features": np.array([len(self.weight)]), "words_version": np.array([self.version])}
+        return safetensors.numpy.save(stored if self.shares is None else stored | {"shares": self.shares})
 
     @staticmethod
     def from_bytes(kind: str, content: bytes) -> "LinearExpert":
         stored = safetensors.numpy.load(content)
         version = int(stored["words_version"][0]) if "words_version" in stored else 1
-        if not 1 <= version <= WORDS_VERSION:
-            check_version(version, WORDS_VERSION, f"The saved {kind} expert")
+        check_version(version, WORDS_VERSION, f"The saved {kind} expert")
         weight = np.zeros((stored["features"][0], len(stored["bias"])), np.float32)
         weight[stored["used"]] = stored["weight"]
         return LinearExpert(kind, weight, stored["bias"], version, stored.get("shares"))
 
 
 def label_shares(expert: Expert | None) -> tuple[float, ...] | None:
-    """Each label's share of the rows that an expert was fitted on, if that is known.
+    """Return each label's share of the rows that an expert was fitted on, or None if that is not known.
 
-    A whole model that serves as an expert has the shares of its own expert, which was fitted on the same rows.
+    For a neural model that serves as an expert, the shares come from its linear expert, which saw the same rows.
     """
     if isinstance(expert, LinearExpert):
         return None if expert.shares is None else tuple(expert.shares.tolist())
@@ -123,13 +112,12 @@ def label_shares(expert: Expert | None) -> tuple[float, ...] | None:
 
 
 def is_hard(log_probabilities: np.ndarray, possible: np.ndarray, shares: Sequence[float] | None = None) -> np.ndarray:
-    """Which rows are hard: the expert finds their label hardly more likely than that label is on any row.
+    """Return which rows are hard: the expert gives their gold label little more probability than its base rate.
 
-    `possible` is `[rows, labels]`, and true for each of the expert's labels that would be right for a row.
-    `shares` are the expert's `label_shares`. Without them, the labels are taken to be equally common.
+    `possible` is a `[rows, labels]` mask of the correct labels. `shares` are the base rates, which default to uniform.
     """
-    usual = np.full(possible.shape[1], 1 / possible.shape[1]) if shares is None else np.array(shares)
-    # A label that nearly every row has could never reach the multiple, so the odds are capped just as much from above.
-    share = possible @ usual
+    base_rates = np.full(possible.shape[1], 1 / possible.shape[1]) if shares is None else np.array(shares)
+    # For a very common label, the multiple of its share can exceed 1, so the same margin is also applied from above.
+    share = possible @ base_rates
     threshold = np.minimum(HARD_BELOW * share, 1 - (1 - share) / HARD_BELOW)
     return (np.exp(log_probabilities) * possible).sum(1) < threshold

@@ -1,7 +1,6 @@
-"""Small layers that read the encoder's states."""
+"""Classification heads, which turn the encoder's pooled states into logits, and a gradient reversal layer."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,9 +9,9 @@ from nli_dist.models.cpu_kernels.dropout import Dropout
 from nli_dist.models.cpu_kernels.gelu import gelu
 
 LINEAR = "none"
-"""In the place of an activation: the head is one linear layer whose bias stays 0, as a stock decoder's is."""
+"""The activation name for a head that is a single linear layer with a zero bias, as in Transformers' decoders."""
 NORMED = "gelu_norm"
-"""GELU and then a layer norm, as in ModernBERT's classifier. The last layer does the work of the norm's weights."""
+"""The activation name for GELU and then a layer norm, as in ModernBERT. The norm's weights are part of the last layer."""
 NORM_EPSILON = 1e-5
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -24,7 +23,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 class Head(nn.Module):
-    """Linear → activation → dropout → Linear, or with `LINEAR` only the last of them."""
+    """A classification head: linear, activation, dropout, linear. With `LINEAR`, it has only the last layer."""
 
     def __init__(self, inputs: int, width: int, labels: int, dropout: float, activation: str = "tanh") -> None:
         super().__init__()
@@ -44,12 +43,11 @@ class Head(nn.Module):
 
 
 def activations(network: nn.Module) -> dict[str, str]:
-    """Each head's activation, by the head's name."""
     return {name: module.activation for name, module in network.named_modules() if isinstance(module, Head)}
 
 
 def set_activations(network: nn.Module, chosen: Mapping[str, str]) -> None:
-    """Files of format 1 name no activations. Their ModernBERT heads have tanh, where a new one has `NORMED`."""
+    """Restore the heads' stored activations. Format 1 stored none, and used tanh where a new head has `NORMED`."""
     for name, module in network.named_modules():
         if isinstance(module, Head) and chosen.get(name) in ACTIVATIONS:
             module.activation = chosen[name]
@@ -57,16 +55,9 @@ def set_activations(network: nn.Module, chosen: Mapping[str, str]) -> None:
             module.activation = "tanh"
 
 
-class _Reverse(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, values: Tensor) -> Tensor:
-        return values.view_as(values)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        return -gradient
-
-
 def reverse_gradient(values: Tensor) -> Tensor:
-    """The same values, with the sign of their gradient flipped."""
-    return _Reverse.apply(values)
+    """Return the same values, but flip the sign of their gradient in the backward pass."""
+    view = values.view_as(values)
+    if view.requires_grad:
+        view.register_hook(torch.neg)
+    return view

@@ -17,7 +17,7 @@ _SWITCHING = threading.RLock()
 
 
 def takes_padding(config: Any) -> bool:
-    """Whether sequences of different lengths may share a batch. If not, a batch must have only one length."""
+    """Return whether padding leaves a model's output unchanged, so that different lengths can share a batch."""
     rope = getattr(config, "rope_parameters", None) or {}
     # LongRoPE chooses its frequencies by the longest sequence of the batch.
     return config.model_type in _TAKE_PADDING and rope.get("rope_type") != "longrope"
@@ -35,9 +35,9 @@ def check_repeatable(config: Any) -> None:
 
 @contextmanager
 def keeping_sparse_attention(model: Any, length: int) -> Iterator[None]:
-    """Call a Transformers model within this, on a batch of `length` tokens, to leave the model as it was.
+    """Wrap a forward pass over sequences of `length` tokens, so that the pass does not change the model.
 
-    At its first short batch, BigBird changes from sparse to full attention for good. Here it changes for one batch.
+    At its first short batch, BigBird switches permanently from sparse to full attention. Here it switches for one batch.
     """
     config = model.config
     if getattr(config, "attention_type", None) != "block_sparse":

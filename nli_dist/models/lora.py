@@ -8,6 +8,7 @@ import re
 from collections import Counter
 
 from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D  # GPT-2's linear layer
 
 from nli_dist.config.schema import LoraSection
 from nli_dist.errors import InputError, suggestion
@@ -16,16 +17,14 @@ from nli_dist.models.cpu_kernels.linear import Linear
 from nli_dist.models.encoder import Encoder
 
 _ADAPTER = re.compile(r"\.lora_[AB]\.")
-_WRAPPED = ".base_layer."  # what `peft` adds to the names of a layer's own weights
+_WRAPPED = ".base_layer."  # what `peft` adds to the names of the weights of a layer that it wraps
 
 
 def target_layers(encoder: Encoder, targets: tuple[str, ...] | None) -> dict[str, nn.Module]:
-    """The linear layers whose dotted names end in one of `targets`, or all of them. A target without one is refused.
+    """Return the linear layers whose names end in one of `targets`, or all of them. Every target must match a layer.
 
     A layer that shares its weight is left out, since merging its adapter would change the other layer too.
     """
-    from transformers.pytorch_utils import Conv1D  # GPT-2's linear layer
-
     uses = Counter(parameter for _, parameter in encoder.model.named_parameters(remove_duplicate=False))
     layers = {
         name: layer
@@ -69,12 +68,11 @@ def add_adapters(encoder: Encoder, lora: LoraSection) -> None:
 
 
 def is_adapter(name: str) -> bool:
-    """Whether a weight's name is that of an adapter's A or B."""
     return _ADAPTER.search(name) is not None
 
 
 def merged_weights(network: nn.Module) -> dict[str, Tensor]:
-    """Add each adapter to its layer's weight, and give the `state_dict` of the same network without adapters."""
+    """Merge each adapter into its layer's weight, and return the `state_dict` of the same network without adapters."""
     from peft.tuners.lora import LoraLayer
 
     for module in network.modules():

@@ -1,21 +1,19 @@
-"""Turn a network's linear layers into ones of lower precision, for predicting. Everything else stays in fp32."""
+"""Convert a network's linear layers to bf16 or int8 for inference. Everything else stays in fp32."""
 
 import copy
 from collections.abc import Callable
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
 
 from nli_dist.models.cpu_kernels.blocks import BF16_ROW_STEP, in_blocks
 from nli_dist.models.cpu_kernels.int8 import Int8Linear
 from nli_dist.models.cpu_kernels.linear import Linear
 
-Network = TypeVar("Network", bound=nn.Module)
-
 
 class Bf16Linear(nn.Module):
-    """It takes and gives fp32, and multiplies in bf16."""
+    """A linear layer that takes and returns fp32, and multiplies in bf16."""
 
     weight: Tensor
     bias: Tensor | None
@@ -35,8 +33,8 @@ class Bf16Linear(nn.Module):
         return product.float().view(*values.shape[:-1], self.out_features)
 
 
-def copy_sharing_weights(network: Network) -> Network:
-    """A copy whose layers can be replaced, or moved to another device, while the original stays as it is."""
+def copy_sharing_weights(network: nn.Module) -> nn.Module:
+    """Return a copy that shares the weights, and whose layers can be replaced or moved without changing the original."""
     shared = {id(weight): nn.Parameter(weight.detach(), requires_grad=False) for weight in network.parameters()}
     return copy.deepcopy(network, shared)
 
@@ -44,8 +42,8 @@ def copy_sharing_weights(network: Network) -> Network:
 def lower_layers(network: nn.Module, precision: str, trial: Callable[[], object], least_rows: int) -> None:
     """Replace each linear layer that gets `least_rows` or more rows at once while `trial` runs the network.
 
-    That picks the layers that run for every token, in any architecture. Heads, and a last layer that runs for a few
-    tokens, cost next to nothing, and keep their accuracy.
+    In any architecture, that selects the layers that run for every token. Heads, and a last layer that runs for a few
+    tokens, cost almost nothing, so they stay in fp32.
     """
     weights = {layer: weight for layer in network.modules() if (weight := _linear_weight(layer)) is not None}
     peaks: dict[nn.Module, Tensor] = {}
@@ -69,9 +67,7 @@ def lower_layers(network: nn.Module, precision: str, trial: Callable[[], object]
 
 
 def _linear_weight(layer: nn.Module) -> Tensor | None:
-    """`[outputs, inputs]`, if the layer is a plain product. A subclass may do more than that."""
-    from transformers.pytorch_utils import Conv1D
-
+    """Return a plain linear layer's weight as `[outputs, inputs]`, or None for any other layer, including subclasses."""
     if type(layer) not in (nn.Linear, Linear, Conv1D):
         return None
     weight = torch.as_tensor(layer.weight).detach()

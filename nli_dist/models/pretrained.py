@@ -1,4 +1,4 @@
-"""Pretrained encoders, from the Hub or a folder. No remote code runs, and nothing is unpickled."""
+"""Load pretrained encoders from the Hub or from a folder. No remote code runs, and nothing is unpickled."""
 
 import copy
 import logging
@@ -9,36 +9,36 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
 from tokenizers.processors import TemplateProcessing
+from transformers.initialization import no_init_weights
 
 from nli_dist.data.tokens import PairTokenizer
 from nli_dist.errors import InputError, NliDistError, first_line
 from nli_dist.models.adapters import Adapter
 from nli_dist.models.encoder import SUMMARY_KEY, Encoder
 from nli_dist.models.families import FAMILIES, packed_family
-from nli_dist.models.folders import check_not_ours
 from nli_dist.models.lengths import check_repeatable
+from nli_dist.models.model_files import check_not_ours
 from nli_dist.models.revisions import revision_of
 from nli_dist.models.weights import load_pretrained
 
 logger = logging.getLogger("nli_dist")
 
-# Besides RoBERTa's, the families that number their positions from just after the padding id.
+# Like RoBERTa, these families number their positions from just after the padding id.
 _POSITIONS_AFTER_PADDING = ("camembert", "data2vec-text", "ibert", "longformer", "luke", "mpnet", "xmod")
-# The settings of a Transformers tokenizer that change what a model is given, and that its `tokenizers` JSON leaves out.
+# These settings of a Transformers tokenizer change a model's input, but are not in the JSON of its `tokenizers` backend.
 _TOKENIZER_SETTINGS = ("split_special_tokens", "truncation_side", "model_max_length", "model_input_names")
 
 
 @contextmanager
-def quietly() -> Iterator[Any]:
-    """Transformers, without its progress bars and reports."""
-    import transformers
-
+def quietly() -> Iterator[None]:
+    """Hide Transformers' progress bars and warnings within the block."""
     verbosity, bars = transformers.logging.get_verbosity(), transformers.logging.is_progress_bar_enabled()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
-        yield transformers
+        yield
     finally:
         transformers.logging.set_verbosity(verbosity)
         if bars:
@@ -46,24 +46,22 @@ def quietly() -> Iterator[Any]:
 
 
 @contextmanager
-def loading(what: str, name: str) -> Iterator[Any]:
-    """Transformers, quietly, and with a failure to load told in one line."""
+def loading(what: str, name: str) -> Iterator[None]:
+    """Hide Transformers' output within the block, and turn any failure to load `name` into a one-line `InputError`."""
     try:
-        with quietly() as transformers:
-            yield transformers
+        with quietly():
+            yield
     except (NliDistError, MemoryError):
         raise
     except Exception as error:  # a damaged file raises errors of many kinds, and in `tokenizers` a bare Exception
         cause = first_line(error)
         if isinstance(error, OSError) and not Path(name).is_dir():
-            cause = f"it is neither a folder nor a Hub model in reach. {cause}"
+            cause = f"it is neither a folder nor a Hub model that can be reached. {cause}"
         raise InputError(f"Cannot load the {what} '{name}': {cause}") from None
 
 
 def read_config(name: str) -> Any:
-    """The config of a Hugging Face model, or of an adapter with its base model. Call it within `loading`."""
-    import transformers
-
+    """Return the config of a Hugging Face model, or of an adapter with its base model. Call this within `loading`."""
     check_not_ours(name)
     adapter = Adapter.find(name)
     if adapter:
@@ -75,12 +73,10 @@ def read_config(name: str) -> Any:
 
 
 def read_tokenizer(name: str, config: Any) -> Any:
-    """The tokenizer kept with a model, if it suits the model. Call it within `loading`.
+    """Load a model's tokenizer, and check that it fits the model's config. Call this within `loading`.
 
-    An adapter that has no tokenizer of its own gets its base model's.
+    An adapter that was saved without a tokenizer gets the tokenizer of its base model.
     """
-    import transformers
-
     adapter = Adapter.find(name)
     source, revision = name, revision_of(name)
     if adapter and not adapter.has_tokenizer:
@@ -129,21 +125,21 @@ def _lay_out_in_lines(name: str, tokenizer: Any) -> None:
 
 
 def pool_as_stock(config: Any) -> None:
-    """Note in a classifier's config what its head reads, where that is the mean of all tokens."""
+    """Record in a classifier's config that its head reads the mean of all tokens, if it does."""
     if getattr(config, "classifier_pooling", None) == "mean":
         setattr(config, SUMMARY_KEY, "all")
 
 
 @dataclass(frozen=True)
 class Architecture:
-    """All of an encoder but its weights: Transformers' config and tokenizer."""
+    """Everything about an encoder except its weights: its Transformers config and tokenizer."""
 
     config: Any
     stock_tokenizer: Any
 
     @staticmethod
     def named(name: str, dropout: float | None = None, *, with_head: bool = False) -> "Architecture":
-        """`with_head` is for a classifier whose head is kept: pairs are then laid out and pooled as that head knows."""
+        """Load an encoder's config and tokenizer. `with_head` keeps the pair layout and pooling that its head expects."""
         with loading("encoder", name):
             config = read_config(name)
             tokenizer = read_tokenizer(name, config)
@@ -153,8 +149,8 @@ class Architecture:
             raise InputError(f"The encoder '{name}' has no tokenizer that the `tokenizers` library can run.")
         architecture, family = Architecture(config, tokenizer), packed_family(config)
         if family is None or not family.causal:
-            leads = tokenizer.cls_token_id is not None and architecture.tokenizer.pair.specials[0]
-            if getattr(config, "is_encoder_decoder", False) or not leads:
+            starts_with_cls = tokenizer.cls_token_id is not None and architecture.tokenizer.pair.specials[0]
+            if getattr(config, "is_encoder_decoder", False) or not starts_with_cls:
                 decoders = ", ".join(sorted(kind for kind, each in FAMILIES.items() if each.causal))
                 raise InputError(
                     f"'{name}' is not a BERT-like encoder, whose first token, [CLS], sees the whole pair, "
@@ -167,15 +163,12 @@ class Architecture:
         return architecture.with_dropout(dropout)
 
     def with_dropout(self, dropout: float | None) -> "Architecture":
-        """A copy with every dropout rate of the config set to this one. None keeps them."""
+        """Return a copy in which every dropout rate of the config has this value. None keeps the rates as they are."""
         config = copy.deepcopy(self.config)
         if dropout is not None:
             for key, value in config.to_dict().items():
-                if (
-                    ("dropout" in key or key.endswith("_pdrop"))
-                    and isinstance(value, int | float)
-                    and not isinstance(value, bool)
-                ):
+                is_number = isinstance(value, int | float) and not isinstance(value, bool)
+                if is_number and ("dropout" in key or key.endswith("_pdrop")):
                     setattr(config, key, dropout)
         return Architecture(config, self.stock_tokenizer)
 
@@ -187,35 +180,24 @@ class Architecture:
 
     @property
     def longest(self) -> int:
-        """The most tokens that a sequence may have."""
+        """The largest number of tokens that the encoder can read in one sequence."""
         kind, positions = self.config.model_type, getattr(self.config, "max_position_embeddings", None) or 0
         if positions <= 0:  # relative positions, as in T5 and XLNet
             return self.stock_tokenizer.model_max_length
         skips = "roberta" in kind or kind in _POSITIONS_AFTER_PADDING
         return positions - (self.config.pad_token_id + 1 if skips else 0)
 
-    def check_weights(self, name: str) -> None:
-        """Refuse an encoder that `pretrained` would refuse. It reads the weights once, and keeps none."""
-        with torch.random.fork_rng(devices=[]):
-            self._load(name)
-
     def pretrained(self, name: str, max_length: int) -> Encoder:
-        return Encoder.wrap(self._load(name), self.tokenizer, max_length)
-
-    def _load(self, name: str) -> Any:
-        with loading("encoder", name) as transformers:
-            return load_pretrained(transformers.AutoModel, name, self.config)
+        with loading("encoder", name):
+            model = load_pretrained(transformers.AutoModel, name, self.config)
+        return Encoder.wrap(model, self.tokenizer, max_length)
 
     def blank(self, max_length: int, *, hollow: bool = False) -> Encoder:
-        """The encoder with random weights, for saved ones to be loaded into.
+        """Build the encoder with random weights, so that saved weights can be loaded into it.
 
-        A `hollow` one's weights are never written, so they take no memory. Meanwhile no other thread may build a network.
+        With `hollow`, the weights are not initialised, and so take no memory. No other thread may build a network
+        meanwhile.
         """
-        from transformers.initialization import no_init_weights
-
-        with (
-            loading("encoder", self.config.model_type) as transformers,
-            no_init_weights() if hollow else nullcontext(),
-        ):
+        with loading("encoder", self.config.model_type), no_init_weights() if hollow else nullcontext():
             model = transformers.AutoModel.from_config(self.config, dtype=torch.float32, trust_remote_code=False)
         return Encoder.wrap(model, self.tokenizer, max_length)

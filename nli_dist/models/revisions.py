@@ -1,28 +1,28 @@
-"""Which commit of a model on the Hub is read. A run holds each such model to one commit, even if `main` moves on."""
+"""Pin models on the Hub to commits, so that a run keeps reading the same files even if `main` changes."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import MappingProxyType
 
-_held: ContextVar[Mapping[str, str]] = ContextVar("held", default=MappingProxyType({}))
+_pinned: ContextVar[Mapping[str, str]] = ContextVar("pinned", default=MappingProxyType({}))
 
 
 @contextmanager
-def held_to(revisions: Mapping[str, str]) -> Iterator[None]:
-    """Within the block, each of these Hub names is read at its revision, also where it is an adapter's base model."""
-    token = _held.set({**_held.get(), **revisions})
+def pinned_to(revisions: Mapping[str, str]) -> Iterator[None]:
+    """Pin each of these Hub names to its revision within the block, also where it is the base model of an adapter."""
+    token = _pinned.set({**_pinned.get(), **revisions})
     try:
         yield
     finally:
-        _held.reset(token)
+        _pinned.reset(token)
 
 
-def reference(name: str, revision: str | None) -> str:
-    """What `held_to` calls a model. An adapter may ask for a `revision` of its base model, which is held on its own."""
+def pin_key(name: str, revision: str | None) -> str:
+    """Return a model's key for `pinned_to`. A base model at a `revision` that an adapter asks for is pinned separately."""
     return f"{name}@{revision}" if revision else name
 
 
 def revision_of(name: str, revision: str | None = None) -> str | None:
-    """The revision to give Transformers: the commit that the model is held to, or else `revision`. None is `main`."""
-    return _held.get().get(reference(name, revision), revision)
+    """Return the revision to pass to Transformers: the pinned commit, or else `revision`. None means `main`."""
+    return _pinned.get().get(pin_key(name, revision), revision)

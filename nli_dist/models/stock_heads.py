@@ -1,4 +1,4 @@
-"""How each Transformers sequence classifier holds what our `Head` holds, for copying a head in either direction."""
+"""Copy weights between our `Head` and the head of each Transformers sequence classifier, in either direction."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,29 +12,27 @@ from nli_dist.models.heads import LINEAR, NORM_EPSILON, NORMED, Head
 
 @dataclass(frozen=True)
 class StockHead:
-    """The names of the two linear layers within the classifier, and the activation between them."""
+    """The head of a Transformers classifier: the names of its two linear layers, and the activation between them."""
 
     dense: str
     out: str
     fixed_activation: str
 
     def activation(self, config: Any) -> str | None:
-        """The classifier's activation as `Head` names it, if it has a name there."""
+        """Return the name that `Head` has for the classifier's activation, or None if it has none."""
         return self.fixed_activation
 
     def make_room(self, config: Any, head: Head, summary: Summary) -> bool:
-        """Change the config so that its classifier can hold this head. False if none can."""
+        """Change the config so that its classifier can hold this head. Return False if that is not possible."""
         return head.activation == self.activation(config)
 
     def weights(self, config: Any, head: Head) -> dict[str, Tensor]:
-        """The head's weights under the classifier's names."""
+        """Return the head's weights under the names that the classifier uses."""
         parts = {self.dense: head.dense, self.out: head.out}
-        return {
-            f"{prefix}.{name}": value for prefix, part in parts.items() for name, value in part.state_dict().items()
-        }
+        return {f"{at}.{name}": value for at, part in parts.items() for name, value in part.state_dict().items()}
 
     def read(self, stock: Any) -> Head:
-        """A copy of the classifier's head, on the CPU."""
+        """Return a copy of the classifier's head as a `Head` on the CPU."""
         dense, out = stock.get_submodule(self.dense), stock.get_submodule(self.out)
         head = Head(dense.in_features, dense.out_features, out.out_features, 0.0, self.activation(stock.config) or "")
         head.dense.load_state_dict({"bias": torch.zeros(dense.out_features)} | dense.state_dict())
@@ -43,7 +41,7 @@ class StockHead:
 
 
 class _DebertaHead(StockHead):
-    """Its config chooses the activation."""
+    """DeBERTa's head, whose activation is set in the config."""
 
     def activation(self, config: Any) -> str | None:
         return config.pooler_hidden_act
@@ -54,7 +52,7 @@ class _DebertaHead(StockHead):
 
 
 class _ModernBertHead(StockHead):
-    """It has a layer norm before the last layer, whose weights we fold into that layer."""
+    """ModernBERT's head, which has a layer norm before its last layer. The norm's weights are folded into that layer."""
 
     def activation(self, config: Any) -> str | None:
         return NORMED if (config.classifier_activation, config.norm_eps) == ("gelu", NORM_EPSILON) else None
@@ -80,7 +78,7 @@ class _ModernBertHead(StockHead):
 
 
 class _DecoderHead(StockHead):
-    """It is one linear layer with no bias."""
+    """A decoder's head, which is one linear layer without a bias."""
 
     def make_room(self, config: Any, head: Head, summary: Summary) -> bool:
         return head.activation == LINEAR and not head.out.bias.any()

@@ -1,7 +1,6 @@
-"""Saving weights, and loading them whole.
+"""Save weights, and load them strictly: a weight that is missing, wrongly shaped, left over or not finite is an error.
 
-A weight that is missing, wrongly shaped, left over or not a number is an error that names it.
-The errors are `ValueError`s, for the caller to say which model they are about.
+Errors are raised as `ValueError` and name the weight. The caller adds the name of the model.
 """
 
 import hashlib
@@ -16,15 +15,16 @@ from typing import Any
 import safetensors.torch
 import torch
 from torch import Tensor, nn
+from transformers.utils import has_file
 
 from nli_dist.io.storage import Location
 from nli_dist.models.adapters import ADAPTER_CONFIG, Adapter
-from nli_dist.models.folders import WEIGHT_FILES, WRAPPERS, check_copies_agree, unwrapped
+from nli_dist.models.model_files import WEIGHT_FILES, WRAPPERS, check_copies_agree, unwrapped
 from nli_dist.models.revisions import revision_of
 
 logger = logging.getLogger("nli_dist")
 
-# What sound checkpoints hold besides the model: pretraining heads, and buffers of older versions of Transformers.
+# A valid checkpoint may hold these unused weights: pretraining heads, and buffers from older versions of Transformers.
 _HARMLESS = re.compile(
     r"(^|\.)(pooler|cls|lm_head|lm_loss|\w*predictions)\.|(position_ids|attn\.(masked_)?bias|\._weight)$"
     r"|deberta\.embeddings\.position_embeddings"
@@ -33,7 +33,7 @@ _NAMES_SHOWN = 3
 
 
 def load_pretrained(auto_class: Any, name: str, config: Any) -> Any:
-    """A Transformers model in fp32. A bare encoder may lack its pooler, and may come from a model with a head.
+    """Load a Transformers model in fp32. An encoder may lack its pooler, and may come from a model that has a head.
 
     If `name` is a LoRA adapter, the result is its base model with the adapter merged in.
     """
@@ -50,8 +50,6 @@ def load_pretrained(auto_class: Any, name: str, config: Any) -> Any:
 
 
 def _refuse_weights_beside_adapter(auto_class: Any, name: str, config: Any) -> None:
-    from transformers.utils import has_file
-
     full = next((file for file in WEIGHT_FILES if has_file(name, file, revision=revision_of(name))), None)
     if full is None:
         return
@@ -73,7 +71,7 @@ def _refuse_weights_beside_adapter(auto_class: Any, name: str, config: Any) -> N
 
 def _load_whole(auto_class: Any, name: str, config: Any, adapter: Adapter | None = None) -> Any:
     check_copies_agree(name, WEIGHT_FILES)
-    with torch.random.fork_rng(devices=[]):  # opening a model leaves the caller's random numbers alone
+    with torch.random.fork_rng(devices=[]):  # loading a model must not change the caller's random state
         model, report = auto_class.from_pretrained(
             name,
             config=config,
@@ -95,7 +93,9 @@ def _load_whole(auto_class: Any, name: str, config: Any, adapter: Adapter | None
     in_layers = {_in_any_layer(key.removeprefix(prefix)) for key, _ in model.named_parameters()}
     _refuse(
         missing=[key for key in set(report["missing_keys"]) - replaced if not (bare and key.startswith("pooler."))],
-        misshapen={key: (found, wanted) for key, found, wanted in report["mismatched_keys"] if key not in replaced},
+        misshapen={
+            key: (actual, expected) for key, actual, expected in report["mismatched_keys"] if key not in replaced
+        },
         surplus=[key for key in unused if _in_any_layer(key.removeprefix(prefix)) in in_layers],
     )
     _check_finite(model)
@@ -107,7 +107,7 @@ def _load_whole(auto_class: Any, name: str, config: Any, adapter: Adapter | None
 
 
 def save_tensors(file: Location, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> str:
-    """Write safetensors straight from the tensors' memory, and give the file's SHA-256. A tensor may have two names."""
+    """Write tensors to a safetensors file, and return its SHA-256. Only a tensor that has two names is copied first."""
     distinct, seen = {}, set[int]()
     for name, tensor in tensors.items():
         distinct[name] = tensor.clone() if tensor.data_ptr() in seen else tensor.contiguous()
@@ -115,7 +115,7 @@ def save_tensors(file: Location, tensors: Mapping[str, Tensor], metadata: dict[s
     with file.staged() as path:
         try:
             safetensors.torch.save_file(distinct, path, metadata)
-        except safetensors.SafetensorError as error:  # such as a full disk, of which it keeps only the words
+        except safetensors.SafetensorError as error:  # for a full disk, safetensors gives the errno only in its message
             if number := re.search(r"os error (\d+)", str(error)):
                 raise OSError(int(number[1]), os.strerror(int(number[1]))) from None
             raise
@@ -124,25 +124,25 @@ def save_tensors(file: Location, tensors: Mapping[str, Tensor], metadata: dict[s
 
 
 def load_state(module: nn.Module, weights: Mapping[str, Tensor], *, assign: bool = False) -> None:
-    """`module.load_state_dict`, with errors of one line."""
-    wanted = module.state_dict()
-    given = {key if key in wanted else unwrapped(key): value for key, value in weights.items()}
-    shapes = {key: (given[key].shape, wanted[key].shape) for key in wanted.keys() & given.keys()}
+    """Load weights as `module.load_state_dict` does, but with one-line errors and a check that they are finite."""
+    expected = module.state_dict()
+    stored = {key if key in expected else unwrapped(key): value for key, value in weights.items()}
+    shapes = {key: (stored[key].shape, expected[key].shape) for key in expected.keys() & stored.keys()}
     _refuse(
-        missing=wanted.keys() - given.keys(),
+        missing=expected.keys() - stored.keys(),
         misshapen={key: pair for key, pair in shapes.items() if pair[0] != pair[1]},
-        surplus=given.keys() - wanted.keys(),
+        surplus=stored.keys() - expected.keys(),
     )
-    module.load_state_dict(given, assign=assign)
+    module.load_state_dict(stored, assign=assign)
     _check_finite(module)
 
 
 def fit_buffers(module: nn.Module, weights: Mapping[str, Tensor]) -> None:
-    """Before `weights` are loaded into a new network, give it the buffers that training added, resized or retyped."""
+    """Give a new network the buffers that training added or changed in shape or type, so that `weights` can be loaded."""
     built, device = module.state_dict(keep_vars=True), next(module.parameters()).device
     for name in (name for name in weights if not isinstance(built.get(name), nn.Parameter)):
-        own, stored = built.get(name), weights[name]
-        if own is None or (own.shape, own.dtype) != (stored.shape, stored.dtype):
+        current, stored = built.get(name), weights[name]
+        if current is None or (current.shape, current.dtype) != (stored.shape, stored.dtype):
             path, _, leaf = name.rpartition(".")
             module.get_submodule(path).register_buffer(leaf, torch.empty_like(stored, device=device))
 
@@ -156,9 +156,9 @@ def _refuse(missing: Collection[str], misshapen: Mapping[str, tuple[Any, Any]], 
         raise ValueError(f"its weights lack {_some(missing)}.")
     if misshapen:
         key = min(misshapen)
-        found, wanted = map(list, misshapen[key])
+        actual, expected = map(list, misshapen[key])
         others = f", and {len(misshapen) - 1} more weights do not fit" if len(misshapen) > 1 else ""
-        raise ValueError(f"the weight {key} has the shape {found} where its config needs {wanted}{others}.")
+        raise ValueError(f"the weight {key} has the shape {actual} where its config needs {expected}{others}.")
     if surplus:
         raise ValueError(f"its config has no place for the weights {_some(surplus)}.")
 

@@ -10,7 +10,7 @@ from nli_dist.data.synthetic import generate
 from nli_dist.errors import InputError
 from nli_dist.evaluation.debias import Debias
 from nli_dist.inference.export import export_model
-from nli_dist.inference.from_stock import from_stock
+from nli_dist.inference.initial_model import from_stock
 from nli_dist.inference.trained import TrainedClassifier
 from nli_dist.methods.baseline import Baseline, BaselineOptions
 from nli_dist.models.encoder import Encoder

@@ -14,6 +14,7 @@ import transformers
 import nli_dist
 from nli_dist.data.synthetic import generate
 from nli_dist.errors import InputError
+from nli_dist.inference.initial_model import Origin
 from nli_dist.labels import NLI
 from nli_dist.models.pretrained import Architecture
 from tests.support.classifiers import save_classifier
@@ -180,7 +181,7 @@ def folder(sound, tmp_path):
 
 
 def assert_refused_as_model_and_encoder(folder, message):
-    for load in (nli_dist.load_model, lambda name: Architecture.named(name).check_weights(name)):
+    for load in (nli_dist.load_model, lambda name: Origin(name).check_weights()):
         with pytest.raises(InputError, match=message):
             load(str(folder))
 

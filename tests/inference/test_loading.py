@@ -12,6 +12,7 @@ import torch
 import nli_dist
 from nli_dist.data.synthetic import generate
 from nli_dist.errors import InputError
+from nli_dist.inference.initial_model import Origin
 from nli_dist.models.experts import LinearExpert
 from nli_dist.models.pretrained import Architecture
 from tests.support.classifiers import change_weights, save_classifier
@@ -121,7 +122,7 @@ def test_a_fault_is_named_in_a_classifier_an_encoder_and_our_own_model(folder, o
         with pytest.raises(InputError, match=message):
             nli_dist.load_model(model)
     with pytest.raises(InputError, match=message):
-        Architecture.named(str(folder)).check_weights(str(folder))
+        Origin(str(folder)).check_weights()
     with pytest.raises(InputError, match=message):
         Architecture.named(str(folder)).pretrained(str(folder), 16)
 
@@ -130,7 +131,7 @@ def test_a_config_with_fewer_layers_than_the_weights_is_refused(folder, ours):
     change_json(folder / "config.json", num_hidden_layers=1)
     config = json.loads((ours / "nli_dist.json").read_text())["encoder_config"]
     change_json(ours / "nli_dist.json", encoder_config=config | {"num_hidden_layers": 0})
-    for load in (nli_dist.load_model, lambda name: Architecture.named(name).check_weights(name)):
+    for load in (nli_dist.load_model, lambda name: Origin(name).check_weights()):
         with pytest.raises(InputError, match=r"no place for the weights bert\.encoder\.layer\.1"):
             load(str(folder))
     with pytest.raises(InputError, match=r"no place for the weights encoder\.model\.encoder\.layer\.0"):
@@ -142,14 +143,14 @@ def test_a_classifier_needs_its_head_and_an_encoder_does_not(cli, folder, part):
     without(part)(folder)
     code, _, err = cli("predict", folder, STORED.parent / "train.jsonl")
     assert code == 2 and part in err and "lack" in err
-    Architecture.named(str(folder)).check_weights(str(folder))
+    Origin(str(folder)).check_weights()
 
 
 def test_weights_that_go_unused_give_a_notice_unless_they_are_a_pretraining_head(folder, caplog):
     change_weights(folder, lambda found: found | {"cls.predictions.bias": torch.ones(3)})
     nli_dist.load_model(folder)
     change_weights(folder, lambda found: found | {"lstm.weight": torch.ones(3)})
-    Architecture.named(str(folder)).check_weights(str(folder))
+    Origin(str(folder)).check_weights()
     assert not caplog.records
     nli_dist.load_model(folder)
     assert "does not use: lstm.weight." in caplog.text

@@ -41,14 +41,14 @@ def test_a_cpu_has_bf16_if_onednn_can_use_its_instructions(monkeypatch, flags, l
     for name, value in limit.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(flags.split(), True))
-    monkeypatch.setattr(bf16, "_onednn_takes_bf16", lambda: onednn)
+    monkeypatch.setattr(bf16, "onednn_takes_bf16", lambda: onednn)
     assert bf16.has_native_bf16(ALONE.device) is expected
 
 
 def test_the_suite_is_fp32_on_any_cpu_and_torch_has_the_private_call(monkeypatch):
-    assert isinstance(bf16._onednn_takes_bf16(), bool)
+    assert isinstance(bf16.onednn_takes_bf16(), bool)
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": True})
-    monkeypatch.setattr(bf16, "_onednn_takes_bf16", lambda: True)
+    monkeypatch.setattr(bf16, "onednn_takes_bf16", lambda: True)
     assert not bf16.has_native_bf16(ALONE.device)
 
 

@@ -1,6 +1,6 @@
-"""Matrix products in a few fixed sizes.
+"""Run matrix products in a few fixed sizes.
 
-oneDNN writes a kernel for each number of rows that it meets. That takes time, and makes memory grow: see `gelu.py`.
+oneDNN compiles a kernel for each new number of rows. That takes time and makes memory grow, as `gelu.py` explains.
 """
 
 from collections.abc import Callable
@@ -13,11 +13,11 @@ _BLOCK_ROWS = 1024
 
 
 def padded(values: Tensor, step: int) -> Tensor:
-    """With rows of zeros added, up to a multiple of `step`."""
+    """Append rows of zeros until the number of rows is a multiple of `step`."""
     return nn.functional.pad(values, (0, 0, 0, -len(values) % step)) if len(values) % step else values
 
 
 def in_blocks(product: Callable[[Tensor], Tensor], values: Tensor, step: int) -> Tensor:
-    """`product(values)`, from blocks whose sizes are multiples of `step`, up to a limit."""
+    """Compute `product(values)` in blocks of limited size, each padded to a multiple of `step` rows."""
     parts = [product(padded(block, step)) for block in values.split(_BLOCK_ROWS)]
     return (parts[0] if len(parts) == 1 else torch.cat(parts))[: len(values)]

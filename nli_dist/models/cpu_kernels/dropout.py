@@ -1,4 +1,4 @@
-"""Dropout with cheaper masks on CPU, where drawing one random number for each value rivals the matrix products."""
+"""Dropout with cheaper masks on a CPU, where a random number for each value costs about as much as the matrix products."""
 
 import numpy as np
 import torch
@@ -8,7 +8,7 @@ _LEVELS = 2**16
 
 
 def dropout(values: Tensor, p: float, training: bool) -> Tensor:
-    """On CPU, 16 random bits decide each value, so `p` is rounded to a multiple of 1/65,536."""
+    """Apply dropout. On a CPU, 16 random bits decide each value, so `p` is rounded to a multiple of 1/65,536."""
     if not training or p == 0:
         return values
     if values.device.type != "cpu" or torch.compiler.is_compiling():

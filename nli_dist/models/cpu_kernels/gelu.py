@@ -1,13 +1,14 @@
 """GELU that does not make memory grow while a model predicts on a CPU.
 
-Torch hands a contiguous tensor to oneDNN, which builds a kernel for every new shape and keeps the last 1,024. Each one
-is small, but is allocated between a batch's large tensors and outlives them, so the heap is cut into pieces that later
-batches cannot use. With BERT-tiny, they add up to more than a gigabyte. Torch's own kernel is about three times
-slower than oneDNN's, so the values go to oneDNN all the same, in pieces whose sizes are powers of two.
+Torch passes a contiguous tensor to oneDNN, which builds a kernel for every new shape and keeps the last 1,024. Each
+kernel is small, but it is allocated between a batch's large tensors and outlives them, which fragments the heap: by over
+a gigabyte with BERT-tiny. Torch's built-in kernel is about three times slower, so the values still go to oneDNN, but in
+pieces whose sizes are powers of two.
 """
 
 import torch
 from torch import Tensor, nn
+from transformers.activations import GELUActivation
 
 _LEAST_PIECE = 2**13
 
@@ -32,9 +33,7 @@ class Gelu(nn.Module):
 
 
 def replace_gelu(model: nn.Module) -> None:
-    """Put `Gelu` in the place of each of a Transformers model's exact GELUs."""
-    from transformers.activations import GELUActivation
-
+    """Replace every exact GELU in a Transformers model with `Gelu`."""
     for module in list(model.modules()):
         for name, child in list(module.named_children()):
             if type(child) is GELUActivation or (type(child) is nn.GELU and child.approximate == "none"):

@@ -1,4 +1,4 @@
-"""Linear layers whose large products run on oneDNN, on the CPUs where that beats MKL, which torch always takes."""
+"""A linear layer that runs large products on oneDNN, on CPUs where that is faster than torch's default, MKL."""
 
 from functools import cache
 from typing import Any
@@ -7,40 +7,37 @@ import torch
 from torch import Tensor, nn
 
 from nli_dist.models.cpu_kernels.blocks import BF16_ROW_STEP, in_blocks, padded
+from nli_dist.models.torch_private import onednn_product, onednn_weight_gradients
 
-_LEAST_MULTIPLICATIONS = 2**28  # oneDNN writes a kernel for each new number of tokens, which small products never repay
+_LEAST_MULTIPLICATIONS = 2**28  # below this, a product does not repay the time that oneDNN takes to compile a kernel
 _ROW_STEP = 128
 
 
 @cache
 def onednn_is_faster() -> bool:
-    """MKL keeps its AVX-512 kernels for Intel's processors. With AVX2 alone, the two libraries are level."""
+    """Return whether this is an AMD CPU with AVX-512, which MKL uses only on Intel's. With AVX2 the two are equally fast."""
     cpu = torch.cpu.get_capabilities()
     return torch.backends.mkldnn.is_available() and "AMD" in cpu["cpu_name"] and cpu.get("avx512_f", False)
-
-
-def onednn_product(values: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(values, weight, bias, "none", [], "")
 
 
 class _OneDnnLinear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        ctx.save_for_backward(values, weight)  # the parameter itself, which ZeRO-3 makes whole again for the way back
+        ctx.save_for_backward(values, weight)  # save the parameter itself, which ZeRO-3 gathers again for backward
         return onednn_product(values, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         values, weight = ctx.saved_tensors
-        passed_on = onednn_product(gradient, weight.T, None)
+        of_input = onednn_product(gradient, weight.T, None)
         if not any(ctx.needs_input_grad[1:]):  # a frozen layer, as under LoRA
-            return passed_on, None, None
-        own = torch.ops.aten.mkldnn_linear_backward_weights(gradient.to_mkldnn(), values.to_mkldnn(), weight, True)
-        return passed_on, own[0], own[1] if ctx.needs_input_grad[2] else None
+            return of_input, None, None
+        of_weight, of_bias = onednn_weight_gradients(gradient, values, weight)
+        return of_input, of_weight, of_bias if ctx.needs_input_grad[2] else None
 
 
 class Linear(nn.Linear):
-    """For flat `[tokens, features]` values."""
+    """A replacement for `nn.Linear` on packed `[tokens, features]` inputs."""
 
     def forward(self, values: Tensor) -> Tensor:
         if values.device.type != "cpu" or torch.compiler.is_compiling():

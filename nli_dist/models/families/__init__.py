@@ -27,6 +27,6 @@ FAMILIES: dict[str, type[Family]] = {
 
 
 def packed_family(config: Any) -> type[Family] | None:
-    """The adapter that runs a model with this config, if one does."""
+    """Return the `Family` that can run a model with this config on packed tokens, or None if there is none."""
     family = FAMILIES.get(config.model_type)
     return family if family is not None and family.runs(config) else None

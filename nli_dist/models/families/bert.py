@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from nli_dist.models.attention import Attention
 from nli_dist.models.batch import Batch
@@ -11,9 +11,7 @@ from nli_dist.models.families.base import Family, InsertSoft
 
 
 class Bert(Family):
-    @property
-    def layers(self) -> nn.ModuleList:
-        return self.model.encoder.layer
+    layers_path = "encoder.layer"
 
     @property
     def first_position(self) -> int:
@@ -27,8 +25,8 @@ class Bert(Family):
         return embeddings.dropout(embeddings.LayerNorm(states))
 
     def attend(self, layer: Any, states: Tensor, queries: Tensor, attention: Attention, positions: Any) -> Tensor:
-        own = layer.attention.self
-        return attention.through(own.query, own.key, own.value, states, queries, self.in_training(own.dropout.p))
+        attn = layer.attention.self
+        return attention.through(attn.query, attn.key, attn.value, states, queries, self.in_training(attn.dropout.p))
 
     @staticmethod
     def after_attention(layer: Any, context: Tensor, states: Tensor) -> Tensor:
@@ -46,7 +44,7 @@ class Electra(Bert):
     head_activation = "gelu"
 
     def embed(self, batch: Batch, insert_soft: InsertSoft) -> Tensor:
-        """Embeddings narrower than the states are projected, and soft tokens enter after that."""
+        """Embed the tokens. If the embeddings are projected to a larger width, soft tokens are inserted after that."""
         if not hasattr(self.model, "embeddings_project"):
             return super().embed(batch, insert_soft)
         return insert_soft(self.model.embeddings_project(super().embed(batch, lambda words: words)))

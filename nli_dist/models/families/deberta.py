@@ -1,10 +1,11 @@
-"""DeBERTa-v2 and v3: BERT's layer, whose scores also compare each token with an embedding of its distance from another."""
+"""DeBERTa-v2 and v3: BERT's layer with disentangled attention, which also uses embeddings of relative positions."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
+from transformers.models import deberta_v2
 
 from nli_dist.models.attention import Attention
 from nli_dist.models.batch import Batch, to_device
@@ -14,17 +15,17 @@ from nli_dist.models.families.bert import Bert
 
 @dataclass(frozen=True)
 class _Distances:
-    """The embeddings of the distances that a batch can hold, which for short texts are few of the model's."""
+    """The embeddings of the relative positions that occur in a batch. Short texts need only a few of them."""
 
     embeddings: Tensor
     rows: Tensor
-    """For each distance from `1 - longest` to `longest - 1`, its row of `embeddings`."""
+    """The row of `embeddings` for each distance from `1 - longest` to `longest - 1`."""
 
 
 class Deberta(Bert):
     @classmethod
     def runs(cls, config: Any) -> bool:
-        """The convolution of v2's largest models needs padded rows."""
+        """Return whether the model has the usual relative attention, and no convolution, which would need padded rows."""
         relative = getattr(config, "relative_attention", False) and set(config.pos_att_type or ()) == {"c2p", "p2c"}
         return relative and not getattr(config, "conv_kernel_size", 0)
 
@@ -42,12 +43,11 @@ class Deberta(Bert):
         return embeddings.dropout(embeddings.LayerNorm(states))
 
     def encode_positions(self, batch: Batch) -> _Distances:
-        from transformers.models.deberta_v2.modeling_deberta_v2 import make_log_bucket_position
-
         encoder, device = self.model.encoder, batch.ids.device
         span, distances = encoder.layer[0].attention.self.pos_ebd_size, torch.arange(1 - batch.longest, batch.longest)
         if encoder.position_buckets > 0:
-            distances = make_log_bucket_position(distances, encoder.position_buckets, encoder.max_relative_positions)
+            to_buckets = deberta_v2.modeling_deberta_v2.make_log_bucket_position
+            distances = to_buckets(distances, encoder.position_buckets, encoder.max_relative_positions)
         used, rows = (distances.long() + span).clamp(0, 2 * span - 1).unique(return_inverse=True)
         embeddings = encoder.rel_embeddings(to_device(used.numpy(), device))
         if "layer_norm" in encoder.norm_rel_ebd:
@@ -55,20 +55,20 @@ class Deberta(Bert):
         return _Distances(embeddings, to_device(rows.numpy(), device))
 
     def attend(self, layer: Any, states: Tensor, queries: Tensor, attention: Attention, positions: Any) -> Tensor:
-        own = layer.attention.self
-        embeddings, width = own.pos_dropout(positions.embeddings), own.attention_head_size
-        if own.share_att_key:  # one call of each projection serves the tokens and the distances
-            query, far_query = own.query_proj(torch.cat([queries, embeddings])).split([len(queries), len(embeddings)])
-            key, far_key = own.key_proj(torch.cat([states, embeddings])).split([len(states), len(embeddings)])
+        attn = layer.attention.self
+        embeddings, width = attn.pos_dropout(positions.embeddings), attn.attention_head_size
+        if attn.share_att_key:  # one call of each projection serves the tokens and the distances
+            query, pos_query = attn.query_proj(torch.cat([queries, embeddings])).split([len(queries), len(embeddings)])
+            key, pos_key = attn.key_proj(torch.cat([states, embeddings])).split([len(states), len(embeddings)])
         else:
-            query, far_query = own.query_proj(queries), own.pos_query_proj(embeddings)
-            key, far_key = own.key_proj(states), own.pos_key_proj(embeddings)
+            query, pos_query = attn.query_proj(queries), attn.pos_query_proj(embeddings)
+            key, pos_key = attn.key_proj(states), attn.pos_key_proj(embeddings)
         scale = (3 * width) ** -0.5
-        far_query, far_key = (each.unflatten(1, (-1, width)) * scale for each in (far_query, far_key))
+        pos_query, pos_key = (each.unflatten(1, (-1, width)) * scale for each in (pos_query, pos_key))
 
         def bias(query: Tensor, key: Tensor, distances: Tensor) -> Tensor:
             rows = positions.rows[distances + len(positions.rows) // 2].expand(-1, attention.heads, -1, -1)
-            to_distance = torch.einsum("shqw,dhw->shqd", query, far_key).gather(3, rows)
-            return to_distance + torch.einsum("shkw,dhw->shdk", key, far_query).gather(2, rows)
+            to_distance = torch.einsum("shqw,dhw->shqd", query, pos_key).gather(3, rows)
+            return to_distance + torch.einsum("shkw,dhw->shdk", key, pos_query).gather(2, rows)
 
-        return attention(query, key, own.value_proj(states), self.in_training(own.dropout.p), scale=scale, bias=bias)
+        return attention(query, key, attn.value_proj(states), self.in_training(attn.dropout.p), scale=scale, bias=bias)

@@ -1,8 +1,8 @@
-"""DistilBERT: BERT's layer under other names, with no segments."""
+"""DistilBERT: BERT's layer with other attribute names, and without segment ids."""
 
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from nli_dist.models.attention import Attention
 from nli_dist.models.batch import Batch
@@ -11,10 +11,7 @@ from nli_dist.models.families.base import Family, InsertSoft
 
 class DistilBert(Family):
     head_activation = "relu"
-
-    @property
-    def layers(self) -> nn.ModuleList:
-        return self.model.transformer.layer
+    layers_path = "transformer.layer"
 
     def embed(self, batch: Batch, insert_soft: InsertSoft) -> Tensor:
         embeddings = self.model.embeddings
@@ -22,8 +19,8 @@ class DistilBert(Family):
         return embeddings.dropout(embeddings.LayerNorm(states))
 
     def attend(self, layer: Any, states: Tensor, queries: Tensor, attention: Attention, positions: Any) -> Tensor:
-        own = layer.attention
-        return attention.through(own.q_lin, own.k_lin, own.v_lin, states, queries, self.in_training(own.dropout.p))
+        attn = layer.attention
+        return attention.through(attn.q_lin, attn.k_lin, attn.v_lin, states, queries, self.in_training(attn.dropout.p))
 
     @staticmethod
     def after_attention(layer: Any, context: Tensor, states: Tensor) -> Tensor:

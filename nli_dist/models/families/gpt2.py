@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from nli_dist.models.attention import Attention
 from nli_dist.models.batch import Batch
@@ -13,19 +13,16 @@ from nli_dist.models.heads import LINEAR
 class Gpt2(Family):
     causal = True
     head_activation = LINEAR
-
-    @property
-    def layers(self) -> nn.ModuleList:
-        return self.model.h
+    layers_path = "h"
 
     def embed(self, batch: Batch, insert_soft: InsertSoft) -> Tensor:
         return self.model.drop(insert_soft(self.model.wte(batch.ids)) + self.model.wpe(batch.positions))
 
     def attend(self, layer: Any, states: Tensor, queries: Tensor, attention: Attention, positions: Any) -> Tensor:
-        own = layer.attn
-        query, key, value = own.c_attn(layer.ln_1(states)).chunk(3, 1)
-        p = self.in_training(own.attn_dropout.p)
-        return attention(attention.of_queries(query), key, value, p, scale=own.scaling)
+        attn = layer.attn
+        query, key, value = attn.c_attn(layer.ln_1(states)).chunk(3, 1)
+        p = self.in_training(attn.attn_dropout.p)
+        return attention(attention.of_queries(query), key, value, p, scale=attn.scaling)
 
     @staticmethod
     def after_attention(layer: Any, context: Tensor, states: Tensor) -> Tensor:

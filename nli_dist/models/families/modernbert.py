@@ -1,33 +1,25 @@
-"""ModernBERT: rotary positions, local and global attention by turns, a norm before each block, and a gated MLP."""
+"""ModernBERT: rotary positions, alternating local and global attention, a norm before each block, and a gated MLP."""
 
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from nli_dist.models.attention import Attention
 from nli_dist.models.batch import Batch
-from nli_dist.models.families.base import Family, InsertSoft
-from nli_dist.models.families.rotary import Rotary, rotate
+from nli_dist.models.families.base import InsertSoft
+from nli_dist.models.families.rotary import RotaryFamily, rotate
 from nli_dist.models.heads import NORMED
 
 
-class ModernBert(Family):
+class ModernBert(RotaryFamily):
     head_activation = NORMED
-
-    def __init__(self, model: Any) -> None:
-        super().__init__(model)
-        self._rotary = Rotary(model.rotary_emb)
-
-    @property
-    def layers(self) -> nn.ModuleList:
-        return self.model.layers
 
     def embed(self, batch: Batch, insert_soft: InsertSoft) -> Tensor:
         embeddings = self.model.embeddings
         return embeddings.drop(embeddings.norm(insert_soft(embeddings.tok_embeddings(batch.ids))))
 
     def encode_positions(self, batch: Batch) -> dict[str, Tensor]:
-        return {kind: self._rotary.table(batch, kind) for kind in dict.fromkeys(self.model.config.layer_types)}
+        return {kind: self.rotary_table(batch, kind) for kind in dict.fromkeys(self.model.config.layer_types)}
 
     def attend(self, layer: Any, states: Tensor, queries: Tensor, attention: Attention, positions: Any) -> Tensor:
         query, key, value = layer.attn.Wqkv(layer.attn_norm(states)).chunk(3, 1)

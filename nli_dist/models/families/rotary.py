@@ -1,28 +1,31 @@
-"""Rotary position embeddings on flat tokens, for the families that use them."""
+"""Rotary position embeddings on packed tokens, and a base class for the families that use them."""
 
 import copy
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from nli_dist.models.attention import Attention
 from nli_dist.models.batch import Batch
+from nli_dist.models.families.base import Family
 
 
-class Rotary:
-    """It keeps a copy of the model's rotary module, so that casting the model to 16 bits rounds no frequency."""
+class RotaryFamily(Family):
+    layers_path = "layers"
 
-    def __init__(self, module: nn.Module) -> None:
-        self._module = copy.deepcopy(module)
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        self._rotary = copy.deepcopy(model.rotary_emb)  # a copy stays in fp32 when the model is cast to 16 bits
 
-    def table(self, batch: Batch, *layer_type: str) -> Tensor:
-        """`[positions, 2, head width]` in fp32: the cosines and the sines."""
+    def rotary_table(self, batch: Batch, *layer_type: str) -> Tensor:
+        """Return the cosines and the sines in fp32, with the shape `[positions, 2, head width]`."""
         positions = torch.arange(batch.longest, device=batch.ids.device)[None]
-        return torch.stack(self._module.to(positions.device)(positions.float(), positions, *layer_type), 2)[0]
+        return torch.stack(self._rotary.to(positions.device)(positions.float(), positions, *layer_type), 2)[0]
 
 
 def rotate(query: Tensor, key: Tensor, table: Tensor, attention: Attention) -> tuple[Tensor, Tensor]:
-    """The queries and the keys, `[tokens, heads × width]`, each turned by its token's position."""
+    """Rotate queries and keys of shape `[tokens, heads × width]` by the positions of their tokens."""
     turns = table.index_select(0, attention.tier.positions)
     return _turn(query, attention.of_queries(turns)), _turn(key, turns)
 

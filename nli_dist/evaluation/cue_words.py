@@ -1,4 +1,4 @@
-"""The words of a set's hypotheses that give a label away."""
+"""Find the cue words in a set's hypotheses: the words that give the label away."""
 
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,13 +19,13 @@ TOP_WORDS = 15
 _WORDS_WITH_EXAMPLES = 2
 
 
-def give_away_words(
+def cue_words(
     rows: Rows, places: np.ndarray, counts: WordCounts, labels: Sequence[str], gold: np.ndarray, repetition: Repetition
 ) -> tuple[dict[str, list[dict[str, Any]]], dict[tuple[str, str], int]]:
-    """Each label's strongest words, and by label and word the place of a row that shows one of the very strongest.
+    """Return each label's strongest cue words, and the index of an example row for the first few, by label and word.
 
-    A word's tie to its label must pass an exact test that allows for repeated texts, and for the number of words and
-    labels tried. The counts are the whole set's, and the test is on the sample at `places`, which are in ascending order.
+    A word must pass an exact test that allows for repeated texts, and for the number of words and labels that are tested.
+    `counts` cover the whole set, but the test uses the sample at `places`, which are row indices in ascending order.
     """
     ranked, priors = counts.cues(), np.array(counts.rows) / len(rows)
     threshold = CHANCE / max(1, sum(map(len, ranked)))
@@ -34,44 +34,44 @@ def give_away_words(
 
     def passing(label: int) -> Iterator[Cue]:
         for cue in candidates[label]:
-            own = holding[cue.word]
-            hits = gold[own] == label
-            effect = repetition.design_effect(own, hits - priors[label])
-            if chance_of_at_least(int(hits.sum()), len(own), priors[label], effect) < threshold:
+            with_word = holding[cue.word]
+            hits = gold[with_word] == label
+            effect = repetition.design_effect(with_word, hits - priors[label])
+            if chance_of_at_least(int(hits.sum()), len(with_word), priors[label], effect) < threshold:
                 # A sample holds only a part of each group, so the whole set's design effect is larger.
                 yield replace(cue, z=cue.z / (1 + (effect - 1) * len(rows) / len(places)) ** 0.5)
 
-    found = [_strongest(passing(label)) for label in range(len(labels))]
+    strongest = [_strongest(passing(label)) for label in range(len(labels))]
     examples = {
         (labels[label], cue.word): int(next(place for place in holding[cue.word] if gold[place] == label))
-        for label, cues in enumerate(found)
+        for label, cues in enumerate(strongest)
         for cue in cues[:_WORDS_WITH_EXAMPLES]
     }
-    return {name: [asdict(cue) for cue in cues] for name, cues in zip(labels, found, strict=True)}, examples
+    return {name: [asdict(cue) for cue in cues] for name, cues in zip(labels, strongest, strict=True)}, examples
 
 
 def _passing_as_rows(cues: Sequence[Cue], prior: float, threshold: float) -> list[Cue]:
-    """The words that would pass if all rows were independent. No other word can pass."""
-    chances = stats.binom.sf([cue.count - 1 for cue in cues], [cue.total for cue in cues], prior)
-    return [cue for cue, chance in zip(cues, chances, strict=True) if chance < threshold]
+    """Return the words that would be significant if all rows were independent. No other word can be significant."""
+    p_values = stats.binom.sf([cue.count - 1 for cue in cues], [cue.total for cue in cues], prior)
+    return [cue for cue, p_value in zip(cues, p_values, strict=True) if p_value < threshold]
 
 
 def _rows_holding(wanted: set[str], rows: Rows, places: np.ndarray) -> dict[str, np.ndarray]:
-    """For each wanted word, those of the places whose hypothesis holds it."""
+    """Return, for each wanted word, the indices in `places` of the rows whose hypothesis contains it."""
     if not wanted:
         return {}
-    found = {word: array("q") for word in wanted}
+    by_word = {word: array("q") for word in wanted}
     texts = (text for batch in batches_at(rows, places, ["hypothesis"]) for text in batch["hypothesis"].to_pylist())
     for place, text in zip(places.tolist(), texts, strict=True):
         for word in terms(text) & wanted:
-            found[word].append(place)
-    return {word: np.asarray(own) for word, own in found.items()}
+            by_word[word].append(place)
+    return {word: np.asarray(indices) for word, indices in by_word.items()}
 
 
 def _strongest(cues: Iterable[Cue]) -> list[Cue]:
-    """The top cues, less those that only repeat a commoner one above them, as 没吃 and 没跑 repeat 没.
+    """Return the top cues, without those that contain a commoner cue that ranks higher, as 没吃 and 没跑 contain 没.
 
-    Of equally strong ones the longest comes first, since a reader knows ไม่ (not) better than its halves.
+    Among equally strong cues the longest comes first, since a reader knows ไม่ (not) better than its halves.
     """
     listed: dict[str, Cue] = {}
     for cue in sorted(cues, key=lambda cue: (-cue.pmi, -len(words(cue.word)))):

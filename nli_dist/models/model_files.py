@@ -1,6 +1,6 @@
-"""The files of a Hugging Face model, in a folder or on the Hub, and the check that they describe only one model.
+"""Find the files of a Hugging Face model, in a folder or on the Hub, and check that they describe only one model.
 
-The errors are `ValueError`s, for the caller to say which model they are about.
+Errors are raised as `ValueError`, and the caller adds the name of the model.
 """
 
 import json
@@ -12,6 +12,7 @@ import safetensors.torch
 import torch
 from safetensors import SafetensorError
 from torch import Tensor
+from transformers.utils import cached_file
 
 from nli_dist.models.revisions import revision_of
 
@@ -24,53 +25,40 @@ WEIGHT_FILES = (
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
-"""Where a model's full weights may be. Transformers reads the first of these that it finds."""
+"""The files that may hold a model's weights. Transformers reads the first of these that it finds."""
 TOKENIZER_FILES = (
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
-    *(
-        "vocab.txt",
-        "vocab.json",
-        "merges.txt",
-        "tokenizer.model",
-        "spiece.model",
-        "spm.model",
-        "sentencepiece.bpe.model",
-    ),
+    *("vocab.txt", "vocab.json", "merges.txt"),
+    *("tokenizer.model", "spiece.model", "spm.model", "sentencepiece.bpe.model"),
 )
 WRAPPERS = {r"^(?:(?:module|_orig_mod)\.)+": "", r"_orig_mod\.": ""}
-"""What DistributedDataParallel and torch.compile add to the names of the weights that they wrap."""
+"""Patterns that remove the prefixes that DistributedDataParallel and torch.compile add to the names of weights."""
 
 
 def find_file(name: str, file: str) -> Path | None:
-    """One of the model's files, or None if it has no such file. A file on the Hub is downloaded."""
-    from transformers.utils import cached_file
-
+    """Return the path of one of a model's files, or None if it has no such file. A file on the Hub is downloaded."""
     if Path(name).is_dir():
         return Path(name, file) if Path(name, file).is_file() else None
-    found = cached_file(
-        name,
-        file,
-        revision=revision_of(name),
-        _raise_exceptions_for_missing_entries=False,
-        _raise_exceptions_for_connection_errors=False,
-    )
-    return Path(found) if found else None
+    # These private arguments make Transformers return None for a file that is missing or out of reach.
+    quiet = {"_raise_exceptions_for_missing_entries": False, "_raise_exceptions_for_connection_errors": False}
+    path = cached_file(name, file, revision=revision_of(name), **quiet)
+    return Path(path) if path else None
 
 
 def unwrapped(key: str) -> str:
     return re.sub("|".join(WRAPPERS), "", key)
 
 
+def shard_names(index: Path) -> list[str]:
+    return sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
+
+
 def read_weights(file: Path) -> dict[str, Tensor]:
-    """The tensors of a safetensors file, of a `.bin` file, or of all the shards that an index lists."""
+    """Read the tensors of a safetensors file, of a `.bin` file, or of all the shards that an index lists."""
     if file.name.endswith(".index.json"):
-        shards = sorted(set(json.loads(file.read_bytes())["weight_map"].values()))
-        return {key: value for shard in shards for key, value in read_weights(file.parent / shard).items()}
-    weights = (
-        safetensors.torch.load_file(file)
-        if file.suffix == ".safetensors"
-        else torch.load(file, "cpu", weights_only=True)
-    )
+        return {key: value for shard in shard_names(file) for key, value in read_weights(file.parent / shard).items()}
+    is_safetensors = file.suffix == ".safetensors"
+    weights = safetensors.torch.load_file(file) if is_safetensors else torch.load(file, "cpu", weights_only=True)
     return {unwrapped(key): value for key, value in weights.items()}
 
 
@@ -86,21 +74,21 @@ def check_not_ours(name: str) -> None:
 
 def check_copies_agree(name: str, files: tuple[str, ...]) -> None:
     """Refuse a folder in which two of `files` hold different weights. A clone from the Hub often has equal copies."""
-    found = [Path(name, file) for file in files if Path(name, file).is_file()]
-    for other in found[1:]:
+    present = [Path(name, file) for file in files if Path(name, file).is_file()]
+    for other in present[1:]:
         try:
             second = read_weights(other)
         except (OSError, SafetensorError, pickle.UnpicklingError):
             continue  # it holds no weights: an index whose shards were deleted, or a Git LFS pointer
-        if not _same_weights(read_weights(found[0]), second):
+        if not _same_weights(read_weights(present[0]), second):
             raise ValueError(
-                f"{found[0].name} and {other.name} hold different weights, so it is unclear which model is meant. "
+                f"{present[0].name} and {other.name} hold different weights, so it is unclear which model is meant. "
                 "Remove one of them."
             )
 
 
 def _same_weights(first: dict[str, Tensor], second: dict[str, Tensor]) -> bool:
-    """Whether they agree on the names that both have. One may leave out tied weights, or be rounded to 16 bits."""
+    """Return whether the weights that both have are equal. One side may omit tied weights, or be rounded to 16 bits."""
     shared = first.keys() & second.keys()
     pairs = (sorted((first[key], second[key]), key=lambda tensor: tensor.element_size()) for key in shared)
     return bool(shared) and all(torch.equal(coarse, fine.to(coarse.dtype)) for coarse, fine in pairs)
