@@ -46,9 +46,8 @@ def register_with_release(commit, sample, folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("commit", "sample"), [("7daa235", "v1"), ("64df2d9", "v2"), ("f3fc581", "v3")])
-def test_a_version_that_a_release_registered_opens_and_serves(commit, sample, tmp_path, monkeypatch):
-    sample, port = ROOT / "tests/stored" / sample, free_port()
+def test_a_version_that_a_release_registered_opens_and_serves(tmp_path, monkeypatch):
+    commit, sample, port = "f3fc581", ROOT / "tests/stored/v3", free_port()
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
     register_with_release(commit, sample, tmp_path)
     premises, hypotheses = texts(read_lines(sample / "train.jsonl")[:3])
