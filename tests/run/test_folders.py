@@ -53,7 +53,10 @@ def test_what_a_finished_run_has_lost_is_made_again(train, cli, recipe, tmp_path
         if damaged:
             (run / damaged).write_bytes((run / damaged).read_bytes()[:100])
         code, out, err = train("--json")
-        assert (code, out) == (0, whole) and f"{run / (damaged or 'model')}" in err
+        named = f"{run / (damaged or 'model')}".replace(
+            "/model.safetensors", " is damaged or incomplete: model.safetensors"
+        )
+        assert (code, out) == (0, whole) and named in err
         assert {file: file.read_bytes() for file in files} == files
     assert "already finished" in train()[2] and "seed was 0, now 1" in train("seed=1")[2]
 

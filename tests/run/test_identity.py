@@ -181,6 +181,7 @@ def test_a_finished_run_stays_finished_and_its_teacher_is_not_trained_again(benc
     own.folder = own.folder.rename(tmp_path / "moved")
     assert is_finished(own.plan().folder)
     caplog.set_level("INFO", "nli_dist")
+    caplog.clear()
     own.prepared("other")
     assert "Training the teacher" not in caplog.text
 

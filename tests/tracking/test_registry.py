@@ -59,8 +59,11 @@ def test_promote_refuse_promote_and_roll_back(register, client, cli, name, tmp_p
     words = {"entailment": "red", "neutral": "green", "contradiction": "blue"}
 
     def rows(count, seed, known):
+        """Each set has its own second word, so that no pair is in two of them."""
+        second = ["boy", "girl", "chef", "farmer"][seed]
         return [
-            row | {"premise": words[row["label"]] if row["label"] in known else "man"} for row in generate(count, seed)
+            row | {"premise": f"{words[row['label']] if row['label'] in known else 'man'} {second}"}
+            for row in generate(count, seed)
         ]
 
     on = ["--on", write_rows(tmp_path / "gate.jsonl", rows(600, 3, words))]
@@ -139,7 +142,7 @@ sys.meta_path[:] = [finder for finder in sys.meta_path if "editable" not in repr
 
 def test_the_served_champion_gives_trainings_probabilities(register, cli, recipe, name, tmp_path):
     result = register("run", "method.name=ldcrn", "debias={rule: void, strength: 0.4}")
-    assert cli("promote", name, "--on", recipe["data"]["validation"])[0] == 0
+    assert cli("promote", name, "--on", recipe["data"]["validation"], "--force")[0] == 0  # it is hardly trained
     rows = read_lines(Path(recipe["data"]["validation"]))
     model = nli_dist.load_model("run")
     expected, undebiased = model.predict(*texts(rows)), model.predict(*texts(rows), strength=0)
@@ -238,6 +241,7 @@ def test_a_minimum_names_a_slice_by_itself_and_a_wrong_path_is_refused_before_sc
     register("run")
     rows = [row | {"meta.desk": "ab"[n % 2] + ".1"} for n, row in enumerate(generate(40, 3))]
     command = ["promote", name, "--on", f"dev={write_rows(tmp_path / 'dev.jsonl', rows)}", "--dry-run", "--json"]
+    command.append("--force")  # the model is hardly trained, so it does not beat the commonest label
     wanted = nli_dist.evaluate("run", "dev.jsonl", slices=["meta.desk"])["sets"]["dev"]["slices"]["meta.desk"]["a.1"]
     for path in ("dev.slices.meta.desk.a.1", "dev.meta.desk.a.1"):
         code, out, err = cli(*command, "--min", f"{path}=0")
