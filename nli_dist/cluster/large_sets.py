@@ -1,4 +1,4 @@
-"""Have a cluster that is already there read a large set, in the driver's place."""
+"""Read and check a large set in parallel on an existing Ray cluster, instead of in the driver."""
 
 import logging
 from collections.abc import Callable
@@ -14,19 +14,23 @@ from nli_dist.io.storage import Location
 logger = logging.getLogger("nli_dist")
 
 LEAST_BYTES = 32_000_000
-"""A smaller set is read sooner than the tasks would start."""
+"""The driver reads a set of fewer bytes than this, because it finishes before the tasks would have started."""
 
 
 def read_on_cluster(folder: Location, source: Source, reader: Callable[..., PairReader]) -> dict[str, Any] | None:
-    """As `read_in_pieces`, if the set is large, has several pieces, and can be seen from every node."""
+    """Read a set into a cache folder with Ray tasks, and return the manifest of the cache entry.
+
+    Return None if the driver should read the set instead: when the cluster is a private one, when the set is small or
+    cannot be split, or when some node cannot see the set or the cache.
+    """
     if is_private() or sum(file.info().size for file in source.files) < LEAST_BYTES:
         return None
     if len(pieces := pieces_of(source)) < 2:
         return None
-    next(iter(reader()))  # a wrong column or label shows before any node is asked for
-    with connect(None):
+    next(iter(reader()))  # This reports a wrong column or label before the cluster is asked for a node.
+    with connect(None):  # Ray is imported only after this has set its environment variables.
         from nli_dist.cluster.placement import ask_for_a_node
-        from nli_dist.cluster.tasks import map_shards  # Ray is imported only once `connect` has set its environment
+        from nli_dist.cluster.tasks import map_shards
         from nli_dist.cluster.visibility import check_visible
 
         ask_for_a_node(with_gpu=False)

@@ -1,14 +1,17 @@
-"""Work that stays in this process, unless the user asks for `--cluster`. Only then is Ray imported."""
+"""Where `audit`, `curate` and `predict` do their work: in this process, or on a Ray cluster if `--cluster` is given.
+
+Ray is imported only in the second case, after `connect` has set the environment variables that Ray reads on import.
+"""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
 from nli_dist.cluster.connection import connect
 from nli_dist.io.cache import Cache, Shards
 
-if TYPE_CHECKING:  # an audit needs no torch
+if TYPE_CHECKING:  # An audit must not import torch.
     from nli_dist.inference.classifier import Classifier
     from nli_dist.inference.scoring import Pool
 
@@ -17,10 +20,12 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Spreader:
+    """Runs a command's passes over the rows, on the cluster if `cluster` is true, and otherwise in this process."""
+
     cluster: bool
 
     def over(self, shards: Shards, work: Callable[[range], T]) -> Iterator[T]:
-        """Call `work` on runs of a cached set's shard numbers, and give its results in order."""
+        """Call `work` on ranges of a cached set's shard numbers, and yield its results in order."""
         if not self.cluster:
             return (work(range(index, index + 1)) for index in range(len(shards.sizes)))
         from nli_dist.cluster.placement import ask_for_a_node
@@ -33,20 +38,18 @@ class Spreader:
 
     @contextmanager
     def pool(self, model: "Classifier") -> Iterator["Pool | None"]:
-        """What `score_rows` takes as its `pool`."""
+        """Provide the `pool` argument of `score_rows`. Its actors are stopped when the block ends."""
         if not self.cluster:
             yield None
             return
-        from nli_dist.cluster.scoring import model_pool
+        from nli_dist.cluster.scoring import score_on_cluster
 
-        with model_pool(model) as pool:
-            yield pool
+        with ExitStack() as cleanup:
+            yield lambda work, tables: cleanup.enter_context(closing(score_on_cluster(model, work, tables)))
 
 
 @contextmanager
 def spreader(cluster: bool) -> Iterator[Spreader]:
-    if not cluster:
-        yield Spreader(False)
-        return
-    with connect(None):  # first, since it sets the environment that Ray reads when it is imported
-        yield Spreader(True)
+    """Provide a `Spreader`. With `cluster`, stay connected to Ray until the block ends."""
+    with connect(None) if cluster else nullcontext():
+        yield Spreader(cluster)

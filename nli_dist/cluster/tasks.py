@@ -1,30 +1,33 @@
-"""Streaming passes on Ray Data. The functions that they run import no torch unless they need it, so tasks start fast."""
+"""Run work across the cluster with Ray Data's `map_batches`: as tasks, or on a pool of actors that each hold a model.
 
-import itertools
-from collections.abc import Callable, Iterator, Sequence
+This module imports no torch, so a task that runs no model starts quickly.
+"""
+
+import warnings
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from typing import Any, TypeVar
 
-import pyarrow as pa
 import ray.cloudpickle
 import ray.data
 
 from nli_dist import plugins
 from nli_dist.cluster.connection import NO_GPU_ENV
-from nli_dist.cluster.fork_client import FRESH
+from nli_dist.cluster.placement import Placement, node_resources
 from nli_dist.cluster.user_code import shipped_methods
-from nli_dist.data.rows import SHARD_ROWS
-from nli_dist.data.sampler import WINDOW_SHARDS, Order, Window
 from nli_dist.data.stages.workspace import SHARDS_PER_TASK
-from nli_dist.errors import DamagedFile, NliDistError
+from nli_dist.errors import NliDistError
 
 T = TypeVar("T")
 
-_TASKS_PER_STREAM = 4
-_DAMAGE = "damage"
+Batch = dict[str, Any]
+"""A batch in Ray Data's default format, which has a NumPy array for each column."""
+
+_ACTOR_RESTARTS = 3
 
 
-def _numbers(count: int) -> ray.data.Dataset:
-    """0, 1, ..., each in a block of its own, to be run and returned in order."""
+def numbered_blocks(count: int) -> ray.data.Dataset:
+    """Return a dataset whose column `number` counts from 0, with one row in each block. Its order is preserved."""
     dataset = ray.data.from_items([{"number": number} for number in range(count)], override_num_blocks=count)
     dataset.context.execution_options.preserve_order = True
     dataset.context.enable_progress_bars = False
@@ -32,75 +35,78 @@ def _numbers(count: int) -> ray.data.Dataset:
 
 
 def map_shards(
-    work: Callable[[range], T], shards: int, *, gpus: int = 0, per_task: int = SHARDS_PER_TASK
+    work: Callable[[range], T], shards: int, *, gpus: int = 0, per_task: int = SHARDS_PER_TASK, runs_model: bool = False
 ) -> Iterator[T]:
-    """Run `work` over runs of shard numbers across the cluster, and give its small results in order."""
-    shipped = shipped_methods()
+    """Call `work` on ranges of shard numbers across the cluster, and yield the results in order. See `MapShards`."""
 
-    def run(batch: dict[str, Any]) -> dict[str, list[bytes]]:
+    def run(batch: Batch) -> T:
         first = int(batch["number"][0]) * per_task
-        plugins.SHIPPED.update(shipped)
+        return work(range(first, min(first + per_task, shards)))
+
+    count = -(-shards // per_task)
+    if not runs_model:
+        return _map(run, numbered_blocks(count), use_gpu=gpus > 0)
+    # The pool starts work as soon as it has one actor, since other runs may hold the rest of the cluster for hours.
+    actor = Placement(workers=1, use_gpu=gpus > 0, cpus=1, threads=1)
+    initial_size = max(1, min(count, actor.slots(node_resources())))
+    pool = ray.data.ActorPoolStrategy(min_size=1, initial_size=initial_size, max_size=max(1, count))
+    return map_on_actors(run, numbered_blocks(count), pool, actor)
+
+
+def map_on_actors(
+    work: Callable[[Batch], T], dataset: ray.data.Dataset, pool: ray.data.ActorPoolStrategy, actor: Placement
+) -> Generator[T, None, None]:
+    """Call `work` on each row of the dataset in a pool of actors, and yield the results in order.
+
+    Each actor has the resources of one worker of `actor`. It keeps its copy of `work`, so a model that `work` holds in
+    a `LoadOnce` is loaded once for each actor.
+    """
+    restarts = {"max_restarts": _ACTOR_RESTARTS, "max_task_retries": _ACTOR_RESTARTS}  # Ray Data has no limit.
+    return _map(work, dataset, use_gpu=actor.use_gpu, compute=pool, num_cpus=actor.cpus, **restarts)
+
+
+def map_batches(dataset: ray.data.Dataset, function: Any, **options: Any) -> ray.data.Dataset:
+    """Call `dataset.map_batches` without Ray's warning about limits on retries, for which it has no other option."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
+        return dataset.map_batches(function, **options)
+
+
+class _Call:
+    """Calls `work` in a task or an actor, and returns its pickled result as a batch with one row.
+
+    An `NliDistError` is returned as the result. If it were raised, Ray would wrap it in an error of its own.
+    """
+
+    def __init__(self, work: Callable[[Batch], object], methods: dict[str, bytes]) -> None:
+        self._work, self._methods = work, methods
+
+    def __call__(self, batch: Batch) -> Batch:
+        plugins.SHIPPED.update(self._methods)
         try:
-            result: object = work(range(first, min(first + per_task, shards)))
+            result = self._work(batch)
         except NliDistError as error:
             result = error
         return {"result": [ray.cloudpickle.dumps(result)]}
 
-    # A fork has a CPU worker's single heap, for which a tokenizer's threads would queue.
-    variables = {FRESH: "1"} | ({} if gpus else NO_GPU_ENV)
-    results = _numbers(-(-shards // per_task)).map_batches(
-        run, batch_size=None if not gpus else 1, num_gpus=gpus, runtime_env={"env_vars": variables}
-    )
+
+def _map(work: Callable[[Batch], T], dataset: ray.data.Dataset, **options: Any) -> Generator[T, None, None]:
+    # Ray ends an actor when nothing refers to it, so the frame that raises must not be the one that holds the pool.
+    with closing(_results(work, dataset, **options)) as results:
+        for result in results:
+            if isinstance(result, NliDistError):
+                raise result
+            yield result
+
+
+def _results(
+    work: Callable[[Batch], object], dataset: ray.data.Dataset, *, use_gpu: bool, **options: Any
+) -> Generator[Any, None, None]:
+    arguments = work, shipped_methods()
+    options |= {"num_gpus": int(use_gpu), "runtime_env": {"env_vars": {} if use_gpu else NO_GPU_ENV}}
+    if "compute" in options:
+        results = map_batches(dataset, _Call, batch_size=1, fn_constructor_args=arguments, **options)
+    else:
+        results = map_batches(dataset, _Call(*arguments), batch_size=1, **options)
     for batch in results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
-        for value in map(ray.cloudpickle.loads, batch["result"].to_pylist()):  # what `run` has just made
-            if isinstance(value, NliDistError):
-                raise value
-            yield value
-
-
-def warm_up() -> None:
-    """Have Ray start the processes that a stream needs, without waiting, so that their imports overlap the caller's."""
-    # Rows are taken because a count runs no plan, and so would leave the statistics actor to start during the first steps.
-    ray.remote(num_cpus=0, max_retries=0)(lambda: _numbers(1).take_all()).remote()
-
-
-def stream_rows(order: Order, batches: range) -> Iterator[pa.Table]:
-    """A lone worker's training rows, read and shuffled by Ray Data tasks a few windows ahead of it."""
-    return _stream(order.read, order.windows(batches))
-
-
-def stream_all_rows(order: Order, batches: range) -> Iterator[pa.Table]:
-    """As `stream_rows`, with every worker's rows, for `dealing.py` to share out."""
-    return _stream(order.read_all, order.windows(batches))
-
-
-def _stream(read_windows: Callable[[list[Window]], pa.Table], windows: Iterator[Window]) -> Iterator[pa.Table]:
-    """The tasks reserve no CPU: they are brief, and must run even where the training workers hold every core."""
-    tasks = _window_groups(windows)
-    while ahead := list(itertools.islice(tasks, _TASKS_PER_STREAM)):
-
-        def read(batch: pa.Table, ahead: Sequence[list[Window]] = ahead) -> pa.Table:
-            try:
-                return read_windows(ahead[batch["number"][0].as_py()])
-            except DamagedFile as error:  # Ray Data would wrap it in its own error, which reads as a lost worker
-                return pa.table({_DAMAGE: [str(error)]})
-
-        rows = _numbers(len(ahead)).map_batches(
-            read, batch_size=None, batch_format="pyarrow", num_cpus=0, compute=ray.data.TaskPoolStrategy(size=1)
-        )
-        for table in rows.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
-            if table.column_names == [_DAMAGE]:
-                raise DamagedFile(table[_DAMAGE][0].as_py())
-            yield table
-
-
-def _window_groups(windows: Iterator[Window]) -> Iterator[list[Window]]:
-    """A small corpus has a short window for each epoch; one task then reads several."""
-    group: list[Window] = []
-    for window in windows:
-        group.append(window)
-        if sum(w.stop - w.start for w in group) >= WINDOW_SHARDS * SHARD_ROWS // 2:
-            yield group
-            group = []
-    if group:
-        yield group
+        yield from map(ray.cloudpickle.loads, batch["result"].to_pylist())  # `_Call` has just pickled these.

@@ -6,12 +6,12 @@ from nli_dist.plugins import OUTSIDE, SHIPPED, own_modules
 
 
 def shipped_methods() -> dict[str, bytes]:
-    """Every outside method that this process has used or was sent, for `plugins.SHIPPED` in another.
+    """Pickle the users' method classes that this process has used or received, for `plugins.SHIPPED` in another.
 
-    A class in a user's own files goes with its code. One from an installed package goes by name.
+    A class from a user's own files is pickled with its code. A class from an installed package is pickled by name.
     """
-    used = {name: kind for name, kind in OUTSIDE.items() if name not in SHIPPED}
-    for kind in used.values():
-        for module in own_modules(kind):
+    used = {name: method for name, method in OUTSIDE.items() if name not in SHIPPED}
+    for method in used.values():
+        for module in own_modules(method):
             ray.cloudpickle.register_pickle_by_value(module)
-    return SHIPPED | {name: ray.cloudpickle.dumps(kind) for name, kind in used.items()}
+    return SHIPPED | {name: ray.cloudpickle.dumps(method) for name, method in used.items()}

@@ -1,8 +1,8 @@
-"""The order of training rows: a function of the seed and the epoch, whatever the number of workers.
+"""The order of the training rows. It depends on the seed and the epoch, and not on the number of workers.
 
-An epoch shuffles the shards, then the rows within each window of shards. Consecutive rows make a global batch, and
-a worker takes every `workers`-th row of it. So any batch can be found from its number alone, and a resume replays
-nothing.
+Each epoch shuffles the shards, groups them into windows, and shuffles the rows within each window. Consecutive rows
+make a global batch, and a worker takes every `workers`-th row of it. So any batch can be found from its number alone,
+and a resumed run does not need to read the batches before it.
 """
 
 import math
@@ -16,23 +16,31 @@ import pyarrow as pa
 from nli_dist.data.corpus import SECOND_TWIN, Corpus
 
 WINDOW_SHARDS = 32
-OWNER = "nli_dist:owner"
-_REQUESTS_AT_ONCE = 8
+"""The largest number of shards whose rows are shuffled together."""
+_PARALLEL_S3_REQUESTS = 8
 
 
 @dataclass(frozen=True)
 class Window:
-    """Shards that are shuffled together, and the positions in the epoch that are wanted of them."""
+    """A group of shards whose rows are shuffled together, and the part of those rows to read."""
 
     epoch: int
     shards: tuple[int, ...]
     offset: int
+    """The position of the window's first row in the epoch."""
     start: int
+    """The position in the epoch of the first row to read."""
     stop: int
+    """The position in the epoch after the last row to read."""
 
 
 @dataclass(frozen=True)
 class Order:
+    """The training batches of a run, as the worker with the given `rank` sees them.
+
+    Batches are numbered from the start of the run, across epochs. `batch_size` is the size of a global batch.
+    """
+
     corpus: Corpus
     batch_size: int
     seed: int
@@ -44,10 +52,16 @@ class Order:
         return math.ceil(len(self.corpus) / self.batch_size)
 
     def rows_in(self, batch: int) -> int:
-        """The size of a global batch, counted from the start of the run. An epoch's last may be short."""
+        """Return the number of rows in a global batch. The last batch of an epoch may be short."""
         return min(self.batch_size, len(self.corpus) - batch % self.batches_per_epoch * self.batch_size)
 
+    def rows_before(self, batch: int) -> int:
+        """Return the number of rows in all the global batches before this one."""
+        epoch, batch_in_epoch = divmod(batch, self.batches_per_epoch)
+        return epoch * len(self.corpus) + batch_in_epoch * self.batch_size
+
     def windows(self, batches: range) -> Iterator[Window]:
+        """Yield the windows that hold the rows of these batches, in order."""
         sizes = self.corpus.tokens.sizes
         for epoch in range(batches.start // self.batches_per_epoch, math.ceil(batches.stop / self.batches_per_epoch)):
             first, last = (
@@ -62,26 +76,22 @@ class Order:
                 offset = end
 
     def read(self, windows: Sequence[Window]) -> pa.Table:
-        """This worker's rows of the windows, in order."""
-        table = self.read_all(windows)
-        return table.drop_columns(OWNER).filter(table[OWNER].to_numpy() == self.rank)
+        """Return this worker's rows of the windows, in order."""
+        return pa.concat_tables(self.read_shares(window)[self.rank] for window in windows)
 
-    def read_all(self, windows: Sequence[Window]) -> pa.Table:
-        """Every worker's rows of the windows, in order, each with its worker's rank in the column `OWNER`."""
-        parts = []
-        for window in windows:
-            with ThreadPoolExecutor(1 if self.corpus.tokens.folder.is_local else _REQUESTS_AT_ONCE) as pool:
-                table = pa.concat_tables(pool.map(self.corpus.read, window.shards))
-            shuffled = np.random.default_rng([self.seed, window.epoch, window.offset + 1]).permutation(len(table))
-            if SECOND_TWIN in table.column_names:
-                shuffled = _with_twins_together(shuffled, np.flatnonzero(table[SECOND_TWIN].to_numpy()))
-            positions = np.arange(window.start, window.stop)
-            owners = pa.array(positions % self.batch_size % self.workers)
-            parts.append(table.take(shuffled[positions - window.offset]).append_column(OWNER, owners))
-        return pa.concat_tables(parts)
+    def read_shares(self, window: Window) -> list[pa.Table]:
+        """Read a window once, and return a table for each rank with that worker's rows, in order."""
+        with ThreadPoolExecutor(1 if self.corpus.tokens.folder.is_local else _PARALLEL_S3_REQUESTS) as pool:
+            table = pa.concat_tables(pool.map(self.corpus.read, window.shards)).combine_chunks()
+        shuffled = np.random.default_rng([self.seed, window.epoch, window.offset + 1]).permutation(len(table))
+        if SECOND_TWIN in table.column_names:
+            shuffled = _with_twins_together(shuffled, np.flatnonzero(table[SECOND_TWIN].to_numpy()))
+        positions = np.arange(window.start, window.stop)
+        rows, ranks = shuffled[positions - window.offset], positions % self.batch_size % self.workers
+        return [table.take(rows[ranks == rank]) for rank in range(self.workers)]
 
     def cut(self, tables: Iterable[pa.Table], batches: range) -> Iterator[pa.Table]:
-        """Cut what `read` gave into this worker's slice of each batch. A short batch may leave it no rows."""
+        """Cut a stream of this worker's rows into its slice of each batch. A short batch may give it no rows."""
         source = iter(tables)
         held = self.corpus.read(0).slice(0, 0)
         for batch in batches:
@@ -92,8 +102,8 @@ class Order:
             held = held.slice(share)
 
 
-def _with_twins_together(shuffled: np.ndarray, seconds: np.ndarray) -> np.ndarray:
-    """The same order, with each of the rows `seconds` moved to just after the row that is before it in the table."""
+def _with_twins_together(shuffled: np.ndarray, second_twins: np.ndarray) -> np.ndarray:
+    """Move each second twin so that it follows the first twin, which is the row before it in the unshuffled table."""
     places = np.argsort(shuffled)
-    places[seconds] = places[seconds - 1]
+    places[second_twins] = places[second_twins - 1]
     return np.argsort(places, kind="stable")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def on_two_workers(folder, function, *arguments):
-    """Call `function(group, *arguments)` on each worker, and give the two results."""
+    """Call `function(group, *arguments)` on each worker, and return the two results."""
     (folder / "call").write_bytes(pickle.dumps((function, arguments)))
     workers = [
         subprocess.Popen(

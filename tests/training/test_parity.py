@@ -21,6 +21,7 @@ from nli_dist.models.encoder import PaddedEncoder
 from nli_dist.run.folder import RunFolder
 from nli_dist.run.plan import plan_run
 from nli_dist.run.settings import resolve_config, with_keys
+from nli_dist.training.checkpoint.store import Checkpoints
 from nli_dist.training.dynamics import Dynamics
 from nli_dist.training.loop import read_rows_here
 from nli_dist.training.setup import first_state, new_method
@@ -54,6 +55,9 @@ RESUMED_STAGES = (2, 3)
 # Beside each method: weighted sets with two-way rows, a user's method that goes on from a run, and derived rows.
 KINDS = [*METHODS, "mixed", "own", "derived"]
 RESUMED = ("derived", "mixed", "own", "distill", "group_dro")
+# Each dataset costs a process, and the feed knows nothing of methods or stages. So Ray Data feeds only the runs in these
+# folders, which have every type of column and every kind of resume. In the others, each worker reads for itself.
+FED_BY_RAY_DATA = ("derived-1-0", "derived-2-2", "derived-3-2", "mixed-3-2", "own-2-2", "moved", "broken-derived-2")
 
 
 def plain_pytorch(job):
@@ -94,16 +98,33 @@ def plain_pytorch(job):
 
 
 def run_cases(cases):
-    from nli_dist.cluster.worker import join_group, stream_for
+    import ray.train
+
+    from nli_dist.cluster.ingest import ShardStream
+    from nli_dist.cluster.worker import join_group
 
     group = join_group(threads=1)
-    on_ray = stream_for(group)
-    for job, last_step in cases["cases"]:
-        # The stream knows nothing of stages, so each method and number of workers takes Ray Data's at one of them.
-        stream = on_ray if job.config.scale.zero_stage == 2 or group.size == 1 else read_rows_here
+    for number, (job, last_step) in enumerate(cases["cases"]):
+        is_fed = job.folder.root.name in FED_BY_RAY_DATA
+        stream = ShardStream(ray.train.get_dataset_shard(str(number))) if is_fed else read_rows_here
         with stages.stages_taken() as taken, suppress(jobs.Crash):
             work(job, group, stream if last_step is None else jobs.crashing(stream, 2 * last_step))
         assert taken == [job.config.scale.zero_stage]
+
+
+def datasets_of(cases, workers):
+    """Return the datasets of the cases that Ray Data feeds. Each starts at the checkpoint that its case will find."""
+    from nli_dist.cluster.ingest import training_dataset
+
+    datasets, saved = {}, {}
+    for number, (job, last_step) in enumerate(cases):
+        if (name := job.folder.root.name) in FED_BY_RAY_DATA:
+            first_step = saved.get(name, max(Checkpoints(job.folder.checkpoints).steps(), default=0))
+            order = Order(job.train, job.config.train.batch_size, job.config.seed, workers=workers)
+            last_step = last_step or job.schedule.steps
+            datasets[str(number)] = training_dataset(order, range(2 * first_step, 2 * last_step))
+            saved[name] = last_step - last_step % job.config.train.checkpoint_every
+    return datasets
 
 
 @pytest.fixture(scope="module")
@@ -134,6 +155,7 @@ def runs(recipe, trained, tmp_path_factory):
         from ray.train.torch import TorchTrainer
 
         from nli_dist.cluster.backend import RayBackend
+        from nli_dist.cluster.ingest import data_config
         from nli_dist.cluster.placement import Placement
         from nli_dist.cluster.rendezvous import torch_config
         from nli_dist.cluster.user_code import shipped_methods
@@ -178,6 +200,8 @@ def runs(recipe, trained, tmp_path_factory):
             TorchTrainer(
                 run_cases,
                 train_loop_config={"cases": cases},
+                datasets=datasets_of(cases, workers),
+                dataset_config=data_config(workers),
                 torch_config=torch_config(),
                 scaling_config=scaling,
                 run_config=storage,

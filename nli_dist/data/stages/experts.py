@@ -1,4 +1,4 @@
-"""Shortcut experts' log-probabilities, as a column: for the loss, and for the validation set's hard subset."""
+"""The column `expert`, with shortcut experts' log-probabilities. Losses use it, and it picks the hard validation rows."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -34,18 +34,21 @@ EXPERTS: dict[str, Callable[[Workspace, Rows], Predictions]] = {
     **{kind: partial(_linear, kind) for kind in FEATURES},
     "shallow": shallow.fit,
 }
-"""What `method.expert` may name. Each fits on the training rows, and predicts every row without having seen it."""
+"""The choices for `method.expert`. Each is fitted on the training rows, and predicts a row with a model that never saw it."""
 
 
 def out_of_fold(workspace: Workspace, rows: Rows) -> Shards:
-    """The column `expert` of the training rows: the normalised product of the method's experts."""
+    """Return the column `expert` of the training rows, from the experts that the method names."""
     return predicted(workspace, rows, [EXPERTS[kind](workspace, rows) for kind in workspace.experts])
 
 
 def predicted(workspace: Workspace, rows: Rows, experts: Sequence[Predictions]) -> Shards:
-    gpus = workspace.gpus if any(expert.runs_a_model for expert in experts) else 0
+    """Return the column `expert` for these rows. It holds the logarithm of the experts' normalised product."""
+    runs_model = any(expert.runs_a_model for expert in experts)
     load = partial(_load, [expert.load for expert in experts])
-    return workspace.add_columns(rows, [expert.key for expert in experts], load, gpus=gpus, kind="predictions")
+    return workspace.add_columns(
+        rows, [expert.key for expert in experts], load, kind="predictions", runs_model=runs_model
+    )
 
 
 def _load(loaders: Sequence[Callable[[], Predictor]]) -> Compute:

@@ -1,6 +1,6 @@
 """The `shallow` expert (Utama et al. 2020): the run's own encoder, trained briefly on a few rows.
 
-Two are trained, on samples with no group of rows in common, so that every training row has one that never saw it.
+Two models are trained, on samples that share no group of rows. Each row is predicted by the one that never saw it.
 """
 
 from functools import partial
@@ -22,6 +22,7 @@ ROWS, EPOCHS, BATCH_SIZE = 2000, 5, 32
 
 
 def fit(workspace: Workspace, rows: Rows) -> Predictions:
+    """Train the two models, unless they are in the cache, and return how to get their predictions."""
     config = workspace.config
 
     def build(folder: Location) -> dict[str, Any]:
@@ -31,13 +32,13 @@ def fit(workspace: Workspace, rows: Rows) -> Predictions:
         labels = []
         drawn = sample(rows, 3 * ROWS, config.data.seed, [*grouping_columns(rows), "label"])
         for half in (0, 1):
-            own = drawn.select(["premise", "hypothesis", "label"]).filter(_half(drawn, groups) == half).slice(0, ROWS)
-            if label_set(own["label"].unique().to_pylist()) != workspace.labels:
+            part = drawn.select(["premise", "hypothesis", "label"]).filter(_half(drawn, groups) == half).slice(0, ROWS)
+            if label_set(part["label"].unique().to_pylist()) != workspace.labels:
                 raise InputError("The shallow expert's sample lacks a label. It needs more rows of the rarest one.")
             content = pa.BufferOutputStream()
-            pq.write_table(own, content)
+            pq.write_table(part, content)
             (folder / f"{half}.parquet").write(content.getvalue())
-            labels.append(sorted(own["label"].unique().to_pylist()))
+            labels.append(sorted(part["label"].unique().to_pylist()))
         for half in (0, 1):
             workspace.train(_recipe(workspace, folder, half, labels[half]))
         return {"rows": rows.key, "expert": "shallow"}
@@ -57,11 +58,9 @@ def fit(workspace: Workspace, rows: Rows) -> Predictions:
 
 
 def _recipe(workspace: Workspace, folder: Location, half: int, labels: list[str]) -> dict[str, Any]:
-    """It is evaluated once, at its last step, so its validation rows, which are the other half's, choose nothing."""
-    config, files = (
-        workspace.config,
-        {"train": f"{folder}/{half}.parquet", "validation": f"{folder}/{1 - half}.parquet"},
-    )
+    """Return the recipe of one model. It is evaluated only at its last step, so its validation rows choose nothing."""
+    config = workspace.config
+    files = {"train": f"{folder}/{half}.parquet", "validation": f"{folder}/{1 - half}.parquet"}
     schedule = {"epochs": EPOCHS, "batch_size": BATCH_SIZE, "lr": config.train.lr, "warmup_steps": 0}
     return {
         "output_dir": f"{folder}/{half}",
@@ -74,22 +73,22 @@ def _recipe(workspace: Workspace, folder: Location, half: int, labels: list[str]
 
 
 def _half(table: pa.Table, groups: Groups | None) -> np.ndarray:
-    """Without `groups`, rows are halved by their premises, as in runs of formats 1 and 2."""
+    """Return each row's half, 0 or 1. Without `groups`, the premise decides, as it does in runs of formats 1 and 2."""
     hashes = hash_texts(table["premise"]) if groups is None else shuffled_keys(groups.keys(table), 0)
     return (hashes % 2).astype(np.int64)
 
 
 def _load(folder: Location) -> Predictor:
-    from nli_dist.inference.saved import load_saved  # here, so that other stages' tasks start without torch
+    from nli_dist.inference.saved import load_saved  # This imports torch, which other stages' tasks do not need.
 
     models = [load_saved(folder / f"{half}/model") for half in (0, 1)]
     groups = Groups.stored_in(folder)
 
     def predict(table: pa.Table) -> np.ndarray:
-        found, halves = np.zeros((len(table), len(models[0].labels)), np.float32), _half(table, groups)
+        predictions, halves = np.zeros((len(table), len(models[0].labels)), np.float32), _half(table, groups)
         for half, model in enumerate(models):
             if (others := halves != half).any():
-                found[others] = text_predictor(model)(table.filter(others))
-        return found
+                predictions[others] = text_predictor(model)(table.filter(others))
+        return predictions
 
     return predict

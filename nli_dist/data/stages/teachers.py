@@ -1,7 +1,8 @@
-"""A teacher's answers: as labels for rows that have none, and as the column `teacher`. Its debiasing rule is applied.
+"""The stages that run a teacher: one labels the rows that have no label, and one makes the column `teacher`.
 
-A teacher has no answer for a row that its tokenizer cannot read. Such a row learns its own label, or is dropped if it has
-none. Runs of formats 1 and 2 took the teacher's answer all the same, and go on doing so when they are resumed.
+The predictions include the teacher's debiasing rule. A teacher makes no prediction for a row that its tokenizer cannot
+read. Such a row is trained on its own label, or is dropped if it has none. Runs of formats 1 and 2 used the teacher's
+output for those rows too, and they still do when they are resumed.
 """
 
 import json
@@ -19,7 +20,7 @@ import pyarrow.compute as pc
 from nli_dist.data.corpus import BY_RULE, BY_TEACHER, DERIVED, TEACHER, column_matrix, matrix_column, possible_labels
 from nli_dist.data.rows import Rows
 from nli_dist.data.stages.augmentation import marks_of
-from nli_dist.data.stages.workspace import Compute, Teacher, Workspace
+from nli_dist.data.stages.workspace import Compute, LoadOnce, Teacher, Workspace
 from nli_dist.errors import InputError
 from nli_dist.io.cache import Shards, write_shard
 from nli_dist.io.storage import Location
@@ -29,31 +30,30 @@ from nli_dist.plurals import counted
 logger = logging.getLogger("nli_dist")
 
 _UNREAD = "unread_by_teacher"
-_SHARDS_PER_TASK = 4  # a model is slow, so small tasks share the work more evenly
-_LEAST_PROBABILITY = 1e-30
+_MIN_PROBABILITY = 1e-30
 
-_Ask = Callable[[pa.Table], tuple[np.ndarray, np.ndarray]]
-"""From rows to their log-probabilities, and whether the teacher could not read each."""
+_Predict = Callable[[pa.Table], tuple[np.ndarray, np.ndarray]]
+"""Returns a teacher's log-probabilities for a table's rows, and a mask of the rows that it could not read."""
 
 
 def label_rows(workspace: Workspace, rows: Rows) -> Rows:
-    """The rows, with the labeller's likeliest label in place of each "-". Its probabilities are kept beside them."""
+    """Return the rows with each missing label replaced by the labeller's prediction, and with its log-probabilities."""
     if DROP not in rows.label_counts:
         return rows
-    labeller, labels, checks = workspace.labeller, workspace.labels, workspace.run_format >= 3
+    labeller, labels, skip_unreadable = workspace.labeller, workspace.labels, workspace.run_format >= 3
     assert labeller is not None
 
     def build(folder: Location) -> dict[str, Any]:
-        work = partial(_write_labelled, rows.shards, folder, labeller, labels, checks)
-        found = workspace.map_shards(work, len(rows.shards.sizes), gpus=workspace.gpus, per_task=_SHARDS_PER_TASK)
-        counts = [shard for task in found for shard in task]
+        load = LoadOnce(partial(_open, labeller, labels, skip_unreadable))
+        work = partial(_write_labelled, rows.shards, folder, load, labels)
+        counts = [shard for task in workspace.map_with_model(work, len(rows.shards.sizes)) for shard in task]
         return {
             "source": "labelled by a teacher",
             "sizes": _without_empty(Shards(folder, tuple(shard.total() for shard in counts))),
             "label_counts": sum(counts, Counter[str]()),
         }
 
-    entry = workspace.cache.entry("rows", ("labelled", rows.key, labeller.key, labels, checks), build)
+    entry = workspace.cache.entry("rows", ("labelled", rows.key, labeller.key, labels, skip_unreadable), build)
     labelled = Rows.of(*entry, rows.fingerprint)
     if dropped := len(rows) - len(labelled):
         logger.warning(
@@ -66,7 +66,7 @@ def label_rows(workspace: Workspace, rows: Rows) -> Rows:
 
 
 def _without_empty(shards: Shards) -> list[int]:
-    """Renumber the shards so that none is empty, and give their sizes. Files after the last one are never read."""
+    """Renumber the shards so that none is empty, and return their sizes. Files after the last one are never read."""
     kept = [index for index, size in enumerate(shards.sizes) if size]
     for new, old in enumerate(kept):
         if new != old:
@@ -75,14 +75,16 @@ def _without_empty(shards: Shards) -> list[int]:
 
 
 def answers(workspace: Workspace, rows: Rows) -> Shards:
-    """The columns `TEACHER`, `BY_TEACHER` and `BY_RULE`. A row labelled by rule is not put to the teacher."""
-    teacher, labeller, checks = workspace.teacher, workspace.labeller, workspace.run_format >= 3
+    """Return the columns `TEACHER`, `BY_TEACHER` and `BY_RULE`. The teacher skips rows that were labelled by a rule."""
+    teacher, labeller, skip_unreadable = workspace.teacher, workspace.labeller, workspace.run_format >= 3
     if teacher is None:
         return workspace.add_columns(rows, (BY_TEACHER,), lambda: _flags)
-    load = partial(_load, teacher, workspace.labels, labeller is not None and labeller.key == teacher.key, checks)
-    key = (TEACHER, teacher.key, workspace.labels, checks)
-    found = workspace.add_columns(rows, key, load, gpus=workspace.gpus, kind="predictions", per_task=_SHARDS_PER_TASK)
-    unread = sum(int(found.read(index, [_UNREAD])[_UNREAD].to_numpy().sum()) for index in range(len(found.sizes)))
+    load = partial(
+        _load, teacher, workspace.labels, labeller is not None and labeller.key == teacher.key, skip_unreadable
+    )
+    key = (TEACHER, teacher.key, workspace.labels, skip_unreadable)
+    shards = workspace.add_columns(rows, key, load, kind="predictions", runs_model=True)
+    unread = sum(int(shards.read(index, [_UNREAD])[_UNREAD].to_numpy().sum()) for index in range(len(shards.sizes)))
     if unread == len(rows):
         raise InputError("The teacher's tokenizer can read none of the training rows. Use one made for this language.")
     if unread:
@@ -91,7 +93,7 @@ def answers(workspace: Workspace, rows: Rows) -> Shards:
             "label stands in for the teacher's answer.",
             counted(unread, "training row"),
         )
-    return found
+    return shards
 
 
 def _flags(table: pa.Table) -> dict[str, np.ndarray]:
@@ -100,66 +102,71 @@ def _flags(table: pa.Table) -> dict[str, np.ndarray]:
     return {BY_TEACHER: guessed.astype(np.float32), BY_RULE: by_rule.astype(np.float32)}
 
 
-def _load(teacher: Teacher, labels: Sequence[str], is_labeller: bool, checks: bool) -> Compute:
-    ask = _open(teacher, labels, checks)
+def _load(teacher: Teacher, labels: Sequence[str], is_labeller: bool, skip_unreadable: bool) -> Compute:
+    """Open the teacher. If it is also the labeller, the predictions that it made as the labeller are reused."""
+    predict = _open(teacher, labels, skip_unreadable)
 
     def compute(table: pa.Table) -> dict[str, Any]:
-        flags, found = _flags(table), _uniform(table, labels)
+        flags, log_p = _flags(table), _uniform(table, labels)
         unread = np.zeros(len(table), bool)
         answered = (flags[BY_TEACHER] > 0) & is_labeller
         if answered.any():
-            found[answered] = column_matrix(table[TEACHER])[answered]
+            log_p[answered] = column_matrix(table[TEACHER])[answered]
         if (asked := ~answered & (flags[BY_RULE] == 0)).any():
-            found[asked], unread[asked] = ask(table.filter(asked))
+            log_p[asked], unread[asked] = predict(table.filter(asked))
         if unread.any():
-            own = possible_labels(table["label"], labels)[unread]
-            found[unread] = _log(own / own.sum(1, keepdims=True))
-        return {TEACHER: found, _UNREAD: unread, **flags}
+            possible = possible_labels(table["label"], labels)[unread]
+            log_p[unread] = _log(possible / possible.sum(1, keepdims=True))
+        return {TEACHER: log_p, _UNREAD: unread, **flags}
 
     return compute
 
 
 def _write_labelled(
-    shards: Shards, folder: Location, teacher: Teacher, labels: Sequence[str], checks: bool, indices: range
+    shards: Shards, folder: Location, load: Callable[[], _Predict], labels: Sequence[str], indices: range
 ) -> list[Counter[str]]:
-    """Returns each shard's count of each label."""
-    ask, counts = _open(teacher, labels, checks), []
+    """Write these shards with their missing labels filled in, and return each shard's label counts."""
+    predict, counts = load(), []
     for index in indices:
         table = shards.read(index)
-        names, found = np.array(table["label"].to_pylist(), object), _uniform(table, labels)
+        names, log_p = np.array(table["label"].to_pylist(), object), _uniform(table, labels)
         unread = np.zeros(len(table), bool)
         if (asked := names == DROP).any():
-            found[asked], unread[asked] = ask(table.filter(asked))
-            names[asked] = np.array(labels, object)[found[asked].argmax(1)]
+            log_p[asked], unread[asked] = predict(table.filter(asked))
+            names[asked] = np.array(labels, object)[log_p[asked].argmax(1)]
         table = table.set_column(table.column_names.index("label"), "label", pa.array(names, pa.string()))
-        table = table.append_column(TEACHER, matrix_column(found)).append_column(BY_TEACHER, pa.array(asked))
+        table = table.append_column(TEACHER, matrix_column(log_p)).append_column(BY_TEACHER, pa.array(asked))
         write_shard(folder, index, table.filter(~unread))
         counts.append(Counter(names[~unread]))
     return counts
 
 
 def _log(probabilities: np.ndarray) -> np.ndarray:
-    return np.log(np.maximum(probabilities, _LEAST_PROBABILITY))
+    return np.log(np.maximum(probabilities, _MIN_PROBABILITY))
 
 
 def _uniform(table: pa.Table, labels: Sequence[str]) -> np.ndarray:
     return np.full((len(table), len(labels)), -np.log(len(labels)), np.float32)
 
 
-def _open(teacher: Teacher, labels: Sequence[str], checks: bool) -> _Ask:
-    """A two-way student gets the sum of the teacher's other two labels. Without `checks`, every row counts as read."""
-    from nli_dist.inference.scoring import score_rows  # here, so that other stages' tasks start without torch
+def _open(teacher: Teacher, labels: Sequence[str], skip_unreadable: bool) -> _Predict:
+    """Load the teacher, and return a function that predicts the student's labels with it.
+
+    For a student with two labels, the probabilities of `neutral` and `contradiction` are added up.
+    """
+    from nli_dist.inference.scoring import score_rows  # This imports torch, which other stages' tasks do not need.
 
     model = teacher.load()
     alignment = align(model.labels, labels)
     shares = np.array([[alignment.labels[place] == label for label in labels] for place in alignment.from_model])
 
-    def ask(table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+    def predict(table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
         scored = score_rows(model, [table.select(["premise", "hypothesis"])])
-        found, unread = _log(np.concatenate([own.probabilities for own in scored]) @ shares), np.zeros(len(table), bool)
-        if checks:
+        log_p = _log(np.concatenate([part.probabilities for part in scored]) @ shares)
+        unread = np.zeros(len(table), bool)
+        if skip_unreadable:
             reasons = model.unreadable(table["premise"].to_pylist(), table["hypothesis"].to_pylist())
             unread = np.array([reason is not None for reason in reasons])
-        return found, unread
+        return log_p, unread
 
-    return ask
+    return predict

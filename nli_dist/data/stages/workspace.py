@@ -1,9 +1,9 @@
-"""What a stage is given, and the usual way to write one."""
+"""The `Workspace` that every data stage receives, with `add_columns`, which is the usual way to write a stage."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +17,7 @@ from nli_dist.data.tokens import PairTokenizer
 from nli_dist.io.cache import Cache, Shards, write_shard
 from nli_dist.io.storage import Location
 
-if TYPE_CHECKING:  # so that tasks that run no model start without torch
+if TYPE_CHECKING:  # A task that runs no model must not import torch.
     from nli_dist.inference.classifier import Classifier
 
 T = TypeVar("T")
@@ -25,51 +25,74 @@ T = TypeVar("T")
 SHARDS_PER_TASK = 16
 
 Compute = Callable[[pa.Table], Mapping[str, Any]]
-"""From a shard of rows to new columns by name: each a NumPy array of `[rows]` or `[rows, width]`, or an Arrow array."""
+"""Computes new columns for a shard, by name. Each is an Arrow array, or a NumPy array of `[rows]` or `[rows, width]`."""
 
 
 class MapShards(Protocol):
-    def __call__(self, work: Callable[[range], T], shards: int, *, gpus: int = 0, per_task: int = ...) -> Iterator[T]:
-        """Call `work` on runs of shard numbers, anywhere in the cluster, and give its small results in order."""
+    def __call__(
+        self, work: Callable[[range], T], shards: int, *, gpus: int = 0, per_task: int = ..., runs_model: bool = False
+    ) -> Iterator[T]:
+        """Call `work` on ranges of `per_task` shard numbers, in any process, and yield its small results in order.
+
+        With `runs_model`, the calls go to long-lived processes that each keep their copy of `work`. A model that `work`
+        holds in a `LoadOnce` is then loaded once in each process. With `gpus`, each process reserves a GPU.
+        """
 
 
-def map_here(work: Callable[[range], T], shards: int, *, gpus: int = 0, per_task: int = SHARDS_PER_TASK) -> Iterator[T]:
-    """The `MapShards` of the local backend: it does all the work in the calling process."""
+def map_here(
+    work: Callable[[range], T], shards: int, *, gpus: int = 0, per_task: int = SHARDS_PER_TASK, runs_model: bool = False
+) -> Iterator[T]:
+    """Do all the work in the calling process. This is the `MapShards` of the local backend."""
     return (work(range(first, min(first + per_task, shards))) for first in range(0, shards, per_task))
+
+
+@dataclass
+class LoadOnce(Generic[T]):
+    """Calls `load` the first time that it is called, and keeps the result. Unlike `functools.cache`, it can be pickled."""
+
+    load: Callable[[], T]
+
+    def __call__(self) -> T:
+        return self._loaded
+
+    @cached_property
+    def _loaded(self) -> T:
+        return self.load()
 
 
 @dataclass(frozen=True)
 class Teacher:
-    """A model that answers training rows. `key` stands for its answers, and `load` opens it in a task."""
+    """A model that makes predictions for training rows."""
 
     key: str
+    """Identifies the model's predictions in cache keys."""
     load: Callable[[], "Classifier"]
 
 
 @dataclass(frozen=True)
 class Workspace:
-    """A run's settings and its means. A stage knows nothing of Ray: `map_shards` and `train` stand for it."""
+    """A run's settings, cache and backend. A stage never uses Ray directly: it calls `map_shards` and `train`."""
 
     config: Config
     cache: Cache
     labels: tuple[str, ...]
     tokenizer: PairTokenizer
     encoder: str
-    """The `encoder` of another run that starts from the same weights as this one."""
+    """The value of the setting `encoder` with which another run starts from the same weights as this one."""
     experts: tuple[str, ...]
     """The kinds of expert that the method trains against."""
     run_format: int
     groups: Callable[[], Groups]
-    """Gives the groups of the user's training rows. Finding them takes a pass over the rows, so call it in `build`."""
+    """Returns the groups of the user's training rows. It takes a pass over the rows, so call it only on a cache miss."""
     gpus: int
-    """For a task that runs a model."""
+    """The number of GPUs, 0 or 1, that a process reserves to run a model."""
     map_shards: MapShards
     train: Callable[[dict[str, Any]], None]
-    """Runs a recipe to its end, as an ordinary run on one worker. Its model is then in its `output_dir`."""
+    """Trains a recipe as an ordinary run on one worker. The trained model is then in the recipe's `output_dir`."""
     training_key: str = ""
-    """Stands for the content of `encoder` and the precision of `train`. It belongs in the key of what they make."""
+    """A digest of the encoder's content and of the precision that `train` uses. Put it in the cache key of a model."""
     teacher: Teacher | None = None
-    """The model behind the column `teacher`."""
+    """The model whose log-probabilities fill the column `teacher`."""
     labeller: Teacher | None = None
     """The model that labels rows that have no label."""
 
@@ -77,28 +100,30 @@ class Workspace:
     def words_version(self) -> int:
         return words_version(self.run_format)
 
+    def map_with_model(self, work: Callable[[range], T], shards: int) -> Iterator[T]:
+        """Call `map_shards` for work that runs a model. A model is slow, so shards are handed out one at a time."""
+        return self.map_shards(work, shards, gpus=self.gpus, per_task=1, runs_model=True)
+
     def add_columns(
         self,
         rows: Rows,
         key: Sequence[object],
         load: Callable[[], Compute],
         *,
-        gpus: int = 0,
         kind: str = "columns",
-        per_task: int = SHARDS_PER_TASK,
+        runs_model: bool = False,
     ) -> Shards:
-        """New columns for the rows, sharded as they are, from the cache if they are there.
+        """Return new columns for the rows, in shards of the same sizes. They are computed once, and then cached.
 
-        `key` names the stage and holds, as JSON, all but the rows that the result depends on. `load` runs once in each
-        task, and is the place to open a model.
+        `key` names the stage, and holds as JSON values everything except the rows that the result depends on. `load`
+        returns the function that computes the columns. If it opens a neural model, set `runs_model`: it is then called
+        once in each actor of a pool, on a GPU if the run has them. `kind` is the cache's subfolder for the result.
         """
 
         def build(folder: Location) -> dict[str, Any]:
-            work = partial(_write_columns, rows.shards, folder, load)
-            return {
-                "rows": rows.key,
-                "n": sum(self.map_shards(work, len(rows.shards.sizes), gpus=gpus, per_task=per_task)),
-            }
+            work = partial(_write_columns, rows.shards, folder, LoadOnce(load))
+            map_shards = self.map_with_model if runs_model else self.map_shards
+            return {"rows": rows.key, "n": sum(map_shards(work, len(rows.shards.sizes)))}
 
         return Shards(self.cache.entry(kind, (rows.key, *key), build)[0], rows.shards.sizes)
 

@@ -16,6 +16,7 @@ from nli_dist.data.synthetic import generate
 from nli_dist.labels import NLI
 from nli_dist.run.plan import plan_run
 from nli_dist.run.settings import resolve_config
+from nli_dist.run.teachers import NamedTeacher
 from tests.support.classifiers import save_classifier
 from tests.support.jobs import local_job, run_here
 from tests.support.own import two_way
@@ -87,6 +88,16 @@ def test_unlabelled_rows_are_taught_and_dropped_ones_stay_dropped(student, recip
     metrics = run_here(job)
     assert (metrics["added"]["unlabelled"]["n"], metrics["train"]["skipped"]) == (27, 3)
     assert len(local_job(recipe, {"output_dir": tmp_path / "plain", "data.train": sets[1]}).train) == 30
+
+
+def test_a_teacher_is_loaded_once_for_each_pass_over_many_shards(student, trained, tmp_path, monkeypatch):
+    loads, load = [], NamedTeacher.load
+    monkeypatch.setattr(NamedTeacher, "load", lambda teacher: loads.append(teacher) or load(teacher))
+    rows = [row | {"premise": f"{number} {row['premise']}"} for number, row in enumerate(generate(SHARD_ROWS + 100, 4))]
+    rows[0]["label"] = rows[-1]["label"] = "-"
+    job = student(trained(), **{"data.train": write_rows(tmp_path / "large.jsonl", rows)})
+    assert len(job.train.tokens.sizes) == 2
+    assert len(loads) == 2  # One pass labels the rows, and one makes the column.
 
 
 def test_a_hold_out_takes_labelled_rows_and_keeps_their_premises_from_unlabelled_ones(student, trained, tmp_path):
