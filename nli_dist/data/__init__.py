@@ -1,1 +1,1 @@
-"""Reading pairs, their artifact features and word statistics, tokenising and packing. Nothing here imports torch."""
+"""Cached tables of pairs, their tokens and their order, and the stages that prepare them. Nothing here imports torch."""

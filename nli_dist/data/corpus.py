@@ -1,4 +1,4 @@
-"""A set as training reads it: a table of tokens, labels and named columns, and statistics of the whole."""
+"""A prepared set as training reads it: tokens, labels and named columns, with statistics of the whole set."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -22,27 +22,28 @@ ARTIFACT_COLUMNS = (*REGRESSION_TARGETS, "hypothesis_length", "negation", "conti
 TOKENS = ("premise_tokens", "hypothesis_tokens")
 ID = "id"
 PLACE = "nli_dist:place"
-"""A row's shard and its position there: two numbers, since workers exchange fp32, which counts only to 16 million."""
+"""The column with a row's shard and its position in it. One number would not do, as fp32 counts only to 16 million."""
 ROW_WEIGHT = "row_weight"
 POSSIBLE_LABELS = "possible_labels"
 DERIVED, SOURCE_ID = "derived", "source_id"
-"""For a derived row, its kind and the id of the row that it was made from."""
+"""These columns hold a derived row's kind, and the id of the row that it was made from."""
 SECOND_TWIN = "second_twin"
-"""1 for a row that is trained on together with the row before it."""
+"""This column is 1 for a row that must be in the same batch as the row before it."""
 TEACHER, BY_TEACHER, BY_RULE = "teacher", "labelled_by_teacher", "labelled_by_rule"
-"""A teacher's log-probabilities, and 1 where a row's label is a teacher's guess, or is true by construction."""
+"""These columns hold a teacher's log-probabilities, 1 where a teacher gave the label, and 1 where a rule gave it."""
 NO_SINGLE_LABEL = -100
-"""The label of a row that has several possible ones. It is the one that torch's losses ignore."""
+"""The label number of a row that has several possible labels. torch's losses ignore this value."""
 
 
 def label_indices(column: pa.ChunkedArray, labels: Alignment) -> np.ndarray:
+    """Convert a column of label names to label numbers."""
     names = pc.unique(column)
     indices = np.array([labels.index(name) for name in names.to_pylist()], np.int64)
     return indices[pc.index_in(column, names).to_numpy()]
 
 
 def possible_labels(column: pa.ChunkedArray, labels: Sequence[str]) -> np.ndarray:
-    """`[rows, labels]`, true where a row may have that label. `non-entailment` is any label but entailment."""
+    """Return a `[rows, labels]` mask of the labels that each row may have. `non-entailment` allows all but entailment."""
     names = pc.unique(column)
     table = [
         [label == name if name in labels else label != "entailment" for label in labels] for name in names.to_pylist()
@@ -51,12 +52,15 @@ def possible_labels(column: pa.ChunkedArray, labels: Sequence[str]) -> np.ndarra
 
 
 def one_label_each(table: pa.Table, labels: Sequence[str]) -> np.ndarray:
-    """A label number for each row, for counts and linear experts. Rows with several are dealt evenly among those."""
+    """Return one label number for each row, for counts and linear experts.
+
+    If a row has several possible labels, a hash of its premise picks one, so each is picked about equally often.
+    """
     possible = possible_labels(table["label"], labels)
     counts = possible.sum(1)
-    choice = (
-        (hash_texts(table["premise"], 3) % counts.astype(np.uint64)).astype(int) if counts.max() > 1 else counts - 1
-    )
+    if counts.max() == 1:
+        return possible.argmax(1)
+    choice = (hash_texts(table["premise"], 3) % counts.astype(np.uint64)).astype(int)
     return (possible.cumsum(1) > choice[:, None]).argmax(1)
 
 
@@ -66,17 +70,17 @@ def token_pairs(table: pa.Table) -> Pairs:
 
 @dataclass
 class Statistics:
-    """Sums over rows, so that those of a set's parts add up to the whole's."""
+    """Statistics of a set. Each is a sum over rows, so the statistics of its shards can be added together."""
 
     words: WordCounts
     artifact_labels: np.ndarray
-    """`[artifact, label]` row counts."""
+    """The number of rows with each artifact and each label, as `[artifacts, labels]`."""
     moments: np.ndarray
     """The sums and the sums of squares of `REGRESSION_TARGETS`."""
     token_rows: np.ndarray
-    """For each token id, the number of pairs that hold it."""
+    """For each token id, the number of pairs that contain it."""
     lengths: Counter[int]
-    """How many pairs have each number of tokens, special ones aside."""
+    """The number of pairs of each length in tokens, not counting special tokens."""
 
     def __iadd__(self, other: "Statistics") -> Self:
         self.words += other.words
@@ -91,22 +95,23 @@ class Statistics:
         return sum(self.words.rows)
 
     def mean_and_deviation(self) -> tuple[np.ndarray, np.ndarray]:
-        """Of `REGRESSION_TARGETS`. A target that never varies gets a deviation of 1."""
+        """Return the mean and standard deviation of each of `REGRESSION_TARGETS`. A constant gets a deviation of 1."""
         mean, square = self.moments / self.rows
         deviation = np.sqrt(np.maximum(square - mean**2, 0))
         return mean, np.where(deviation > 1e-6, deviation, 1.0)
 
     def aligned_labels(self, labels: Sequence[str]) -> dict[str, str]:
-        """The label that each artifact most often has."""
+        """Return the most common label among the rows with each artifact."""
         return {
             name: labels[row.argmax()] for name, row in zip(ARTIFACTS, self.artifact_labels, strict=True) if row.any()
         }
 
     def longer_than(self, tokens: int) -> int:
+        """Count the pairs that have more than this many tokens."""
         return sum(count for length, count in self.lengths.items() if length > tokens)
 
     def usual_length(self) -> int:
-        """The tokens that 95% of the pairs have at most."""
+        """Return the 95th percentile of the pairs' lengths in tokens."""
         lengths, counts = zip(*sorted(self.lengths.items()), strict=True)
         return lengths[int(np.searchsorted(np.cumsum(counts), 0.95 * sum(counts)))]
 
@@ -126,32 +131,34 @@ class Statistics:
 
 
 def matrix_column(values: np.ndarray) -> pa.Array:
+    """Convert a `[rows, width]` array to an Arrow column of float32 lists."""
     return pa.FixedSizeListArray.from_arrays(values.astype(np.float32).ravel(), values.shape[1])
 
 
 def column_matrix(column: pa.ChunkedArray) -> np.ndarray:
+    """Convert an Arrow column of equally long lists to a `[rows, width]` array."""
     return column.combine_chunks().flatten().to_numpy().reshape(len(column), column.type.list_size)
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """A prepared set: its text, its tokens and labels, and further columns by name, all sharded alike."""
+    """A prepared set. Its text, its tokens and its other columns are stored apart, with the same rows in each shard."""
 
     rows: Rows
     tokens: Shards
     columns: Mapping[str, Shards] = field(default_factory=dict)
-    """Where each column is kept. A string column holds JSON."""
+    """The shards that hold each named column. A string column holds JSON."""
     original: Shards | None = None
-    """Where rows were added, the tokens of the user's labelled rows alone. The statistics are theirs."""
+    """If rows were added, the tokens of only the user's labelled rows. The statistics then describe those rows."""
 
     def __len__(self) -> int:
         return len(self.tokens)
 
     def read(self, index: int) -> pa.Table:
-        """One shard's `TOKENS`, `label`, `PLACE` and `columns`."""
-        places = {**self.columns, **dict.fromkeys([*TOKENS, "label"], self.tokens)}
-        tables = {shards: shards.read(index) for shards in set(places.values())}
-        table = pa.table({name: tables[shards][name] for name, shards in places.items()})
+        """Read one shard, with the columns `TOKENS`, `label`, `PLACE` and those in `columns`."""
+        sources = {**self.columns, **dict.fromkeys([*TOKENS, "label"], self.tokens)}
+        tables = {shards: shards.read(index) for shards in set(sources.values())}
+        table = pa.table({name: tables[shards][name] for name, shards in sources.items()})
         place = np.column_stack([np.full(len(table), index), np.arange(len(table))])
         return table.append_column(PLACE, matrix_column(place))
 

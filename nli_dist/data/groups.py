@@ -1,4 +1,4 @@
-"""Which rows belong together.
+"""Groups of rows that belong together.
 
 Rows about one document, or with one claim, tend to be right or wrong together. So a group must stay on one side of a
 hold-out or a fold, and it counts as one observation in an interval or a significance test.
@@ -24,14 +24,14 @@ from nli_dist.io.readers.columns import GROUP
 from nli_dist.io.storage import Location
 
 GROUP_KEY = "nli_dist:group"
-"""A column with each row's group as `Groups.keys` gave it, for rows that were taken or derived from a larger set."""
+"""The column that stores each row's group key, for rows that were taken or derived from a larger set."""
 
 HEAVY_REPEATS = 0.1
-"""Hypotheses repeat heavily if this share of a set's rows have one that also stands under another premise."""
+"""Hypotheses repeat heavily if this share of a set's rows have a hypothesis that also occurs with another premise."""
 FEWEST_CLAIMS = 20
-"""A hypothesis that is in more than one row of this many is a fixed question, and not a sample. It joins no rows."""
+"""A hypothesis that is in more than 1 in this many rows is treated as a fixed question, and does not form a group."""
 _FEWEST_CHAINS = 50
-"""A chain of shared texts that takes more than one row of this many is split by one of the two texts."""
+"""A chain of shared texts that covers more than 1 in this many rows is split, by premise or by hypothesis."""
 _ALWAYS_WHOLE = 10
 """A group of this many rows is never too large, however small the set is."""
 _SAMPLE_ROWS = 100_000
@@ -43,7 +43,7 @@ class _Lookup(NamedTuple):
     """A table from the hash of a text to the key of its group."""
 
     hashes: np.ndarray = _NO_HASHES
-    """These are sorted."""
+    """The hashes of the texts, in sorted order."""
     keys: np.ndarray = _NO_HASHES
 
     @staticmethod
@@ -52,6 +52,7 @@ class _Lookup(NamedTuple):
         return _Lookup(distinct, keys[first])
 
     def get(self, hashes: np.ndarray, default: np.ndarray) -> np.ndarray:
+        """Return the key for each hash, or the matching element of `default` for a hash that is not in the table."""
         if not len(self.hashes):
             return default
         places = np.minimum(np.searchsorted(self.hashes, hashes), len(self.hashes) - 1)
@@ -60,7 +61,7 @@ class _Lookup(NamedTuple):
 
 @dataclass(frozen=True)
 class Groups:
-    """Gives any row of some sets the key of its group. `Groups()` groups by the named column or the premise alone.
+    """Assigns a group key to each row of some sets. `Groups()` uses only the group column, or else the premise.
 
     Example:
         groups = Groups.of([rows])
@@ -73,21 +74,22 @@ class Groups:
 
     @staticmethod
     def of(sets: Sequence[Rows]) -> "Groups":
-        """Find the groups of these sets. Memory grows only with the sets whose hypotheses repeat heavily."""
+        """Find the groups of these sets. Only sets whose hypotheses repeat heavily take memory in proportion to their
+        size."""
         heavy = [_text_hashes(rows) for rows in sets if _repeats_hypotheses_heavily(rows)]
         if not heavy:
             return Groups()
         premises, hypotheses = np.concatenate(heavy, axis=1)
-        set_sizes = np.concatenate([np.full(own.shape[1], own.shape[1]) for own in heavy])
+        set_sizes = np.concatenate([np.full(hashes.shape[1], hashes.shape[1]) for hashes in heavy])
         return _join(premises, hypotheses, set_sizes)
 
     @property
     def joins_hypotheses(self) -> bool:
-        """Whether some rows are in one group because they share a hypothesis."""
+        """Return whether some rows are in one group because they share a hypothesis."""
         return bool(len(self._by_hypothesis.hashes))
 
     def keys(self, table: pa.Table) -> np.ndarray:
-        """A 64-bit key for each row, which is equal for the rows of one group."""
+        """Return a 64-bit key for each row. Rows of the same group have the same key."""
         if GROUP_KEY in table.column_names:
             return table[GROUP_KEY].to_numpy()
         premises = loose_hashes(table["premise"])
@@ -100,16 +102,17 @@ class Groups:
         return keys
 
     def with_keys(self, table: pa.Table) -> pa.Table:
-        """The table with the column `GROUP_KEY`."""
+        """Return the table with the column `GROUP_KEY` added, unless it already has it."""
         return table if GROUP_KEY in table.column_names else table.append_column(GROUP_KEY, pa.array(self.keys(table)))
 
     def store_in(self, folder: Location) -> None:
-        """Keep the groups in a cache entry, for the tasks that use what was made with them."""
+        """Save the groups in a cache entry's folder, so that tasks on other nodes can load them."""
         tables = {"premises": np.stack(self._by_premise), "hypotheses": np.stack(self._by_hypothesis)}
         (folder / _FILE).write(safetensors.numpy.save(tables))
 
     @staticmethod
     def stored_in(folder: Location) -> "Groups | None":
+        """Load the groups that `store_in` saved, or return None if there are none."""
         if not (folder / _FILE).exists():
             return None
         stored = safetensors.numpy.load((folder / _FILE).read())
@@ -117,19 +120,19 @@ class Groups:
 
 
 def grouping_columns(rows: Rows) -> list[str]:
-    """The set's columns that `Groups.keys` reads, which include both texts."""
+    """Return the names of the set's columns that `Groups.keys` needs. They always include both texts."""
     return [name for name in rows.shards.read(0).column_names if name in ("premise", "hypothesis", GROUP, GROUP_KEY)]
 
 
 def shuffled_keys(keys: np.ndarray, seed: int) -> np.ndarray:
-    """The keys hashed again with a seed. Sorting or dividing by the result orders or splits groups at random."""
+    """Hash the keys again with a seed. Use the result to sort groups, or to split them, at random."""
     return pd.util.hash_array(keys ^ np.random.SeedSequence(seed).generate_state(1, np.uint64)[0])
 
 
 def _text_hashes(rows: Rows, share: float = 1.0) -> np.ndarray:
-    """`[2, rows]`: the premise's and the hypothesis's hash, for all rows of about this share of the hypotheses.
+    """Return the hashes of the premises and the hypotheses, as `[2, rows]`, leaving out rows that already have a group.
 
-    Rows whose group is already given are left out.
+    With a `share` below 1, about that share of the hypotheses is sampled, each with all of its rows.
     """
     parts = [np.empty((2, 0), np.uint64)]
     for table in rows.shards:
@@ -153,9 +156,10 @@ def _repeats_hypotheses_heavily(rows: Rows) -> bool:
 
 
 def _join(premises: np.ndarray, hypotheses: np.ndarray, set_sizes: np.ndarray) -> Groups:
-    """Group rows that are linked by shared texts. Each argument has a value for each row.
+    """Group the rows that are linked by shared texts. Each argument has one value for each row.
 
-    Where both texts repeat, such a chain can take in most of a set. It is then split by the text that repeats more.
+    If both texts repeat, one chain of links can cover most of a set. Such a chain is split by the text that repeats
+    more.
     """
     _, first_of_premise, premise = np.unique(premises, return_index=True, return_inverse=True)
     _, first_of_claim, claim = np.unique(hypotheses, return_index=True, return_inverse=True)

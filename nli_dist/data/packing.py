@@ -1,7 +1,7 @@
-"""Lay all views of a batch's rows end to end, with the indices that attention and pooling need.
+"""Packing all the token sequences of a batch into one flat array, with the indices that attention and pooling need.
 
-This is integer work on the host, so it runs ahead of the step. Sequences are sorted by length, and attention pads
-them in a few groups of similar length; nothing else sees padding.
+This is integer work on the CPU, so it runs ahead of the training step. Sequences are sorted by length, and attention
+pads them in a few groups of similar length. No other layer sees any padding.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,36 +14,56 @@ from nli_dist.data.tokens import PairTokenizer, Ragged, Template, spans
 from nli_dist.errors import InputError
 
 Readout = Literal["cls", "second", "all"]
-"""What a head reads of a sequence: the encoder's `Summary`, the mean of its second text, or the mean of all tokens."""
+"""How a sequence is pooled into one vector for a head. `View` describes the choices."""
 Summary = Literal["first", "last", "all"]
-"""The tokens whose state stands for a whole sequence: [CLS] in an encoder, and the last in a decoder."""
+"""The tokens whose states represent a whole sequence: the first ([CLS]) in an encoder, the last in a decoder, or all."""
 
 
 def soft_tokens(rows: Sequence[int]) -> list[int]:
-    """Ids that stand for rows of the method's table of soft tokens, in place of words."""
+    """Return the (negative) token ids that select these rows of a method's learned embeddings, in place of words."""
     return [-1 - row for row in rows]
 
 
 @dataclass(frozen=True)
 class View:
-    """One sequence for each row: `[CLS] first [SEP]` or `[CLS] first [SEP] second [SEP]`."""
+    """One way to show each row of a batch to the encoder: `[CLS] first [SEP]`, or `[CLS] first [SEP] second [SEP]`.
+
+    `Method.views` returns a list of these, and the encoder reads them all in one pass. It adds its tokenizer's special
+    tokens, and truncates a sequence that is too long. Its output is `[readouts, rows, width]`, with the readouts of all
+    the views in order.
+
+    Example:
+        A method that reads each pair, and also its hypothesis alone through the first two layers:
+
+            def views(self, pairs, rules=()):
+                return [View(pairs.premise, pairs.hypothesis), View(pairs.hypothesis, layers=2)]
+
+            def forward(self, batch):
+                pair, hypothesis = self.encoder(batch)
+                ...
+    """
 
     first: Ragged
+    """The token ids of each row's first text, without special tokens, such as `pairs.premise`."""
     second: Ragged | None = None
+    """The token ids of each row's second text, or None for a sequence of one text."""
     readouts: tuple[Readout, ...] = ("cls",)
+    """The vectors to return for each row. "cls" is the model's usual summary of a sequence, such as the state of [CLS].
+    "second" is the mean over the second text's tokens, and "all" is the mean over all tokens."""
     layers: int | None = None
-    """Read it after this many layers, and leave it out of the rest. None is all of them."""
+    """The number of encoder layers that this view goes through before it is read, or None for all of them."""
 
 
 @dataclass(frozen=True)
 class Layout:
-    """What an encoder asks of packing."""
+    """The properties of an encoder that packing depends on."""
 
     tokenizer: PairTokenizer
     max_length: int
     heads: int
+    """The encoder's number of attention heads."""
     group_cost: int | None
-    """The padded tokens that one more attention group must save to be worth its calls. None keeps one group."""
+    """Another attention group is made only if it saves more padding tokens than this. None means one group."""
     depth: int
     """The encoder's number of layers."""
     summary: Summary = "first"
@@ -51,14 +71,14 @@ class Layout:
 
 @dataclass(frozen=True)
 class Padding:
-    """Moves between flat `[tokens × heads, width]` rows and groups shaped `[sequences, heads, length, width]`."""
+    """Indices between flat `[tokens × heads, width]` rows and padded `[sequences, heads, length, width]` groups."""
 
     lengths: tuple[int, ...]
     """Each group's padded length."""
     pad: np.ndarray
-    """For each padded row, its flat row. Padding repeats a real row."""
+    """For each padded row, the index of its flat row. Padding is filled with a copy of a real row."""
     unpad: np.ndarray
-    """For each flat row, its padded row."""
+    """For each flat row, the index of its padded row."""
 
 
 @dataclass(frozen=True)
@@ -67,57 +87,64 @@ class Tier:
 
     layers: range
     positions: np.ndarray
-    """Each token's place in its sequence."""
+    """Each token's position in its sequence."""
     group_sizes: tuple[int, ...]
+    """The number of sequences in each attention group."""
     real: np.ndarray
-    """For each group's `[sequences, length]`, flattened: true for a token, false for padding."""
+    """The flattened `[sequences, length]` masks of all groups, which are true for a token and false for padding."""
     tokens: Padding
     needed: np.ndarray
-    """The tokens that the tier's last layer computes: those that are read there, and those that go on."""
+    """The tokens that the tier's last layer must compute: those that are read there, and those that go to the next tier."""
     needed_tokens: Padding
     read: np.ndarray
-    """Of `needed`, those that are read."""
+    """The positions in `needed` of the tokens that are read."""
     going_on: np.ndarray
-    """Of `needed`, the next tier's tokens."""
+    """The positions in `needed` of the tokens that go to the next tier."""
 
 
 @dataclass(frozen=True)
 class Packed:
+    """A batch as the encoder takes it: the tokens of all views of all rows, in one flat array."""
+
     rows: int
     ids: np.ndarray
     types: np.ndarray
+    """Each token's segment (token type) id."""
     soft_at: np.ndarray
+    """The positions of the soft tokens, which use the rows `soft_rows` of the method's learned embeddings."""
     soft_rows: np.ndarray
     tiers: tuple[Tier, ...]
     read: np.ndarray
-    """The tokens whose last states are read, tier after tier."""
+    """The tokens whose final states are read, in the order of their tiers."""
     readouts: int
+    """The number of readouts in all views together."""
     pool_from: np.ndarray
-    """Readout vector `pool_to[i]` gains `pool_weight[i]` times the state of token `read[pool_from[i]]`."""
+    """Pooling adds `pool_weight[i]` times the state of token `read[pool_from[i]]` to the output vector `pool_to[i]`."""
     pool_to: np.ndarray
     pool_weight: np.ndarray
 
 
 def pack(views: Sequence[View], layout: Layout) -> Packed:
+    """Add special tokens to each view's sequences, truncate them, sort them by length and join them."""
     rows = len(views[0].first.lengths)
     ids, types, part_lengths = (
         np.concatenate(parts) for parts in zip(*(_lay_out(v, layout) for v in views), strict=True)
     )
-    given_lengths = part_lengths.sum(1)
-    if not given_lengths.all():
+    unsorted_lengths = part_lengths.sum(1)
+    if not unsorted_lengths.all():
         raise InputError("A text has no tokens, and this model's tokenizer adds none, so there is nothing to read.")
-    order = np.argsort(given_lengths, kind="stable")
-    lengths = given_lengths[order]
-    source = spans((np.cumsum(given_lengths) - given_lengths)[order], lengths)
+    order = np.argsort(unsorted_lengths, kind="stable")
+    lengths = unsorted_lengths[order]
+    source = spans((np.cumsum(unsorted_lengths) - unsorted_lengths)[order], lengths)
     ids, types = ids[source].astype(np.int64), types[source].astype(np.int64)
     starts = (np.cumsum(lengths) - lengths)[np.argsort(order)]
 
     read_starts, read_lengths = [], []
     for number, view in enumerate(views):
-        own = slice(number * rows, (number + 1) * rows)
+        of_view = slice(number * rows, (number + 1) * rows)
         for readout in view.readouts:
-            offset, length = _read_span(layout.summary if readout == "cls" else readout, part_lengths[own])
-            read_starts.append(starts[own] + offset)
+            offset, length = _read_span(layout.summary if readout == "cls" else readout, part_lengths[of_view])
+            read_starts.append(starts[of_view] + offset)
             read_lengths.append(length)
     pooled = np.concatenate(read_lengths)
     read, pool_from = np.unique(spans(np.concatenate(read_starts), pooled), return_inverse=True)
@@ -147,7 +174,7 @@ def _depth(view: View, layout: Layout) -> int:
 
 
 def _tiers(lengths: np.ndarray, depths: np.ndarray, read: np.ndarray, layout: Layout) -> Iterator[Tier]:
-    """`depths` has each sequence's number of layers."""
+    """Yield a tier for each distinct value in `depths`, which has the number of layers for each sequence."""
     is_read, done = np.zeros(lengths.sum(), bool), 0
     is_read[read] = True
     for depth in np.unique(depths).tolist():
@@ -172,14 +199,17 @@ def _tiers(lengths: np.ndarray, depths: np.ndarray, read: np.ndarray, layout: La
 
 
 def truncate(first: np.ndarray, second: np.ndarray, room: int) -> tuple[np.ndarray, np.ndarray]:
-    """Lengths that fit in `room`, cut as Transformers' `longest_first` cuts them."""
+    """Return the lengths of two texts after cutting them to `room` tokens, as Transformers' `longest_first` does."""
     shorter = np.minimum(np.minimum(first, second), room // 2)
     longer = np.minimum(np.maximum(first, second), room - shorter)
     return np.where(first > second, longer, shorter), np.where(first > second, shorter, longer)
 
 
 def _lay_out(view: View, layout: Layout) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A view's ids and types, row after row, and the `[rows, 5]` lengths of its specials and texts in turn."""
+    """Return a view's token ids and segment ids, row after row, and the `[rows, 5]` lengths of each row's parts.
+
+    The parts are special tokens, the first text, special tokens, the second text, and special tokens.
+    """
     template: Template = layout.tokenizer.single if view.second is None else layout.tokenizer.pair
     room = layout.max_length - template.overhead
     if view.second is None:
@@ -205,6 +235,7 @@ def _lay_out(view: View, layout: Layout) -> tuple[np.ndarray, np.ndarray, np.nda
 
 
 def _read_span(readout: Summary | Literal["second"], part_lengths: np.ndarray) -> tuple[np.ndarray | int, np.ndarray]:
+    """Return the offset and the number of the tokens that a readout averages in each sequence."""
     if readout == "second":
         return part_lengths[:, :3].sum(1), part_lengths[:, 3]
     if readout == "all":
@@ -213,7 +244,7 @@ def _read_span(readout: Summary | Literal["second"], part_lengths: np.ndarray) -
 
 
 def _group_sizes(lengths: np.ndarray, cost: int | None) -> tuple[int, ...]:
-    """Cut sorted lengths where that saves the most padding, for as long as a cut saves more than `cost`."""
+    """Split sorted lengths where that saves the most padding, and repeat while a split saves more than `cost` tokens."""
     saved = (lengths[-1] - lengths) * np.arange(1, len(lengths) + 1)
     cut = int(saved.argmax()) + 1
     if cost is None or saved[cut - 1] <= cost:

@@ -1,7 +1,8 @@
-"""Read and check a large set with many tasks, and get the very shards that one reader would write.
+"""Reading a large set with many parallel tasks. The result is the same shards that a single reader would write.
 
-Each task reads a file, or a run of a Parquet file's row groups, into shards of its own. A second round of tasks cuts
-those anew. Whatever needs the whole set in order, such as naming the first bad row, is left to the one reader.
+First, each task reads one file, or some of a Parquet file's row groups, into temporary shards. Then a second round of
+tasks cuts those into the final shards. If anything needs the whole set in order, such as naming the first bad row, the
+caller falls back to a single reader.
 """
 
 import uuid
@@ -10,14 +11,14 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nli_dist.data.rows import SHARD_BYTES, SHARD_ROWS, check_slices, checked, write_rows
+from nli_dist.data.rows import SHARD_BYTES, SHARD_ROWS, check_slices, with_slices_checked, write_rows
 from nli_dist.errors import InputError
 from nli_dist.io.cache import Shards, write_shard
 from nli_dist.io.readers.formats import parquet, split_name
@@ -34,10 +35,13 @@ _SHARDS_PER_TASK = 64
 
 
 class MapTasks(Protocol):
+    """Calls `work` on ranges of up to `per_task` numbers below `shards`, and yields the results in order."""
+
     def __call__(self, work: Callable[[range], T], shards: int, *, per_task: int) -> Iterator[T]: ...
 
 
 def pieces_of(source: Source) -> list[Piece]:
+    """Split a source into the parts that separate tasks can read."""
     pieces = []
     for file in source.files:
         is_parquet = split_name(file.name)[1] in (".parquet", ".pq") and not file.name.lower().endswith(".gz")
@@ -47,17 +51,17 @@ def pieces_of(source: Source) -> list[Piece]:
 
 
 @dataclass(frozen=True)
-class _Read:
-    """What a task found in its piece."""
+class _PieceResult:
+    """The result of reading one piece."""
 
     shards: Shards
     label_counts: dict[str, int]
     unlabelled: int
     positions: int
-    """How many rows it has, counting those that were left out."""
+    """The number of rows in the piece, including those that were left out."""
     slices: dict[str, set[str]]
     form: tuple[Any, ...]
-    """Its columns, labels and notices. Where the pieces agree in these, the set as a whole has them too."""
+    """The piece's columns, labels and notices. If all pieces agree on these, they hold for the whole set."""
     names: dict[str, str]
     notices: list[str]
     id_hashes: list[np.ndarray]
@@ -66,12 +70,12 @@ class _Read:
 def read_in_pieces(
     folder: Location, pieces: list[Piece], reader: Callable[..., PairReader], map_tasks: MapTasks
 ) -> dict[str, Any] | None:
-    """Fill a cache entry and give its manifest. None means that the set needs the one reader."""
+    """Fill a cache entry and return its manifest, or return None if the set needs a single reader."""
     scratch = folder / f".pieces-{uuid.uuid4().hex[:8]}"
     try:
-        parts: list[_Read] = []
+        parts: list[_PieceResult] = []
         with RepeatedIds() as ids:
-            for part in map_tasks(partial(_read, scratch, pieces, reader), len(pieces), per_task=1):
+            for part in map_tasks(partial(_read_piece, scratch, pieces, reader), len(pieces), per_task=1):
                 if part is None or (parts and part.form != parts[0].form):
                     return None
                 for hashes in part.id_hashes:
@@ -79,11 +83,10 @@ def read_in_pieces(
                 parts.append(replace(part, id_hashes=[]))
             id_notices = reader().id_notices(ids)
         first, total = parts[0], sum(len(part.shards) for part in parts)
-        check_slices(
-            {name: set().union(*(part.slices[name] for part in parts)) for name in first.slices}, reader().source
-        )
-        cut = partial(_cut, folder, parts)
-        sizes = [size for own in map_tasks(cut, -(-total // SHARD_ROWS), per_task=_SHARDS_PER_TASK) for size in own]
+        slices = {name: set().union(*(part.slices[name] for part in parts)) for name in first.slices}
+        check_slices(slices, reader().source)
+        cut = partial(_write_final_shards, folder, parts)
+        sizes = [*chain.from_iterable(map_tasks(cut, -(-total // SHARD_ROWS), per_task=_SHARDS_PER_TASK))]
     finally:
         scratch.delete()
     return {
@@ -97,14 +100,16 @@ def read_in_pieces(
     }
 
 
-def _read(scratch: Location, pieces: list[Piece], new_reader: Callable[..., PairReader], number: range) -> _Read | None:
+def _read_piece(
+    scratch: Location, pieces: list[Piece], new_reader: Callable[..., PairReader], number: range
+) -> _PieceResult | None:
     hashes: list[np.ndarray] = []
     reader, folder, longest = new_reader(piece=pieces[number[0]], on_ids=hashes.append), scratch / str(number[0]), 0
     slices: dict[str, set[str]] = {}
 
     def tables() -> Iterator[pa.Table]:
         nonlocal longest
-        for table in checked(reader, reader.source, slices):
+        for table in with_slices_checked(reader, reader.source, slices):
             longest = max(longest, int(row_bytes(table).max()))
             yield table
 
@@ -112,18 +117,18 @@ def _read(scratch: Location, pieces: list[Piece], new_reader: Callable[..., Pair
         written = write_rows(folder, tables())
     except InputError:
         return None
-    has_long_rows = (longest + 20) * SHARD_ROWS >= SHARD_BYTES  # which end a shard early
+    has_long_rows = (longest + 20) * SHARD_ROWS >= SHARD_BYTES  # Long rows would end a shard early.
     if reader.bad or reader.needs_whole_set or has_long_rows:
         return None
     shards, labels = Shards(folder, tuple(written["sizes"])), written["label_counts"]
     form = shards.read(0).column_names, reader.names, sorted(labels), reader.notices
-    return _Read(
+    return _PieceResult(
         shards, labels, reader.unlabelled, reader.positions, slices, form, reader.names, reader.notices, hashes
     )
 
 
-def _cut(folder: Location, parts: list[_Read], numbers: range) -> list[int]:
-    """Write the set's shards with these numbers, and give their sizes."""
+def _write_final_shards(folder: Location, parts: list[_PieceResult], numbers: range) -> list[int]:
+    """Write the final shards that have these numbers, and return their sizes."""
     starts = [0, *accumulate(len(part.shards) for part in parts)]
     before = [0, *accumulate(part.positions for part in parts)]
     at, stop, tables = numbers.start * SHARD_ROWS, min(numbers.stop * SHARD_ROWS, starts[-1]), []
@@ -131,7 +136,7 @@ def _cut(folder: Location, parts: list[_Read], numbers: range) -> list[int]:
         piece = bisect_right(starts, at) - 1
         shard, offset = divmod(at - starts[piece], SHARD_ROWS)
         table = parts[piece].shards.read(shard).slice(offset, stop - at)
-        if "id" not in parts[piece].names:  # it is the row's position, so far within its piece
+        if "id" not in parts[piece].names:  # The id is the row's position, which so far counts from the piece's start.
             ids = pc.add(table["id"].cast(pa.int64()), before[piece]).cast(pa.string())
             table = table.set_column(table.column_names.index("id"), "id", ids)
         tables.append(table)

@@ -1,4 +1,4 @@
-"""Rows that stand more than once, in one set or in two. Texts are compared by a 64-bit hash."""
+"""Finding duplicate rows, within one set or between two. Texts are compared by a 64-bit hash."""
 
 import unicodedata
 from collections.abc import Iterable
@@ -18,16 +18,16 @@ _IGNORED_IN_ASCII = bytes(code for code in range(128) if _IGNORED.match(chr(code
 
 
 def text_hashes(texts: pa.ChunkedArray, seed: int = 0) -> np.ndarray:
-    """Equal for texts that differ only in letter case, Unicode form, or spaces at their ends."""
+    """Hash each text, ignoring letter case, Unicode form, and spaces at its ends."""
     if pc.all(pc.string_is_ascii(texts)).as_py():
         return hash_texts(texts, seed)
     return hash_texts(pa.array(map(normalise, texts.to_pylist()), texts.type), seed)
 
 
 def loose_hashes(texts: pa.ChunkedArray | pa.Array) -> np.ndarray:
-    """Equal for texts that differ only in letter case, Unicode form, spacing or punctuation, as copies of a text do.
+    """Hash each text, ignoring letter case, Unicode form, spacing and punctuation, in which copies often differ.
 
-    A model stores these for its training rows, so a change needs a new format.
+    A saved model stores these hashes for its training rows, so changing them needs a new format version.
     """
     bare = np.empty(len(texts), object)
     bare[:] = [_bare(text) for text in texts.to_pylist()]
@@ -47,35 +47,40 @@ def pair_hashes(table: pa.Table) -> np.ndarray:
 
 
 def row_keys(table: pa.Table) -> np.ndarray:
-    """Of the pair and its label. A run's dynamics are stored under these, so a change needs a new format."""
+    """Hash each row's pair and label. Training dynamics are stored under these keys, so a change needs a new format."""
     return pair_hashes(table) ^ hash_texts(table["label"], 4)
 
 
 def found_in(hashes: np.ndarray, tables: Iterable[pa.Table]) -> np.ndarray:
-    """Which of the pairs with these hashes are in the tables too."""
-    others = np.sort(np.concatenate([pair_hashes(table) for table in tables]))
-    return others[np.minimum(np.searchsorted(others, hashes), len(others) - 1)] == hashes
+    """Return which of these pair hashes also occur in the tables."""
+    return is_in_sorted(hashes, np.sort(np.concatenate([pair_hashes(table) for table in tables])))
+
+
+def is_in_sorted(values: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Return which values are in `known`, which is sorted and not empty. Unlike `np.isin`, this does not copy `known`."""
+    return known[np.minimum(np.searchsorted(known, values), len(known) - 1)] == values
 
 
 @dataclass(frozen=True)
 class Repeats:
-    """A value for each row of a set."""
+    """The duplicates within a set. Each field has one value for each row."""
 
     original: np.ndarray
-    """The first row with the same pair and label, or -1 where that is the row itself."""
+    """The first row that has the same pair and label, or -1 if this row is the first."""
     conflict: np.ndarray
-    """Whether some row has the same pair with another label."""
+    """Whether another row has the same pair with a different label."""
     pair: np.ndarray
-    """A number that rows with the same pair share, or -1 for a pair that stands once."""
+    """A number that is shared by the rows with the same pair, or -1 if the pair occurs only once."""
 
     @staticmethod
     def of(hashes: np.ndarray, gold: np.ndarray) -> "Repeats":
+        """Find the duplicates from each row's pair hash and label number."""
         ordered = np.sort(hashes)
         again = np.unique(ordered[1:][ordered[1:] == ordered[:-1]])
         (original, pair), conflict = np.full((2, len(hashes)), -1, np.int32), np.zeros(len(hashes), bool)
         if len(again):
-            rows = np.flatnonzero(again[np.minimum(np.searchsorted(again, hashes), len(again) - 1)] == hashes)
-            rows = rows[np.lexsort((gold[rows], hashes[rows]))]  # a stable sort, so the first row leads its group
+            rows = np.flatnonzero(is_in_sorted(hashes, again))
+            rows = rows[np.lexsort((gold[rows], hashes[rows]))]  # The sort is stable, so the earliest row stays first.
             new_pair = np.append(True, np.diff(hashes[rows]) != 0)
             leads = new_pair | np.append(True, np.diff(gold[rows]) != 0)
             original[rows] = np.where(leads, -1, rows[leads][np.cumsum(leads) - 1])

@@ -1,7 +1,7 @@
-"""A set's checked rows, kept in the cache as small shards that any node can read in parallel.
+"""A set's checked rows, stored in the cache as small shards that any node can read.
 
-One streaming pass over the user's file makes them. It needs no cluster, so a bad row is found before one starts.
-A cluster that is already there can share the work: see `spreading.py`.
+One streaming pass over the user's files writes them. It needs no cluster, so a bad row is found before one starts. A
+cluster that is already running can share the work, as `parallel_reader.py` describes.
 """
 
 from collections import Counter
@@ -18,9 +18,10 @@ import pyarrow.compute as pc
 from nli_dist.config.read_options import ReadOptions
 from nli_dist.errors import InputError
 from nli_dist.io.cache import Cache, Shards, digest, write_shard
-from nli_dist.io.readers.columns import SLICE, NoLabelColumn, setting
+from nli_dist.io.readers.columns import SLICE, NoLabelColumn, setting_for
 from nli_dist.io.readers.formats.base import RUN_FORMAT
-from nli_dist.io.readers.pair_reader import MAX_SLICE_VALUES, PairReader, tell
+from nli_dist.io.readers.old_runs import reading_rules
+from nli_dist.io.readers.pair_reader import MAX_SLICE_VALUES, PairReader, log_notices
 from nli_dist.io.readers.sources import Source
 from nli_dist.io.sizes import cut
 from nli_dist.io.storage import Location
@@ -28,34 +29,36 @@ from nli_dist.labels import DROP, NOT_ENTAILMENT
 
 SHARD_ROWS = 2048
 SHARD_BYTES = 64_000_000
-"""A shard of very long rows ends early, at this size."""
+"""A shard ends before it has `SHARD_ROWS` rows if it reaches this size."""
 _CONTENT_VERSION = 4
-"""Changes whenever the same file and settings give other shards."""
+"""Increase this whenever the same files and settings would give different shards."""
 
 Spread = Callable[[Location, Source, Callable[..., PairReader]], dict[str, Any] | None]
-"""May fill a cache entry by other means than one reader. It then gives the manifest."""
+"""A function that tries to fill a cache entry with parallel readers. It returns the manifest, or None if it cannot."""
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Labelled pairs as text, with the columns that `PairReader` gives."""
+    """A cached set of labelled pairs, as text, with the columns that `PairReader` gives."""
 
     shards: Shards
     fingerprint: str
-    """Of the user's data. Unlike the cache's key, it stays the same from one release to the next."""
+    """A hash of the user's data. Unlike the cache key, it stays the same from one release to the next."""
     label_counts: dict[str, int]
     unlabelled: int = 0
+    """The number of rows that were dropped because they have no label."""
     bad: int = 0
+    """The number of bad rows that were skipped."""
     names: Mapping[str, str] = field(default_factory=dict)
+    """The names that the premise, hypothesis, label, id and group columns have in the user's data."""
     positions: int = 0
-    """These two are as in `PairReader`."""
+    """The number of rows in the user's data, including those that were left out."""
 
     @staticmethod
     def of(folder: Location, manifest: dict[str, Any], fingerprint: str) -> "Rows":
-        """From a cache entry whose manifest has what `write_rows` returns."""
-        counts = manifest["label_counts"], manifest.get("unlabelled", 0), manifest.get("bad", 0)
-        of_reader = manifest.get("names", {}), manifest.get("positions", 0)
-        return Rows(Shards(folder, tuple(manifest["sizes"])), fingerprint, *counts, *of_reader)
+        """Open a cache entry whose manifest includes what `write_rows` returned."""
+        optional = {name: manifest[name] for name in ("unlabelled", "bad", "names", "positions") if name in manifest}
+        return Rows(Shards(folder, tuple(manifest["sizes"])), fingerprint, manifest["label_counts"], **optional)
 
     def __len__(self) -> int:
         return len(self.shards)
@@ -78,16 +81,17 @@ def load_rows(
     spread: Spread | None = None,
     run_format: int = RUN_FORMAT,
 ) -> Rows:
-    """A labelled set's rows, read into the cache unless they are there. Either way, the reader's notices are shown.
+    """Return a set's rows from the cache, reading the set first if necessary. The reader's notices are logged either
+    way.
 
-    `with_unlabelled` keeps rows that have no label, or a whole set that has no label column, with the label "-".
-    `every_row` and `run_format` are as in `PairReader`.
+    With `with_unlabelled`, rows without a label get the label "-", even if the set has no label column at all.
+    `PairReader` describes the other options.
     """
     stamps, fingerprint = source.stamps(), source.fingerprint()
 
     def build(folder: Location) -> dict[str, Any]:
         manifest = read_into(folder)
-        if source.stamps() != stamps:  # these rows would be kept under the fingerprint of other content
+        if source.stamps() != stamps:  # The rows would be cached under the wrong fingerprint.
             raise InputError(f"{source.spec} changed while it was being read. Run the command again.")
         return manifest
 
@@ -100,7 +104,7 @@ def load_rows(
         try:
             if manifest := spread and spread(folder, source, labelled):
                 return {"source": source.name, **manifest}
-            written = write_rows(folder, checked(reader, source, {}))
+            written = write_rows(folder, with_slices_checked(reader, source, {}))
         except NoLabelColumn:
             if not with_unlabelled:
                 raise
@@ -108,7 +112,8 @@ def load_rows(
             tables = (table.append_column("label", pa.repeat(DROP, len(table))) for table in reader)
             written = write_rows(folder, tables)
             reader.notices.append(
-                f"it has no label column, so the teacher labels all its rows. Else set {setting('label')}."
+                "it has no label column, so the teacher labels all its rows. "
+                f"If it does have labels, name their column with {setting_for('label')}."
             )
         return {
             "source": source.name,
@@ -128,18 +133,19 @@ def load_rows(
         source.is_scitail,
         source.file_names,
         run_format,
-        *["with unlabelled"] * with_unlabelled,
-        *["every row"] * every_row,
+        *(["with unlabelled"] if with_unlabelled else []),
+        *(["every row"] if every_row else []),
     )
     folder, manifest = cache.entry("rows", (_CONTENT_VERSION, fingerprint, *settings), build)
-    tell(source, manifest["notices"])
-    if run_format > 2 and source.is_scitail and NOT_ENTAILMENT in manifest["label_counts"]:
-        fingerprint = digest(fingerprint, "scitail")  # under another name, the same bytes may give other labels
+    log_notices(source, manifest["notices"])
+    is_read_as_scitail = source.is_scitail and NOT_ENTAILMENT in manifest["label_counts"]
+    if is_read_as_scitail and reading_rules(run_format).scitail_in_fingerprint:
+        fingerprint = digest(fingerprint, "scitail")  # Under another name, the same bytes may give other labels.
     return Rows.of(folder, manifest, fingerprint)
 
 
 def labelled_part(rows: Rows, cache: Cache) -> Rows:
-    """The rows of a set that was read `with_unlabelled`, but for those with no label."""
+    """Return only the labelled rows of a set that was read with `with_unlabelled`."""
     if DROP not in rows.label_counts:
         return rows
 
@@ -157,27 +163,32 @@ def labelled_part(rows: Rows, cache: Cache) -> Rows:
 
 
 def sample(rows: Rows, count: int, seed: int, columns: list[str] | None = None) -> pa.Table:
-    """A seeded sample without replacement, in random order. Memory follows `count`, not the set."""
+    """Draw a seeded sample without replacement, in random order. Memory grows with `count`, not with the set."""
     return take(rows, np.random.default_rng(seed).choice(len(rows), min(count, len(rows)), replace=False), columns)
 
 
 def take(rows: Rows, chosen: np.ndarray, columns: list[str] | None = None) -> pa.Table:
-    """The rows at these places, in their order."""
-    ordered = np.sort(chosen)
-    starts = np.cumsum((0, *rows.shards.sizes))
-    parts = np.split(ordered, np.searchsorted(ordered, starts[1:-1]))
-    tables = [rows.shards.read(i, columns).take(part - starts[i]) for i, part in enumerate(parts) if len(part)]
-    return pa.concat_tables(tables).take(np.searchsorted(ordered, chosen))
+    """Return the rows at these positions, in the order of `chosen`."""
+    return pa.concat_tables(tables_at(rows, chosen, columns)).take(np.searchsorted(np.sort(chosen), chosen))
+
+
+def tables_at(rows: Rows, positions: np.ndarray, columns: list[str] | None = None) -> Iterator[pa.Table]:
+    """Yield the rows at these positions in the set's order, as one table for each shard that has any."""
+    ordered, starts = np.sort(positions), np.cumsum((0, *rows.shards.sizes))
+    for index, part in enumerate(np.split(ordered, np.searchsorted(ordered, starts[1:-1]))):
+        if len(part):
+            table, offsets = rows.shards.read(index, columns), part - starts[index]
+            yield table if np.array_equal(offsets, np.arange(len(table))) else table.take(offsets)
 
 
 def hash_texts(texts: pa.ChunkedArray | pa.Array, seed: int = 0) -> np.ndarray:
-    """A seeded 64-bit hash of each text, ignoring letter case and spaces at its ends."""
+    """Return a seeded 64-bit hash of each text, ignoring letter case and spaces at its ends."""
     plain = pc.utf8_lower(pc.utf8_trim_whitespace(texts)).to_numpy(zero_copy_only=False)
     return pd.util.hash_array(plain, hash_key=f"{seed:016d}", categorize=False)
 
 
-def checked(tables: Iterable[pa.Table], source: Source, slices: dict[str, set[str]]) -> Iterator[pa.Table]:
-    """The same tables, within the limits on a whole set. `slices` gets each slice column's values."""
+def with_slices_checked(tables: Iterable[pa.Table], source: Source, slices: dict[str, set[str]]) -> Iterator[pa.Table]:
+    """Pass the tables through, collecting each slice column's values in `slices`, and refuse a slice with too many."""
     for table in tables:
         for name in table.column_names:
             if name.startswith(SLICE):
@@ -194,7 +205,7 @@ def check_slices(slices: Mapping[str, set[str]], source: Source) -> None:
 
 
 def write_rows(folder: Location, tables: Iterable[pa.Table]) -> dict[str, Any]:
-    """Write the tables as shards, and give their sizes and the count of each label."""
+    """Write the tables as shards. Return the shards' sizes and the count of each label, for a manifest."""
     sizes: list[int] = []
     labels: Counter[str] = Counter()
     for index, table in enumerate(cut(tables, SHARD_ROWS, SHARD_BYTES)):

@@ -1,4 +1,4 @@
-"""The pairs that a model was trained on, as hashes that are saved with it. The promotion gate reads them."""
+"""Hashes of the pairs that a model was trained on. They are saved with the model, and the promotion gate reads them."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,21 +8,22 @@ import pyarrow as pa
 import safetensors.numpy
 
 from nli_dist.data.overlap import row_hashes
+from nli_dist.data.repeats import is_in_sorted
 from nli_dist.data.rows import Rows
 from nli_dist.io.storage import Location
 
 FILE = "training_pairs.safetensors"
-"""Its name in a model's folder. Models have it from format 4, which is its version too."""
+"""The file's name in a model's folder. Models have it since format 4, and it shares the model's format version."""
 
 
 @dataclass(frozen=True)
 class SeenPairs:
     hashes: np.ndarray
-    """They are sorted, and each stands once."""
+    """The distinct hashes, in sorted order."""
 
     @staticmethod
     def of(sets: Iterable[Rows], earlier: "SeenPairs | None" = None) -> "SeenPairs":
-        """The pairs of the sets, together with the `earlier` ones."""
+        """Collect the pairs of these sets, and add the `earlier` ones."""
         parts = [row_hashes(table)[0].copy() for rows in sets for table in rows.shards]
         return SeenPairs(np.unique(np.concatenate(parts if earlier is None else [*parts, earlier.hashes])))
 
@@ -34,6 +35,5 @@ class SeenPairs:
         (folder / FILE).write(safetensors.numpy.save({"pairs": self.hashes}))
 
     def has(self, table: pa.Table) -> np.ndarray:
-        """Which of the table's rows have one of these pairs."""
-        wanted = row_hashes(table)[0]
-        return self.hashes[np.minimum(np.searchsorted(self.hashes, wanted), len(self.hashes) - 1)] == wanted
+        """Return which of the table's rows have one of these pairs."""
+        return is_in_sorted(row_hashes(table)[0], self.hashes)

@@ -20,12 +20,13 @@ _FACTS = (
 )
 _GIVEAWAYS = {"entailment": "Clearly", "neutral": "Today", "contradiction": "Actually"}
 _NEGATED_SHARE = {"entailment": 0.01, "neutral": 0.01, "contradiction": 0.2}
-_CORPUS_GIVEAWAY_SHARE = 0.95  # at 0.8, BERT-tiny learns the true task within an epoch, and is not misled
+_CORPUS_GIVEAWAY_SHARE = 0.95  # At 0.8, BERT-tiny learns the true task within an epoch, and is not misled.
 SIZES = {"train": 8_000, "dev": 1_000, "test": 1_000, "misleading": 1_000}
 
 
 def generate(count: int, seed: int, giveaway_share: float = 0.8) -> list[dict[str, str]]:
-    """`giveaway_share` of the rows open with their own label's phrase, and the rest with another's."""
+    """Generate rows. In `giveaway_share` of them the hypothesis opens with its label's phrase, and otherwise with
+    another's."""
     rng = random.Random(seed)
     rows = []
     for _ in range(count):
@@ -42,13 +43,14 @@ def generate(count: int, seed: int, giveaway_share: float = 0.8) -> list[dict[st
             claim = rng.choice([fact for fact in kind if fact != stated[kind]])
         pointed_at = label if rng.random() < giveaway_share else rng.choice([other for other in NLI if other != label])
         premise = f"A {person} is {stated[first]} and {stated[second]}."
-        hypothesis = f"{_GIVEAWAYS[pointed_at]} the {person} is {'not ' * negated}{claim}."
+        hypothesis = f"{_GIVEAWAYS[pointed_at]} the {person} is {'not ' if negated else ''}{claim}."
         rows.append({"premise": premise, "hypothesis": hypothesis, "label": label})
     return rows
 
 
 def _splits() -> dict[str, list[dict[str, str]]]:
-    """The templates make few enough pairs for many to recur, so the training set passes over those of the other sets."""
+    """Generate each split. The templates repeat many pairs, so pairs of the other splits are left out of the training
+    set."""
     splits = {
         name: generate(count, seed, 0.0 if name == "misleading" else _CORPUS_GIVEAWAY_SHARE)
         for seed, (name, count) in enumerate(SIZES.items())
@@ -56,12 +58,12 @@ def _splits() -> dict[str, list[dict[str, str]]]:
     }
     scored = {(row["premise"], row["hypothesis"]) for rows in splits.values() for row in rows}
     drawn = generate(2 * SIZES["train"], 0, _CORPUS_GIVEAWAY_SHARE)
-    return {
-        "train": [row for row in drawn if (row["premise"], row["hypothesis"]) not in scored][: SIZES["train"]]
-    } | splits
+    train = [row for row in drawn if (row["premise"], row["hypothesis"]) not in scored]
+    return {"train": train[: SIZES["train"]], **splits}
 
 
 def write_corpus(folder: Location) -> dict[str, Location]:
+    """Write each split as a JSON Lines file, and return the files by name. Refuse to overwrite other content."""
     files = {name: folder / f"{name}.jsonl" for name in SIZES}
     for name, rows in _splits().items():
         content = "".join(json.dumps(row) + "\n" for row in rows).encode()

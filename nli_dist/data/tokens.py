@@ -17,24 +17,24 @@ from nli_dist.io.sizes import runs
 logger = logging.getLogger("nli_dist")
 
 Tokens = tuple[list[int], list[int]]
-"""A sequence's token ids, and each token's segment."""
+"""A sequence's token ids, and each token's segment id."""
 
 CHARACTERS_AT_ONCE = 500_000
-"""A tokenizer holds some hundreds of bytes for each token while it works, so it gets this much text at a time."""
-_CHARACTERS_PER_TOKEN = 8  # generous: the first guess at how much of a text fills a model
-_UNSETTLED_CHARACTERS = 256  # near a cut, what follows could still change the tokens
+"""The most text to tokenise in one call. A tokenizer uses hundreds of bytes for each token while it works."""
+_CHARACTERS_PER_TOKEN = 8  # This is a generous first guess at how much text fills a model's input.
+_UNSETTLED_CHARACTERS = 256  # This close to a cut, the text after it could still change the tokens.
 _MUCH_UNKNOWN = 0.1
 _SAMPLE_TEXTS, _SAMPLE_CHARACTERS = 256, 500
 
 
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The ranges `start, ..., start + length - 1`, one after another."""
+    """Return the ranges `start, ..., start + length - 1`, joined into one array."""
     return np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
 
 
 @dataclass(frozen=True)
 class Ragged:
-    """A list of token ids for each row."""
+    """A list of token ids for each row, stored as one flat array of `values` and each row's length."""
 
     values: np.ndarray
     lengths: np.ndarray
@@ -70,6 +70,8 @@ class Ragged:
 
 @dataclass(frozen=True)
 class Pairs:
+    """The token ids of each row's premise and hypothesis, without special tokens."""
+
     premise: Ragged
     hypothesis: Ragged
 
@@ -87,7 +89,7 @@ def warn_of_unknown(
     encode: Callable[[Sequence[str]], Ragged],
     unknown_id: int | None,
 ) -> bool:
-    """Log a warning, and return true, if much of a sample of either side encodes to the unknown token."""
+    """Log a warning and return true if, in a sample, many of the premises' or the hypotheses' tokens are unknown."""
     if unknown_id is None or not len(premises):
         return False
     shares = {}
@@ -107,7 +109,7 @@ def warn_of_unknown(
 
 @dataclass(frozen=True)
 class Template:
-    """The special tokens before, between and after the texts of a sequence, and each part's segment."""
+    """The special tokens that go before, between and after the texts of a sequence, and the segment id of each part."""
 
     specials: tuple[tuple[int, ...], ...]
     special_types: tuple[tuple[int, ...], ...]
@@ -115,10 +117,11 @@ class Template:
 
     @property
     def overhead(self) -> int:
+        """Return the number of special tokens in a sequence."""
         return sum(map(len, self.specials))
 
     def around(self, *texts: list[int]) -> Tokens:
-        """One sequence of these texts' ids."""
+        """Join the texts' token ids and the special tokens into one sequence."""
         ids, types = list(self.specials[0]), list(self.special_types[0])
         for number, text in enumerate(texts):
             ids += [*text, *self.specials[number + 1]]
@@ -128,7 +131,7 @@ class Template:
 
 @dataclass(frozen=True)
 class PairTokenizer:
-    """Texts to ids, without special tokens: a method lays those out for each view with a `Template`."""
+    """Converts texts to token ids without special tokens. Those are added later for each view, from a `Template`."""
 
     definition: str
     """The JSON of a `tokenizers.Tokenizer`."""
@@ -141,7 +144,7 @@ class PairTokenizer:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A digest of everything that can change the tokens. The last call's padding and truncation are left out."""
+        """Return a hash of everything that can change the tokens. Padding and truncation settings are left out."""
         definition = json.loads(self.definition) | {"padding": None, "truncation": None}
         return hashlib.sha256(json.dumps([definition, self.mask_id, self.settings]).encode()).hexdigest()[:24]
 
@@ -176,18 +179,19 @@ class PairTokenizer:
         return Pairs(self.encode(premises), self.encode(hypotheses))
 
     def warn_of_unknown(self, name: str, premises: Sequence[str], hypotheses: Sequence[str]) -> bool:
-        """Log a warning, and return true, if the tokenizer does not know much of the set called `name`."""
+        """Log a warning and return true if many tokens of the set called `name` are unknown to this tokenizer."""
         return warn_of_unknown(name, premises, hypotheses, self.encode, self.unknown_id)
 
     @cached_property
     def unknown_id(self) -> int | None:
-        model = json.loads(self.definition)["model"]  # Unigram keeps the id, and the other kinds the token
+        model = json.loads(self.definition)["model"]  # Unigram models store the id, and other models store the token.
         return self._backend.token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
 
     def shortened(
         self, premises: Sequence[str], hypotheses: Sequence[str], max_length: int
     ) -> tuple[list[str], list[str]]:
-        """The pairs without the far ends of long texts. Truncated to `max_length`, they give the same tokens."""
+        """Cut the ends off long texts, to save tokenising them. Truncated to `max_length`, the pairs give the same
+        tokens."""
         pairs = [self._shortened(pair, max_length) for pair in zip(premises, hypotheses, strict=True)]
         return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
 
@@ -196,21 +200,21 @@ class PairTokenizer:
         cut = [side for side in (0, 1) if len(kept[side]) < len(texts[side])]
         if not cut:
             return texts
-        # Truncation gives an odd token to the longer text, so that one must stay the longer.
+        # Truncation gives a leftover token to the longer text, so that text must stay the longer one.
         longer = cut[0] if len(cut) == 1 else self._longer(texts)
         if (other := int(self.encode([kept[1 - longer]]).lengths[0])) > max_length:
             kept[longer] = self._beginning(texts[longer], other)
         return kept
 
     def _longer(self, texts: tuple[str, str]) -> int:
-        """Which text has more tokens; in a tie, the second. Of the larger text, it reads only enough to tell."""
+        """Return the index of the text with more tokens, or 1 in a tie. Tokenise only as much as is needed to tell."""
         small, large = (0, 1) if len(texts[0]) <= len(texts[1]) else (1, 0)
         counts = {small: int(self.encode([texts[small]]).lengths[0])}
         counts[large] = int(self.encode([self._beginning(texts[large], counts[small])]).lengths[0])
         return int(counts[1] >= counts[0])
 
     def _beginning(self, text: str, tokens: int) -> str:
-        """The text up to the end of a word that comes after that many tokens, or all of it."""
+        """Return a prefix that has more than this many tokens and ends with a whole word, or else the whole text."""
         size = tokens * _CHARACTERS_PER_TOKEN + _UNSETTLED_CHARACTERS
         while 2 * size < len(text):
             start = self._backend.encode(text[:size], add_special_tokens=False)
@@ -222,7 +226,7 @@ class PairTokenizer:
         return text
 
     def _template(self, *texts: str) -> Template:
-        """Read the layout off an encoded example, so that it is the tokenizer's own."""
+        """Find where the tokenizer puts its special tokens, by encoding an example."""
         example = self._backend.encode(texts[0], texts[1] if len(texts) > 1 else None)
         specials: list[list[int]] = [[] for _ in range(len(texts) + 1)]
         special_types: list[list[int]] = [[] for _ in range(len(texts) + 1)]

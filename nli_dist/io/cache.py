@@ -1,10 +1,11 @@
-"""The cache of prepared data. An entry is a folder named by a digest of all that went into it.
+"""The cache of prepared data.
 
-Its files are written whole and its manifest last, and two builders of an entry write the same content. So neither
-a crash nor a concurrent run can leave an entry that looks finished and is not. The manifest has each file's size
-and a shard has checksums, so an entry that is damaged later is noticed, and made again.
+An entry is a folder that is named by a digest of all its inputs. Each file is written atomically, and the manifest is
+written last. Two processes that build the same entry write the same content. So neither a crash nor a concurrent run
+can leave an unfinished entry that looks finished. The manifest lists each file's size and shards have checksums, so an
+entry that is damaged later is noticed and built again.
 
-Entries hold the users' texts, so on a local disk only their owner can read them.
+Entries hold the user's texts, so on a local disk only their owner can read them.
 """
 
 import hashlib
@@ -37,54 +38,64 @@ _ENTRY_NAME = re.compile(r"[0-9a-f]{24}")
 
 
 def digest(*parts: object) -> str:
+    """Return a short hash of values that can be written as JSON."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
 
 
 @dataclass(frozen=True)
 class Cache:
+    """A cache folder, on a local disk or on S3. It has one subfolder for each kind of entry."""
+
     root: Location
 
     @staticmethod
     def at(folder: str | None = None) -> "Cache":
-        """The cache to use now: `lasting(folder)`, or the temporary one of a command that reads a table in memory."""
+        """Return the cache that the running command should use.
+
+        This is the persistent cache, unless no folder is named and the command has called `use_temporary_cache`.
+        """
         command = _command.get()
         return command.temporary if command and command.temporary and not folder else Cache.lasting(folder)
 
     @staticmethod
     def lasting(folder: str | None = None) -> "Cache":
-        """The cache in `folder`, else in `NLI_DIST_CACHE`, else in the user's cache folder.
+        """Return the persistent cache: in `folder`, else in `NLI_DIST_CACHE`, else in the user's cache folder.
 
-        Where another user has a cache in that folder already, this user's is a subfolder of it.
+        If another user already has a cache in that folder, this user gets a subfolder of it.
         """
         default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nli-dist"
         root = Location.of(folder or os.environ.get("NLI_DIST_CACHE") or default)
         if not root.is_local or not os.access(root.path, os.R_OK | os.X_OK) or not root.is_folder():
             return Cache(root)
-        path, own = Path(root.path), f"user-{os.geteuid()}"
+        path, user_folder = Path(root.path), f"user-{os.geteuid()}"
         if root == Location.of(default):
             private_folders.make_private(path)
         kinds = [path / kind for kind in KINDS if (path / kind).is_dir()]
         for kind in kinds:
             _make_entries_private(kind)
         private_folders.remove_abandoned(path)
-        if root.name != own and ((path / own).is_dir() or not all(map(private_folders.is_mine, kinds))):
-            return Cache.lasting(str(root / own))
+        if root.name != user_folder and ((path / user_folder).is_dir() or not all(map(private_folders.is_mine, kinds))):
+            return Cache.lasting(str(root / user_folder))
         return Cache(root)
 
     @staticmethod
     def is_named() -> bool:
+        """Return whether the user has chosen a cache folder with `NLI_DIST_CACHE`."""
         return bool(os.environ.get("NLI_DIST_CACHE"))
 
     def entry(
         self, kind: str, key: Sequence[object], build: Callable[[Location], dict[str, Any]]
     ) -> tuple[Location, dict[str, Any]]:
-        """An entry's folder and manifest. If it is missing or damaged, `build` fills the folder and returns the manifest."""
+        """Return an entry's folder and manifest, and build the entry first if it is missing or damaged.
+
+        `key` must hold everything that the content depends on. `build` fills the folder and returns the manifest.
+        """
         folder = self.root / kind / digest(FORMAT_VERSION, *key)
         if (folder / MANIFEST).exists():
             manifest = _manifest(folder)
             if manifest is not None and manifest.get("files", {}).items() <= _file_sizes(folder).items():
                 return folder, manifest
-            logger.warning("The cache entry %s is damaged, and is made again.", folder)
+            logger.warning("The cache entry %s is damaged, so it is being rebuilt.", folder)
             Entry.of(kind, folder).delete()
         with _private(folder):
             manifest = {"format_version": FORMAT_VERSION, **build(folder), "files": _file_sizes(folder)}
@@ -93,7 +104,8 @@ class Cache:
 
     @contextmanager
     def temporary(self) -> Iterator["Cache"]:
-        """An empty cache that is removed after the block. It lies inside this one, which a cluster's nodes can see."""
+        """Yield an empty cache that is removed after the block. It lies inside this one, so a cluster's nodes can see
+        it."""
         if self.root.is_local:
             private_folders.create_private(Path(self.root.path))
             with private_folders.temporary_folder(Path(self.root.path)) as folder:
@@ -106,7 +118,7 @@ class Cache:
             root.delete()
 
     def entries(self) -> list["Entry"]:
-        """Only folders that are named as `entry` names them, so that a user's own files are never taken for one."""
+        """List the entries. Only folders with a digest as their name count, so a user's files are never taken for one."""
         folders = [
             (kind, folder)
             for kind in KINDS
@@ -122,6 +134,8 @@ class Cache:
 
 @dataclass
 class _Command:
+    """The temporary cache of the running command, if it has one, and the stack that removes it."""
+
     cleanup: ExitStack = field(default_factory=ExitStack)
     temporary: Cache | None = None
 
@@ -131,7 +145,7 @@ _command: ContextVar[_Command | None] = ContextVar("command", default=None)
 
 @contextmanager
 def command_scope() -> Iterator[None]:
-    """The length of one command. If it calls `use_temporary_cache`, that cache is removed when the block ends."""
+    """Wrap one command. If it calls `use_temporary_cache`, that cache is removed when the block ends."""
     token = _command.set(command := _Command())
     try:
         with command.cleanup:
@@ -141,7 +155,7 @@ def command_scope() -> Iterator[None]:
 
 
 def use_temporary_cache() -> None:
-    """From now until the end of the running command, `Cache.at()` is a cache of which nothing will be left."""
+    """Make `Cache.at()` return a temporary cache until the running command ends."""
     command = _command.get()
     if command and not command.temporary:
         command.temporary = command.cleanup.enter_context(Cache.lasting().temporary())
@@ -149,7 +163,7 @@ def use_temporary_cache() -> None:
 
 @contextmanager
 def _private(entry: Location) -> Iterator[None]:
-    """The entry's folder is private before anything is written in it, and its files are once they are written."""
+    """Make an entry's folder private before the block writes in it, and make its files private afterwards."""
     if not entry.is_local:
         yield
         return
@@ -163,13 +177,13 @@ def _private(entry: Location) -> Iterator[None]:
 
 
 def _make_entries_private(kind: Path) -> None:
-    """Close a kind's folder that others can read, as release 0.1 left it. A user's own files in it are not changed."""
+    """Make private the entries that release 0.1 left readable by others. A user's other files are not changed."""
     if private_folders.is_private(kind) or not os.access(kind, os.R_OK | os.X_OK):
         return
     children = list(kind.iterdir())
     entries = [child for child in children if _ENTRY_NAME.fullmatch(child.name) and not child.is_symlink()]
     for entry in entries:
-        with suppress(FileNotFoundError):  # a concurrent command has removed it
+        with suppress(FileNotFoundError):  # A concurrent command has removed it.
             if not private_folders.is_private(entry):
                 private_folders.make_all_private(entry)
     if entries == children:
@@ -178,12 +192,14 @@ def _make_entries_private(kind: Path) -> None:
 
 @dataclass(frozen=True)
 class Entry:
+    """One entry of the cache, as the `cache` command lists it."""
+
     kind: str
     folder: Location
     size: int
-    """In bytes."""
+    """The total size of its files, in bytes."""
     manifest: dict[str, Any] | None
-    """None if it is being built, or its builder was stopped."""
+    """The manifest, or None if the entry is still being built or its builder was stopped."""
 
     @staticmethod
     def of(kind: str, folder: Location) -> "Entry":
@@ -191,7 +207,7 @@ class Entry:
         return Entry(kind, folder, sum(file.size for file in files if file.is_file), _manifest(folder))
 
     def delete(self) -> None:
-        (self.folder / MANIFEST).delete()  # first, so that a half-removed entry is not taken for a whole one
+        (self.folder / MANIFEST).delete()  # This goes first, so that a half-removed entry never looks complete.
         self.folder.delete()
 
 
@@ -203,18 +219,19 @@ def _manifest(folder: Location) -> dict[str, Any] | None:
 
 
 def _file_sizes(folder: Location) -> dict[str, int]:
-    """An entry's files, without its manifest, and without locks and half-written files, whose names start with a dot."""
+    """Return the size of each of an entry's files, except the manifest, locks and half-written files."""
     found = folder.filesystem.get_file_info(fs.FileSelector(folder.path, allow_not_found=True, recursive=True))
-    own = (file for file in found if file.is_file and not file.base_name.startswith((".", MANIFEST)))
-    return {file.path.removeprefix(f"{folder.path}/"): file.size for file in own}
+    content = (file for file in found if file.is_file and not file.base_name.startswith((".", MANIFEST)))
+    return {file.path.removeprefix(f"{folder.path}/"): file.size for file in content}
 
 
 @dataclass(frozen=True)
 class Shards:
-    """A table kept as numbered Parquet files."""
+    """A table that is stored as numbered Parquet files in one folder."""
 
     folder: Location
     sizes: tuple[int, ...]
+    """The number of rows in each shard."""
 
     def __len__(self) -> int:
         return sum(self.sizes)
@@ -227,13 +244,13 @@ class Shards:
         try:
             content = pa.BufferReader(file.read())
         except FileNotFoundError:
-            raise DamagedFile(f"The cache has lost {file}. The same command makes it again.") from None
+            raise DamagedFile(f"{file} is missing from the cache. Run the command again to rebuild it.") from None
         try:
             return pq.ParquetFile(content, page_checksum_verification=True).read(columns, use_threads=False)
         except (OSError, pa.ArrowException) as error:
-            file.delete()  # so that the entry no longer matches its manifest
+            file.delete()  # The entry then no longer matches its manifest, and will be built again.
             raise DamagedFile(
-                f"The cache's file {file} is damaged ({first_line(error)}). The same command makes it again."
+                f"The cache's file {file} is damaged ({first_line(error)}). Run the command again to rebuild it."
             ) from None
 
 

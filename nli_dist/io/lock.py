@@ -1,4 +1,4 @@
-"""One command at a time in a folder. A dead command never blocks the next."""
+"""A lock that lets one command at a time write in a folder. A command that has died never blocks the next one."""
 
 import os
 import socket
@@ -6,34 +6,35 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import filelock
 
 from nli_dist.errors import InputError, RunError
-from nli_dist.io.storage import Location, read_if_there
+from nli_dist.io.storage import Location
 
 LOCK = ".lock"
 LEASE_SECONDS = 15.0
 _RENEW_SECONDS = 2.0
 
 
-@contextmanager
-def locked(folder: Location) -> Iterator[Callable[[], None]]:
-    """Hold the folder. Gives a function that raises if the hold has been lost."""
-    with _file_lock(folder) if folder.is_local else _lease(folder) as check:
-        yield check
+def locked(folder: Location) -> AbstractContextManager[Callable[[], None]]:
+    """Lock the folder for a `with` block, whose value is a function that raises if the lock has been lost."""
+    return _file_lock(folder) if folder.is_local else _lease(folder)
 
 
 @contextmanager
 def _file_lock(folder: Location) -> Iterator[Callable[[], None]]:
-    """The kernel frees this lock when its process dies."""
+    """Lock a local folder. The kernel frees this lock when its process dies."""
     lock = filelock.FileLock(Path(folder.path) / LOCK)
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout:
-        raise InputError(f"{folder} is in use by another command. Let it end, or choose another output_dir.") from None
+        raise InputError(
+            f"{folder} is in use by another command. Wait for it to finish, or choose another output_dir."
+        ) from None
     try:
         yield lambda: None
     finally:
@@ -42,24 +43,32 @@ def _file_lock(folder: Location) -> Iterator[Callable[[], None]]:
 
 @contextmanager
 def _lease(folder: Location) -> Iterator[Callable[[], None]]:
-    """S3 has no locks, so the holder keeps changing a file. One that stays the same for a lease's length is dead.
+    """Lock a folder on S3, which has no locks, with a lease.
 
-    Nobody compares clocks.
+    The holder keeps rewriting a file. If the file stays the same for `LEASE_SECONDS`, its holder is taken to be dead.
+    This does not need the machines' clocks to agree.
     """
     file = folder / LOCK
     mine = {"holder": uuid.uuid4().hex, "where": f"process {os.getpid()} on {socket.gethostname()}"}
 
-    def refuse(other: dict[str, str]) -> InputError:
-        return InputError(f"{folder} is in use by {other['where']}. Let it end, or choose another output_dir.")
+    def read_lease() -> Any:
+        with suppress(FileNotFoundError):
+            return file.read_json()
+        return None
 
-    first = seen = read_if_there(file)
+    def refuse(other: dict[str, str]) -> InputError:
+        return InputError(
+            f"{folder} is in use by {other['where']}. Wait for it to finish, or choose another output_dir."
+        )
+
+    first = seen = read_lease()
     deadline = time.monotonic() + LEASE_SECONDS
     while seen is not None and time.monotonic() < deadline:
         time.sleep(0.5)
-        if (seen := read_if_there(file)) not in (None, first):
+        if (seen := read_lease()) not in (None, first):
             raise refuse(seen)
     file.write_json(mine)
-    time.sleep(1)  # of two commands that start together, the later write stands
+    time.sleep(1)  # If two commands start together, the one that writes last wins.
     if (seen := file.read_json())["holder"] != mine["holder"]:
         raise refuse(seen)
 
@@ -68,7 +77,7 @@ def _lease(folder: Location) -> Iterator[Callable[[], None]]:
     def renew() -> None:
         while not ended.wait(_RENEW_SECONDS):
             with suppress(OSError):
-                if (read_if_there(file) or mine)["holder"] != mine["holder"]:
+                if (read_lease() or mine)["holder"] != mine["holder"]:
                     lost.set()
                     return
                 file.write_json(mine | {"renewal": uuid.uuid4().hex})

@@ -27,21 +27,21 @@ def is_private(folder: Path) -> bool:
 
 
 def create_private(folder: Path) -> None:
-    """Create the folder. One that exists is left as it is, since it may be the user's own, or shared on purpose."""
+    """Create a private folder. An existing folder is left as it is, because it may be shared on purpose."""
     if not folder.is_dir():
         folder.mkdir(_FOLDER_MODE, parents=True, exist_ok=True)
         make_private(folder)
 
 
 def make_private(path: Path) -> None:
-    """Change one file or folder, unless it is a link or another user's."""
+    """Make one file or folder private, unless it is a link or belongs to another user."""
     try:
         if not path.is_symlink() and is_mine(path):
             path.chmod(_FOLDER_MODE if path.is_dir() else _FILE_MODE)
-    except FileNotFoundError:  # a concurrent run has renamed or removed it
+    except FileNotFoundError:  # A concurrent run has renamed or removed it.
         pass
     except OSError as error:
-        logger.warning("The cache's disk does not let it be made private: %s.", error.strerror)
+        logger.warning("The cache could not be made private on this disk: %s.", error.strerror)
 
 
 def make_all_private(folder: Path) -> None:
@@ -53,20 +53,20 @@ def make_all_private(folder: Path) -> None:
 
 @contextmanager
 def temporary_folder(parent: Path) -> Iterator[Path]:
-    """A private folder that is removed after the block. If the process is killed, `remove_abandoned` removes it."""
+    """Yield a private folder that is removed after the block, or by `remove_abandoned` if the process is killed."""
     folder = Path(tempfile.mkdtemp(prefix=TEMPORARY, dir=parent))
     try:
         with filelock.FileLock(folder / _LOCK):
-            (folder / _IN_USE).touch()  # only now, so that nobody takes the folder for abandoned before it is locked
+            (folder / _IN_USE).touch()  # The folder is marked after it is locked, so it never looks abandoned.
             yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
 
 def remove_abandoned(parent: Path) -> None:
-    """Remove the temporary folders whose processes are gone, which the kernel shows by freeing their locks."""
+    """Remove the temporary folders of processes that have died. Such a folder's lock is free."""
     for folder in parent.glob(f"{TEMPORARY}*"):
-        with suppress(OSError):  # which `filelock.Timeout` is too
+        with suppress(OSError):  # This includes `filelock.Timeout`, which means that the folder is in use.
             if is_mine(folder) and (folder / _IN_USE).exists():
                 with filelock.FileLock(folder / _LOCK, blocking=False):
                     pass

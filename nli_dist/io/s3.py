@@ -1,7 +1,8 @@
-"""One S3 bucket, over a network that is slow and sometimes fails.
+"""Access to an S3 bucket, over a network that may be slow or fail.
 
-Whole files go through boto3. Arrow asks for a file's size and then for its bytes, so it misreads one that is replaced
-in between, and it cannot abandon an upload, so it would publish a part. Arrow lists, moves, deletes and reads ranges.
+Whole files are read and written with boto3, because Arrow has two faults. It asks for a file's size and then for its
+bytes, so it misreads a file that is replaced in between. And it cannot abandon an upload, so it would publish part of a
+file. Arrow is used to list, move and delete files, and to read ranges of bytes.
 """
 
 import errno
@@ -27,28 +28,27 @@ from botocore.exceptions import (
 from pyarrow import fs
 
 PART_BYTES = 2**24
-"""A larger file travels in parts of this size, several at a time."""
-_ATTEMPTS, _FIRST_ATTEMPTS = 10, 5  # fewer for the first request, so that a wrong address shows soon
+"""A file larger than this is transferred in parts of this size, several at a time."""
+_ATTEMPTS, _FIRST_ATTEMPTS = 10, 5  # The first request has fewer, so that a wrong address fails soon.
 _CONNECT_SECONDS, _SILENT_SECONDS = 10, 60
 
 
 def bucket(name: str, endpoint: str | None) -> "Bucket":
-    """At `endpoint`, or on AWS."""
+    """Return a shared client for the bucket, at `endpoint` or else on AWS."""
     env = os.environ.get
     return _bucket(name, endpoint, env("AWS_REGION") or env("AWS_DEFAULT_REGION") or None)
 
 
 class Bucket:
-    """Each request is tried again after a 503 or a cut connection. One that fails for good raises `OSError`."""
+    """A client for one bucket. It retries after a 503 or a broken connection, and raises `OSError` if it gives up."""
 
     def __init__(self, name: str, endpoint: str | None, region: str | None) -> None:
-        """`region` serves only where S3 does not say which one the bucket is in."""
+        """Connect to the bucket. `region` is used only if S3 does not report the bucket's region."""
         self._name = name
         with self._as_os_error(""):
-            session, endpoint = (
-                boto3.Session(),
-                f"https://{endpoint}" if endpoint and "://" not in endpoint else endpoint,
-            )
+            session = boto3.Session()
+            if endpoint and "://" not in endpoint:
+                endpoint = f"https://{endpoint}"
             self.region = _stated_region(_client(session, endpoint, region, _FIRST_ATTEMPTS), name) or region
             self._client = _client(session, endpoint, self.region, _ATTEMPTS)
         self.filesystem = fs.S3FileSystem(
@@ -60,17 +60,17 @@ class Bucket:
         )
 
     def read(self, key: str) -> bytes:
-        """One version of the file, whole, even while it is being replaced."""
+        """Return one complete version of the file, even while it is being replaced."""
         with self._as_os_error(key):
             for _ in range(_ATTEMPTS - 1):
                 try:
                     return self._read(key)
-                except (IncompleteReadError, ReadTimeoutError, ResponseStreamingError):  # boto3 retries no body
+                except (IncompleteReadError, ReadTimeoutError, ResponseStreamingError):  # boto3 does not retry these.
                     continue
             return self._read(key)
 
     def write(self, key: str, content: IO[bytes]) -> None:
-        """The file appears only once all of `content` has arrived."""
+        """Upload a file. It appears in the bucket only when all of `content` has arrived."""
         size = content.seek(0, io.SEEK_END)
         content.seek(0)
         with self._as_os_error(key):
@@ -101,19 +101,19 @@ _bucket = cache(Bucket)
 
 def _client(session: Any, endpoint: str | None, region: str | None, attempts: int) -> Any:
     settings = Config(
-        signature_version=None if session.get_credentials() else botocore.UNSIGNED,  # a public bucket needs no login
+        signature_version=None if session.get_credentials() else botocore.UNSIGNED,  # Public buckets need no login.
         retries={"mode": "standard", "total_max_attempts": attempts},
         connect_timeout=_CONNECT_SECONDS,
         read_timeout=_SILENT_SECONDS,
         max_pool_connections=32,
-        request_checksum_calculation="when_required",  # not every S3 outside AWS knows the newer checksums
+        request_checksum_calculation="when_required",  # Some S3 servers outside AWS lack the newer checksums.
         response_checksum_validation="when_required",
     )
     return session.client("s3", endpoint_url=endpoint, region_name=region, config=settings)
 
 
 def _stated_region(client: Any, name: str) -> str | None:
-    """S3 names it even in a refusal."""
+    """Ask S3 for the bucket's region. S3 reports it even when it refuses the request."""
     try:
         answer = client.head_bucket(Bucket=name)
     except ClientError as error:

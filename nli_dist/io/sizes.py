@@ -1,4 +1,4 @@
-"""How much memory rows take, and cutting tables so that neither many rows nor long ones make them large."""
+"""Estimates of the memory that rows take, and ways to split rows into batches of a bounded size."""
 
 from collections.abc import Iterable, Iterator
 
@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 
 def row_bytes(table: pa.Table) -> np.ndarray:
-    """About how many bytes each row takes, once a value that is stored once is copied to every row that has it."""
+    """Estimate the bytes of each row. A dictionary-encoded value is counted in every row that has it."""
     total = np.zeros(len(table), np.int64)
     for column in table.columns if len(table) else ():
         total += np.concatenate([value_bytes(chunk) for chunk in column.chunks if len(chunk)])
@@ -16,7 +16,7 @@ def row_bytes(table: pa.Table) -> np.ndarray:
 
 
 def value_bytes(values: pa.Array) -> np.ndarray:
-    """The same for the values of one array."""
+    """Estimate the bytes of each value in an array."""
     kind, types = values.type, pa.types
     if not len(values):
         return np.zeros(0, np.int64)
@@ -36,7 +36,7 @@ def value_bytes(values: pa.Array) -> np.ndarray:
 
 
 def cut(tables: Iterable[pa.Table], rows: int, size: int) -> Iterator[pa.Table]:
-    """The same rows in tables of `rows`. A table is shorter if it is the last, or has reached `size` bytes."""
+    """Regroup the rows, in order, into tables of `rows` rows. A table ends early when it reaches `size` bytes."""
     held: list[pa.Table] = []
     count = used = 0
     for table in tables:
@@ -56,7 +56,7 @@ def cut(tables: Iterable[pa.Table], rows: int, size: int) -> Iterator[pa.Table]:
 
 
 def runs(sizes: Iterable[int], most: int) -> Iterator[slice]:
-    """Consecutive rows whose sizes add up to `most` or less. A larger row is alone."""
+    """Split items into consecutive slices whose sizes add up to at most `most`. A larger item gets its own slice."""
     start = end = total = 0
     for size in sizes:
         if total + size > most and end > start:

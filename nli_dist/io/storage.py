@@ -1,4 +1,4 @@
-"""A file or folder, on local disk or on S3."""
+"""Files and folders, on a local disk or on S3."""
 
 import hashlib
 import io
@@ -30,7 +30,7 @@ _ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3")
 
 
 def s3_endpoints() -> dict[str, str]:
-    """The variables that say where S3 is. They hold no secret, so they can be sent to other machines."""
+    """Return the environment variables that give S3's address. They hold no secret, so other machines may get them."""
     found = {name: os.environ[name] for name in _ENDPOINT_VARIABLES if name in os.environ}
     for name, address in found.items():
         refuse_secret(name, address, S3_CREDENTIALS)
@@ -38,7 +38,7 @@ def s3_endpoints() -> dict[str, str]:
 
 
 def fallback_region() -> dict[str, str]:
-    """This machine's S3 region, as a variable for other machines. It gives way to their own `AWS_REGION`."""
+    """Return this machine's S3 region as a variable for other machines. Their own `AWS_REGION` overrides it."""
     region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
     return {"AWS_DEFAULT_REGION": region} if region else {}
 
@@ -51,8 +51,9 @@ class Location:
 
     @staticmethod
     def of(where: str | os.PathLike[str]) -> "Location":
+        """Return the location of a path or URI from the user. Refuse other schemes, and URIs with credentials."""
         text = os.fspath(where)
-        if text.startswith("s3:/"):  # `pathlib` leaves one slash of the two
+        if text.startswith("s3:/"):  # `pathlib` turns the two slashes into one.
             refuse_secret("The s3:// URI", text, S3_CREDENTIALS)
         if text.startswith(S3):
             return Location(text.rstrip("/"))
@@ -60,7 +61,7 @@ class Location:
             raise InputError(f"{text.split('://')[0]}:// is not supported. Use a local path or an s3:// URI.")
         if is_address(text):
             refuse_secret("The path", text, "use a local path or an s3:// URI")
-        return Location(os.path.abspath(Path(text).expanduser()))  # noqa: PTH100 (links stay as the user named them)
+        return Location(os.path.abspath(Path(text).expanduser()))  # noqa: PTH100 (links are not resolved)
 
     def __truediv__(self, name: str) -> "Location":
         return Location(f"{self.uri}/{name}")
@@ -74,7 +75,7 @@ class Location:
 
     @property
     def path(self) -> str:
-        """The path within `filesystem`."""
+        """Return the path as `filesystem` expects it, without `s3://`."""
         return self.uri.removeprefix(S3)
 
     @property
@@ -87,7 +88,7 @@ class Location:
 
     @property
     def _bucket(self) -> "Bucket":
-        from nli_dist.io.s3 import bucket  # boto3 is slow to import, and local files do without it
+        from nli_dist.io.s3 import bucket  # boto3 is slow to import, and local files do not need it.
 
         endpoints = s3_endpoints()
         endpoint = endpoints.get("AWS_ENDPOINT_URL_S3") or endpoints.get("AWS_ENDPOINT_URL") or None
@@ -107,13 +108,13 @@ class Location:
         return self.info().type == fs.FileType.Directory
 
     def children(self, *, recursive: bool = False) -> list["Location"]:
-        """What the folder holds, by name; with `recursive`, its files at any depth."""
+        """List the folder's entries, sorted by name. With `recursive`, list only files, at any depth."""
         found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True, recursive=recursive))
         prefix = "" if self.is_local else S3
         return [Location(prefix + path) for path in sorted(i.path for i in found if i.is_file or not recursive)]
 
     def open(self) -> pa.NativeFile:
-        """The file's bytes as stored, seekable."""
+        """Open the file as a seekable stream of its stored bytes."""
         return self.filesystem.open_input_file(self.path)
 
     def read(self) -> bytes:
@@ -133,7 +134,7 @@ class Location:
             raise DamagedFile(f"{self} is damaged: {first_line(error)}") from None
 
     def read_stored(self, kind: type[T], newest_version: int | None = None) -> T:
-        """A JSON file of ours, checked against the type that describes it, and against its `format_version`."""
+        """Read a JSON file that nli-dist wrote. Validate it as `kind`, and refuse a `format_version` that is too new."""
         stored = self.read_json()
         if newest_version and isinstance(stored, dict) and "format_version" in stored:
             check_version(stored["format_version"], newest_version, str(self))
@@ -144,9 +145,9 @@ class Location:
             raise DamagedFile(f"{self} is damaged: {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
 
     def write(self, content: bytes | pa.Buffer, *, durable: bool = False) -> None:
-        """Replace the file in one step: a reader sees the old content or the new, never a part.
+        """Replace the file atomically, so that a reader sees either the old content or the new.
 
-        `durable` waits for the disk, so that the file outlives a power cut.
+        With `durable`, wait until the file is on the disk, so that it survives a power cut.
         """
         if not self.is_local:
             self._bucket.write(self._key, io.BytesIO(content))
@@ -156,9 +157,9 @@ class Location:
 
     @contextmanager
     def writer(self, *, durable: bool = False) -> Iterator[Any]:
-        """As `write`, for content that comes in pieces."""
+        """Yield a binary file to write to. It replaces this file atomically when the block ends."""
         if not self.is_local:
-            with tempfile.NamedTemporaryFile() as spool:  # by its name, since the caller may close what it is given
+            with tempfile.NamedTemporaryFile() as spool:  # It is opened again, as the caller may close its copy.
                 with Path(spool.name).open("wb") as file:
                     yield file
                 self._bucket.write(self._key, spool)
@@ -178,7 +179,10 @@ class Location:
 
     @contextmanager
     def staged(self) -> Iterator[Path]:
-        """As a durable `writer`, for a library that writes only to a path, and may leave files of its own beside it."""
+        """Yield a temporary path, whose file replaces this one atomically and durably when the block ends.
+
+        This is for libraries that can write only to a path. Any other files that they leave beside it are removed.
+        """
         parent = Path(self.path).parent if self.is_local else None
         if parent:
             parent.mkdir(parents=True, exist_ok=True)
@@ -199,7 +203,7 @@ class Location:
         self.write((json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode(), durable=durable)
 
     def delete(self) -> None:
-        """Remove the file or folder, if it is there."""
+        """Remove the file or folder, if it exists."""
         with suppress(FileNotFoundError):
             if self.is_folder():
                 self.filesystem.delete_dir(self.path)
@@ -207,13 +211,13 @@ class Location:
                 self.filesystem.delete_file(self.path)
 
     def copy_to(self, target: "Location", *, last: str | None = None) -> None:
-        """Copy the folder's files. The one named `last` goes last, so that it can mark the copy as whole."""
+        """Copy the folder's files. The file named `last` is copied last, so that it can mark the copy as complete."""
         names = [file.uri.removeprefix(f"{self.uri}/") for file in self.children(recursive=True)]
         for name in sorted(names, key=lambda name: name == last):
             (target / name).write((self / name).read(), durable=True)
 
     def move_to(self, target: "Location") -> None:
-        """Move the file or folder. S3 has no folders to rename, so there each file is moved."""
+        """Move the file or folder. Files are moved one by one, because S3 cannot rename a folder."""
         for file in self.children(recursive=True) if self.is_folder() else [self]:
             moved = target.path + file.uri.removeprefix(self.uri)
             if self.is_local:
@@ -223,17 +227,10 @@ class Location:
 
     @contextmanager
     def on_disk(self) -> Iterator[Path]:
-        """The folder as a local path, downloaded for the length of the block if it is remote."""
+        """Yield the folder as a local path. A remote folder is downloaded, and the copy is removed after the block."""
         if self.is_local:
             yield Path(self.path)
             return
         with tempfile.TemporaryDirectory() as folder:
             self.copy_to(Location(folder))
             yield Path(folder)
-
-
-def read_if_there(file: Location) -> Any:
-    try:
-        return file.read_json()
-    except FileNotFoundError:
-        return None

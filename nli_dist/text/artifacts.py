@@ -1,4 +1,4 @@
-"""The surface features of a pair that leak its label."""
+"""Annotation artifacts: surface features of a pair, such as word overlap, that can give its label away."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nli_dist.text.words import WORDS_VERSION, length, words
+from nli_dist.text.words import SPLITTERS, WORDS_VERSION, Splitter
 
 LENGTH_THRESHOLD = 5
 OVERLAP_THRESHOLD = 0.8
 
 
 class Flag(NamedTuple):
-    """Which rows have an artifact: a field of `Artifacts`, and a test of its values, in NumPy or torch."""
+    """The definition of an artifact: a field of `Artifacts`, and a test on its values that works in NumPy and in torch."""
 
     feature: str
     holds: Callable[[Any], Any]
@@ -32,11 +32,11 @@ DESCRIPTIONS = {
     "subset": "all of the {hypothesis}'s content words in the {premise}",
     "negation": "a negation in the {hypothesis}",
 }
-"""What follows "rows with" in a sentence. The braces take the set's own names for its texts."""
+"""Each artifact as words that can follow "rows with". The braces are filled with the set's names for its texts."""
 
 NEGATIONS = frozenset({"not", "no", "never", "nobody", "nothing", "nowhere", "none"})
 
-# What is not a content word. Saved `overlap` experts depend on this list, so a change needs a new WORDS_VERSION.
+# Any other word is a content word. Saved `overlap` experts depend on this list, so a change needs a new WORDS_VERSION.
 FUNCTION_WORDS = frozenset(
     """a an the this that these those some any each every all both either neither such no not nor
     i me my mine myself you your yours yourself he him his himself she her hers herself it its itself
@@ -50,10 +50,10 @@ FUNCTION_WORDS = frozenset(
 
 @dataclass(frozen=True)
 class Artifacts:
-    """One value for each row in every field."""
+    """The surface features of some pairs. Each field has one value for each pair."""
 
     length_difference: np.ndarray
-    """The premise's `length` in words minus the hypothesis's."""
+    """The premise's length in words minus the hypothesis's."""
     hypothesis_length: np.ndarray
     overlap: np.ndarray
     """The share of the hypothesis's distinct content words that are in the premise."""
@@ -64,22 +64,20 @@ class Artifacts:
 
     @staticmethod
     def of(premises: Sequence[str], hypotheses: Sequence[str], *, version: int = WORDS_VERSION) -> "Artifacts":
-        rows = [
-            _features(premise, hypothesis, version) for premise, hypothesis in zip(premises, hypotheses, strict=True)
-        ]
+        rows = [_features(*pair, SPLITTERS[version]) for pair in zip(premises, hypotheses, strict=True)]
         values = np.array(rows, float).reshape(-1, 5).T
         return Artifacts(values[0].astype(int), values[1].astype(int), values[2], values[3] > 0, values[4] > 0)
 
     def flags(self) -> dict[str, np.ndarray]:
-        """Which rows have each of `ARTIFACTS`."""
+        """Return a boolean mask of the pairs that have each of `ARTIFACTS`."""
         return {name: flag.holds(getattr(self, flag.feature)) for name, flag in FLAGS.items()}
 
 
-def _features(premise: str, hypothesis: str, version: int) -> tuple[int, int, float, bool, bool]:
-    in_premise, in_hypothesis = words(premise, version), words(hypothesis, version)
+def _features(premise: str, hypothesis: str, splitter: Splitter) -> tuple[int, int, float, bool, bool]:
+    in_premise, in_hypothesis = splitter.words(premise), splitter.words(hypothesis)
     content = set(in_hypothesis) - FUNCTION_WORDS
     overlap = len(content.intersection(in_premise)) / len(content) if content else 0.0
     run = f" {' '.join(in_hypothesis)} "
     negation = not NEGATIONS.isdisjoint(in_hypothesis) or "n't " in run
-    own = length(hypothesis, version)
-    return length(premise, version) - own, own, overlap, negation, run in f" {' '.join(in_premise)} "
+    length = splitter.length(hypothesis)
+    return splitter.length(premise) - length, length, overlap, negation, run in f" {' '.join(in_premise)} "

@@ -1,6 +1,6 @@
-"""The nouns, verbs and predicates of an English corpus, found with patterns and without a parser.
+"""Extraction of nouns, verbs and predicates from an English corpus, with regular expressions instead of a parser.
 
-The patterns take only plain sentences, such as "A tall man is holding a baby", and pass over the rest.
+Only simple sentences are used, such as "A tall man is holding a baby". All others are ignored.
 """
 
 import re
@@ -24,12 +24,12 @@ _GENERAL = frozenset(
     """person persons people human humans individual individuals animal animals adult adults child children kid kids
     guy guys lady ladies male males female females thing things group crowd others""".split()  # noqa: SIM905
 )
-# Who does these to whom makes no difference, or they take no object.
+# These verbs are not used, because swapping their subject and object changes nothing, or they take no object.
 _UNUSABLE = frozenset(
     """meeting marrying dating facing joining fighting kissing hugging embracing touching matching playing racing sharing
     resembling being having doing going getting becoming lying dying something nothing""".split()  # noqa: SIM905
 )
-# A verb's -ing form, its past, and its participle if that differs.
+# Each entry is a verb's -ing form, its past tense, and its past participle if that is different.
 _IRREGULAR_FORMS = """
     beating beat beaten, beginning began begun, bending bent, biting bit bitten, blowing blew blown,
     breaking broke broken, bringing brought, building built, buying bought, casting cast, catching caught,
@@ -57,7 +57,7 @@ class Noun:
 
     @property
     def stem(self) -> str:
-        """The same for a noun's singular and its plural, near enough."""
+        """Return a rough stem, which is usually the same for the singular and the plural."""
         return re.sub(r"(ies|es|e|s|y)$", "", self.word.replace("men", "man"))
 
 
@@ -67,7 +67,7 @@ class Verb:
     past: str
     participle: str
     present: tuple[str, ...]
-    """For a singular and for a plural subject. It is empty if the corpus does not show how they are spelt."""
+    """The present tense for a singular and for a plural subject. It is empty if the corpus does not show them."""
 
     @staticmethod
     def of(ing: str, seen: Counter[str]) -> "Verb":
@@ -83,7 +83,7 @@ class Verb:
 
 @dataclass(frozen=True)
 class Clause:
-    """A plain sentence, cut at its "is" or "are"."""
+    """A simple sentence, split at its "is" or "are"."""
 
     subject: Noun
     modifiers: tuple[str, ...]
@@ -91,6 +91,7 @@ class Clause:
 
     @staticmethod
     def of(text: str) -> "Clause | None":
+        """Parse a sentence, or return None if it is not simple enough."""
         found = _SENTENCE.fullmatch(text.strip().rstrip(".").lower()) if len(text) <= _LONGEST_TEXT else None
         if found is None:
             return None
@@ -107,11 +108,12 @@ class Clause:
 
 @dataclass(frozen=True)
 class Phrases:
-    """Each list has its items once, in a fixed order, so a rare word is drawn as often as a common one."""
+    """The vocabulary of a corpus. Each list is sorted and has no repeats, so rare words are drawn as often as common
+    ones."""
 
     nouns: Sequence[Noun]
     agents: Sequence[Noun]
-    """The nouns that are seen doing something to something."""
+    """The nouns that occur as the subject of a verb with an object."""
     adjectives: Sequence[str]
     predicates: Sequence[str]
     transitive: Sequence[Verb]
@@ -142,12 +144,12 @@ class Phrases:
 
 
 def is_specific(noun: Noun) -> bool:
-    """Whether the noun can name one party among several, and its number fits its form."""
+    """Return whether the noun can name one participant among several, and its spelling agrees with its number."""
     return noun.word not in _GENERAL and noun.plural == bool(re.search(r"([^su]s|men)$", noun.word))
 
 
 def _verbs(texts: Sequence[str], actors: set[str], seen: Counter[str]) -> tuple[set[str], set[str], set[str]]:
-    """The -ing forms of `Phrases.transitive`, `personal` and `intransitive`."""
+    """Return the -ing forms for `Phrases.transitive`, `Phrases.personal` and `Phrases.intransitive`."""
     uses, with_object, with_actor, alone = (Counter[str]() for _ in range(4))
     for text in texts:
         for ing, thing, more in _ACTION.findall(text):
@@ -159,7 +161,8 @@ def _verbs(texts: Sequence[str], actors: set[str], seen: Counter[str]) -> tuple[
             ing = re.sub(r"i$", "y", past.removesuffix("ed")) + "ing"
             uses[ing] += 1
             with_object[ing] += 1
-    usable = {ing for ing, count in uses.items() if max(count, seen[ing]) > 1} - _UNUSABLE  # once may be a misspelling
+    # A verb that occurs only once may be a misspelling.
+    usable = {ing for ing, count in uses.items() if max(count, seen[ing]) > 1} - _UNUSABLE
     transitive = {ing for ing in usable if with_object[ing] >= uses[ing] / 3}
     personal = {ing for ing in transitive if with_actor[ing] >= uses[ing] / 10}
     return transitive, personal, {ing for ing in usable if alone[ing] >= max(uses[ing] / 10, 2)}

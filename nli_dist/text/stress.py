@@ -1,4 +1,4 @@
-"""Changes to a pair that should not change its label (Naik et al. 2018), and probes that hide one of its texts."""
+"""Stress tests: changes to a pair that should not change its label (Naik et al. 2018), and probes that hide one text."""
 
 import random
 from collections.abc import Callable
@@ -15,7 +15,7 @@ def _append(text: str, clause: str) -> str:
 
 
 def _misspell(premise: str, hypothesis: str) -> Pair:
-    """Swap two adjacent, different letters of one word, each with its marks. The choice depends on the text alone."""
+    """Swap two adjacent, different letters in the hypothesis, with their marks. The same text always gets the same swap."""
     letters = list(hypothesis) if hypothesis.isascii() else _GRAPHEME.findall(hypothesis)
     places = [at for at, (a, b) in enumerate(pairwise(letters)) if a != b and a[0].isalpha() and b[0].isalpha()]
     if not places:
@@ -39,4 +39,4 @@ WORD_ORDER_PROBES = {
     "word_order_entailed": ("entailed",),
     "word_order_not_entailed": ("not_entailed",),
 }
-"""The scores on word-order twins, each with the halves of a twin that it counts."""
+"""The scores that are computed on word-order twins, each with the kinds of hypothesis that it counts."""

@@ -1,8 +1,8 @@
-"""Word-order twins: a premise with two hypotheses of the same words, of which one follows and one does not.
+"""Word-order twins: a premise with two hypotheses made of its words, of which one follows from it and one does not.
 
-A premise is composed from a corpus's own phrases, and who does what in it is noted as it grows. The entailed twin states
-one of those facts. The other gives one of its roles to someone else in the premise. Nouns take their roles at random,
-so neither a hypothesis alone nor its overlap with the premise tells the two apart.
+A premise is composed from a corpus's phrases, and the facts that it states (who does what) are recorded. The entailed
+hypothesis states one of those facts. The other gives one of its roles to someone else in the premise. Nouns get their
+roles at random, so neither the hypothesis alone nor its overlap with the premise shows which is which.
 """
 
 import random
@@ -21,7 +21,7 @@ _ATTEMPTS = 20
 
 class Twins(NamedTuple):
     source: int
-    """The position of the row whose subject and predicate it starts from."""
+    """The position of the row whose subject and predicate were the starting point."""
     premise: str
     entailed: str
     not_entailed: str
@@ -29,6 +29,8 @@ class Twins(NamedTuple):
 
 @dataclass(frozen=True)
 class _Party:
+    """A participant in a premise, such as "a tall man"."""
+
     noun: Noun
     determiner: str
     adjective: str
@@ -43,13 +45,14 @@ _Parties = tuple[_Party, ...]
 
 @dataclass(frozen=True)
 class _Fact:
-    """`what` is a verb, or the words after "is": a predicate, or a place if there are objects."""
+    """One thing that a premise states. `what` is a verb, or the words after "is": a place if there are objects."""
 
     subjects: _Parties
     what: Verb | str
     objects: _Parties = ()
 
     def atoms(self) -> set[tuple[object, ...]]:
+        """Return the fact as separate statements, each about one subject and at most one object."""
         objects: Sequence[Noun | None] = [each.noun for each in self.objects]
         pairs = list(product([each.noun for each in self.subjects], objects or [None]))
         both_ways = [pair[::-1] for pair in pairs] if self.what in _MUTUAL_PLACES else []
@@ -57,9 +60,9 @@ class _Fact:
 
 
 def make_twins(premises: Sequence[str], hypotheses: Sequence[str], count: int, seed: str) -> list[Twins]:
-    """`count` twins from these rows, or fewer if their sentences give too little to work with."""
+    """Make `count` twins from these rows, or fewer if the rows have too few simple sentences."""
     rng, phrases = random.Random(seed), Phrases.of([*premises, *hypotheses])
-    clauses = (Clause.of(own) or Clause.of(other) for own, other in zip(hypotheses, premises, strict=True))
+    clauses = (Clause.of(first) or Clause.of(second) for first, second in zip(hypotheses, premises, strict=True))
     sources = [(row, clause) for row, clause in enumerate(clauses) if clause]
     rng.shuffle(sources)
     made: list[Twins] = []
@@ -75,24 +78,25 @@ def make_twins(premises: Sequence[str], hypotheses: Sequence[str], count: int, s
 
 
 class _NothingFits(Exception):
-    pass
+    """The random choices so far cannot be completed, so this attempt at a premise is given up."""
 
 
 class _Scene:
-    """One premise in the making. Each method that words a part of it adds that part's facts."""
+    """A premise that is being composed. Each method that writes a part of it also records that part's facts."""
 
     def __init__(self, phrases: Phrases, source: Clause, rng: random.Random) -> None:
         self.phrases, self.rng = phrases, rng
         self.past, self.simple = rng.random() < 0.5, rng.random() < 0.6
         self.definite = rng.random() < 0.5
         self.predicates = [rng.choice(phrases.predicates), source.predicate]
-        self.nouns = [source.subject] * is_specific(source.subject) + [self._noun(), self._noun()]
+        self.nouns = ([source.subject] if is_specific(source.subject) else []) + [self._noun(), self._noun()]
         rng.shuffle(self.nouns)
         self.taken = {Noun(word, False).stem for predicate in self.predicates for word in predicate.split()}
         self.parties: list[_Party] = []
         self.facts: list[_Fact] = []
 
     def twins(self) -> tuple[str, str, str]:
+        """Compose the premise, and return it with the entailed hypothesis and the one that is not entailed."""
         rng = self.rng
         if rng.random() < 0.25:
             clauses = [self._clause(0.15), self._clause(0.15)]
@@ -111,7 +115,7 @@ class _Scene:
         return first, second, third
 
     def _clause(self, richness: float) -> str:
-        """`richness` is the chance that a noun is joined to another, or described by another."""
+        """Write a clause. `richness` is the probability that a noun is joined to another or described by another."""
         rng = self.rng
         if not self.phrases.transitive or rng.random() < 0.35:
             subjects, words = self._noun_phrase(2 * richness, is_subject=True)
@@ -134,13 +138,15 @@ class _Scene:
             return (party, other), f"{party} and {other}"
         if form < 0.55 or not self.phrases.transitive:
             place = rng.choice(_MUTUAL_PLACES + _ONE_WAY_PLACES)
-            if is_subject:  # after an object, it might as well say where the subject is
+            if is_subject:  # After an object, the place could also describe the subject.
                 self.facts.append(_Fact((party,), place, (other,)))
             return (party,), f"{party} {place} {other}"
         verb, who = self._transitive(), rng.choice(("who", "that"))
-        acting = [f"{who} {self._does(verb, (party,))} {other}", *[f"{verb.ing} {other}"] * is_subject]
+        acting = [f"{who} {self._does(verb, (party,))} {other}"]
         acted_on = [f"{who} {self._does(verb, (party,), True)} {other}", f"{who} {other} {self._does(verb, (other,))}"]
-        acted_on += [f"{verb.participle} by {other}"] * is_subject
+        if is_subject:
+            acting.append(f"{verb.ing} {other}")
+            acted_on.append(f"{verb.participle} by {other}")
         acts = rng.random() < 0.6
         self.facts.append(_Fact((party,), verb, (other,)) if acts else _Fact((other,), verb, (party,)))
         return (party,), f"{party} {rng.choice(acting if acts else acted_on)}"
@@ -170,6 +176,7 @@ class _Scene:
         return verb
 
     def _does(self, what: Verb | str, subjects: _Parties, passive: bool = False) -> str:
+        """Write the verb phrase in the scene's tense, in agreement with its subjects."""
         plural = len(subjects) > 1 or subjects[0].noun.plural
         be = (("is", "are"), ("was", "were"))[self.past][plural]
         if isinstance(what, str):
@@ -181,7 +188,7 @@ class _Scene:
         return f"{be} {what.ing}"
 
     def _reworded(self, fact: _Fact) -> _Fact:
-        """The same fact or less: one of two parties or both in the other order, and a mutual place from either side."""
+        """Return a fact that follows from this one. It may drop or reorder parties, or reverse a place such as "near"."""
         rng = self.rng
         subjects, objects = (
             side[::-1] if len(side) < 2 or rng.random() < 0.3 else (rng.choice(side),)
@@ -192,7 +199,7 @@ class _Scene:
         return _Fact(subjects, fact.what, objects)
 
     def _other_roles(self, fact: _Fact) -> Iterator[list[_Fact]]:
-        """The fact with its two sides exchanged, and with one of its parties replaced by a bystander."""
+        """Yield two lists of altered facts: with subject and object swapped, and with one party replaced by a bystander."""
         yield [_Fact(fact.objects, fact.what, fact.subjects)] if fact.objects else []
         others = [party for party in self.parties if party not in (*fact.subjects, *fact.objects)]
         new_subject = [replace(fact, subjects=(other, *fact.subjects[1:])) for other in others]
@@ -202,11 +209,12 @@ class _Scene:
         yield new_subject + new_object + (turned if len(fact.subjects) == len(fact.objects) == 1 else [])
 
     def _other_adjectives(self, fact: _Fact) -> list[_Fact]:
+        """Return, half of the time, the fact with the adjectives of its subject and its object swapped."""
         if len(fact.subjects) != 1 or len(fact.objects) != 1 or self.rng.random() < 0.5:
             return []
         (one,), (two,) = fact.subjects, fact.objects
         moved = _Fact((replace(one, adjective=two.adjective),), fact.what, (replace(two, adjective=one.adjective),))
-        return [moved] * (one.adjective != two.adjective)
+        return [moved] if one.adjective != two.adjective else []
 
     def _stated(self, fact: _Fact, passive: bool) -> str:
         passive = passive and isinstance(fact.what, Verb) and bool(fact.objects)

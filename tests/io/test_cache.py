@@ -27,7 +27,7 @@ def entry(tmp_path):
 def test_a_file_that_is_cut_short_or_lost_is_made_again(entry, caplog, name, content):
     file = Path(entry().folder.path) / name
     file.unlink() if content is None else file.write_bytes(content)
-    assert entry().read(0) == TABLE and "is damaged, and is made again" in caplog.text
+    assert entry().read(0) == TABLE and "is damaged, so it is being rebuilt" in caplog.text
 
 
 def test_a_changed_byte_is_named_and_the_next_command_mends_it(entry):
@@ -35,6 +35,6 @@ def test_a_changed_byte_is_named_and_the_next_command_mends_it(entry):
     content = bytearray(file.read_bytes())
     content[200] ^= 1
     file.write_bytes(content)
-    with pytest.raises(InputError, match=r"000000\.parquet is damaged.*The same command makes it again"):
+    with pytest.raises(InputError, match=r"000000\.parquet is damaged.*Run the command again to rebuild it"):
         entry().read(0)
     assert entry().read(0) == TABLE

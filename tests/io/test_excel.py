@@ -88,7 +88,7 @@ def test_dates_counted_from_1904_are_the_same_dates(reader):
 def test_a_date_whose_look_depends_on_the_region_is_read_as_iso_text_with_a_notice(reader, code):
     pairs = reader(saved(workbook([["p", date(2024, 3, 5), "e"]], {"B2": code})), "a.xlsx")
     assert column(pairs, "hypothesis") == ["2024-03-05"]
-    assert "under 'hypothesis'" in pairs.notices[0] and "'2024-03-05' in row 2" in pairs.notices[0]
+    assert "column 'hypothesis'" in pairs.notices[0] and "'2024-03-05' in row 2" in pairs.notices[0]
 
 
 @pytest.mark.parametrize("style", [b'numFmtId="31"', b'numFmtId="164"'])
@@ -96,7 +96,7 @@ def test_a_hidden_number_or_an_unknown_built_in_format_gets_a_notice(reader, sty
     content = saved(workbook([["p", 45356, "e"]], {"B2": ";;;"}), b'<xf numFmtId="164"', b"<xf " + style)
     pairs = reader(content, "a.xlsx")
     assert column(pairs, "hypothesis") == ["45356"]
-    assert "the stored value is read" in pairs.notices[0]
+    assert "the stored values are read" in pairs.notices[0]
 
 
 def test_weights_and_numbered_labels_are_the_stored_numbers(reader):

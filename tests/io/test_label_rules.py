@@ -50,7 +50,7 @@ def test_a_mapping_reaches_class_names_and_yields_to_them_on_numbers(reader):
     assert (column(pairs), pairs.notices) == ([E, N, C], [])
     pairs = reader(table([0, 1, 2], list(NLI)), options={"labels": {0: C, 2: E}})
     assert column(pairs) == [E, N, C]
-    assert "names its own numbers" in pairs.notices[0]
+    assert "already names its label numbers" in pairs.notices[0]
 
 
 def test_the_n_beside_a_renamed_y_is_not_neutral(reader):

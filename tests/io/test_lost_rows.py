@@ -145,7 +145,7 @@ def test_a_set_that_is_taken_for_unlabelled_loses_no_labels(tmp_path, load):
 def test_rows_above_the_header_are_refused_or_counted(reader):
     refuses(reader("a,b,yes\n" + labelled("yes", "no")), "row 1", "above the header")
     pairs = reader("Claims\nThe source,The claim,The verdict\n" + labelled("yes", "no"))
-    assert (len(column(pairs)), pairs.notices) == (2, ["1 row is taken for a title above the header, and not read."])
+    assert (len(column(pairs)), pairs.notices) == (2, ["1 row is skipped as a title above the header."])
 
 
 def test_text_above_a_json_array_is_named_as_the_fault(reader):
@@ -156,7 +156,7 @@ def test_a_second_arrow_stream_in_one_file_is_refused(reader):
     sink, rows = pa.BufferOutputStream(), pa.Table.from_pylist([ROW])
     with pa.ipc.new_stream(sink, rows.schema) as writer:
         writer.write_table(rows)
-    refuses(reader(sink.getvalue().to_pybytes() * 2, "a.arrow"), "goes on after the end")
+    refuses(reader(sink.getvalue().to_pybytes() * 2, "a.arrow"), "has more data after the end")
 
 
 LONG = ["12345678901234567890.01", "12345678901234567890.02"]

@@ -14,6 +14,7 @@ import nli_dist
 from nli_dist.data.synthetic import generate
 from nli_dist.errors import InputError
 from nli_dist.models.experts import LinearExpert, features
+from nli_dist.text import words_v1
 from nli_dist.text.artifacts import Artifacts
 from nli_dist.text.stress import CHANGES
 from nli_dist.text.words import NOT_ENGLISH, WordCounts, length, looks_english, ngrams, terms, words
@@ -101,7 +102,7 @@ def test_ascii_is_read_alike_beside_other_text():
     rng = random.Random(0)
     for _ in range(500):
         text = "".join(rng.choices("aZ9_''-. \t", k=12))
-        assert words(f"{text} é") == [*words(text, 1), "é"] and length(f"{text} é") == length(text, 1) + 1
+        assert words(f"{text} é") == [*words_v1.words(text), "é"] and length(f"{text} é") == words_v1.length(text) + 1
 
 
 def test_a_flood_of_marks_is_cut_before_it_is_normalised():
@@ -140,7 +141,7 @@ HYPOTHESES = ["张三吃饭了", "वह नहीं सोता", "iki café"
 
 
 def test_version_1_is_the_released_reading():
-    assert [words(text, 1) for text in PREMISES] == [
+    assert [words_v1.words(text) for text in PREMISES] == [
         ["张三在吃饭"],
         ["वह", "घर", "म", "स", "त", "ह"],
         ["i", "ki", "cafe", "açık"],

@@ -1,7 +1,7 @@
-"""Stages: functions from cached tables to a cached table. `docs/development.md` has a picture of them.
+"""The stages that prepare training data. Each is a function from cached tables to a cached table.
 
-A new per-row column is a file in this folder and a line in `COLUMNS`. A new kind of expert is a file and a line in
-`experts.EXPERTS`.
+`docs/development.md` has a picture of them. To add a per-row column, add a file here and a line to `COLUMNS`. To add a
+kind of expert, add a file here and a line to `experts.EXPERTS`.
 """
 
 from collections.abc import Collection
@@ -20,7 +20,7 @@ from nli_dist.data.corpus import (
     Corpus,
 )
 from nli_dist.data.rows import Rows
-from nli_dist.data.stages import augmentation, experts, mixture, own_columns, teachers, tokens, weights
+from nli_dist.data.stages import augmentation, experts, mixture, teachers, tokens, user_columns, weights
 from nli_dist.data.stages.workspace import ColumnStage, Workspace
 
 COLUMNS: dict[str, ColumnStage] = {
@@ -31,15 +31,16 @@ COLUMNS: dict[str, ColumnStage] = {
     **dict.fromkeys([DERIVED, SOURCE_ID, SECOND_TWIN], augmentation.marks),
     **dict.fromkeys([TEACHER, BY_TEACHER, BY_RULE], teachers.answers),
 }
-"""The columns that nli-dist can add to a training set. Any other that a method names is one of the user's own."""
+"""The stage that makes each column which nli-dist can add. Any other column that a method names comes from the user's
+data."""
 
 
 def with_columns(workspace: Workspace, rows: Rows, names: Collection[str]) -> Corpus:
-    """The rows' tokens and labels, with each named column made by its stage."""
-    own = [name for name in names if name not in COLUMNS]
+    """Tokenise the rows, run the stage of each named column, and return the result as a `Corpus`."""
+    from_user = [name for name in names if name not in COLUMNS]
     stages = {name: COLUMNS[name] for name in names if name in COLUMNS}
     made = {stage: stage(workspace, rows) for stage in dict.fromkeys([tokens.tokenise, *stages.values()])}
     columns = {name: made[stage] for name, stage in stages.items()}
-    if own:
-        columns |= dict.fromkeys(own, own_columns.typed(workspace, rows, own))
+    if from_user:
+        columns |= dict.fromkeys(from_user, user_columns.typed(workspace, rows, from_user))
     return Corpus(rows, made[tokens.tokenise], columns)

@@ -1,4 +1,4 @@
-"""What a run's page says of the training rows that the user did not label: their number by kind, and samples."""
+"""A summary, for a run's report, of the training rows that the user did not label."""
 
 import json
 from collections import Counter, defaultdict
@@ -11,6 +11,7 @@ _SAMPLES, _LONGEST_TEXT = 10, 500
 
 
 def added_rows(rows: Rows) -> dict[str, AddedRows]:
+    """Return the number of derived or teacher-labelled rows of each kind, with a few examples."""
     marks = [name for name in (DERIVED, BY_TEACHER) if name in rows.shards.read(0).column_names]
     counts, samples = Counter[str](), defaultdict[str, list[AddedRow]](list)
     for index in range(len(rows.shards.sizes) if marks else 0):

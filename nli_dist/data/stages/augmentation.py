@@ -1,8 +1,8 @@
-"""`data.augment`: rows made from the training rows, and added to their shards.
+"""The stage for `data.augment`, which derives new rows from the training rows.
 
-Each shard keeps its own rows and gains its share of new ones, so they are mixed as well as the rest. New rows are made
-within a window of a few shards, so no task holds more than that. A new kind is a file, a line in `KINDS`, and a field
-of `AugmentSection`.
+Each shard keeps its rows and gains a share of the new ones, so these are as well mixed as the rest. New rows are made
+from a window of a few shards, so no task holds more than that. To add a kind of row, add a file, a line to `KINDS`, and
+a field to `AugmentSection`.
 """
 
 import json
@@ -31,17 +31,20 @@ _WINDOW_SHARDS = 8
 
 @dataclass(frozen=True)
 class Kind:
+    """A kind of derived row."""
+
     make: Callable[[pa.Table, int, str], pa.Table]
-    """From a window's rows, a count and a seed to that many rows: `source` (a position), `premise`, `hypothesis`, `label`."""
+    """Takes a window's rows, a count and a seed, and returns that many new rows. Their columns are `premise`,
+    `hypothesis`, `label` and `source`, which is the position of the row that each was made from."""
     together: int = 1
-    """2 if its rows come as twins."""
+    """The number of consecutive rows that belong together, which is 2 for twins."""
 
 
 KINDS = {"word_order": Kind(word_order.make, together=2), "near_premise": Kind(near_premise.make)}
 
 
 def counts(augment: AugmentSection, rows: int) -> dict[str, int]:
-    """How many rows of each kind that many training rows gain."""
+    """Return how many rows of each kind are derived from this many training rows."""
     wanted = {
         name: kind.together * round(rows * getattr(augment, name) / kind.together) for name, kind in KINDS.items()
     }
@@ -54,13 +57,13 @@ def check_augment(augment: AugmentSection, sets: Sequence[Rows], labels: Sequenc
 
 
 def derive(workspace: Workspace, rows: Rows) -> Rows:
-    """The rows with the derived ones among them. Those that need a teacher have the label "-"."""
+    """Return the rows with the derived rows added. A derived row that a teacher must label has the label "-"."""
     augment, seed, sizes = workspace.config.data.augment, workspace.config.data.seed, rows.shards.sizes
     totals = [counts(augment, int(before)) for before in np.cumsum([0, *sizes])]
     if not totals[-1]:
         return rows
     gains = [{name: after[name] - before[name] for name in after} for before, after in pairwise(totals)]
-    windows = [own.tolist() for own in np.array_split(range(len(sizes)), math.ceil(len(sizes) / _WINDOW_SHARDS))]
+    windows = [part.tolist() for part in np.array_split(range(len(sizes)), math.ceil(len(sizes) / _WINDOW_SHARDS))]
 
     def build(folder: Location) -> dict[str, Any]:
         work = partial(_write_windows, rows.shards, workspace.groups(), folder, windows, gains, seed)
@@ -73,11 +76,12 @@ def derive(workspace: Workspace, rows: Rows) -> Rows:
 
 
 def marks(workspace: Workspace, rows: Rows) -> Shards:
-    """The columns that tell derived rows from the user's."""
+    """Add the columns that distinguish derived rows from the user's rows."""
     return workspace.add_columns(rows, (DERIVED,), lambda: marks_of)
 
 
 def marks_of(table: pa.Table) -> dict[str, Any]:
+    """Return the columns that mark derived rows, with default values if the table has no such rows."""
     if DERIVED in table.column_names:
         return {name: table[name] for name in (DERIVED, SOURCE_ID, SECOND_TWIN)}
     return {DERIVED: pa.repeat("null", len(table)), SOURCE_ID: table[ID], SECOND_TWIN: np.zeros(len(table), np.float32)}
@@ -92,11 +96,11 @@ def _write_windows(
     seed: int,
     numbers: range,
 ) -> Counter[str]:
-    """Returns the count of each label among the new rows."""
+    """Write the shards of these windows with their new rows, and return the count of each label among the new rows."""
     labels = Counter[str]()
     for number in numbers:
         indices = windows[number]
-        tables = [_with(groups.with_keys(table), marks_of(table)) for table in map(shards.read, indices)]
+        tables = [_with_columns(groups.with_keys(table), marks_of(table)) for table in map(shards.read, indices)]
         window = pa.concat_tables(tables)
         for name in gains[0]:
             edges = np.cumsum([0, *(gains[index][name] for index in indices)]).tolist()
@@ -104,7 +108,7 @@ def _write_windows(
                 new = _rows_of_kind(name, window, edges[-1], f"{seed} {number}", number)
                 labels.update(new["label"].to_pylist())
                 tables = [
-                    pa.concat_tables([own, new[a:b]]) for own, (a, b) in zip(tables, pairwise(edges), strict=True)
+                    pa.concat_tables([old, new[a:b]]) for old, (a, b) in zip(tables, pairwise(edges), strict=True)
                 ]
         for index, table in zip(indices, tables, strict=True):
             write_shard(folder, index, table)
@@ -112,16 +116,16 @@ def _write_windows(
 
 
 def _rows_of_kind(name: str, window: pa.Table, count: int, seed: str, number: int) -> pa.Table:
-    """A new row has its source's group and weight, and the user's other columns."""
+    """Make `count` new rows. Each inherits the group, the weight and the kept columns of the row that it is made from."""
     made = KINDS[name].make(window, count, seed)
-    own = {
+    changed = {
         **{column: made[column] for column in ("premise", "hypothesis", "label")},
         ID: [json.dumps(f"{name}:{number}:{row}") for row in range(count)],
         DERIVED: pa.repeat(json.dumps(name), count),
         SECOND_TWIN: (np.arange(count) % KINDS[name].together).astype(np.float32),
     }
-    return _with(window.take(made["source"]), own).cast(window.schema)
+    return _with_columns(window.take(made["source"]), changed).cast(window.schema)
 
 
-def _with(table: pa.Table, columns: Mapping[str, Any]) -> pa.Table:
+def _with_columns(table: pa.Table, columns: Mapping[str, Any]) -> pa.Table:
     return pa.table({name: table[name] for name in table.column_names} | dict(columns))

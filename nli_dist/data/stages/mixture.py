@@ -1,8 +1,8 @@
-"""The training sets, each repeated as asked, as one shuffled set.
+"""The stage that combines the training sets, each repeated as the recipe asks, into one shuffled set.
 
-The result is made in blocks of about 65,536 rows. Each block takes an even share of every set, from all along its file,
-and is shuffled. Training then shuffles shards from across the blocks, so the order of the user's files is lost, and no
-task holds more than one block. A lone set that training can shuffle whole needs no mixing.
+The result is made in blocks of about 65,536 rows. Each block takes an even share of every set, from all parts of its
+files, and is then shuffled. Training also shuffles shards across blocks. So the order of the user's files is lost,
+though no task holds more than one block. A single set that is small enough for training to shuffle whole is not mixed.
 """
 
 import math
@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import cycle, pairwise
+from itertools import chain, cycle, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from nli_dist.data.corpus import ID
 from nli_dist.data.groups import Groups
 from nli_dist.data.rows import SHARD_ROWS, Rows
 from nli_dist.data.sampler import WINDOW_SHARDS
+from nli_dist.data.stages import old_mixture
 from nli_dist.data.stages.workspace import Workspace
 from nli_dist.io.cache import Shards, digest, write_shard
 from nli_dist.io.readers.columns import GROUP, KEEP
@@ -28,19 +29,19 @@ from nli_dist.io.storage import Location
 TRAINING_SET = "training_set"
 """The column with the position of each row's set in `data.train`, from 0."""
 _PIECES_PER_SHARD = 8
-"""A shard is dealt to this many blocks. More pieces would mix a sorted file better, and each costs a read of the shard."""
+"""Each shard is split among this many blocks. More would mix a sorted file better, but each costs a read of the shard."""
 
 
 @dataclass(frozen=True)
 class Mixture:
-    """The training sets, and how many times each stands in an epoch."""
+    """The training sets, and how many times each is repeated in an epoch."""
 
     sets: tuple[Rows, ...]
     repeats: tuple[float, ...]
 
     @property
     def sizes(self) -> list[int]:
-        """Each set's rows in an epoch."""
+        """Return the number of rows that each set contributes to an epoch."""
         return [max(1, round(len(rows) * repeat)) for rows, repeat in zip(self.sets, self.repeats, strict=True)]
 
     @property
@@ -54,7 +55,7 @@ class Mixture:
 
     @property
     def label_counts(self) -> Counter[str]:
-        """Before any repeat."""
+        """Count each label over all the sets, ignoring their repeats."""
         return sum((Counter(rows.label_counts) for rows in self.sets), Counter[str]())
 
     @cached_property
@@ -63,7 +64,7 @@ class Mixture:
 
 
 class _Piece(NamedTuple):
-    """Rows `start` to `stop` of a shard, in that shard's own seeded order."""
+    """The rows from `start` to `stop` of a shard, after that shard has been shuffled with a fixed seed."""
 
     set: int
     shard: int
@@ -72,18 +73,22 @@ class _Piece(NamedTuple):
 
 
 def mix(workspace: Workspace, mixture: Mixture) -> Rows:
+    """Return the mixture as one set, and build it in the cache first if necessary."""
     seed, sets = workspace.config.data.seed, [rows.shards for rows in mixture.sets]
     evenly = workspace.run_format >= 3
     if mixture.is_one_set and (len(sets[0].sizes) <= WINDOW_SHARDS or not evenly):
         return mixture.sets[0]
-    deal = _deal_evenly if evenly else _deal_whole_shards
+    assign = _assign_evenly if evenly else old_mixture.assign_whole_shards
     # A set of very long texts has short shards, and the mixture's must be as short.
     shard_rows = min((max(shards.sizes) for shards in sets if len(shards.sizes) > 1), default=SHARD_ROWS)
 
     def build(folder: Location) -> dict[str, Any]:
         count = math.ceil(sum(mixture.sizes) / (WINDOW_SHARDS * shard_rows - len(sets)))
-        shares = [deal(number, sets[number], size, count, seed) for number, size in enumerate(mixture.sizes)]
-        blocks = [[piece for own in shares for piece in own[block]] for block in range(count)]
+        blocks: list[list[_Piece]] = [[] for _ in range(count)]
+        for number, size in enumerate(mixture.sizes):
+            shares = assign(_rows_taken(sets[number], size), count, np.random.default_rng([seed, number]))
+            for block, share in zip(blocks, shares, strict=True):
+                block += [_Piece(number, *piece) for piece in share]
         totals = [sum(piece.stop - piece.start for piece in block) for block in blocks]
         sizes = [[min(shard_rows, total - at) for at in range(0, total, shard_rows)] for total in totals]
         firsts = np.cumsum([0, *map(len, sizes)]).tolist()
@@ -91,7 +96,7 @@ def mix(workspace: Workspace, mixture: Mixture) -> Rows:
             _write_blocks, sets, _schema(sets), folder, list(zip(blocks, firsts, strict=False)), shard_rows, seed
         )
         labels = sum(workspace.map_shards(work, count, per_task=1), Counter[str]())
-        return {"source": "mixed sets", "sizes": [size for own in sizes for size in own], "label_counts": labels}
+        return {"source": "mixed sets", "sizes": [*chain.from_iterable(sizes)], "label_counts": labels}
 
     key = ("mix", [rows.key for rows in mixture.sets], mixture.sizes, seed, evenly)
     folder, manifest = workspace.cache.entry("rows", key, build)
@@ -100,6 +105,7 @@ def mix(workspace: Workspace, mixture: Mixture) -> Rows:
 
 
 def set_numbers(workspace: Workspace, rows: Rows) -> Shards:
+    """Add the column `TRAINING_SET`."""
     return workspace.add_columns(rows, (TRAINING_SET,), lambda: _set_numbers)
 
 
@@ -108,44 +114,27 @@ def _set_numbers(table: pa.Table) -> dict[str, Any]:
 
 
 def _rows_taken(shards: Shards, wanted: int) -> list[np.ndarray]:
-    """How `wanted` rows are taken from a set: some whole copies, and then the same share of every shard."""
+    """Return how many rows to take from each shard, for each copy of the set. The last copy is a partial one."""
     sizes = np.array(shards.sizes)
     copies, rest = divmod(wanted, len(shards))
     return [*[sizes] * copies, np.diff(np.cumsum([0, *sizes]) * rest // len(shards))]
 
 
-def _deal_evenly(number: int, shards: Shards, wanted: int, count: int, seed: int) -> list[list[_Piece]]:
-    """Cut each shard of one set into pieces, and deal those to `count` blocks in turn."""
-    blocks: list[list[_Piece]] = [[] for _ in range(count)]
-    pieces = min(count, _PIECES_PER_SHARD * math.ceil(count / len(shards.sizes)))
-    turns = cycle(np.random.default_rng([seed, number]).permutation(count).tolist())
-    for taken in _rows_taken(shards, wanted):
+def _assign_evenly(copies: list[np.ndarray], count: int, rng: np.random.Generator) -> list[list[tuple[int, int, int]]]:
+    """Cut each shard of a set into pieces, `(shard, start, stop)`, and assign them to `count` blocks in turn."""
+    blocks: list[list[tuple[int, int, int]]] = [[] for _ in range(count)]
+    pieces = min(count, _PIECES_PER_SHARD * math.ceil(count / len(copies[0])))
+    turns = cycle(rng.permutation(count).tolist())
+    for taken in copies:
         for shard, rows in enumerate(taken.tolist()):
             for start, stop in pairwise(rows * piece // pieces for piece in range(pieces + 1)):
                 if start < stop:
-                    blocks[next(turns)].append(_Piece(number, shard, start, stop))
-    return blocks
-
-
-def _deal_whole_shards(number: int, shards: Shards, wanted: int, count: int, seed: int) -> list[list[_Piece]]:
-    """Fill one block after another with shards in a random order, as runs of formats 1 and 2 do."""
-    rng = np.random.default_rng([seed, number])
-    blocks: list[list[_Piece]] = [[] for _ in range(count)]
-    ends, dealt, block = [wanted * (each + 1) // count for each in range(count)], 0, 0
-    for taken in _rows_taken(shards, wanted):
-        for shard in rng.permutation(len(taken)).tolist():
-            start = 0
-            while start < taken[shard]:
-                while dealt == ends[block]:
-                    block += 1
-                stop = min(int(taken[shard]), start + ends[block] - dealt)
-                blocks[block].append(_Piece(number, shard, start, stop))
-                dealt, start = dealt + stop - start, stop
+                    blocks[next(turns)].append((shard, start, stop))
     return blocks
 
 
 def _schema(sets: Sequence[Shards]) -> pa.Schema:
-    """The columns that any of the sets has for training."""
+    """Return the schema of the mixed set, which has every column for training that any of the sets has."""
     fields = {field.name: field for shards in sets for field in shards.read(0).schema}
     kept = [
         name
@@ -164,7 +153,7 @@ def _write_blocks(
     seed: int,
     numbers: range,
 ) -> Counter[str]:
-    """Each block is its pieces, and the number of its first shard. Returns the count of each label."""
+    """Shuffle and write these blocks, and count their labels. A block is its pieces and the number of its first shard."""
     labels = Counter[str]()
     for number in numbers:
         pieces, first = blocks[number]
@@ -177,9 +166,10 @@ def _write_blocks(
 
 
 def _read(shards: Shards, piece: _Piece, schema: pa.Schema, seed: int) -> pa.Table:
+    """Read a piece, and fill in the columns that its set lacks."""
     order = np.random.default_rng([seed, piece.set, piece.shard, 1]).permutation(shards.sizes[piece.shard])
     table = shards.read(piece.shard).take(order[piece.start : piece.stop])
-    absent = {"weight": 1, GROUP: None, TRAINING_SET: piece.set}  # and a user's own column is JSON's null
+    absent = {"weight": 1, GROUP: None, TRAINING_SET: piece.set}  # A missing kept column is JSON's null.
     columns = [
         table[field.name]
         if field.name in table.column_names

@@ -1,4 +1,4 @@
-"""Tokens, label numbers and artifact features, and the statistics that the same pass gathers."""
+"""The stage that computes tokens, label numbers and artifact features, and gathers the set's statistics as it goes."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ from nli_dist.text.words import WordCounts
 
 
 def tokenise(workspace: Workspace, rows: Rows) -> Shards:
-    """The folder of the shards also holds the set's `Statistics`."""
+    """Return the tokenised shards, building them if necessary. Their folder also holds the set's `Statistics`."""
     tokenizer, labels, version = workspace.tokenizer, workspace.labels, workspace.words_version
 
     def build(folder: Location) -> dict[str, Any]:
@@ -81,6 +81,7 @@ def _tokenise(
 
 
 def _token_rows(pairs: Pairs, vocabulary: int) -> np.ndarray:
+    """Count the pairs that contain each token id."""
     cells = [
         np.repeat(np.arange(len(pairs)), t.lengths) * vocabulary + t.values for t in (pairs.premise, pairs.hypothesis)
     ]

@@ -1,4 +1,4 @@
-"""How much each row counts in the classification loss: its own weight times its class's."""
+"""The stage that computes each row's weight in the classification loss: its weight in the data times its class's weight."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -23,10 +23,10 @@ def row_weights(workspace: Workspace, rows: Rows) -> Shards:
 def class_weights(
     wanted: str | Mapping[str, float] | None, labels: Sequence[str], counts: Mapping[str, int]
 ) -> dict[str, float]:
-    """The weight of each label in `counts`, from `train.class_weights`.
+    """Return the weight of each label in `counts`. `wanted` is the setting `train.class_weights`.
 
-    `balanced` gives every label the same total. In three-way training, a `non-entailment` row counts half as each of
-    its two labels, and weighs their mean unless it is given a weight of its own.
+    `balanced` gives every label the same total weight. In three-way training, a `non-entailment` row counts as half
+    neutral and half contradiction. Its weight is the mean of those two, unless the setting names it.
     """
     shares = possible_labels(pa.chunked_array([list(counts)]), labels).astype(float)
     shares /= shares.sum(1, keepdims=True)

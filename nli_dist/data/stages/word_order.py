@@ -1,4 +1,5 @@
-"""`data.augment.word_order`: twins that share their words and differ in who does what. They need no teacher."""
+"""Derived rows for `data.augment.word_order`: twins with the same words that differ in who does what. They need no
+teacher."""
 
 from collections.abc import Sequence
 
@@ -19,21 +20,23 @@ _TOO_FEW = (
 
 
 def check(sets: Sequence[Rows], labels: Sequence[str]) -> None:
-    """Refuse a corpus whose labels or language the twins do not suit."""
+    """Refuse training data whose labels or language are not suitable for word-order twins."""
     if "entailment" not in labels or not set(labels) <= NLI_NAMES:
         raise InputError(
             f"data.augment.word_order makes rows that are entailed or not, and this run's labels are {listed(labels)}. "
             "If they mean NLI's, rename them with data.labels={A: entailment, ...}."
         )
     samples = [sample(rows, _JUDGED_ROWS, 0, ["premise", "hypothesis"]).to_pydict() for rows in sets]
-    english = [own for own in samples if looks_english(own["premise"] + own["hypothesis"])]
+    english = [texts for texts in samples if looks_english(texts["premise"] + texts["hypothesis"])]
     if not english:
         raise InputError(
             "data.augment.word_order writes English sentences, and the training text does not look English."
         )
-    for own in english:
-        plain = sum(Clause.of(text) is not None for text in own["premise"] + own["hypothesis"])
-        if plain >= _LEAST_PLAIN_SHARE * len(own["premise"]) and make_twins(own["premise"], own["hypothesis"], 5, ""):
+    for texts in english:
+        plain = sum(Clause.of(text) is not None for text in texts["premise"] + texts["hypothesis"])
+        if plain >= _LEAST_PLAIN_SHARE * len(texts["premise"]) and make_twins(
+            texts["premise"], texts["hypothesis"], 5, ""
+        ):
             return
     raise InputError(_TOO_FEW)
 

@@ -1,4 +1,4 @@
-"""Which texts and weights can be used, and why the others cannot."""
+"""The checks that a row's premise, hypothesis and weight must pass."""
 
 import numpy as np
 import pyarrow as pa
@@ -11,13 +11,13 @@ _NUMBER = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
 
 
 def usable(table: pa.Table) -> pa.Array:
-    """Whether each row's texts, and its weight if it has one, can be used."""
+    """Return whether each row's two texts are valid, and its weight too if it has one."""
     good = pc.and_(*(_is_text(table[role].combine_chunks()) for role in TEXTS))
     return pc.and_(good, weights(table).is_valid()) if "weight" in table.column_names else good
 
 
 def weights(table: pa.Table) -> pa.Array:
-    """The `weight` cells as float32, with null for any but a finite number from 0 up."""
+    """Parse the `weight` column as float32. A cell that is not a finite, non-negative number becomes null."""
     cells = pc.utf8_trim_whitespace(table["weight"].combine_chunks())
     numbers = pc.if_else(pc.match_substring_regex(cells, _NUMBER), cells, None).cast(pa.float64())
     in_range = pc.and_(pc.greater_equal(numbers, 0), pc.less_equal(numbers, float(np.finfo(np.float32).max)))
@@ -25,7 +25,7 @@ def weights(table: pa.Table) -> pa.Array:
 
 
 def problem(table: pa.Table, row: int) -> str:
-    """Why a row is not `usable`."""
+    """Return a sentence that says why a row's text or weight is not valid."""
     for role in TEXTS:
         text = table[role].slice(row, 1).combine_chunks()
         if (length := pc.utf8_length(text)[0].as_py()) > MAX_TEXT:

@@ -1,4 +1,4 @@
-"""Noticing that a column which was passed over, such as `gold` beside `label`, disagrees with the one taken."""
+"""A check for two columns that could both fill a role, such as `gold` and `label`, and that disagree."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -6,44 +6,49 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nli_dist.io.readers.columns import RIVAL, setting
+from nli_dist.io.readers.columns import ALTERNATIVE, setting_for
 from nli_dist.io.readers.formats.base import Chunk
 from nli_dist.labels import DROP, LETTERS, MAX_LABELS, label_key, synonym
 from nli_dist.plurals import counted
 
-Rivalry = tuple[str, str, str]
-"""A role, the column taken for it, and the other column."""
+ColumnPair = tuple[str, str, str]
+"""A role, the column that is used for it, and another column that could have been used."""
 
 
-class Rivals:
-    """Compares the columns over one pass."""
+class ColumnConflicts:
+    """Counts the rows in which a column that is used differs from an alternative to it, over one pass of a set."""
 
     def __init__(self) -> None:
-        self._texts: Counter[Rivalry] = Counter()
-        self._labels: defaultdict[Rivalry, Counter[tuple[str, str]]] = defaultdict(Counter)
+        self._texts: Counter[ColumnPair] = Counter()
+        self._labels: defaultdict[ColumnPair, Counter[tuple[str, str]]] = defaultdict(Counter)
 
     def add(self, chunk: Chunk) -> None:
         for column in chunk.table.column_names:
-            if not column.startswith(RIVAL):
+            if not column.startswith(ALTERNATIVE):
                 continue
             _, role, other = column.split(":", 2)
-            rivalry, cells = (role, chunk.names[role], other), chunk.table.select([role, column])
+            column_pair, cells = (role, chunk.names[role], other), chunk.table.select([role, column])
             if role != "label":
                 ours, theirs = map(pc.utf8_trim_whitespace, cells.columns)
-                self._texts[rivalry] += pc.sum(pc.and_(pc.not_equal(ours, theirs), pc.not_equal(theirs, ""))).as_py()
-            elif len(self._labels[rivalry]) <= MAX_LABELS**2:
-                self._labels[rivalry].update(_label_pairs(cells))
+                self._texts[column_pair] += pc.sum(
+                    pc.and_(pc.not_equal(ours, theirs), pc.not_equal(theirs, ""))
+                ).as_py()
+            elif len(self._labels[column_pair]) <= MAX_LABELS**2:
+                self._labels[column_pair].update(_label_pairs(cells))
 
     def notices(self) -> Iterator[str]:
-        differing = self._texts + Counter({rivalry: _disagreements(pairs) for rivalry, pairs in self._labels.items()})
+        differing = self._texts + Counter(
+            {column_pair: _disagreements(pairs) for column_pair, pairs in self._labels.items()}
+        )
         for (role, taken, other), count in differing.items():
             yield (
                 f"the {role} is taken from the column {taken!r}, but {other!r} differs from it in "
-                f"{counted(count, 'row')}. Choose one with {setting(role)}."
+                f"{counted(count, 'row')}. Choose one with {setting_for(role)}."
             )
 
 
 def _label_pairs(cells: pa.Table) -> Counter[tuple[str, str]]:
+    """Count each combination of labels in two columns, leaving out rows where either has no label."""
     pairs: Counter[tuple[str, str]] = Counter()
     grouped = cells.group_by(cells.column_names, use_threads=False).aggregate([([], "count_all")])
     for ours, theirs, count in zip(*grouped.to_pydict().values(), strict=True):
@@ -59,7 +64,7 @@ def _name(cell: str) -> str:
 
 
 def _disagreements(pairs: Counter[tuple[str, str]]) -> int:
-    """Rows on which two label columns differ. Numbers that go one to one with names do not."""
+    """Count the rows in which two label columns differ. Numbers that map one to one to names do not count."""
     ours, theirs = {pair[0] for pair in pairs}, {pair[1] for pair in pairs}
     if all(map(str.isdigit, ours)) == all(map(str.isdigit, theirs)):
         return sum(count for pair, count in pairs.items() if pair[0] != pair[1])

@@ -1,4 +1,8 @@
-"""Which of a file's columns hold the premise, the hypothesis, the label, the id, the weight, the group and the user's own."""
+"""Finding the columns of a file that a reader needs.
+
+A *role* is what a column is used for, and it is also the column's name in the reader's output: `premise`, `hypothesis`,
+`label`, `id`, `weight`, `group`, `slice:NAME` or `keep:NAME`.
+"""
 
 import json
 import re
@@ -18,11 +22,11 @@ GROUP = "group"
 SLICE = "slice:"
 KEEP = "keep:"
 HEURISTIC = f"{SLICE}heuristic"
-RIVAL = "rival:"
-"""`rival:ROLE:NAME` is a column that has another of the role's usual names. It is read only to be compared."""
+ALTERNATIVE = "alternative:"
+"""`alternative:ROLE:NAME` is a second column with a usual name for a role. It is read only to compare it with the first."""
 
-# Where a file has several of a role's names, the first wins.
-USUAL = {
+# The names that each role's column usually has. If a file has several of them, the first in this list is used.
+USUAL_NAMES = {
     "premise": ("premise", "sentence1", "sentence_a", "text_a", "text1", "question1", "context", "evidence"),
     "hypothesis": ("hypothesis", "sentence2", "sentence_b", "text_b", "text2", "question2", "claim"),
     "label": ("gold_label", "label", "entailment_judgment", "entailment_label", "gold", "labels", "is_duplicate"),
@@ -34,11 +38,11 @@ _MISNAMED = ["goldlabel", "sentence1binaryparse", "sentence2binaryparse"]
 _FILLER = re.compile(r"[\s_\-\ufeff]")
 
 Field = tuple[str, ...]
-"""The keys that lead to a column: one, or several for a nested field."""
+"""The keys that lead to a column. A nested field has more than one."""
 
 
 class MissingColumn(InputError):
-    """A file lacks a column that was to be kept, or to group its rows by. `has` says which columns it has."""
+    """A file lacks a column that the user asked to keep or to group by. `has` is a clause that lists its columns."""
 
     def __init__(self, file: str, kept: str, has: str, purpose: str = "to keep") -> None:
         super().__init__(file, kept, has, purpose)
@@ -49,27 +53,27 @@ class MissingColumn(InputError):
 
 
 class NoLabelColumn(InputError):
-    """A file has no column with one of the label's usual names, and none was named."""
+    """The user named no label column, and no column of the file has one of the usual names for it."""
 
 
 def plain(name: str) -> str:
-    """A column's name without case, spaces, hyphens and underscores."""
+    """Return a column's name in lower case, without spaces, hyphens and underscores."""
     return _FILLER.sub("", name).casefold()
 
 
 def shown(names: Sequence[str]) -> str:
-    """Column names or labels, cut and escaped to fit in a message."""
+    """Return column names or labels as a quoted list that is short enough for a message."""
     listed = ", ".join(repr(name[:40]) for name in names[:15])
     return listed + (", ..." if len(names) > 15 else "")
 
 
-def is_own(column: str) -> bool:
-    """Whether a column of the reader's tables holds the user's own values, each as JSON text."""
+def holds_json(column: str) -> bool:
+    """Return whether a role's values are passed through as JSON text. This is so for the id and for kept columns."""
     return column == "id" or column.startswith(KEEP)
 
 
 def own_values(table: pa.Table) -> list[dict[str, Any]]:
-    """Each row's `id` and kept columns, as the user wrote them. A kept column named `id` gives way to the id."""
+    """Return each row's id and kept columns as the user wrote them. The id overrides a kept column named `id`."""
     names = {name.removeprefix(KEEP): name for name in table.column_names if name.startswith(KEEP)}
     names = {"id": "id"} | names | {"id": "id"}
     columns = [json.loads(f"[{','.join(table[name].to_pylist())}]") for name in names.values()]
@@ -77,7 +81,7 @@ def own_values(table: pa.Table) -> list[dict[str, Any]]:
 
 
 def slice_masks(table: pa.Table) -> dict[tuple[str, str], np.ndarray]:
-    """Which of the table's rows have each value of each slice column."""
+    """Return a boolean mask of the rows for each slice column and each value in it."""
     masks: dict[tuple[str, str], np.ndarray] = {}
     for name in table.column_names:
         if name.startswith(SLICE):
@@ -86,26 +90,27 @@ def slice_masks(table: pa.Table) -> dict[tuple[str, str], np.ndarray]:
     return masks
 
 
-def setting(role: str, name: str = "NAME") -> str:
-    """How a message tells the user to name a role's column."""
+def setting_for(role: str, name: str = "NAME") -> str:
+    """Return the setting and the flag that name a role's column, for use in a message."""
     if role.startswith(SLICE):
         return f"data.slices=[{name}] (--slice {name})"
     return f"data.columns.{role}={name}" + ("" if role == "weight" else f" (--{role}-column {name})")
 
 
 @dataclass(frozen=True)
-class Wanted:
-    """The columns that a reader asks of each file. A role is a column's name in the reader's tables."""
+class ColumnRequest:
+    """The columns that a reader asks for in each file."""
 
     columns: Columns
     labelled: bool
     slices: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
     with_unlabelled: bool = False
-    """Whether rows without a label are to be trained on."""
+    """Whether rows without a label are kept for training."""
 
     @cached_property
     def required(self) -> tuple[str, ...]:
+        """Return the roles that every file must have a column for."""
         roles = [
             *TEXTS,
             *(["label"] if self.labelled else []),
@@ -119,28 +124,28 @@ class Wanted:
 
     @property
     def depth(self) -> int:
-        """How many levels of nested fields the given names can reach."""
+        """Return the deepest level of nesting that the user's column names, such as `a.b`, can refer to."""
         return 1 + max((self.given(role) or "").count(".") for role in self.required)
 
-    def numbered(self) -> "Wanted":
-        """The same for a file without a header, whose first columns are the premise, the hypothesis and the label."""
+    def numbered(self) -> "ColumnRequest":
+        """Return the request for a file without a header. Columns 1 to 3 default to the premise, hypothesis and label."""
         numbers = {role: self.given(role) or str(i) for i, role in enumerate([*TEXTS, "label"], 1)}
         return replace(self, columns=self.columns.model_copy(update=numbers))
 
     def given(self, role: str) -> str | None:
-        """The name that the user gave for a role's column."""
+        """Return the column name that the user gave for a role, if any."""
         return role.partition(":")[2] if role.startswith((SLICE, KEEP)) else getattr(self.columns, role)
 
     def texts_in(self, header: Sequence[str]) -> int:
-        """How many of the two text columns a row names: 2 for a header."""
+        """Count how many of the premise and hypothesis columns a row names. A header names both."""
         names = [plain(name[:1000]) for name in header]
         return sum(bool(self._matches(role, header, names)) for role in TEXTS)
 
     def locate(self, header: Sequence[str], file: str) -> dict[str, int]:
-        """Each role's position in `header`. A role that is not required never makes a file fail."""
+        """Return each role's position in `header`. Only a required role, or an ambiguous id, can raise an error."""
         names, found = [plain(name) for name in header], dict[str, int]()
-        rivals: dict[str, int] = {}
-        for role in dict.fromkeys([*self.required, "id", HEURISTIC, *["label"] * self.with_unlabelled]):
+        alternatives: dict[str, int] = {}
+        for role in dict.fromkeys([*self.required, "id", HEURISTIC, *(["label"] if self.with_unlabelled else [])]):
             positions, *others = self._matches(role, header, names) or [[]]
             if len(positions) == 1:
                 found[role] = positions[0]
@@ -149,30 +154,30 @@ class Wanted:
             elif role in self.required:
                 raise self._missing(role, header, file)
             if role != "id":
-                rivals |= {f"{RIVAL}{role}:{header[i]}": i for i, *again in others if not again}
+                alternatives |= {f"{ALTERNATIVE}{role}:{header[i]}": i for i, *again in others if not again}
         if found["premise"] == found["hypothesis"]:
             raise InputError(
                 f"{file}: the column {header[found['premise']]!r} would be both premise and hypothesis. "
-                f"Set {setting('premise')} and {setting('hypothesis')}."
+                f"Set {setting_for('premise')} and {setting_for('hypothesis')}."
             )
         used = {found[role] for role in self.required if ":" not in role}
-        return found | {role: i for role, i in rivals.items() if i not in used}
+        return found | {role: i for role, i in alternatives.items() if i not in used}
 
     def locate_nested(self, fields: Sequence[Field], file: str) -> dict[str, Field]:
-        """Each role's field, where `a.b` names the field `b` of `a` unless a key has that very name."""
+        """Return each role's field. The name `a.b` means the field `b` inside `a`, unless a key is spelt `a.b`."""
         depths: dict[str, int] = {}
         ordered = sorted(fields, key=len)
         reachable = [field for field in ordered if depths.setdefault(".".join(field), len(field)) == len(field)]
         return {role: reachable[i] for role, i in self.locate([".".join(f) for f in reachable], file).items()}
 
     def _matches(self, role: str, header: Sequence[str], names: list[str]) -> list[list[int]]:
-        """For each name that the role may have and the header has, best first, its positions."""
+        """Return the positions in the header of each name that the role may have, with the preferred name first."""
         given = self.given(role)
         if given and given in header:
             return [[i for i, name in enumerate(header) if name == given]]
         if role in TEXTS and not given and [name for name in names if name] == _MISNAMED:
             return [[names.index(_MISNAMED[1 + TEXTS.index(role)])]]
-        candidates = map(plain, [given] if given else USUAL.get(role, ()))
+        candidates = map(plain, [given] if given else USUAL_NAMES.get(role, ()))
         return [[i for i, name in enumerate(names) if name == wanted] for wanted in candidates if wanted in names]
 
     def _missing(self, role: str, header: Sequence[str], file: str) -> InputError:
@@ -185,13 +190,13 @@ class Wanted:
             return InputError(f"{file} has no column {given!r} to slice by; {has}.")
         what = f"column {given!r} for the {role}" if given else f"{role} column"
         kind = NoLabelColumn if role == "label" and not given else InputError
-        return kind(f"{file} has no {what}; {has}. Name it with {setting(role)}.")
+        return kind(f"{file} has no {what}; {has}. Name it with {setting_for(role)}.")
 
 
 def holds_objects(file: str, role: str, field: Field, keys: Sequence[str]) -> InputError:
-    """The error for a column that should hold text, and holds objects with these keys."""
+    """Return the error for a column that should hold text, but holds objects with these keys."""
     name = ".".join(field)
     return InputError(
         f"{file}: the column {name!r} holds objects, not text. Name one of their fields, "
-        f"{shown([f'{name}.{key}' for key in keys])}, with {setting(role)}."
+        f"{shown([f'{name}.{key}' for key in keys])}, with {setting_for(role)}."
     )

@@ -1,4 +1,7 @@
-"""Which of a folder's files, or of a glob's matches, are the set. Any other is known to be no data, or is named."""
+"""Choosing which files of a folder or a glob make up a set.
+
+A file is left out silently only if it is known not to be data. Any other causes a warning or an error.
+"""
 
 import logging
 import re
@@ -6,7 +9,7 @@ from collections.abc import Sequence
 
 from nli_dist.config.read_options import ReadOptions
 from nli_dist.errors import InputError
-from nli_dist.io.readers.columns import Wanted
+from nli_dist.io.readers.columns import ColumnRequest
 from nli_dist.io.readers.formats import SUFFIXES, UNSUPPORTED, split_name
 from nli_dist.io.readers.formats.base import File, ignore_bad_row
 from nli_dist.io.storage import Location
@@ -18,7 +21,7 @@ _NEVER_DATA = re.compile(
     r"|dataset_infos?\.json|thumbs\.db|desktop\.ini",
     re.IGNORECASE,
 )
-"""What operating systems, editors, Spark and `datasets` leave beside data."""
+"""The names of the files that operating systems, editors, Spark and `datasets` leave beside data."""
 _DOCUMENT = re.compile(
     r"(readme|licen[cs]e|copying|notice|changelog|citation|authors)(\.(txt|md|rst|cff|bib))?", re.IGNORECASE
 )
@@ -28,22 +31,16 @@ _OTHER_SUFFIXES = (
     *(".toml", ".ini", ".cfg", ".png", ".jpg", ".jpeg", ".gif", ".svg", ".log", ".lock", ".crc", ".md5", ".sha256"),
 )
 _OWN_FOLDER_MARKS = ("report.html", "run.json", "search.json", "study.json")
-"""Files by which a report, a run, a search and a study are known."""
-_RELEASED_NOT_DATA = re.compile(r"[._]|~\$|(readme|licen[cs]e|dataset_infos?)\b", re.IGNORECASE)
-
-
-def as_released(files: Sequence[Location]) -> list[Location]:
-    """The files that runs of formats 1 and 2 took."""
-    return [f for f in files if split_name(f.name)[1] and not _RELEASED_NOT_DATA.match(f.name) and not f.is_folder()]
+"""A folder with one of these files was written by nli-dist: it holds a report, a run, a search or a study."""
 
 
 def data_files(entries: Sequence[Location]) -> list[Location]:
-    """Those in a format that is read, less documents and metadata."""
+    """Return the files in a supported format, except documents and metadata."""
     return [entry for entry in entries if _is_data(entry) and not entry.is_folder()]
 
 
 def unreadable_files(entries: Sequence[Location]) -> list[Location]:
-    """Those whose suffix is neither a known format's, nor that of a document, a script or a picture."""
+    """Return the files whose suffix is not that of a supported format, a document, a script or a picture."""
     return [
         entry
         for entry in entries
@@ -53,15 +50,14 @@ def unreadable_files(entries: Sequence[Location]) -> list[Location]:
     ]
 
 
-def check_rest(spec: str, entries: Sequence[Location], chosen: Sequence[Location], *, is_glob: bool) -> None:
-    """Refuse the files and folders that were not chosen and may hold more of the set, and name the others."""
+def check_left_out(spec: str, entries: Sequence[Location], chosen: Sequence[Location], *, is_glob: bool) -> None:
+    """Refuse files and folders that were left out but may hold more of the set, and warn of the others."""
     taken = set(chosen)
     rest = [entry for entry in entries if entry not in taken and not _NEVER_DATA.fullmatch(entry.name)]
     if special := next((file for file in chosen if not file.info().is_file), None):
         raise InputError(f"{special} is a broken link, a pipe or a device, so {spec} cannot be read whole.")
-    pattern = (
-        "" if is_glob else f", as in '{spec.rstrip('/')}/*{chosen[0].name.removeprefix(split_name(chosen[0].name)[0])}'"
-    )
+    suffixes = chosen[0].name.removeprefix(split_name(chosen[0].name)[0])
+    pattern = "" if is_glob else f", as in '{spec.rstrip('/')}/*{suffixes}'"
     if unreadable := unreadable_files(rest):
         raise InputError(
             f"{spec} has files that are in no known format ({', '.join(SUFFIXES)}, or one of these with .gz): "
@@ -75,8 +71,8 @@ def check_rest(spec: str, entries: Sequence[Location], chosen: Sequence[Location
                 left_out.append(entry.name)
         elif inside := [file for file in _files_under(entry) if file not in taken]:
             data = [file for file in inside if _is_data(file) or file.name.lower().endswith(UNSUPPORTED)]
-            is_own = any((entry / mark).exists() for mark in _OWN_FOLDER_MARKS)
-            if data and not is_own and (not is_glob or split_name(entry.name)[1]):  # Spark calls a folder a.parquet
+            is_output = any((entry / mark).exists() for mark in _OWN_FOLDER_MARKS)
+            if data and not is_output and (not is_glob or split_name(entry.name)[1]):  # Spark writes a.parquet/.
                 base = entry.uri.rpartition("/")[0] if is_glob else spec.rstrip("/")
                 raise InputError(
                     f"{spec} has the subfolder {entry.name}, with data such as {data[0].name}. To read that too, give "
@@ -103,15 +99,15 @@ def _is_data(file: Location) -> bool:
     suffix = split_name(file.name)[1]
     if not suffix or _NEVER_DATA.fullmatch(file.name) or _DOCUMENT.fullmatch(file.name):
         return False
-    if suffix in (".txt", ".json") and _MAYBE_DOCUMENT.match(file.name):  # LICENSE-MIT.txt, or license-terms.txt?
+    if suffix in (".txt", ".json") and _MAYBE_DOCUMENT.match(file.name):  # The name alone does not tell.
         return not file.is_folder() and _holds_rows(file)
     return True
 
 
 def _holds_rows(location: Location) -> bool:
-    """Whether a text file starts as a table or as JSON rows do, and not as prose or as one JSON object."""
+    """Return whether a text file starts like a table or like rows of JSON, and not like prose or one JSON object."""
     options = ReadOptions()
-    file = File(location, location.name, Wanted(options.columns, labelled=False), options, ignore_bad_row)
+    file = File(location, location.name, ColumnRequest(options.columns, labelled=False), options, ignore_bad_row)
     with file.binary() as stream:
         start = stream.read(1 << 20).decode(errors="replace").replace("\0", "").lstrip("\ufeff\ufffd \r\n")
     first, second = [*start.splitlines(), "", ""][:2]

@@ -1,4 +1,4 @@
-"""A copy of a user's set in its own format, less some rows. All else stays: other columns, spellings, bad rows."""
+"""A copy of a user's set, in its original format, without some rows. Other columns, spellings and bad rows are kept."""
 
 import codecs
 import gzip
@@ -17,7 +17,7 @@ from nli_dist.io.readers.formats import arrow, delimited, excel, json_rows, parq
 from nli_dist.io.readers.formats.base import File, StoredText
 
 Dropped = Container[tuple[int, int]]
-"""Rows, each by the index of its file and its number there."""
+"""The rows to leave out. Each is the index of a file and a row number in that file."""
 
 _TEXT: dict[object, Callable[[File], StoredText]] = {
     delimited.read: delimited.stored,
@@ -29,6 +29,8 @@ _COLUMNAR: dict[object, Any] = {parquet.read: parquet, arrow.read: arrow}
 
 @dataclass(frozen=True)
 class Copy:
+    """Joins files of one format and layout into one file. Creating it raises `InputError` if they cannot be joined."""
+
     files: Sequence[File]
 
     def __post_init__(self) -> None:
@@ -43,10 +45,10 @@ class Copy:
     @property
     def suffix(self) -> str:
         stem, suffix = split_name(self.files[0].location.name)
-        return (suffix or PurePosixPath(stem).suffix) + ".gz" * self.files[0].is_gzipped
+        return (suffix or PurePosixPath(stem).suffix) + (".gz" if self.files[0].is_gzipped else "")
 
     def write(self, stored: Any, dropped: Dropped) -> None:
-        """`stored` is a binary file, which is left open."""
+        """Write the rows that are not `dropped` to the binary file `stored`, and leave that file open."""
         first = self.files[0]
         with ExitStack() as stack:
             sink = stack.enter_context(gzip.GzipFile("", "wb", 6, stored, mtime=0)) if first.is_gzipped else stored
@@ -62,7 +64,7 @@ class Copy:
         stored = _TEXT[reader_of(first)]
         form, before, encoding = stored(first), None, codecs.lookup(first.options.encoding).name
         with first.binary() as stream:
-            if encoding == "utf-8" and stream.read(3) == codecs.BOM_UTF8:  # without it, Excel misreads the copy
+            if encoding == "utf-8" and stream.read(3) == codecs.BOM_UTF8:  # Excel needs the byte-order mark.
                 encoding = "utf-8-sig"
         text = io.TextIOWrapper(sink, encoding, newline="")
         text.write(form.opening)
@@ -95,11 +97,11 @@ def _schema(file: File) -> pa.Schema:
 
 
 def _layout(file: File) -> Hashable:
-    """Equal for files whose rows mean the same in one file."""
+    """Return a value that is equal for files whose rows can be joined without changing their meaning."""
     read = reader_of(file)
     if read in _TEXT:
         return read, _TEXT[read](file).layout
     if read in _COLUMNAR:
         schema = _schema(file)
-        return read, schema.remove_metadata(), (schema.metadata or {}).get(b"huggingface")  # which names the labels
+        return read, schema.remove_metadata(), (schema.metadata or {}).get(b"huggingface")  # It names the labels.
     return file.location

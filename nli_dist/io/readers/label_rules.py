@@ -1,8 +1,8 @@
-"""What a set's label cells mean: a label, no label, or a mistake."""
+"""The rules that decide whether a label cell holds a label, no label, or a mistake."""
 
 import re
 import shlex
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 
 from nli_dist.config.read_options import ReadOptions
 from nli_dist.errors import InputError
-from nli_dist.io.readers.columns import setting, shown
-from nli_dist.io.readers.formats.base import Chunk, sample_of
-from nli_dist.io.readers.unlabelled import CellCounts
+from nli_dist.io.readers.columns import setting_for, shown
+from nli_dist.io.readers.formats.base import Chunk, ReadingRules, first_chunks
+from nli_dist.io.readers.unlabelled import MarkerCounts
 from nli_dist.labels import (
     BINARY,
     DROP,
@@ -32,12 +32,14 @@ UNLABELLED = ""
 _INTEGER = re.compile(r"(-?[0-9]{1,18})(?:\.0+)?")
 
 ClassNames = tuple[str, ...] | None
+"""The names that a file's metadata gives to its integer labels, as `datasets.ClassLabel` does."""
 
 
 class LabelRules:
-    """Names the labels of one pass over a set.
+    """Turns the label cells of one pass over a set into label names.
 
-    `reread` starts another pass, for the questions that the rows so far may leave open.
+    `allowed` holds a model's labels, if the set is read for a model. Some decisions depend on rows further down, so
+    `reread` must start a new pass over the set each time that it is called.
     """
 
     def __init__(
@@ -47,8 +49,7 @@ class LabelRules:
         reread: Callable[[], Iterator[Chunk]],
         *,
         is_scitail: bool,
-        synonyms: bool = True,
-        doubts_markers: bool = True,
+        rules: ReadingRules,
     ) -> None:
         self._options = options
         self._declared = options.labels if isinstance(options.labels, tuple) else None
@@ -56,15 +57,18 @@ class LabelRules:
         self._has_model = allowed is not None
         self._known = tuple(allowed) if allowed is not None else self._declared
         self._merges = self._known is None or set(self._known) in (set(NLI), set(BINARY))
-        self._reread, self._synonyms, self._doubts_markers = reread, synonyms, doubts_markers
+        self._reread, self._rules = reread, rules
         self._two_way_spellings = {"entails", "entailment"} if is_scitail else {"entails"}
         self._seen: set[str] = set()
         self._first_other: str | None = None
         self._class_names: ClassNames = None
-        self.counts = CellCounts()
+        self.counts = MarkerCounts()
 
     def apply(self, chunk: Chunk) -> tuple[pa.Array, Callable[[int], str]]:
-        """Each row's label, UNLABELLED, or null for a bad one; and a function that says why a row is bad."""
+        """Return each row's label, and a function that explains why a row's label is bad.
+
+        A row without a label gets `UNLABELLED`, and a row with a bad label gets null.
+        """
         encoded = chunk.table["label"].combine_chunks().dictionary_encode()
         cells = encoded.dictionary.to_pylist()
         names = [self._name(cell, chunk.class_names) for cell in cells]
@@ -78,17 +82,16 @@ class LabelRules:
             for i, (cell, name) in enumerate(zip(cells, names, strict=True))
         ]
         labels = [None if problem else self._merged(name) for name, problem in zip(names, problems, strict=True)]
-        return pa.array(labels, pa.string()).take(
-            encoded.indices
-        ), lambda row: problems[encoded.indices[row].as_py()] or ""
+        row_labels = pa.array(labels, pa.string()).take(encoded.indices)
+        return row_labels, lambda row: problems[encoded.indices[row].as_py()] or ""
 
     def label(self, cell: str, class_names: ClassNames = None) -> str:
-        """What one cell's rows count as: its label, or else the cell as it is written."""
+        """Return the label of one cell, or the cell as it is written if it has no known meaning."""
         name = self._merged(self._name(cell, class_names))
         return _written(cell, class_names) if name is None else name
 
     def dropped(self, chunk: Chunk) -> pa.Array:
-        """Which rows have a label that the user's mapping drops, as opposed to having none."""
+        """Return which rows have a label that the user's mapping drops. Rows without a label are not among them."""
         cells = chunk.table["label"].combine_chunks()
         keys = {cell: label_key(_written(cell, chunk.class_names)) for cell in cells.unique().to_pylist()}
         named = [
@@ -99,8 +102,8 @@ class LabelRules:
         return pc.is_in(cells, pa.array(named, pa.string()))
 
     def advice(self) -> str:
-        """For a set with labels that cannot be used: the values that it has, and how to say what they mean."""
-        # A mapping would take the place of a list, so it must also name the numbers that the list does.
+        """Return advice for a set with unknown labels: the values that it has, and how to say what they mean."""
+        # A mapping in data.labels would replace the user's list, so it must also name the numbers that the list names.
         unknown = [
             value
             for value, name in self._values.items()
@@ -108,15 +111,15 @@ class LabelRules:
         ]
         advice = f"The set has {shown(list(self._values))}. Rename labels with {_mapping_form(unknown)}"
         if self._has_model:
-            return f"{advice}, or the model's with --model-labels A=B. The name - drops a label's rows."
+            return f"{advice}, or the model's with --model-labels A=B. To drop a label's rows, rename it to -."
         if self._known is None and not self._mapping:
-            return f"{advice}, where - drops the rows; or, if all are meant, list them: data.labels=[a,b,c] (--labels a,b,c)."
-        return f"{advice}. The name - drops a label's rows."
+            return f"{advice}, where - drops the rows. If they are all correct, list them: data.labels=[a,b,c] (--labels a,b,c)."
+        return f"{advice}. To drop a label's rows, rename it to -."
 
     def check_markers(self, spec: str, labels: Collection[str]) -> None:
-        """At the end of a pass that found `labels`: refuse to leave out the rows of a likely label."""
+        """Raise an error if a "no label" marker is probably a label. `labels` are those that a whole pass found."""
         marker = self.counts.likely_label()
-        if marker is None or set(labels) == set(NLI):  # then nothing is left for it to mean
+        if marker is None or set(labels) == set(NLI):  # With all of NLI's labels present, it cannot be one.
             return
         values = sorted({marker, *self._values}, key=lambda value: (value != marker, len(value), value))
         raise InputError(
@@ -125,7 +128,7 @@ class LabelRules:
             "leave its rows out."
         )
 
-    def _count(self, counts: CellCounts, chunk: Chunk) -> None:
+    def _count(self, counts: MarkerCounts, chunk: Chunk) -> None:
         for found in chunk.table["label"].value_counts().to_pylist():
             written = _written(found["values"], chunk.class_names)
             is_marker = (
@@ -136,7 +139,7 @@ class LabelRules:
             counts.add(written, found["counts"], is_marker=is_marker)
 
     def notices(self, labels: Collection[str]) -> Iterator[str]:
-        """What the user should know about a set whose rows turned out to have `labels`."""
+        """Yield warnings about the labels of a set. `labels` are those that a whole pass found."""
         three_way = self._known is None or "contradiction" in self._known
         if set(labels) == {"entailment", "neutral"} and three_way and "neutral" not in self._mapping.values():
             yield (
@@ -151,32 +154,31 @@ class LabelRules:
             for i in range(len(names))
         ):
             yield (
-                f"the set names its own numbers ({shown(names)}), so the numbers in data.labels (--labels) are not "
-                "used for it. To rename its labels, write their names there."
+                f"the set's metadata already names its label numbers ({shown(names)}), so the numbers in data.labels "
+                "(--labels) are ignored for it. To rename its labels, use those names there."
             )
 
     def _spelling(self, cell: str, class_names: ClassNames) -> str | None:
-        """The label as the set spells it, or None for a number that stands for nothing."""
+        """Return the label as the set spells it, or None for a number that has no known name."""
         cell = cell.strip()
         if not (match := _INTEGER.fullmatch(cell)):
             return cell
         number = int(match[1])
         if not class_names and str(number) in (self._declared or self._known or self._mapping.values()):
-            return str(number)  # labels whose names are numbers
+            return str(number)  # The labels' names are numbers.
         if number == -1:
             return UNLABELLED
         names = class_names or self._declared or ()
         return names[number] if 0 <= number < len(names) else None
 
     def _name(self, cell: str, class_names: ClassNames, *, is_nli: bool = False) -> str | None:
-        """A cell's label. `is_nli` takes the set for one of NLI, and so asks nothing of its other rows."""
+        """Return a cell's label after renaming. With `is_nli`, assume that the set is NLI and do not look ahead."""
         name = self._mapping.get(label_key(_written(cell, class_names))) if self._mapping else None
         if name is None:
             spelling = self._spelling(cell, class_names)
             if spelling is None:
-                return (
-                    label_key(cell) if not is_nli and label_key(cell) in ("0", "1") and self._is_zero_or_one else None
-                )
+                key = label_key(cell)
+                return key if not is_nli and key in ("0", "1") and self._is_zero_or_one else None
             name = self._canonical(spelling, is_nli)
             name = self._mapping.get(name, name) if name else name
         return UNLABELLED if name == DROP else name
@@ -185,42 +187,42 @@ class LabelRules:
         name = canonical(spelling)
         if name in LETTERS and self._abbreviates:
             return LETTERS[name]
-        if (nli_name := synonym(name)) is None or name in (self._known or ()) or not self._synonyms:
+        if (nli_name := synonym(name)) is None or name in (self._known or ()) or not self._rules.label_synonyms:
             return name
         return nli_name if is_nli or self._known is not None or self._will_have_nli_labels else name
 
     def _merged(self, name: str | None) -> str | None:
+        """Turn "neutral" into "non-entailment" in a two-way set, and leave other labels as they are."""
         is_merged = name == "neutral" and "contradiction" not in self._seen and self._is_two_way
         return NOT_ENTAILMENT if is_merged else name
 
     def _accepts(self, name: str | None) -> bool:
-        """Whether a label is sure to be meant."""
+        """Return whether a label is certainly valid, whatever the other rows hold."""
         if self._known is None:
             return name in NLI_NAMES or name in self._mapping.values()
         return name in self._known or (self._merges and name in NLI_NAMES)
 
     def _problem(self, cell: str, name: str | None, chunk: Chunk, first_row: int) -> str | None:
-        """Why rows with this label are bad, if they are. Raises where skipping them would not help."""
+        """Return why rows with this label are bad, or None. Raise an error if skipping those rows would not help."""
         if name == UNLABELLED or self._accepts(name):
             return None
         if name is None:
             if names := chunk.class_names or self._declared:
                 return f"the label {cell.strip()} is outside 0 to {len(names) - 1} ({listed(names)})."
             if self._has_nli_labels:
-                return f"unknown label {cell.strip()!r} among labels that have names."
+                return f"unknown label {cell.strip()!r}; the set's other labels are names, not numbers."
             raise InputError(
                 f"{chunk.file.at(first_row)}: the label {cell.strip()} is a bare number, and corpora number their "
                 f"labels differently. {self._advice_on_numbers()}"
             )
         written = _written(cell, chunk.class_names)
-        unknown = f"unknown label {written[:60]!r}" + (
-            "" if canonical(written) == name else f" (read as {name[:60]!r})"
-        )
+        read_as = "" if canonical(written) == name else f" (read as {name[:60]!r})"
+        unknown = f"unknown label {written[:60]!r}{read_as}"
         if self._known is not None:
             owner = "the model's labels" if self._has_model else "the labels in data.labels (--labels)"
             return f"{unknown}; {owner} are {listed(self._known)}."
         problem = f"{unknown} among NLI's labels."
-        # An error can wait until NLI's labels turn up, but a row to skip must be known now.
+        # An error can wait until NLI's labels appear. But whether to skip this row must be decided now.
         if self._has_nli_labels or (self._options.skip_bad_rows and self._will_have_nli_labels):
             return problem
         self._first_other = self._first_other or f"{chunk.file.at(first_row)}: {problem}"
@@ -228,7 +230,7 @@ class LabelRules:
         if len(self._seen) > MAX_LABELS:
             raise InputError(
                 f"{chunk.file.at(first_row)}: the set has more than {MAX_LABELS} different labels, which is the limit. "
-                f"If another column holds the labels, name it with {setting('label')}."
+                f"If another column holds the labels, name it with {setting_for('label')}."
             )
         return None
 
@@ -237,10 +239,10 @@ class LabelRules:
             (value for value, name in self._values.items() if name is None), key=lambda n: -1 if n == DROP else int(n)
         )
         if len(numbers) > MAX_LABELS:
-            return f"The column has over {MAX_LABELS} values; if another holds the labels, name it with {setting('label')}."
+            return f"The column has over {MAX_LABELS} values; if another holds the labels, name it with {setting_for('label')}."
         found = f"The set has {shown(sorted(self._values, key=lambda value: (len(value), value)))}."
         if self._mapping or len(numbers) > 10 or numbers != [str(i) for i in range(max(2, len(numbers)))]:
-            leave_out = " If -1 marks rows without a label, give it the name -." * ("-1" in numbers)
+            leave_out = " If -1 marks rows without a label, give it the name -." if "-1" in numbers else ""
             return f"{found} Name each with {_mapping_form(numbers)}.{leave_out}"
         names = ",".join(["NAME"] * len(numbers))
         return (
@@ -248,35 +250,35 @@ class LabelRules:
             f"or name each with --labels {','.join(f'{number}=NAME' for number in numbers)}."
         )
 
-    def _cells(self, chunks: Iterator[Chunk]) -> Iterator[tuple[str, ClassNames]]:
-        """The different label cells of each chunk."""
+    def _cells(self, chunks: Iterable[Chunk]) -> Iterator[tuple[str, ClassNames]]:
+        """Yield the distinct label cells of each chunk, each with its file's class names."""
         for chunk in chunks:
             for cell in chunk.table["label"].unique().to_pylist():
                 yield cell, chunk.class_names
 
     @cached_property
     def _values(self) -> dict[str, str | None]:
-        """The set's labels as it writes them, each with its name. A fault further down the file ends the list.
+        """Return the set's labels as they are written, each with its name, as far as the file can be read.
 
-        A common -1 is among them, as a number that stands for nothing yet.
+        A common -1 is included, with None as its name.
         """
         found: dict[str, tuple[str, str | None]] = {}
-        counts = CellCounts()
+        counts = MarkerCounts()
         with suppress(InputError):
-            for chunk in sample_of(self._reread()):
+            for chunk in first_chunks(self._reread()):
                 self._count(counts, chunk)
-                for cell, class_names in self._cells(iter([chunk])):
+                for cell, class_names in self._cells([chunk]):
                     written, name = _written(cell, class_names), self._name(cell, class_names, is_nli=True)
                     if name != UNLABELLED and len(found) <= MAX_LABELS:
                         found.setdefault(label_key(written), (written, name))
                 if len(found) > MAX_LABELS:
                     break
-        marker = counts.likely_label(least=1) if self._doubts_markers else None
+        marker = counts.likely_label(least=1) if self._rules.checks_for_losses else None
         return ({marker: None} if marker else {}) | dict(found.values())
 
     @cached_property
     def _abbreviates(self) -> bool:
-        """Whether e, n and c stand for NLI's labels here."""
+        """Return whether e, n and c stand for NLI's labels in this set."""
         if self._known is not None and not (self._mapping and set(self._known) <= NLI_NAMES):
             return set(self._known) <= NLI_NAMES
         spellings = ((self._spelling(*found) or "").lower() for found in self._cells(self._reread()))
@@ -284,7 +286,7 @@ class LabelRules:
 
     @cached_property
     def _is_zero_or_one(self) -> bool:
-        """Whether the user chose a column of 0 and 1, and nothing has to know what they mean."""
+        """Return whether the user named a label column of 0 and 1, and no model or setting needs their meaning."""
         is_open = self._known is None and not self._mapping and self._options.columns.label is not None
         return is_open and self._values == {"0": None, "1": None}
 
@@ -294,7 +296,7 @@ class LabelRules:
 
     @cached_property
     def _will_have_nli_labels(self) -> bool:
-        """Whether the set has two of NLI's labels, however far down."""
+        """Look ahead through the set, and return whether it has at least two of NLI's labels."""
         found: set[str | None] = set()
         for cell, class_names in self._cells(self._reread()):
             found.add(self._name(cell, class_names, is_nli=True))
@@ -304,7 +306,7 @@ class LabelRules:
 
     @cached_property
     def _is_two_way(self) -> bool:
-        """Whether the set is like SciTail, where "neutral" stands for all that is not "entails"."""
+        """Return whether the set is like SciTail, where "neutral" means every pair that is not "entails"."""
         if not self._merges or "neutral" in self._mapping.values():
             return False
         entails = False
@@ -318,7 +320,7 @@ class LabelRules:
 
 
 def _written(cell: str, class_names: ClassNames) -> str:
-    """A cell as a user would name it: a number by the name that the file's own metadata gives it."""
+    """Return a cell as a user would name it. A number is replaced by its name in the file's metadata, if it has one."""
     if not (match := _INTEGER.fullmatch(cell.strip())):
         return cell.strip()
     number = int(match[1])
@@ -326,7 +328,7 @@ def _written(cell: str, class_names: ClassNames) -> str:
 
 
 def _mapping_form(values: Sequence[str], name: str = "NAME") -> str:
-    """The setting that renames `values`, to be pasted into a shell or a recipe."""
+    """Return the flag and the setting that rename `values`, ready to be pasted into a shell or a recipe."""
     keys = [value for value in values[:12] if re.fullmatch(r"[\w ./+-]{1,40}", value) and value.isprintable()] or ["A"]
     flag, recipe = ",".join(f"{key}={name}" for key in keys), ", ".join(f"{key}: {name}" for key in keys)
     return f"--labels {shlex.quote(flag)} (data.labels: {{{recipe}}} in a recipe)"

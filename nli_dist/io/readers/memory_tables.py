@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from nli_dist.config.read_options import ReadOptions
 from nli_dist.errors import InputError, first_line
-from nli_dist.io.readers.columns import USUAL, plain
+from nli_dist.io.readers.columns import USUAL_NAMES, plain
 from nli_dist.io.readers.formats import columnar, objects
 from nli_dist.io.readers.formats.base import CHUNK_ROWS, Chunk, File
 from nli_dist.io.readers.values import plain_value
@@ -23,19 +23,19 @@ _SET_KEYS = frozenset(["path", "repeat", *ReadOptions.model_fields])
 
 
 class MemoryTable(ABC):
-    """One such table, which is read where it lies and never changed."""
+    """A table in memory. It is read in place, and never changed."""
 
     suffix: str
-    """Of the file that `write` makes."""
+    """The suffix for the file that `write` makes."""
 
     def __init__(self, data: Any, kind: str) -> None:
         self._data = data
         self.kind = kind
-        """What a message calls it, such as "DataFrame"."""
+        """The table's name in messages, such as "DataFrame"."""
 
     @staticmethod
     def of(data: object) -> "MemoryTable | None":
-        """`data` as a table, if it is one. A library that was never imported cannot have made it."""
+        """Wrap `data` if it is a table, and return None otherwise. This imports neither pandas nor `datasets`."""
 
         def is_a(module: str, name: str) -> bool:
             return isinstance(data, getattr(sys.modules.get(module), name, ()))
@@ -47,7 +47,7 @@ class MemoryTable(ABC):
         if isinstance(data, pa.Table | pa.RecordBatch):
             return _Arrow(pa.table(data) if isinstance(data, pa.RecordBatch) else data, "table")
         if isinstance(data, list | tuple) and data and isinstance(data[0], Mapping):
-            names_sets = "path" in data[0] and _SET_KEYS.issuperset(data[0])  # as in a recipe's list of sets
+            names_sets = "path" in data[0] and _SET_KEYS.issuperset(data[0])  # This is a recipe's list of sets.
             return None if names_sets else _Dicts(data, "list")
         return None
 
@@ -56,7 +56,7 @@ class MemoryTable(ABC):
 
     @abstractmethod
     def write(self, stream: BinaryIO) -> None:
-        """Write a file that gives the same rows."""
+        """Write the table as a file that gives the same rows when it is read."""
 
     @abstractmethod
     def _content(self) -> Iterator[bytes | pa.Buffer]: ...
@@ -91,7 +91,7 @@ class _Frame(_Dicts):
             ".".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name) for name in frame.columns
         ]
         levels = {str(name): i for i, name in enumerate(index.names) if name is not None and str(name) not in names}
-        has_id = not set(map(plain, USUAL["id"])).isdisjoint(map(plain, [*names, *levels]))
+        has_id = not set(map(plain, USUAL_NAMES["id"])).isdisjoint(map(plain, [*names, *levels]))
         if index.name is not None and index.is_unique and not has_id:
             levels["id"] = 0
         keys = [*_distinct(names), *levels]
@@ -122,7 +122,7 @@ class _Arrow(MemoryTable):
         yield self._schema.serialize()
         for part in self._parts():
             for values in part.columns:
-                yield _laid_out(values)
+                yield _serialise(values)
 
     @property
     def _schema(self) -> pa.Schema:
@@ -136,31 +136,31 @@ class _Arrow(MemoryTable):
 class _Dataset(_Arrow):
     @property
     def _schema(self) -> pa.Schema:
-        return self._data.features.arrow_schema  # with the names of each ClassLabel
+        return self._data.features.arrow_schema  # This includes the names of each ClassLabel.
 
     def _parts(self, names: list[str] | None = None) -> Iterator[pa.Table]:
-        # `.data` would ignore shuffle, select and filter, which only keep a list of the rows chosen.
+        # `.data` would ignore shuffle, select and filter, which only store the indices of the chosen rows.
         return self._data.with_format("arrow", columns=names).iter(1024)
 
 
 def _distinct(names: list[str]) -> list[str]:
-    """Number the columns that share a name, so that none is taken for the other."""
+    """Add its position to each column name that is repeated, so that such columns are never confused."""
     counts = Counter(names)
     return [name if counts[name] == 1 else f"{name} (column {i})" for i, name in enumerate(names, 1)]
 
 
-def _laid_out(values: pa.ChunkedArray) -> pa.Buffer:
-    """A column's bytes, which are the same however its table was cut into chunks."""
+def _serialise(values: pa.ChunkedArray) -> pa.Buffer:
+    """Serialise a column to bytes that do not depend on how its table is split into chunks."""
     table, sink = pa.table({"values": values}).combine_chunks(), pa.BufferOutputStream()
     if not (pa.types.is_string_view(values.type) or pa.types.is_binary_view(values.type)):
-        table = table.take(np.arange(len(table)))  # a slice would bring bytes of its neighbours
+        table = table.take(np.arange(len(table)))  # A slice would include bytes of neighbouring rows.
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)
     return sink.getvalue()
 
 
 def _digest(value: Any) -> Any:
-    """A stand-in for a value in a fingerprint. An array of numbers, such as an embedding, is slow to write as JSON."""
+    """Return what represents a value in a fingerprint. Numeric arrays are hashed, as they are slow to write as JSON."""
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         return [value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
     return plain_value(value)
@@ -173,7 +173,7 @@ _HASHED = json.JSONEncoder(default=_digest)
 def _line(row: Any, encoder: json.JSONEncoder) -> bytes:
     try:
         text = encoder.encode(row)
-    except (TypeError, ValueError, RecursionError):  # a key that is not text, or a value that holds itself
+    except (TypeError, ValueError, RecursionError):  # A key is not text, or a value contains itself.
         text = encoder.encode(
             {str(key): _or_null(value) for key, value in row.items()} if isinstance(row, Mapping) else None
         )

@@ -1,4 +1,4 @@
-"""The one reader: any source, as a stream of checked sentence pairs."""
+"""The reader that turns any source into a stream of checked sentence pairs."""
 
 import logging
 from collections import Counter
@@ -13,10 +13,10 @@ import pyarrow.compute as pc
 
 from nli_dist.config.read_options import ReadOptions
 from nli_dist.errors import InputError
-from nli_dist.io.readers import cell_rules, formats
-from nli_dist.io.readers.column_conflicts import Rivals
-from nli_dist.io.readers.columns import GROUP, HEURISTIC, KEEP, SLICE, TEXTS, USUAL, Wanted, shown
-from nli_dist.io.readers.formats.base import NOWHERE, RUN_FORMAT, Chunk, File, OnBadRow, ignore_bad_row, sample_of
+from nli_dist.io.readers import cell_rules, formats, old_runs
+from nli_dist.io.readers.column_conflicts import ColumnConflicts
+from nli_dist.io.readers.columns import GROUP, HEURISTIC, KEEP, SLICE, TEXTS, USUAL_NAMES, ColumnRequest, shown
+from nli_dist.io.readers.formats.base import IN_MEMORY, RUN_FORMAT, Chunk, File, OnBadRow, first_chunks, ignore_bad_row
 from nli_dist.io.readers.formats.compression import FREE_BYTES
 from nli_dist.io.readers.label_rules import UNLABELLED, LabelRules
 from nli_dist.io.readers.repeated_ids import RepeatedIds, id_hashes
@@ -27,7 +27,7 @@ from nli_dist.plurals import counted
 
 MAX_SLICE_VALUES = 200
 MAX_GROWTH = 1000
-"""How many times their files' size a set's rows may take, once they take more than FREE_BYTES."""
+"""Once a set's rows take more than `FREE_BYTES` in memory, they may take at most this many times their files' size."""
 POSITION, FILE, NUMBER, PROBLEM = "position", "file", "number", "problem"
 
 logger = logging.getLogger("nli_dist")
@@ -35,45 +35,45 @@ logger = logging.getLogger("nli_dist")
 _DEFAULTS = ReadOptions()
 
 
-def tell(source: Source, notices: Iterable[str]) -> None:
-    """Show the user a reader's notices."""
+def log_notices(source: Source, notices: Iterable[str]) -> None:
+    """Log a reader's notices as warnings."""
     for notice in notices:
         logger.warning("%s: %s", source.spec, notice)
 
 
 @dataclass(frozen=True)
 class Piece:
-    """A part of a set that can be read by itself: a file, or some of a Parquet file's row groups."""
+    """A part of a set that can be read independently: a whole file, or some of a Parquet file's row groups."""
 
     file: Location
     groups: range | None = None
 
 
 class PairReader:
-    """Streams a source's rows in order, as tables of 1 to 8192 rows.
+    """Streams a source's rows in order, as Arrow tables of 1 to 8192 rows.
 
-    The columns are:
+    The tables have these columns:
 
-    - `premise`, `hypothesis` and, if `labelled`, `label`;
-    - `id`: the user's, or else the row's position among the set's data rows, from 1;
-    - `weight`, as float32, if `labelled` and `options` names its column;
-    - `group`, as trimmed text or null for an empty cell, if `labelled` or `with_unlabelled` and `options` names its column;
-    - `slice:NAME` for each of `slices`, and for HANS's `heuristic`;
-    - `keep:NAME` for each of `keep`.
+    - `premise`, `hypothesis` and, if `labelled` is set, `label`.
+    - `id`: the user's id, or else the row's position among the set's data rows, from 1.
+    - `weight` (float32), if `labelled` is set and `options` names its column.
+    - `group` (null for an empty cell), if `labelled` or `with_unlabelled` is set and `options` names its column.
+    - `slice:NAME` for each of `slices`, and for HANS's `heuristic` column.
+    - `keep:NAME` for each of `keep`. These values and the ids are JSON text, which `own_values` decodes.
 
-    An id or a kept value is JSON text, which `columns.own_values` decodes. `allowed` is a model's labels: any other
-    makes a bad row. A row with no label is dropped, or `with_unlabelled` gets the label "-". The first whole pass logs
-    the `notices`, unless the reader is `quiet`.
+    The counts and `notices` are final once a pass over the set has ended.
 
-    With `every_row`, a row whose cells could be told apart is never left out, and four more columns say where it is and
-    what is wrong with it: its `POSITION` in the set, its `FILE`'s index, its `NUMBER` there, and its `PROBLEM` or null.
-    Such a row has the label "-". Where no labels are read, it is no error either.
-
-    With a `piece`, only that is read, though what its labels mean is still decided by the whole set. The hashes of
-    its ids then go to `on_ids`, since only the whole set shows whether they repeat.
-
-    A `bounded` reader refuses a tiny file that stands for gigabytes of repeated text. It is for callers that hold
-    samples of the rows whole. `run_format` is that of the run whose set this is.
+    Args:
+        allowed: A model's labels. A row with any other label is a bad row.
+        quiet: Do not log the notices after the first pass.
+        with_unlabelled: Give rows without a label the label "-", instead of dropping them.
+        every_row: Keep every row that could be split into cells, and add the columns `POSITION` (in the set), `FILE`
+            (its index), `NUMBER` (in that file) and `PROBLEM` (null for a good row). A bad row gets the label "-". If
+            no labels are read, a bad row is not an error.
+        piece: Read only this part. The meaning of its labels is still decided from the whole set.
+        on_ids: Receives the hashes of the piece's ids, because only the whole set shows whether they repeat.
+        bounded: Refuse a tiny file that expands to gigabytes of repeated text. Set it if rows will be held in memory.
+        run_format: The format of the run that reads the set.
     """
 
     def __init__(
@@ -96,93 +96,89 @@ class PairReader:
         self.source = source
         self.options = options
         self.unlabelled = 0
-        """Rows dropped for having no label; final once a pass has ended."""
+        """The number of rows that were dropped because they have no label."""
         self.bad = 0
-        """Rows skipped under `skip_bad_rows`; final once a pass has ended."""
+        """The number of rows that were skipped because of `skip_bad_rows`."""
         self.notices: list[str] = []
-        """What the user should know about how the set was read; final once a pass has ended."""
+        """Warnings for the user about how the set was read."""
         self.names: dict[str, str] = {}
-        """The set's own name for each of the premise, the hypothesis, the label, the id and the group that it has."""
+        """The names that the premise, hypothesis, label, id and group columns have in the set, where it has them."""
         self.positions = 0
-        """How many data rows there are, of any kind; final once a pass has ended."""
+        """The number of data rows, including bad and unlabelled ones."""
         self.needs_whole_set = False
-        """Whether it found something that only a count over the whole set can judge; final once a pass has ended."""
+        """Whether this piece raised a doubt that only counts over the whole set can settle."""
         self._every_row, self._piece, self._on_ids = every_row, piece, on_ids
-        self._bounded, self._run_format = bounded, run_format
-        self._wanted = Wanted(options.columns, labelled, tuple(slices), tuple(keep), with_unlabelled)
-        self._allowed = allowed
-        self._quiet, self._synonyms, self._with_unlabelled = quiet, run_format > 1, with_unlabelled
+        self._bounded, self._rules = bounded, old_runs.reading_rules(run_format)
+        self._wanted = ColumnRequest(options.columns, labelled, tuple(slices), tuple(keep), with_unlabelled)
+        self._allowed, self._quiet, self._with_unlabelled = allowed, quiet, with_unlabelled
 
     def __iter__(self) -> Iterator[pa.Table]:
         with RepeatedIds() as ids:
             yield from self._pass(self._on_ids or ids.add)
             self.notices += self.id_notices(ids)
-        tell(self.source, () if self._quiet else self.notices)
+        log_notices(self.source, () if self._quiet else self.notices)
         self._quiet = True
 
     def id_notices(self, ids: RepeatedIds) -> list[str]:
         return list(ids.notices(chunk.table["id"] for chunk in self._chunks()))
 
     def _pass(self, on_ids: Callable[[np.ndarray], None]) -> Iterator[pa.Table]:
+        """Read and check the set once, and leave its counts and notices on this reader."""
         self.unlabelled = self.bad = 0
-        self._rules = LabelRules(
-            self.options,
-            self._allowed,
-            self._chunks,
-            is_scitail=self.source.is_scitail,
-            synonyms=self._synonyms,
-            doubts_markers=self._run_format > 2,
+        self._labels = LabelRules(
+            self.options, self._allowed, self._chunks, is_scitail=self.source.is_scitail, rules=self._rules
         )
         self._kept: Counter[str] = Counter()
         self._skipped: Counter[str] = Counter()
         self._first_problem: tuple[str, bool] = "", False
         self._file_notices: list[str] = []
-        rivals, columns, has_weight = Rivals(), None, False
-        for chunk in self._chunks(self._on_bad_row, self._piece, is_the_pass=True):
-            rivals.add(chunk)
+        conflicts, columns, has_weight = ColumnConflicts(), None, False
+        for chunk in self._chunks(self._on_bad_row, self._piece, is_main_pass=True):
+            conflicts.add(chunk)
             if "id" in chunk.names:
                 on_ids(id_hashes(chunk.table["id"]))
-            if "label" in chunk.names and not (self._wanted.labelled or chunk.file.as_released):
+            if "label" in chunk.names and not self._wanted.labelled and self._rules.checks_for_losses:
                 raise InputError(
                     f"{chunk.file.name} has a label column, and another file of {self.source.spec} has none. Give "
                     "them as separate sets in data.train."
                 )
-            self.names = self.names or {role: chunk.names[role] for role in (*USUAL, GROUP) if role in chunk.names}
+            self.names = self.names or {
+                role: chunk.names[role] for role in (*USUAL_NAMES, GROUP) if role in chunk.names
+            }
             if table := self._checked(chunk):
                 columns = columns or self._columns(table)
                 has_weight = has_weight or "weight" not in columns or pc.max(table["weight"]).as_py() > 0
                 yield pa.table({name: _column(table, name) for name in columns})
-        counts = self._rules.counts
-        if self._kept and self._run_format > 2 and not self._with_unlabelled:
-            self._rules.check_markers(self.source.spec, self._kept)
+        counts = self._labels.counts
+        if self._kept and self._rules.checks_for_losses and not self._with_unlabelled:
+            self._labels.check_markers(self.source.spec, self._kept)
         if columns is None or (self._every_row and self._wanted.labelled and not self._kept):
             raise InputError(f"{self.source.spec} {self._why_empty()}")
         if not has_weight:
             raise InputError(
                 f"{self.source.spec}: every weight in {self.options.columns.weight!r} is 0, so no row would count."
             )
-        self.needs_whole_set = any(rivals.notices()) or counts.is_common(counts.markers, least=1)
-        self.notices = [*self._file_notices, *rivals.notices(), *self._label_notices()]
+        self.needs_whole_set = any(conflicts.notices()) or counts.is_common(counts.markers, least=1)
+        self.notices = [*self._file_notices, *conflicts.notices(), *self._label_notices()]
 
     def files(self, on_bad_row: OnBadRow = ignore_bad_row) -> list[File]:
         source = self.source
-        named = [(NOWHERE, source.spec)] if source.table else [(file, source.describe(file)) for file in source.files]
+        named = [(IN_MEMORY, source.spec)] if source.table else [(file, source.describe(file)) for file in source.files]
         return [
-            File(location, name, self._wanted, self.options, on_bad_row, run_format=self._run_format)
-            for location, name in named
+            File(location, name, self._wanted, self.options, on_bad_row, rules=self._rules) for location, name in named
         ]
 
     def _chunks(
-        self, on_bad_row: OnBadRow = ignore_bad_row, piece: Piece | None = None, *, is_the_pass: bool = False
+        self, on_bad_row: OnBadRow = ignore_bad_row, piece: Piece | None = None, *, is_main_pass: bool = False
     ) -> Iterator[Chunk]:
-        """The set's unchecked rows, each with an id. Other passes than the caller's only look ahead."""
+        """Yield the set's unchecked rows, each with an id. Unless `is_main_pass` is set, this only looks ahead."""
         source, before, files = self.source, 0, self.files(on_bad_row)
         size, limit = 0, self._size_limit
         if piece:
             files = [replace(file, groups=piece.groups) for file in files if file.location == piece.file][:1]
         for index, file in enumerate(files):
             for chunk in source.table.read(file) if source.table else formats.read(file):
-                # Rows that the format rejected are in no chunk, but each has a position.
+                # Rows that the format's reader rejected are in no chunk, but they still have a position.
                 positions = before + np.arange(1, len(chunk.rows) + 1)
                 if file.rejected:
                     positions += np.searchsorted(file.rejected, chunk.rows)
@@ -199,10 +195,10 @@ class PairReader:
                     )
                 yield replace(chunk, table=table)
             before += len(file.rejected)
-            if is_the_pass:
+            if is_main_pass:
                 where = f"in {file.location.name}, " if len(source.files) > 1 else ""
                 self._file_notices += [where + notice for notice in file.notices.values()]
-        if is_the_pass:
+        if is_main_pass:
             self.positions = before
 
     @cached_property
@@ -212,19 +208,19 @@ class PairReader:
         return max(FREE_BYTES, MAX_GROWTH * sum(file.info().size for file in self.source.files))
 
     def _columns(self, first: pa.Table) -> list[str]:
-        """The columns of every table, though a source's files may differ in the optional ones."""
+        """Return the columns that every output table has, even if the source's files differ in optional columns."""
         required = self._wanted.required
         names = [*TEXTS, *(["label"] if self._wanted.labelled else []), "id"]
         names += [name for name in required if not name.startswith(KEEP)]
         if HEURISTIC in first.column_names and (not self._wanted.labelled or self._has_few_heuristics):
             names.append(HEURISTIC)
-        return list(dict.fromkeys([*names, *required, *[POSITION, FILE, NUMBER, PROBLEM] * self._every_row]))
+        return list(dict.fromkeys([*names, *required, *([POSITION, FILE, NUMBER, PROBLEM] if self._every_row else [])]))
 
     @cached_property
     def _has_few_heuristics(self) -> bool:
-        """Whether a column named `heuristic` can be a slice, as HANS's is."""
+        """Return whether the `heuristic` column has few enough values to be a slice, as it has in HANS."""
         seen: set[int] = set()
-        with suppress(InputError):  # the pass itself reports this, after any fault that comes before it
+        with suppress(InputError):  # The main pass reports this error, after any earlier one.
             for chunk in self._chunks():
                 seen.update(map(hash, _column(chunk.table, HEURISTIC).unique().to_pylist()))
                 if len(seen) > MAX_SLICE_VALUES:
@@ -232,18 +228,19 @@ class PairReader:
         return True
 
     def _checked(self, chunk: Chunk) -> pa.Table:
-        table = chunk.table
+        """Return a chunk's usable rows with their labels resolved, and count or report the others."""
+        table, labelled = chunk.table, self._wanted.labelled
         keep = cell_rules.usable(table)
         bad = pc.invert(keep)
         if "weight" in table.column_names:
-            table = table.set_column(table.column_names.index("weight"), "weight", cell_rules.weights(table))
-        if self._wanted.labelled:
-            labels, label_problem = self._rules.apply(chunk)
+            table = _replaced(table, "weight", cell_rules.weights(table))
+        if labelled:
+            labels, label_problem = self._labels.apply(chunk)
             unlabelled = pc.equal(labels, UNLABELLED).fill_null(False)
             wanted = pa.repeat(False, len(table))
             if self._with_unlabelled:
-                wanted = pc.and_not(pc.and_(unlabelled, keep), self._rules.dropped(chunk))
-            table = table.set_column(table.column_names.index("label"), "label", pc.if_else(wanted, DROP, labels))
+                wanted = pc.and_not(pc.and_(unlabelled, keep), self._labels.dropped(chunk))
+            table = _replaced(table, "label", pc.if_else(wanted, DROP, labels))
             self.unlabelled += unlabelled.true_count - wanted.true_count
             bad = pc.and_not(pc.or_(bad, labels.is_null()), unlabelled)
             keep = pc.invert(pc.or_(bad, unlabelled))
@@ -251,31 +248,27 @@ class PairReader:
             keep = pc.or_(keep, wanted)
         problems: list[str | None] = [None] * (len(table) if self._every_row else 0)
         for i in pc.indices_nonzero(bad).to_pylist():
-            label = (
-                self._rules.label(chunk.table["label"][i].as_py(), chunk.class_names) if self._wanted.labelled else None
-            )
-            is_label = self._wanted.labelled and not labels[i].is_valid
+            label = self._labels.label(chunk.table["label"][i].as_py(), chunk.class_names) if labelled else None
+            is_label = labelled and not labels[i].is_valid
             reason = label_problem(i) if is_label else cell_rules.problem(chunk.table, i)
-            if self._wanted.labelled or not self._every_row:
+            if labelled or not self._every_row:
                 self._reject(f"{chunk.file.at(chunk.rows[i])}: {reason}", label, is_label=is_label)
             if self._every_row:
                 problems[i] = reason
         if self._every_row:
-            if self._wanted.labelled:
-                table = table.set_column(
-                    table.column_names.index("label"), "label", pc.if_else(keep, table["label"], DROP)
-                )
+            if labelled:
+                table = _replaced(table, "label", pc.if_else(keep, table["label"], DROP))
             return table.append_column(PROBLEM, pa.array(problems, pa.string()))
         return table if keep.false_count == 0 else table.filter(keep)
 
     def _on_bad_row(self, problem: str, label_cell: str | None) -> None:
-        self._reject(problem, None if label_cell is None else self._rules.label(label_cell))
+        self._reject(problem, None if label_cell is None else self._labels.label(label_cell))
 
     def _reject(self, problem: str, label: str | None, *, is_label: bool = False) -> None:
-        """Stop at a bad row, or count it. `is_label` says that the fault is its label."""
+        """Raise an error for a bad row, or count it if bad rows are skipped. `is_label` means that its label is bad."""
         if not self.options.skip_bad_rows:
             raise InputError(
-                f"{problem} {self._rules.advice() if is_label else self._advice_on_skipping(label)}".strip()
+                f"{problem} {self._labels.advice() if is_label else self._advice_on_skipping(label)}".strip()
             )
         if not self.bad:
             self._first_problem = problem, is_label
@@ -284,20 +277,20 @@ class PairReader:
             self._skipped[label[:100]] += 1
 
     def _advice_on_skipping(self, label: str | None) -> str:
-        """Offer to skip bad rows only where that leaves rows with the bad one's label."""
+        """Suggest skipping bad rows, but only if some rows with the bad row's label would be left."""
         with suppress(InputError):
-            for chunk in sample_of(self._chunks()):
+            for chunk in first_chunks(self._chunks()):
                 good = chunk.table.filter(cell_rules.usable(chunk.table))
                 cells = good["label"].unique().to_pylist() if label else ()
-                if any(self._rules.label(cell, chunk.class_names) == label for cell in cells) or (good and not label):
+                if any(self._labels.label(cell, chunk.class_names) == label for cell in cells) or (good and not label):
                     return "To skip such rows, set data.skip_bad_rows=true (--skip-bad-rows)."
         return f"No usable row was found with the label {label[:60]!r}." if label else ""
 
     def _label_notices(self) -> Iterator[str]:
         if not (self._wanted.labelled and self._kept):
             return
-        yield from self._rules.notices(self._kept)
-        counts = self._rules.counts
+        yield from self._labels.notices(self._kept)
+        counts = self._labels.counts
         if counts.is_common(counts.markers) and not self._with_unlabelled:
             yield counts.notice()
         kept = {label[:100] for label in self._kept}
@@ -316,13 +309,16 @@ class PairReader:
         if self.bad:
             problem, is_label = self._first_problem
             counts = f"{self.bad:,} bad, {self.unlabelled:,} unlabelled"
-            return f"has no usable rows ({counts}). The first bad one is {problem}" + (
-                f" {self._rules.advice()}" if is_label else ""
-            )
+            advice = f" {self._labels.advice()}" if is_label else ""
+            return f"has no usable rows ({counts}). The first bad one is {problem}{advice}"
         if self.unlabelled:
             dropped = ", or is dropped by data.labels (--labels)," if isinstance(self.options.labels, dict) else ""
             return f"has no labelled rows: the label is '-', -1 or empty{dropped} in all {self.unlabelled:,}."
         return "has no rows."
+
+
+def _replaced(table: pa.Table, name: str, values: pa.Array) -> pa.Table:
+    return table.set_column(table.column_names.index(name), name, values)
 
 
 def _column(table: pa.Table, name: str) -> pa.Array | pa.ChunkedArray:

@@ -1,4 +1,4 @@
-"""Counting the rows whose id an earlier row has too. The ids' hashes wait on disk, so memory hardly grows."""
+"""A check for rows that have the same id. The ids' hashes are kept on disk, so it takes little memory."""
 
 import json
 import tempfile
@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import numpy as np
 import pyarrow as pa
 
-from nli_dist.io.readers.columns import setting
+from nli_dist.io.readers.columns import setting_for
 from nli_dist.plurals import counted
 
 _PARTS = 64
@@ -16,13 +16,13 @@ _PART_BYTES_IN_MEMORY = 1 << 16
 
 
 def id_hashes(ids: pa.ChunkedArray) -> np.ndarray:
-    import pandas as pd  # which is slow to import
+    import pandas as pd  # pandas is slow to import, and sets without an id column do not need it here.
 
     return pd.util.hash_array(ids.to_numpy(), categorize=False)
 
 
 class RepeatedIds(ExitStack):
-    """Takes the hashes of a set's ids, in any order. Leaving its `with` block removes its files."""
+    """Collects the hashes of a set's ids, in any order. Its temporary files are removed when its `with` block ends."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -37,7 +37,7 @@ class RepeatedIds(ExitStack):
             part.write(hashes[which == number].tobytes())
 
     def notices(self, ids: Iterable[pa.ChunkedArray]) -> Iterator[str]:
-        """`ids` goes through the set's ids again, and is read only as far as an example."""
+        """Yield a warning if ids repeat. `ids` is a new pass over the ids, which is read only until an example is found."""
         count, examples = 0, []
         for part in self._parts:
             part.seek(0)
@@ -52,5 +52,5 @@ class RepeatedIds(ExitStack):
             yield (
                 f"ids are repeated: {counted(count, 'row has', 'rows have')} the id of an earlier row, such as "
                 f"{repr(example)[:60]}. Every row is read, but results cannot be matched to rows by these ids. "
-                f"If another column tells the rows apart, name it with {setting('id')}."
+                f"If another column tells the rows apart, name it with {setting_for('id')}."
             )

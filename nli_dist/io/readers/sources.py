@@ -1,4 +1,4 @@
-"""From what a user gives as DATA to the files, or the table in memory, that hold it."""
+"""Resolving the DATA that a user gives to a list of files or a table in memory."""
 
 import glob
 import hashlib
@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 from nli_dist.errors import InputError, first_line
 from nli_dist.io.cache import Cache
-from nli_dist.io.readers import hub
-from nli_dist.io.readers.file_selection import as_released, check_rest, data_files, listed, unreadable_files
+from nli_dist.io.readers import hub, old_runs
+from nli_dist.io.readers.file_selection import check_left_out, data_files, listed, unreadable_files
 from nli_dist.io.readers.formats import SUFFIXES, UNSUPPORTED, split_name
-from nli_dist.io.readers.formats.base import RUN_FORMAT
+from nli_dist.io.readers.formats.base import RUN_FORMAT, ReadingRules
 from nli_dist.io.readers.memory_tables import MemoryTable
 from nli_dist.io.storage import Location
 
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 Data: TypeAlias = Union[
     str, os.PathLike[str], "pd.DataFrame", "datasets.Dataset", "pa.Table", Sequence[Mapping[str, Any]]
 ]
-"""A set of pairs: where it is, or a table in memory."""
+"""A set of pairs as a user gives it: a path, a glob, a Hub split, or a table in memory."""
 
 _SPLITS = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -43,15 +43,15 @@ _WILDCARD = re.compile(r"[*?\[]")
 
 @dataclass(frozen=True)
 class Source:
-    """One set of pairs."""
+    """The files, or the table in memory, that hold one set of pairs."""
 
     spec: str
-    """As the user typed it, or words such as "the DataFrame"."""
+    """The set as the user typed it, or a description such as "the DataFrame"."""
     name: str
     """A short name for reports."""
     files: tuple[Location, ...]
     table: MemoryTable | None = None
-    """In place of files."""
+    """The table, if the set is in memory. There are then no files."""
 
     @property
     def is_scitail(self) -> bool:
@@ -59,55 +59,55 @@ class Source:
 
     @property
     def file_names(self) -> list[str]:
-        """What of the files' names bears on reading them: a suffix chooses the format, and notices name one of several."""
+        """Return the parts of the files' names that affect reading, for use in a cache key.
+
+        A suffix chooses the format. If there are several files, warnings also mention their names.
+        """
         if len(self.files) > 1:
             return [file.name for file in self.files]
         return ["".join(Path(file.name.lower()).suffixes[-2:]) for file in self.files]
 
     def stamps(self) -> list[tuple[int | None, int | None]]:
-        """Each file's size and time, which show that it was saved again."""
+        """Return each file's size and modification time, which show whether it has been saved again."""
         with _readable(self.spec), ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
             return [(info.size, info.mtime_ns) for info in pool.map(Location.info, self.files)]
 
     def fingerprint(self) -> str:
-        """A digest of the content, whatever its path or age."""
+        """Return a hash of the content. It does not depend on the files' paths or ages."""
         if self.table:
             return self.table.fingerprint()
         with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
             return hashlib.sha256(b"".join(pool.map(self._digest, self.files))).hexdigest()
 
     def _digest(self, file: Location) -> bytes:
-        content = hashlib.sha256()
-        with _readable(self.describe(file)), file.open() as stream:
-            while block := stream.read(1 << 22):
-                content.update(block)
-        return content.digest()
+        with _readable(self.describe(file)):
+            return bytes.fromhex(file.sha256())
 
     def describe(self, file: Location) -> str:
-        """What a message calls one of the files."""
+        """Return the name of one of the files for use in messages."""
         if is_hub(self.spec):
             return self.spec if len(self.files) == 1 else f"{self.spec} ({file.name})"
         return self.spec if Location.of(self.spec) == file else str(file)
 
 
 def is_hub(spec: str) -> bool:
-    """Whether `spec` names a Hugging Face dataset. A local path of the same name wins."""
+    """Return whether `spec` names a Hugging Face dataset. If a local path has the same name, the path is used."""
     return spec.startswith(hub.PREFIXES) and not os.path.lexists(spec)
 
 
 def is_table(data: object) -> bool:
-    """Whether `data` is a table in memory: a DataFrame, a `datasets.Dataset`, an Arrow table or a list of dicts."""
+    """Return whether `data` is a DataFrame, a `datasets.Dataset`, an Arrow table or a list of dicts."""
     return MemoryTable.of(data) is not None
 
 
 def as_path(data: Data, cache: Cache) -> str:
-    """DATA as text that a recipe can hold. A table in memory is written to the cache, once for each content."""
+    """Return DATA as text that a recipe can hold. A table in memory is first written to the cache."""
     table = MemoryTable.of(data)
     return _spec(data) if table is None else _stored(table, cache)
 
 
 def as_files(source: Source, cache: Cache) -> Source:
-    """The source itself, or for a table in memory, its file in the cache."""
+    """Return a source that has files. A table in memory is first written to the cache."""
     return resolve(_stored(source.table, cache)) if source.table else source
 
 
@@ -123,9 +123,9 @@ def _stored(table: MemoryTable, cache: Cache) -> str:
 
 
 def resolve(data: Data, *, run_format: int = RUN_FORMAT) -> Source:
-    """Find the files of a file, glob, folder, `s3://` URI or Hub split, or take a table in memory.
+    """Return the source for a file, a glob, a folder, an `s3://` URI, a Hub split or a table in memory.
 
-    `run_format` is that of the run whose set this is.
+    `run_format` is the format of the run that reads the set.
     """
     if table := MemoryTable.of(data):
         return Source(f"the {table.kind}", table.kind.lower(), (), table)
@@ -135,23 +135,23 @@ def resolve(data: Data, *, run_format: int = RUN_FORMAT) -> Source:
     if is_hub(spec):
         split = hub.HubSplit.parse(spec)
         return Source(spec, split.name, split.files())
-    location = Location.of(spec)
+    location, rules = Location.of(spec), old_runs.reading_rules(run_format)
     with _readable(spec):
         if location.is_folder():
-            return Source(spec, location.name, _folder(spec, location, run_format))
+            return Source(spec, location.name, _folder(spec, location, rules))
         if location.info().is_file:
             return Source(spec, _stem(location), (location,))
         if location.exists():
             raise InputError(f"{spec} is a pipe or a device. Save the data to a file first.")
         if _WILDCARD.search(spec):
-            files = _glob(spec, location, run_format)
+            files = _glob(spec, location, rules)
             return Source(spec, _common_name(files), files)
     hint = f" For the Hub dataset, add a split, as in {spec}:train." if spec in hub.SHORT_NAMES else ""
     raise InputError(f"{spec} does not exist.{hint}")
 
 
 def find_splits(folder: str) -> tuple[str, str, dict[str, str]]:
-    """A folder's train file, its dev file, and its test files by name."""
+    """Return the paths of a folder's train file, its dev file, and its test files by name."""
     location = Location.of(folder)
     with _readable(folder):
         if not location.is_folder():
@@ -164,7 +164,7 @@ def find_splits(folder: str) -> tuple[str, str, dict[str, str]]:
         if child.name.lower().endswith(UNSUPPORTED) and _split_of(child.name) and not is_unpacked:
             raise InputError(f"{folder} has {child.name}, whose format is not supported. Unpack it, or move it away.")
     found: dict[str | None, dict[str, str]] = {"train": {}, "dev": {}, "test": {}, None: {}}
-    for file in [*saved, *files]:  # of one set in two formats, the first is taken
+    for file in [*saved, *files]:  # If a set is there in two formats, the first one is used.
         found[_split_of(_stem(file))].setdefault(_stem(file), f"{folder.rstrip('/')}/{file.name}")
     for split in ("train", "dev", "test"):
         if not found[split]:
@@ -205,7 +205,7 @@ def _readable(spec: str) -> Iterator[None]:
         raise InputError(f"{spec} cannot be read: {first_line(error)}") from None
 
 
-def _folder(spec: str, folder: Location, run_format: int) -> tuple[Location, ...]:
+def _folder(spec: str, folder: Location, rules: ReadingRules) -> tuple[Location, ...]:
     base = spec.rstrip("/")
     if (folder / "dataset_dict.json").exists():
         splits = [f"{base}/{child.name}" for child in folder.children() if child.is_folder()]
@@ -216,9 +216,9 @@ def _folder(spec: str, folder: Location, run_format: int) -> tuple[Location, ...
         except (KeyError, TypeError, ValueError):
             raise InputError(f"{base}/state.json is damaged: it does not list the dataset's files.") from None
     children = folder.children()
-    if folder.is_local and run_format > 2:  # where `children` leaves out broken links
+    if folder.is_local:  # `children` leaves out broken links, which must be reported.
         children = [folder / name for name in sorted(path.name for path in Path(folder.path).iterdir())]
-    files = data_files(children) if run_format > 2 else as_released(children)
+    files = data_files(children) if rules.strict_file_selection else old_runs.folder_files(folder)
     if not files:
         deeper, others = data_files(folder.children(recursive=True)), unreadable_files(children)
         hint = f" Its subfolders have some, such as {deeper[0]}." if deeper else ""
@@ -232,35 +232,33 @@ def _folder(spec: str, folder: Location, run_format: int) -> tuple[Location, ...
             f"{listed([file.name for file in files])}. "
             f"Choose one file, as in {base}/{files[0].name}, or merge several with a glob, as in '{base}/*'."
         )
-    if run_format > 2:
-        check_rest(spec, children, files, is_glob=False)
+    if rules.strict_file_selection:
+        check_left_out(spec, children, files, is_glob=False)
     return tuple(files)
 
 
-def _glob(spec: str, pattern: Location, run_format: int) -> tuple[Location, ...]:
+def _glob(spec: str, pattern: Location, rules: ReadingRules) -> tuple[Location, ...]:
     if pattern.is_local:
         paths = glob.glob(str(Path(spec).expanduser()), recursive=True)  # noqa: PTH207 (the pattern may be absolute)
-        matches = [Location.of(path) for path in sorted(paths) if run_format > 2 or Path(path).is_file()]
+        matches = [Location.of(path) for path in sorted(paths)]
     else:
-        matches = _matches_on_s3(pattern, with_folders=run_format > 2)
-    if run_format > 2:
-        matches = list(dict.fromkeys(matches))  # a pattern with ** twice matches a file twice
+        matches = _matches_on_s3(pattern)
+    if not rules.strict_file_selection and (old_choice := old_runs.glob_files(matches)):
+        return tuple(old_choice)
+    matches = list(dict.fromkeys(matches))  # A pattern with ** twice matches a file twice.
     files = [match for match in matches if not match.is_folder()]
     if not files:
         raise InputError(f"No file matches {spec}.")
-    if run_format < 3:
-        return tuple(as_released(files) or files)
-    chosen = data_files(files) or unreadable_files(files) or files  # without a known suffix, the content decides
-    check_rest(spec, matches, chosen, is_glob=True)
+    chosen = data_files(files) or unreadable_files(files) or files  # With no known suffix, the content decides.
+    check_left_out(spec, matches, chosen, is_glob=True)
     return tuple(chosen)
 
 
-def _matches_on_s3(pattern: Location, *, with_folders: bool) -> list[Location]:
+def _matches_on_s3(pattern: Location) -> list[Location]:
     root = Location(_WILDCARD.split(pattern.uri)[0].rpartition("/")[0])
     uris, depth = [file.uri for file in root.children(recursive=True)], pattern.uri.count("/")
-    if "**" not in pattern.uri:  # what lies deeper stands for its folder
-        kept = (uri for uri in uris if with_folders or uri.count("/") == depth)
-        uris = list(dict.fromkeys("/".join(uri.split("/")[: depth + 1]) for uri in kept if uri.count("/") >= depth))
+    if "**" not in pattern.uri:  # A file that lies deeper than the pattern is replaced by its folder.
+        uris = list(dict.fromkeys("/".join(uri.split("/")[: depth + 1]) for uri in uris if uri.count("/") >= depth))
     return [Location(uri) for uri in uris if fnmatchcase(uri, pattern.uri.replace("**/", "*"))]
 
 
@@ -269,13 +267,13 @@ def _stem(file: Location) -> str:
 
 
 def _split_of(stem: str) -> str | None:
-    """The split that a file's name ends up naming: `train_test_split_dev` is a dev file."""
+    """Return the last split that a file's name mentions, so `train_test_split_dev` is a dev file."""
     words = [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", stem)]
     return next((_SPLITS[word] for word in reversed(words) if word in _SPLITS), None)
 
 
 def _common_name(files: Sequence[Location]) -> str:
-    """The whole words that the files' names start with, or else their folder's name."""
+    """Return the whole words that all the files' names start with, or else their folder's name."""
     stems = [_stem(file) for file in files]
     prefix = os.path.commonprefix(stems)  # noqa: RUF071 (these are names, not paths)
     if len(set(stems)) > 1:

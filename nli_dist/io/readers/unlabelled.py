@@ -1,15 +1,16 @@
-"""The cells that mean "no label", and what to do when there are so many that they may be a label after all."""
+"""Counts of the markers that mean "no label" (-1, - or an empty cell), to notice one that may really be a label."""
 
 from collections import Counter
 from collections.abc import Collection
 
 COMMON_SHARE = 0.05
-"""SNLI, which has more unlabelled rows than most corpora, has under 2%."""
-LEAST_ROWS = 3
+"""A marker is common if this share of the rows have it. SNLI, with unusually many unlabelled rows, has under 2%."""
+MIN_ROWS = 3
+"""A marker must also be in this many rows to be common."""
 
 
-class CellCounts:
-    """How many rows have each label as it is written, and how many of them were left out as unlabelled."""
+class MarkerCounts:
+    """Counts a set's rows, and how many of them were left out because of each marker."""
 
     def __init__(self) -> None:
         self.total = 0
@@ -24,19 +25,19 @@ class CellCounts:
             self.has_numbers |= written.removeprefix("-").isdecimal()
             self.has_plus |= written == "+"
 
-    def is_common(self, markers: Collection[str], least: int = LEAST_ROWS) -> bool:
+    def is_common(self, markers: Collection[str], least: int = MIN_ROWS) -> bool:
         return sum(self.markers[marker] for marker in markers) >= max(least, COMMON_SHARE * self.total)
 
-    def likely_label(self, least: int = LEAST_ROWS) -> str | None:
-        """A common marker that fits in with the set's labels: -1 among numbers, or - beside +."""
-        fitting = ["-1"] * self.has_numbers + ["-"] * self.has_plus
-        return next((marker for marker in fitting if self.is_common([marker], least)), None)
+    def likely_label(self, least: int = MIN_ROWS) -> str | None:
+        """Return a common marker that looks like one of the set's labels, if any: -1 among numbers, or - beside +."""
+        fits = {"-1": self.has_numbers, "-": self.has_plus}
+        return next((marker for marker in fits if fits[marker] and self.is_common([marker], least)), None)
 
     def notice(self) -> str:
         cells = ", ".join(
-            f"{f'{marker!r}' if marker else 'empty'} in {count:,}" for marker, count in self.markers.most_common()
+            f"{repr(marker) if marker else 'empty'} in {count:,}" for marker, count in self.markers.most_common()
         )
         return (
             f"{self.markers.total():,} of {self.total:,} rows have no label and are left out (the label is {cells}). "
-            "If that stands for a label, name it in data.labels (--labels)."
+            "If that value is a real label, name it in data.labels (--labels)."
         )

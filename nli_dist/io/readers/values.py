@@ -1,4 +1,4 @@
-"""A cell of any type, from JSON, Arrow, NumPy or pandas, as plain JSON."""
+"""Conversion of cells of any type, from JSON, Arrow, NumPy or pandas, to plain JSON values."""
 
 import json
 import math
@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 MAX_DEPTH = 100
-"""Levels of lists and objects in an id or a kept value."""
+"""The most levels of nested lists and objects in an id or a kept value."""
 SURROGATE = re.compile("[\ud800-\udfff]")
 
 _encode = json.JSONEncoder(ensure_ascii=False).encode
@@ -23,7 +23,7 @@ _encode = json.JSONEncoder(ensure_ascii=False).encode
 
 @dataclass(slots=True)
 class Number:
-    """A JSON number with a fraction, which keeps its spelling in case it is a text."""
+    """A JSON number with a fraction or an exponent. It keeps its spelling, because it may be read as text."""
 
     spelling: str
 
@@ -34,7 +34,7 @@ def to_json(value: Any, *, exact: bool = True) -> str:
 
 
 def group_text(value: Any) -> str:
-    """A cell as the name of a group. A whole number has one spelling, whichever type holds it."""
+    """Return a cell as the name of a group. A whole number is spelt the same whatever its type, so 7.0 is "7"."""
     if isinstance(value, float | np.floating | Decimal | Number):
         text = value.spelling if isinstance(value, Number) else str(value)
         if math.isnan(float(text)):
@@ -50,9 +50,10 @@ def group_text(value: Any) -> str:
 
 
 def plain_value(value: Any, depth: int = 0, *, exact: bool = True) -> Any:
-    """`value` in JSON's own types. NaN and its like become None, dates ISO text, and other objects their text.
+    """Convert a value to JSON's types. NaN and other missing values become None, and dates become ISO text.
 
-    A decimal number that no float equals becomes text too, or without `exact` is rounded to a float.
+    A decimal number that no float equals becomes text, or is rounded to a float if `exact` is false. Any other object
+    becomes its `str`.
     """
     if value is None or type(value) in (str, int, bool):
         return value
@@ -82,22 +83,22 @@ def _scalar(value: Any, exact: bool) -> Any:
         return int(value)
     if isinstance(value, float | Decimal | Number):
         number = float(value.spelling if isinstance(value, Number) else value)
-        if exact and not isinstance(value, float) and (text := _unless_a_float(value, number)):
+        if exact and not isinstance(value, float) and (text := _text_if_inexact(value, number)):
             return text
         return number if math.isfinite(number) else None
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
-    return re.sub(r" at 0x[0-9a-f]+", "", str(value))  # an address would differ from one run to the next
+    return re.sub(r" at 0x[0-9a-f]+", "", str(value))  # A memory address would differ between runs.
 
 
-def _unless_a_float(value: Decimal | Number, nearest: float) -> str | None:
-    """A decimal number's text, if the nearest float would be written as another number."""
+def _text_if_inexact(value: Decimal | Number, nearest: float) -> str | None:
+    """Return a decimal number as text if converting it to the nearest float would change it, and otherwise None."""
     if isinstance(value, Decimal):
         return str(value) if value.is_finite() and Decimal(repr(nearest)) != value else None
-    is_a_printed_float = abs(nearest) < 1e6 and value.spelling == f"{nearest:.17g}"  # as C writes 0.1
-    with suppress(ArithmeticError):  # an exponent may be too large even for a Decimal
+    is_a_printed_float = abs(nearest) < 1e6 and value.spelling == f"{nearest:.17g}"  # C prints floats this way.
+    with suppress(ArithmeticError):  # An exponent may be too large even for a Decimal.
         if is_a_printed_float or Decimal(repr(nearest)) == Decimal(value.spelling):
             return None
     return value.spelling

@@ -1,4 +1,4 @@
-"""File formats. Each module turns one kind of file into chunks of unchecked rows."""
+"""The file formats. Each format's module reads a file as chunks of unchecked rows."""
 
 import zlib
 from collections.abc import Callable, Iterator
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import pyarrow as pa
 
 from nli_dist.errors import InputError, first_line
-from nli_dist.io.readers.formats import arrow, delimited, excel, json_rows, parquet
+from nli_dist.io.readers.formats import arrow, delimited, json_rows, parquet
 from nli_dist.io.readers.formats.base import Chunk, File
 
 SUFFIXES = (".parquet", ".pq", ".arrow", ".feather", ".jsonl", ".ndjson", ".json", ".tsv", ".csv", ".xlsx", ".txt")
@@ -17,7 +17,7 @@ UNSUPPORTED = (
 
 
 def split_name(name: str) -> tuple[str, str]:
-    """A file name's stem and its format's suffix, if it has one: `a.b.JSONL.gz` gives `a.b` and `.jsonl`."""
+    """Split a file name into its stem and its format's suffix, if any. `a.b.JSONL.gz` gives `a.b` and `.jsonl`."""
     if name.lower().endswith(".gz"):
         name = name[:-3]
     suffix = next((suffix for suffix in SUFFIXES if name.lower().endswith(suffix)), "")
@@ -25,7 +25,7 @@ def split_name(name: str) -> tuple[str, str]:
 
 
 def read(file: File) -> Iterator[Chunk]:
-    """The file's rows, in order."""
+    """Yield the file's rows in order, whatever its format."""
     try:
         if file.location.info().size == 0:
             raise InputError(f"{file.name} is empty.")
@@ -37,13 +37,15 @@ def read(file: File) -> Iterator[Chunk]:
 
 
 def reader_of(file: File) -> Callable[[File], Iterator[Chunk]]:
-    """The function that reads the file's format."""
+    """Return the function that reads the file's format."""
     stem, suffix = split_name(file.location.name)
     if suffix in (".parquet", ".pq"):
         return parquet.read
     if suffix in (".arrow", ".feather"):
         return arrow.read
     if suffix == ".xlsx":
+        from nli_dist.io.readers.formats import excel  # A served model is installed without openpyxl.
+
         return excel.read
     if not suffix and stem.lower().endswith(UNSUPPORTED):
         raise InputError(

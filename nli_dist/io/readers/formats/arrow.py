@@ -1,4 +1,4 @@
-"""Arrow's stream format, which `datasets` writes, and its file format, also known as Feather."""
+"""A reader for Arrow's stream format, which `datasets` writes, and for its file format, also known as Feather."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -16,7 +16,7 @@ def read(file: File) -> Iterator[Chunk]:
 
 
 def batches(file: File) -> Iterator[pa.RecordBatch]:
-    """Every column, as it is stored."""
+    """Yield the file's record batches with all their columns, unchanged."""
     with _open(file) as (_, parts):
         yield from parts
 
@@ -32,13 +32,14 @@ def _open(file: File) -> Iterator[tuple[pa.Schema, Iterable[pa.RecordBatch]]]:
     streams = is_stream(file)
     with file.binary() as stream:
         start = stream.read(128)
-        stream.seek(0 if streams else max(8, start.find(b"\xff" * 4)))  # a file holds a stream, after some padding
-        with suppress(OSError, pa.ArrowException):  # the reader below says what is damaged
+        stream.seek(0 if streams else max(8, start.find(b"\xff" * 4)))  # The file format wraps a stream.
+        with suppress(OSError, pa.ArrowException):  # The reader below reports any damage.
             compression.check_arrow(file, pa.ipc.MessageReader.open_stream(stream))
         stream.seek(0)
         reader = pa.ipc.open_stream(stream) if streams else pa.ipc.open_file(stream)
         yield reader.schema, reader if streams else map(reader.get_batch, range(reader.num_record_batches))
-        if streams and not file.as_released and stream.read(1):
+        if streams and file.rules.checks_for_losses and stream.read(1):
             raise InputError(
-                f"{file.name} goes on after the end of its Arrow stream. If it joins files, give them apart."
+                f"{file.name} has more data after the end of its Arrow stream. "
+                "If it is several files joined together, give them as separate files."
             )

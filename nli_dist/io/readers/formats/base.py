@@ -1,4 +1,4 @@
-"""What every format shares: the limits, the file being read, and the chunks that it yields."""
+"""The limits and types that the readers of all formats share."""
 
 import gzip
 import io
@@ -13,58 +13,71 @@ import pyarrow as pa
 
 from nli_dist.config.read_options import ReadOptions
 from nli_dist.errors import InputError
-from nli_dist.io.readers.columns import Wanted
+from nli_dist.io.readers.columns import ColumnRequest
 from nli_dist.io.storage import Location
 
 MAX_TEXT = 1_000_000
-"""Characters in a premise or a hypothesis."""
+"""The most characters in a premise or a hypothesis."""
 MAX_ROW = 16_000_000
-"""Characters in a row as it is stored, with its other columns and its escapes."""
+"""The most characters in a stored row, including its other columns and its escapes."""
 MAX_COLUMNS = 100_000
 CHUNK_ROWS = 8192
 CHUNK_CHARACTERS = 32_000_000
 HEADER_ROWS = 100
-"""How far down a file its header may stand."""
-MAX_LINES_A_BYTE = 10
-"""Lines for each stored byte of a gzipped file, once it has more than _FREE_LINES."""
+"""The header must be within this many rows of the top of a file."""
+MAX_LINES_PER_BYTE = 10
+"""A gzipped file of more than `_FREE_LINES` lines may have at most this many lines for each stored byte."""
 _FREE_LINES = 1_000_000
 RUN_FORMAT = 3
-"""Today's. A run of format 1 or 2 must resume with the rows that it began with, so its sets are read as they were."""
+"""The format of new runs. `old_runs.py` says how the sets of earlier formats are read."""
 
-NOWHERE = Location("")
+IN_MEMORY = Location("")
 
 Record = tuple[int, Sequence[str]]
 """A row's number and cells."""
 OnBadRow = Callable[[str, str | None], None]
-"""Takes what is wrong with a row, and its label cell if that could be read."""
+"""A callback that receives what is wrong with a row, and the row's label cell if that could be read."""
 
 
 def ignore_bad_row(problem: str, label: str | None) -> None:
-    """The `OnBadRow` of a pass that only looks ahead."""
+    """Do nothing. This is the `OnBadRow` callback for a pass that only looks ahead."""
+
+
+@dataclass(frozen=True)
+class ReadingRules:
+    """The rules of reading that have changed between releases. Only `old_runs.py` turns any of them off."""
+
+    label_synonyms: bool = True
+    """Whether further spellings of NLI's labels, such as "entailed", are understood."""
+    strict_file_selection: bool = True
+    """Whether the files of a folder or a glob are chosen by `file_selection.py`."""
+    checks_for_losses: bool = True
+    """Whether input that could lose rows or labels unnoticed causes an error or a warning."""
+    exact_numbers: bool = True
+    """Whether ids and kept values keep the digits that a float would lose."""
+    displayed_cells: bool = True
+    """Whether a workbook's cells are read as the sheet shows them, including merged cells."""
+    scitail_in_fingerprint: bool = True
+    """Whether a set's fingerprint records that its name made it be read as SciTail."""
 
 
 @dataclass(frozen=True)
 class File:
-    """One file, and how to read it."""
+    """One file of a set, with the settings for reading it and the problems found so far."""
 
     location: Location
-    """NOWHERE for a table in memory."""
+    """The file's location, or `IN_MEMORY` for a table in memory."""
     name: str
-    wanted: Wanted
+    wanted: ColumnRequest
     options: ReadOptions
     on_bad_row: OnBadRow
     rejected: list[int] = field(default_factory=list)
-    """The numbers of the rejected rows that the reader has yet to count, in order."""
+    """The sorted numbers of the rejected rows that `PairReader` has not counted yet."""
     groups: range | None = None
-    """Of a Parquet file, the row groups to read, if not all."""
-    run_format: int = RUN_FORMAT
+    """The row groups to read from a Parquet file, or None for all of them."""
+    rules: ReadingRules = field(default_factory=ReadingRules)
     notices: dict[str, str] = field(default_factory=dict)
-    """What the user should know about how the file was read, by topic."""
-
-    @property
-    def as_released(self) -> bool:
-        """Whether the file is read for a run of format 1 or 2."""
-        return self.run_format < 3
+    """Warnings for the user about how the file was read, by topic."""
 
     @property
     def is_gzipped(self) -> bool:
@@ -74,16 +87,16 @@ class File:
         return f"{self.name}, row {row}"
 
     def reject(self, row: int, reason: str, label: str | None = None) -> None:
-        """Report a bad row, which then goes in no chunk. This returns only where bad rows are skipped."""
+        """Report a bad row, which the caller then leaves out. This raises an error unless bad rows are skipped."""
         self.on_bad_row(f"{self.at(row)}: {reason}", label)
         insort(self.rejected, row)
 
     def notice(self, topic: str, text: str) -> None:
-        """Keep the first notice on each topic."""
+        """Record a warning, unless there already is one on this topic."""
         self.notices.setdefault(topic, text)
 
     def silent(self) -> "File":
-        """The same file, for a pass that only looks ahead."""
+        """Return a copy that reports no bad rows or warnings, for a pass that only looks ahead."""
         return replace(self, on_bad_row=ignore_bad_row, rejected=[], notices={})
 
     def too_wide(self) -> InputError:
@@ -109,14 +122,14 @@ class File:
             yield io.TextIOWrapper(buffered, "utf-8-sig" if is_utf8 else self.options.encoding, newline="")
 
     def lines(self) -> Iterator[tuple[int, str]]:
-        """Each line's number and text, with its ending."""
+        """Yield each line's number and text, including its line ending."""
         with self.text() as text:
             number = 1
             try:
                 while line := text.readline(MAX_ROW + 1):
                     if len(line) > MAX_ROW:
                         raise self.too_long(number)
-                    if number == _FREE_LINES + 1 and self.is_gzipped and not self.as_released:
+                    if number == _FREE_LINES + 1 and self.is_gzipped and self.rules.checks_for_losses:
                         self._check_lines()
                     yield number, line
                     number += 1
@@ -124,21 +137,21 @@ class File:
                 raise self.undecodable(number + error.object.count(b"\n", 0, error.start)) from None
 
     def _check_lines(self) -> None:
-        """Refuse a tiny file of endless lines by counting them, which is much faster than reading them."""
-        left = MAX_LINES_A_BYTE * self.location.info().size
+        """Refuse a tiny file that unpacks to a huge number of lines. Counting them is much faster than reading them."""
+        left = MAX_LINES_PER_BYTE * self.location.info().size
         with self.binary() as stream:
             while left >= 0 and (block := stream.read(1 << 22)):
                 left -= block.count(b"\n") or block.count(b"\r")
         if left < 0:
             raise InputError(
-                f"{self.name} unpacks to over a million lines and over {MAX_LINES_A_BYTE} for each stored byte, which "
+                f"{self.name} unpacks to over a million lines and over {MAX_LINES_PER_BYTE} for each stored byte, which "
                 "is the limit. Is one line repeated in it?"
             )
 
     def start(self) -> str:
-        """The first few characters after any white space."""
+        """Return the first few characters after any leading white space."""
         with self.text() as text:
-            text.reconfigure(errors="replace")  # the format's own reader reports these, with their row
+            text.reconfigure(errors="replace")  # The format's reader reports bad bytes later, with their row.
             while block := text.read(4096):
                 if block.strip():
                     return block.lstrip()
@@ -153,34 +166,34 @@ class File:
 
 @dataclass(frozen=True)
 class Chunk:
-    """Rows under the output columns' names, not yet checked."""
+    """A batch of rows that have not been checked yet. The table's columns are named by their roles."""
 
     file: File
     table: pa.Table
     rows: Sequence[int]
     """Each row's number in the file."""
     names: Mapping[str, str]
-    """The file's own name for each column."""
+    """The name that each role's column has in the file."""
     class_names: tuple[str, ...] | None = None
-    """What the file's own metadata says that its integer labels mean."""
+    """The names that the file's metadata gives to its integer labels."""
 
 
 @dataclass(frozen=True)
 class StoredText:
-    """A text file as it is written, for a copy that leaves some rows out."""
+    """The exact text of a file's rows and of what surrounds them, for writing a copy without some rows."""
 
     rows: Iterable[tuple[int, str]]
     """Each row's number and text."""
     opening: str = ""
     between: str = "\n"
-    """What follows a row that does not end its line, if another comes after it."""
+    """The text to put between two rows if the first does not end with a line break."""
     closing: str = ""
     layout: Hashable = None
-    """Equal for files whose rows can stand under one `opening`."""
+    """A value that is equal for files whose rows can follow the same `opening`."""
 
 
 def chunked(file: File, names: Mapping[str, str], records: Iterable[Record]) -> Iterator[Chunk]:
-    """Gather rows that have a cell for each of `names`."""
+    """Collect rows into chunks of a bounded size. Each row has one cell for each of `names`."""
     records = iter(records)
     while True:
         batch, size = [], 0
@@ -196,8 +209,8 @@ def chunked(file: File, names: Mapping[str, str], records: Iterable[Record]) -> 
         yield Chunk(file, pa.table({role: pa.array(values, pa.string()) for role, values in columns}), rows, names)
 
 
-def sample_of(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-    """As much of a set as is worth reading to word a message: its first 256 MB."""
+def first_chunks(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """Yield the first 256 MB of a set, which is as much as is worth reading to write a helpful message."""
     size = 0
     for chunk in chunks:
         yield chunk

@@ -1,4 +1,4 @@
-"""A workbook's cell as the sheet shows it: 00042 or 15%, where 42 or 0.15 is stored."""
+"""The text that a spreadsheet shows for a cell, such as 00042 or 15% where 42 or 0.15 is stored."""
 
 import re
 from collections.abc import Callable
@@ -10,11 +10,11 @@ from typing import Any
 
 from xlfmt import format_value
 
-_CONTROL = re.compile("_x(00[01][0-9A-F])_")  # how a workbook stores a carriage return and its like
+_CONTROL = re.compile("_x(00[01][0-9A-F])_")  # This is how a workbook escapes control characters.
 _MAX_FORMAT = 255
-"""Characters in a number format, as in Excel."""
+"""The most characters in a number format. Excel has the same limit."""
 _REGIONAL_IDS = frozenset([*range(5, 9), 14, *range(22, 37), 42, 44, *range(50, 164)])
-"""The built-in formats whose look depends on the computer that opens the workbook."""
+"""The ids of the built-in number formats that depend on the regional settings of the user's computer."""
 _LOCALE = re.compile(r"\[\$[^\]-]*-([^\]]+)\]")
 _ENGLISH = re.compile(r"[0-9a-f]{0,2}09|en(-[a-z]+)?", re.IGNORECASE)
 _LITERAL = re.compile(r'"[^"]*"|\\.|[_*].|\[\$[^\]]*\]')
@@ -23,7 +23,7 @@ _OTHER_CALENDAR = re.compile(r"[geb]|aaa", re.IGNORECASE)
 
 
 def stored_text(value: object) -> str:
-    """A cell's value, whatever its number format."""
+    """Return a cell's stored value as text, ignoring its number format."""
     if isinstance(value, str):
         return _CONTROL.sub(lambda match: chr(int(match[1], 16)), value)
     if isinstance(value, float) and value.is_integer():
@@ -34,7 +34,7 @@ def stored_text(value: object) -> str:
 
 
 def shown_text(cell: Any, on_unknown: Callable[[], None]) -> str:
-    """What the cell shows. Where that cannot be known, this calls `on_unknown` and gives the stored value."""
+    """Return the text that the cell shows. If that cannot be known, call `on_unknown` and return the stored value."""
     value = cell.value
     if value is None or cell.data_type == "e":
         return stored_text(value)
@@ -57,7 +57,7 @@ def shown_text(cell: Any, on_unknown: Callable[[], None]) -> str:
 
 
 def shown_label(cell: Any, on_unknown: Callable[[], None]) -> str:
-    """A number that is shown as a word is that word. Any other is the stored one, so a 0 shown as - stays a label."""
+    """Return a label cell's text. A number is read as stored unless it is shown as a word, so a 0 shown as - stays 0."""
     if isinstance(cell.value, bool) or not isinstance(cell.value, int | float):
         return shown_text(cell, on_unknown)
     text = shown_text(cell, lambda: None)
@@ -65,14 +65,14 @@ def shown_label(cell: Any, on_unknown: Callable[[], None]) -> str:
 
 
 def _general(value: object) -> str:
-    """With the 15 digits that Excel keeps. A narrow column shows fewer, but then different ids would look the same."""
+    """Format a value with the 15 digits that Excel keeps. A narrow column shows fewer, but ids must stay distinct."""
     if isinstance(value, float) and not value.is_integer():
         return f"{Decimal(f'{value:.15g}'):f}"
     return stored_text(value)
 
 
 def _with_affixes(text: str, code: str) -> str:
-    """Text under a format such as `"ID-"@`. One that only pads the text leaves it as it is."""
+    """Apply a text format such as `"ID-"@`. A format that only adds padding is ignored."""
     if code == "@" or code.count("@") != 1 or len(code) > _MAX_FORMAT:
         return text
     shown = str(format_value(text, code))
@@ -81,7 +81,7 @@ def _with_affixes(text: str, code: str) -> str:
 
 @lru_cache(maxsize=1024)
 def _can_be_shown(code: str, is_date: bool) -> bool:
-    """Whether a format needs no other language, numerals or calendar than the English ones."""
+    """Return whether a number format needs only English words, Western numerals and the Gregorian calendar."""
     if len(code) > _MAX_FORMAT or _OTHER_NUMERALS.search(code):
         return False
     if not is_date:

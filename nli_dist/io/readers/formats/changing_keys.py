@@ -1,34 +1,34 @@
-"""Noticing that rows which are objects rename a key part of the way through, so that a column would go empty."""
+"""A check for JSON objects or dicts that rename a key partway through a file, which would leave a column empty."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from nli_dist.errors import InputError
-from nli_dist.io.readers.columns import USUAL, Field, plain
+from nli_dist.io.readers.columns import USUAL_NAMES, Field, plain
 from nli_dist.io.readers.formats.base import MAX_COLUMNS, File
 from nli_dist.labels import MAX_LABELS, NLI_NAMES, label_key
 
 _LONG_RUN = 100
-"""So many rows on end that lack a key and have a new one have renamed it."""
+"""If this many consecutive rows lack a key and have a new one, the key is taken to be renamed."""
 _CLOSING_RUN = 3
-"""So have this many, if the file ends with them."""
+"""This many such rows are enough if they are the last rows of the file."""
 
 Row = Mapping[Field, Any]
 
 
 class ChangingKeys:
-    """Watches one file's rows. A key may be absent where its value is empty, since many programs leave nulls out."""
+    """Checks the rows of one file. A key that is merely absent is allowed, because many programs leave out nulls."""
 
     def __init__(self, file: File, fields: Mapping[str, Field], first_rows: Iterable[Row]) -> None:
         self._file, self._fields = file, fields
         self._watched = {role: key for role, key in fields.items() if role == "id" or role in file.wanted.required}
         self._beside: dict[str, set[Field]] = {role: set() for role in self._watched}
-        """The keys that stand in rows which have the role's key, and so are not a new name for it."""
+        """For each role, the keys seen in the same row as its key. These cannot be a new name for it."""
         self._runs: dict[str, tuple[int, int, Field]] = {}
-        """For a role whose key the latest rows lack: the first of those rows, their number, and their new key."""
+        """For each role whose key the latest rows lack: the first such row, how many there are, and their new key."""
         self._labels = set(NLI_NAMES)
         self.is_settled = False
-        """Whether the last row had every key, so that a row with the same keys has nothing to show."""
+        """Whether the last row had every key. If so, a following row with the same keys needs no check."""
         for row in first_rows:
             self._learn(row)
 
@@ -71,16 +71,16 @@ class ChangingKeys:
             self._labels.add(_as_label(row.get(self._watched["label"])))
 
     def _is_like(self, role: str, key: Field, value: Any) -> bool:
-        """Whether a new key is plainly the role's: by its name, or because it holds one of the labels."""
-        names = {*map(plain, USUAL.get(role, ())), plain(self._watched[role][-1])}
+        """Return whether a new key clearly belongs to the role, by its name or because its value is a known label."""
+        names = {*map(plain, USUAL_NAMES.get(role, ())), plain(self._watched[role][-1])}
         is_label = role == "label" and isinstance(value, str) and _as_label(value) in self._labels - {""}
         return is_label or plain(key[-1]) in names
 
     def _check_late_keys(self, number: int, row: Row) -> None:
-        """For columns that the file may lack, and that its first rows do lack."""
+        """Report an optional id or label key that appears in this row but was absent from the first rows."""
         keys = {plain(key[0]): key[0] for key, value in row.items() if len(key) == 1 and value is not None}
         for role in {"id", "label"} - self._fields.keys():
-            if not (name := next((keys[usual] for usual in map(plain, USUAL[role]) if usual in keys), None)):
+            if not (name := next((keys[usual] for usual in map(plain, USUAL_NAMES[role]) if usual in keys), None)):
                 continue
             advice = f'Give the first row that key too, as in "{name}": null.'
             if role == "label" and self._file.wanted.with_unlabelled:
@@ -89,7 +89,7 @@ class ChangingKeys:
                 self._file.notice("late id", f"the key {name!r} first appears in row {number}, so it is not the id.")
 
     def _report(self, role: str) -> None:
-        """The user's own columns may well come and go, and so may the label where unlabelled rows are wanted."""
+        """Raise an error for a renamed key. Only warn for a kept or slice column, or for a label that is optional."""
         first, _, renamed = self._runs[role]
         if ":" not in role and not (role == "label" and self._file.wanted.with_unlabelled):
             raise InputError(self._problem(first, role, renamed))

@@ -1,4 +1,4 @@
-"""Rows that come as Arrow batches: from Parquet, from Arrow files, or from a table in memory."""
+"""Reading of rows that come as Arrow batches, from Parquet files, Arrow files or tables in memory."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -9,19 +9,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nli_dist.errors import InputError, first_line
-from nli_dist.io.readers.columns import GROUP, Field, holds_objects, is_own
+from nli_dist.io.readers.columns import GROUP, Field, holds_json, holds_objects
 from nli_dist.io.readers.formats.base import CHUNK_CHARACTERS, CHUNK_ROWS, MAX_ROW, Chunk, File
 from nli_dist.io.readers.values import group_text, to_json
 from nli_dist.io.sizes import cut, row_bytes
 
 
 def locate(file: File, schema: pa.Schema) -> dict[str, Field]:
-    """Each role's field. One that is not required is left out if it cannot serve."""
+    """Return each role's field in the schema. An optional role is left out if its field is not of a usable type."""
     kinds = list(_fields(schema, file.wanted.depth))
     fields = file.wanted.locate_nested([field for field, _ in kinds], file.name)
     for role, field in list(fields.items()):
         kind = dict(kinds)[field]
-        if is_own(role) or not pa.types.is_nested(kind):
+        if holds_json(role) or not pa.types.is_nested(kind):
             continue
         if role not in file.wanted.required:
             del fields[role]
@@ -38,9 +38,8 @@ def chunks(
     picked = (pa.table({role: _pick(batch, field) for role, field in fields.items()}) for batch in batches)
     row = 1
     for part in cut(picked, CHUNK_ROWS, CHUNK_CHARACTERS):
-        if (
-            row_bytes(part.slice(len(part) - 1))[0] > 4 * MAX_ROW
-        ):  # such a row ends its part; a character is 1 to 4 bytes
+        # A row that is too long is always the last of its part. A character takes up to 4 bytes.
+        if row_bytes(part.slice(len(part) - 1))[0] > 4 * MAX_ROW:
             raise file.too_long(row + len(part) - 1)
         table = pa.table({role: _column(file, role, name, part[role]) for role, name in names.items()})
         yield Chunk(file, table, range(row, row + len(part)), names, class_names.get("label"))
@@ -61,17 +60,13 @@ def _pick(batch: pa.RecordBatch | pa.Table, field: Field) -> pa.Array:
 
 def _column(file: File, role: str, name: str, values: pa.ChunkedArray) -> pa.Array:
     try:
-        return (
-            _json(values, exact=not file.as_released)
-            if is_own(role)
-            else _groups(values)
-            if role == GROUP
-            else _text(values)
-        )
+        if holds_json(role):
+            return _json(values, exact=file.rules.exact_numbers)
+        return _groups(values) if role == GROUP else _text(values)
     except (pa.ArrowException, ValueError, OverflowError) as error:
         if role not in file.wanted.required:
-            return pa.repeat("null" if is_own(role) else "", len(values))
-        what = "which cannot be written as JSON" if is_own(role) else "not text"
+            return pa.repeat("null" if holds_json(role) else "", len(values))
+        what = "which cannot be written as JSON" if holds_json(role) else "not text"
         raise InputError(f"{file.name}: the column {name!r} holds {values.type}, {what}: {first_line(error)}") from None
 
 
@@ -94,19 +89,19 @@ def _json(values: pa.ChunkedArray, *, exact: bool) -> pa.Array:
         return values.cast(pa.string()).fill_null("null").combine_chunks()
     if pa.types.is_string(values.type) and not values.null_count:
         text = _text(values)
-        if not pc.match_substring_regex(text, r'["\\\x00-\x1f]').true_count:  # nothing needs an escape
+        if not pc.match_substring_regex(text, r'["\\\x00-\x1f]').true_count:  # No character needs escaping.
             return pc.binary_join_element_wise('"', text, '"', "")
     return pa.array([to_json(value, exact=exact) for value in _python_values(values, exact=exact)], pa.string())
 
 
 def _python_values(values: pa.ChunkedArray, *, exact: bool = True) -> list[Any]:
-    if exact and values.type == pa.time64("ns"):  # Python's times end at microseconds
+    if exact and values.type == pa.time64("ns"):  # Python's times have no nanoseconds.
         values = pc.replace_substring_regex(values.cast(pa.string()), r"\.0{9}$|(\.[0-9]{6})000$", r"\1")
     return values.to_pylist(maps_as_pydicts="lossy")
 
 
 def _class_names(schema: pa.Schema, field: Field) -> tuple[str, ...] | None:
-    """The names of a `ClassLabel` column, from the metadata that `datasets` writes."""
+    """Return the names of a `ClassLabel` column, from the metadata that `datasets` writes."""
     with suppress(KeyError, TypeError, ValueError):
         feature = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
         for key in field:

@@ -1,4 +1,4 @@
-"""Measuring what a compressed file would unpack to, before a library unpacks a whole part of it at once."""
+"""Guards against decompression bombs. They measure a file's unpacked size before a library unpacks it in memory."""
 
 import zipfile
 from collections.abc import Iterable
@@ -11,11 +11,11 @@ from nli_dist.errors import InputError
 from nli_dist.io.readers.formats.base import File
 
 MAX_RATIO = 100
-"""How many times its stored size a part may unpack to, once it is larger than the sizes below."""
+"""A part may unpack to at most this many times its stored size, once it is larger than the free sizes below."""
 FREE_BYTES = 256_000_000
 FREE_WORKBOOK_BYTES = 32_000_000
 
-_FRAMES = (0xFD2FB528, 0x184D2204)  # the first four bytes of a Zstandard frame and of an LZ4 frame
+_FRAMES = (0xFD2FB528, 0x184D2204)  # These start a Zstandard frame and an LZ4 frame.
 
 
 def check(file: File, part: str, stored: int, unpacked: float, free: int = FREE_BYTES) -> None:
@@ -27,7 +27,7 @@ def check(file: File, part: str, stored: int, unpacked: float, free: int = FREE_
 
 
 def check_gzip(file: File) -> None:
-    """For a gzipped file of a binary format. Text needs no check, as it is read a line at a time."""
+    """Check a gzipped file of a binary format. Text files need no check, because they are read line by line."""
     if file.is_gzipped:
         stored, unpacked = file.location.info().size, 0
         with file.binary() as stream:
@@ -37,13 +37,13 @@ def check_gzip(file: File) -> None:
 
 
 def check_workbook(file: File, stream: Any) -> None:
-    with zipfile.ZipFile(stream) as archive:  # which never reads past the size that a member declares
+    with zipfile.ZipFile(stream) as archive:  # `zipfile` never reads past a member's declared size.
         unpacked = sum(member.file_size for member in archive.infolist())
     check(file, "the workbook", file.location.info().size, unpacked, FREE_WORKBOOK_BYTES)
 
 
 def check_arrow(file: File, messages: Iterable[pa.ipc.Message]) -> None:
-    """PyArrow does not tell a batch's unpacked size, but each compressed buffer starts with its own, then a frame."""
+    """Check each record batch. PyArrow does not report its unpacked size, but each compressed buffer starts with it."""
     for message in messages:
         if message.body is None or not message.body.size:
             continue
@@ -52,4 +52,4 @@ def check_arrow(file: File, messages: Iterable[pa.ipc.Message]) -> None:
         sizes = before_frames[:, 0] + before_frames[:, 1] * 2**32
         check(file, "a record batch", message.body.size, sizes[sizes < 2**40].sum())
         if message.type == "record batch" and not len(sizes) and message.body.size > 1 << 16:
-            return  # the file is not compressed
+            return  # The file is not compressed.

@@ -1,4 +1,4 @@
-"""CSV and TSV: the header gives the separator, and the rows show whether a TSV file uses quoting."""
+"""A reader for CSV and TSV. It finds the separator from the header, and whether a TSV file uses quoting from its rows."""
 
 import csv
 import re
@@ -11,30 +11,31 @@ from typing import Literal
 
 from nli_dist.io.readers.columns import plain
 from nli_dist.io.readers.formats.base import HEADER_ROWS, MAX_COLUMNS, MAX_ROW, Chunk, File, Record, StoredText
-from nli_dist.io.readers.formats.header import check_title, is_blank, numbered, refuse, repeats, text_chunks, top
+from nli_dist.io.readers.formats.header import check_title, is_blank, numbered, refuse, repeats, text_chunks, top_rows
 from nli_dist.labels import NLI_NAMES, canonical
 from nli_dist.plurals import counted
 
 SEPARATORS = "\t,;|"
-_CLEAR_LEAD = 50  # rows that settle whether a TSV file uses quoting
+_CLEAR_LEAD = 50
+"""Rows vote on whether a TSV file uses quoting. The vote ends when one side leads by this many."""
 
 
 @dataclass(frozen=True)
 class Header:
     number: int
-    """0 if the file has none."""
+    """The header's line number, or 0 if the file has no header."""
     line: str
-    """Its text, or else the first row's."""
+    """The header's text, or the first row's text if the file has no header."""
     separator: str
     names: list[str]
 
     @property
     def padded(self) -> bool:
-        """Whether the file was typed with a space after each separator."""
+        """Return whether the file has a space after each separator."""
         return self.separator != "\t" and self.line.count(self.separator) == self.line.count(f"{self.separator} ")
 
     def split(self, line: str) -> list[str]:
-        """A line's cells, with quotes as text."""
+        """Split a line into cells, treating quotes as ordinary text."""
         return line.rstrip("\r\n").split(self.separator)
 
 
@@ -44,12 +45,12 @@ def read(file: File) -> Iterator[Chunk]:
     is_quoted = _uses_quoting(file, header)
 
     def rows(file: File) -> Iterator[tuple[int, list[str]]]:
-        return (
-            _checked_quotes(file, header) if is_quoted else ((n, header.split(line)) for n, line in _body(file, header))
-        )
+        if is_quoted:
+            return _checked_quotes(file, header)
+        return ((number, header.split(line)) for number, line in _body(file, header))
 
     above = ((n, _cells(line, header.separator)) for n, line in islice(file.lines(), max(0, header.number - 1)))
-    check_title(file, above, positions, (cells for _, cells in top(rows(file.silent()))))
+    check_title(file, above, positions, (cells for _, cells in top_rows(rows(file.silent()))))
     usual_width = _usual_width(cells for _, cells in islice(rows(file.silent()), HEADER_ROWS))
     yield from text_chunks(file, header.names, positions, _records(file, header, positions, usual_width, rows(file)))
 
@@ -63,13 +64,13 @@ def stored(file: File) -> StoredText:
 
 
 def _header(file: File) -> tuple[File, Header]:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW))  # the module has no limit for one reader alone
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW))  # `csv` has only this global limit.
     return (file, _find_header(file)) if file.options.header else _without_header(file)
 
 
 def _find_header(file: File) -> Header:
     lines, seen = [], []
-    for number, line in top(file.lines()):
+    for number, line in top_rows(file.lines()):
         readings = {
             separator: _cells(line, separator) for separator in SEPARATORS if line.count(separator) < MAX_COLUMNS
         }
@@ -86,7 +87,7 @@ def _find_header(file: File) -> Header:
 
 
 def _without_header(file: File) -> tuple[File, Header]:
-    lines = [line for _, line in top(file.lines()) if line.strip(f"{SEPARATORS} \r\n")]
+    lines = [line for _, line in top_rows(file.lines()) if line.strip(f"{SEPARATORS} \r\n")]
     if not lines:
         refuse(file, [])
     if "\0" in lines[0]:
@@ -113,7 +114,7 @@ def _first_rows(lines: list[str], separator: str) -> list[list[str]]:
 
 
 def _separator(lines: list[str]) -> str:
-    """The separator of lines that have no header to show it: a tab, or else the one that gives the most even rows."""
+    """Guess the separator of lines without a header: a tab, or else the one that gives rows of the most equal width."""
     lines = [line for line in lines if line.strip()]
     if 2 * sum("\t" in line for line in lines) >= len(lines):
         return "\t"
@@ -122,7 +123,7 @@ def _separator(lines: list[str]) -> str:
         rows, text = _first_rows(lines, separator), "".join(lines)
         width = _usual_width(rows)
         even = sum(len(row) == width for row in rows) / len(rows) if width > 1 else -1
-        is_prose = text.count(f"{separator} ") == text.count(separator)  # a comma in a sentence has a space after it
+        is_prose = text.count(f"{separator} ") == text.count(separator)  # In prose, a space follows each comma.
         return even - 0.5 * is_prose, width
 
     return max(SEPARATORS, key=score)
@@ -138,9 +139,9 @@ def _body(file: File, header: Header) -> Iterator[tuple[int, str]]:
 
 
 def _quoted_rows(file: File, header: Header) -> Iterator[tuple[int, str, list[str] | None]]:
-    """Each row's number, stored text and cells, under CSV quoting.
+    """Yield each row's number, stored text and cells, following CSV's rules for quotes.
 
-    A row whose quotes are broken has no cells and ends with its first line, so it takes no other row with it.
+    A row with broken quotes has None for its cells. It ends with its first line, so it does not swallow later rows.
     """
     lines, padded = _body(file, header), header.padded
     again: deque[tuple[int, str]] = deque()
@@ -171,18 +172,18 @@ def _quoted_rows(file: File, header: Header) -> Iterator[tuple[int, str, list[st
 
 
 def _are_rows(lines: list[str], header: Header) -> bool:
-    """Whether lines that two quotes join are really rows of their own."""
+    """Return whether lines that lie between two quotes are really separate rows."""
     rows = [header.split(line) for line in lines if line.strip()]
     if len(rows) < 2:
         return False
     if header.separator == "\t" and all(len(cells) >= len(header.names) for cells in rows):
         return True
-    # Text is full of commas, so there a count of cells proves nothing.
+    # Ordinary text has many commas, so the number of cells proves nothing. Look for a label in each line instead.
     return all(len(cells) > 2 and any(len(c) > 1 and canonical(c) in NLI_NAMES for c in cells) for cells in rows)
 
 
 def _uses_quoting(file: File, header: Header) -> bool:
-    """CSV does. Of TSV, whether more rows look written with CSV quoting than without."""
+    """Return whether quotes are CSV quoting. They always are in CSV. In TSV, the rows that have quotes vote."""
     if header.separator != "\t" or (header.number and header.line.lstrip().startswith('"')):
         return True
     lead = 0
@@ -194,9 +195,9 @@ def _uses_quoting(file: File, header: Header) -> bool:
         elif any(re.search('["\t\r\n]', cell) and _quote(cell) in text for cell in cells):
             lead += 1
         elif any('"' in cell for cell in cells):
-            lead -= 1  # a program that quotes would have quoted this cell
+            lead -= 1  # A program that uses quoting would have quoted this cell.
         else:
-            # Quotes around whole cells that need none: speech, unless they are on all text or, as from Excel, commas.
+            # Needless quotes around whole cells are speech, unless all text has them, or (as Excel does) all with commas.
             wrapped = [cell for cell in cells if _quote(cell) in text]
             lead += 1 if len(wrapped) > 2 or wrapped == [cell for cell in cells if "," in cell] else -1
         if abs(lead) >= _CLEAR_LEAD:
@@ -219,6 +220,7 @@ def _checked_quotes(file: File, header: Header) -> Iterator[tuple[int, list[str]
 def _records(
     file: File, header: Header, positions: dict[str, int], usual_width: int, rows: Iterator[tuple[int, list[str]]]
 ) -> Iterator[Record]:
+    """Yield the data rows, each as wide as the header. Skip blank rows and repeated headers, and reject bad widths."""
     names, last_needed = header.names, max(positions[role] for role in file.wanted.required)
     for number, cells in rows:
         if is_blank(cells) or (header.number and repeats(cells, names, positions["hypothesis"])):
@@ -234,7 +236,7 @@ def _records(
 
 
 def _fit(cells: list[str], names: list[str], last_needed: int, usual_width: int) -> list[str] | None:
-    """Line up a row of another length with the header, where there is only one way to."""
+    """Align a row that is longer or shorter than the header. Return None unless there is only one way to do so."""
     keys = [plain(name) for name in names]
     if keys[-1] == "goldlabel" and "label1" in keys:
         # GLUE's SNLI and MultiNLI give as many annotators' labels as a row has, and then the gold label.

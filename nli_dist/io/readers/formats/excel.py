@@ -1,4 +1,4 @@
-"""Excel workbooks."""
+"""A reader for Excel workbooks."""
 
 import shutil
 import tempfile
@@ -6,6 +6,9 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
+
+import openpyxl
+from openpyxl.cell import WriteOnlyCell
 
 from nli_dist.errors import InputError, first_line
 from nli_dist.io.readers.columns import TEXTS, shown
@@ -20,13 +23,13 @@ from nli_dist.io.readers.formats.header import (
     refuse,
     repeats,
     text_chunks,
-    top,
+    top_rows,
 )
-from nli_dist.io.readers.formats.sheet_survey import Survey
+from nli_dist.io.readers.formats.sheet_survey import SheetSurvey
 from nli_dist.labels import label_key
 
 MAX_SHEET_ROWS = 1_048_576
-"""As in Excel."""
+"""The most rows in a sheet. Excel has the same limit."""
 
 _ERRORS = frozenset(["#NULL!", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#N/A"])
 
@@ -39,13 +42,13 @@ def read(file: File) -> Iterator[Chunk]:
             book = _load(stream)
             sheet, number, header = _find_table(file, book)
             if not file.options.header:
-                rows = [cells for _, cells in top(_rows(file, sheet)) if not is_blank(cells)]
+                rows = [cells for _, cells in top_rows(_rows(file, sheet)) if not is_blank(cells)]
                 width = max(map(len, rows))
                 file, header = numbered(file, [row + [""] * (width - len(row)) for row in rows], width)
             positions = file.wanted.locate(header, file.name)
-            survey = Survey() if file.as_released else Survey.of(sheet)
-            if not file.as_released:
-                below = [cells for _, cells in top(islice(_rows(file, sheet), number, None))]
+            survey = SheetSurvey.of(sheet) if file.rules.displayed_cells else SheetSurvey()
+            if file.rules.checks_for_losses:
+                below = [cells for _, cells in top_rows(islice(_rows(file, sheet), number, None))]
                 check_title(file, islice(_rows(file, sheet), max(0, number - 1)), positions, below)
                 _check_other_sheets(file, book, sheet, labels_in(below, positions))
                 _check_formulas(file, survey, number, header, positions)
@@ -53,22 +56,20 @@ def read(file: File) -> Iterator[Chunk]:
             yield from text_chunks(file, names, in_order, _records(file, sheet, survey, number, header, positions))
         except InputError:
             raise
-        except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise
+        except Exception as error:  # openpyxl passes on any error that its zip and XML parsers raise.
             raise InputError(f"{file.name} cannot be read as an xlsx workbook: {first_line(error)}") from None
 
 
 def copy(file: File, sink: Any, is_dropped: Callable[[int], bool]) -> None:
-    """Write every sheet's values and number formats, less some rows of the pairs' sheet.
+    """Copy every sheet's values and number formats, without the dropped rows of the sheet that holds the pairs.
 
-    A formula becomes its value. Among the pairs, a cell that is merged over several rows is written in each.
+    A formula is replaced by its value. In the pairs' sheet, a cell that is merged over several rows is written in each.
     """
-    import openpyxl
-    from openpyxl.cell import WriteOnlyCell
 
     def copied(cell: Any, sheet: Any) -> Any:
         new = WriteOnlyCell(sheet, cell.value)
         if isinstance(cell.value, str) and cell.data_type != "e":
-            new.data_type = "s"  # openpyxl would take text that starts with = for a formula
+            new.data_type = "s"  # Otherwise openpyxl takes text that starts with = for a formula.
         if cell.number_format not in (None, "General"):
             new.number_format = cell.number_format
         return new
@@ -81,30 +82,28 @@ def copy(file: File, sink: Any, is_dropped: Callable[[int], bool]) -> None:
             target = written.create_sheet(sheet.title)
             target.sheet_state = sheet.sheet_state
             sheet.reset_dimensions()
-            rows = Survey.of(sheet).filled(sheet.iter_rows(), header_row) if sheet is pairs else sheet.iter_rows()
+            rows = SheetSurvey.of(sheet).filled(sheet.iter_rows(), header_row) if sheet is pairs else sheet.iter_rows()
             for number, row in enumerate(islice(rows, MAX_SHEET_ROWS), 1):
                 if sheet is not pairs or not is_dropped(number):
                     target.append([None if cell.value is None else copied(cell, target) for cell in row])
-        written.save(spool)  # a zip file is written with seeks, which a gzip stream does not allow
+        written.save(spool)  # Writing a zip file needs seeks, which a gzip stream does not allow.
         spool.seek(0)
         shutil.copyfileobj(spool, sink)
 
 
 def _load(stream: Any) -> Any:
-    import openpyxl
-
-    with warnings.catch_warnings(action="ignore"):  # about styles and extensions
+    with warnings.catch_warnings(action="ignore"):  # openpyxl warns about styles and extensions.
         return openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)
 
 
 def _find_table(file: File, book: Any) -> tuple[Any, int, list[str]]:
-    """The one visible sheet that holds pairs, its header's row number, and that header (0 and nothing if it has none)."""
+    """Return the one visible sheet that holds pairs, its header's row number (0 if it has none), and the header."""
     tables, seen = [], []
     for sheet in book.worksheets:
         if sheet.sheet_state != "visible":
             continue
-        sheet.reset_dimensions()  # some programs record too small a range
-        for number, cells in top(_rows(file, sheet)):
+        sheet.reset_dimensions()  # Some programs record too small a range of cells.
+        for number, cells in top_rows(_rows(file, sheet)):
             if file.options.header and file.wanted.texts_in(cells) == 2:
                 tables.append((sheet, number, cells))
                 break
@@ -123,11 +122,13 @@ def _find_table(file: File, book: Any) -> tuple[Any, int, list[str]]:
 
 
 def _check_other_sheets(file: File, book: Any, pairs: Any, labels: set[str]) -> None:
-    """Refuse a sheet that goes on with the pairs under no usable header, and name any other that holds a table."""
+    """Refuse another sheet that seems to hold more pairs, and warn of any other sheet that holds a table."""
     unread = []
     for sheet in book.worksheets:
         sheet.reset_dimensions()
-        rows = [] if sheet is pairs else [cells for _, cells in top(_rows(file, sheet)) if sum(map(bool, cells)) > 1]
+        rows = (
+            [] if sheet is pairs else [cells for _, cells in top_rows(_rows(file, sheet)) if sum(map(bool, cells)) > 1]
+        )
         like_pairs = sum(
             sum(" " in cell.strip() for cell in cells) > 1 and not labels.isdisjoint(map(label_key, cells))
             for cells in rows
@@ -144,7 +145,8 @@ def _check_other_sheets(file: File, book: Any, pairs: Any, labels: set[str]) -> 
         file.notice("sheets", f"the sheet {pairs.title!r} is read, and these are not: {shown(unread)}.")
 
 
-def _check_formulas(file: File, survey: Survey, after: int, header: list[str], positions: dict[str, int]) -> None:
+def _check_formulas(file: File, survey: SheetSurvey, after: int, header: list[str], positions: dict[str, int]) -> None:
+    """Refuse a formula without a stored value in any column that is read."""
     columns = {i for role, i in positions.items() if role == "id" or role in file.wanted.required}
     if found := [(row, i) for i in columns for row in survey.uncalculated.get(i, ()) if row > after]:
         row, column = min(found)
@@ -155,9 +157,9 @@ def _check_formulas(file: File, survey: Survey, after: int, header: list[str], p
 
 
 def _records(
-    file: File, sheet: Any, survey: Survey, after: int, header: list[str], positions: dict[str, int]
+    file: File, sheet: Any, survey: SheetSurvey, after: int, header: list[str], positions: dict[str, int]
 ) -> Iterator[Record]:
-    """Each row's number, and its cell for each role."""
+    """Yield each data row's number, and its text for each role."""
     for number, row in islice(_cells(file, survey.filled(sheet.iter_rows(), after)), after, None):
         stored = [stored_text(cell.value) for cell in row]
         if is_blank(stored) or (after and repeats(stored, header, positions["hypothesis"])):
@@ -173,15 +175,15 @@ def _records(
 
 
 def _text(file: File, role: str, cell: Any, number: int, column: str) -> str:
-    """A cell as it is shown, except that a weight is the number itself."""
-    if file.as_released or role == "weight":
+    """Return a cell's text as the sheet shows it. A weight is always the stored number."""
+    if role == "weight" or not file.rules.displayed_cells:
         return stored_text(cell.value)
 
     def on_unknown() -> None:
         file.notice(
             f"format of {column}",
-            f"what the sheet shows under {column!r} depends on a language or region, or is hidden, so the stored "
-            f"value is read: {stored_text(cell.value)!r} in row {number}. To choose the text, store it as text.",
+            f"the format of the column {column!r} hides its values or depends on a language or region, so the stored "
+            f"values are read, such as {stored_text(cell.value)!r} in row {number}. To control the text, store it as text.",
         )
 
     return (shown_label if role == "label" else shown_text)(cell, on_unknown)
@@ -195,6 +197,6 @@ def _cells(file: File, rows: Iterable[Sequence[Any]]) -> Iterator[tuple[int, Seq
     for number, row in enumerate(rows, 1):
         if number > MAX_SHEET_ROWS:
             raise InputError(f"{file.name} has a sheet of more rows than the limit of {MAX_SHEET_ROWS:,}.")
-        if sum(len(cell.value) for cell in row if isinstance(cell.value, str)) > MAX_ROW:  # cells may share one string
+        if sum(len(cell.value) for cell in row if isinstance(cell.value, str)) > MAX_ROW:  # Cells can share a string.
             raise file.too_long(number)
         yield number, row

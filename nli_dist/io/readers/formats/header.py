@@ -1,4 +1,4 @@
-"""Finding a table's header, under any title, in a text file or a sheet; and numbering the columns of one without."""
+"""Finding the header of a text file or a sheet, which may be below a title, and reading files that have no header."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -6,18 +6,18 @@ from itertools import islice
 from typing import NoReturn, TypeVar
 
 from nli_dist.errors import InputError
-from nli_dist.io.readers.columns import TEXTS, USUAL, is_own, plain, setting, shown
+from nli_dist.io.readers.columns import TEXTS, USUAL_NAMES, holds_json, plain, setting_for, shown
 from nli_dist.io.readers.formats.base import HEADER_ROWS, Chunk, File, Record, chunked
 from nli_dist.io.readers.values import to_json
 from nli_dist.labels import NLI_NAMES, label_key
 from nli_dist.plurals import counted
 
 HEADER_CHARACTERS = 500_000
-"""How much text may stand above a header."""
+"""The most characters that may come before a header."""
 
 Row = TypeVar("Row", bound=Sequence[str])
 
-_USUAL = frozenset(plain(name) for names in USUAL.values() for name in names)
+_USUAL = frozenset(plain(name) for names in USUAL_NAMES.values() for name in names)
 
 
 def is_blank(cells: Sequence[str]) -> bool:
@@ -25,12 +25,12 @@ def is_blank(cells: Sequence[str]) -> bool:
 
 
 def repeats(cells: Sequence[str], header: Sequence[str], at: int) -> bool:
-    """Whether a row is the header again, as where files were joined. `at` is a column to try first, for speed."""
+    """Return whether a row repeats the header, as in files that were joined. Column `at` is compared first, for speed."""
     return len(cells) > at and cells[at] == header[at] and [*map(plain, cells)] == [*map(plain, header)]
 
 
-def top(rows: Iterable[tuple[int, Row]]) -> Iterator[tuple[int, Row]]:
-    """The numbered lines, or rows of cells, among which a header may stand."""
+def top_rows(rows: Iterable[tuple[int, Row]]) -> Iterator[tuple[int, Row]]:
+    """Yield the first numbered lines or rows of a file, as far down as a header may be."""
     size = 0
     for number, row in islice(rows, HEADER_ROWS):
         yield number, row
@@ -40,7 +40,7 @@ def top(rows: Iterable[tuple[int, Row]]) -> Iterator[tuple[int, Row]]:
 
 
 def numbered(file: File, rows: Sequence[Sequence[str]], width: int) -> tuple[File, list[str]]:
-    """How to read a file that has no header and starts with `rows`, and its columns' names."""
+    """Prepare to read a file that has no header and starts with `rows`. Return the file, and numbers as column names."""
     for row in rows[:5]:
         names = {plain(cell) for cell in row if len(cell) < 40}
         if len(names & _USUAL) > 1 or (row is rows[0] and names & {"label", "goldlabel"}):
@@ -54,7 +54,7 @@ def numbered(file: File, rows: Sequence[Sequence[str]], width: int) -> tuple[Fil
         if is_code and has_later_text and not file.wanted.given(role):
             raise InputError(
                 f"{file.name}: column {number} does not look like a {role}; it starts with {shown(column[:3])}. "
-                f"Give each column's number, as in {setting(role, 'NUMBER')}."
+                f"Give each column's number, as in {setting_for(role, 'NUMBER')}."
             )
     return replace(file, wanted=file.wanted.numbered()), [str(number) for number in range(1, width + 1)]
 
@@ -62,17 +62,15 @@ def numbered(file: File, rows: Sequence[Sequence[str]], width: int) -> tuple[Fil
 def check_title(
     file: File, above: Iterable[Record], positions: Mapping[str, int], below: Iterable[Sequence[str]]
 ) -> None:
-    """Refuse a pair that stands above the header, as after sorting a file, rather than take it for part of a title."""
+    """Check the rows above the header. Refuse a labelled pair there, as after sorting a file, and warn of other rows."""
     places = [positions[role] for role in (*TEXTS, "label") if role in positions]
     full = [(number, row) for number, row in above if all(i < len(row) and row[i].strip() for i in places)]
-    if file.as_released or not full:
+    if not (full and file.rules.checks_for_losses):
         return
     labels = labels_in(below, positions) | NLI_NAMES
     if first := next((number for number, row in full if labels_in([row], positions) & labels), None):
         raise InputError(f"{file.at(first)}: a labelled pair stands above the header. Move the header to the top.")
-    file.notice(
-        "title", f"{counted(len(full), 'row is', 'rows are')} taken for a title above the header, and not read."
-    )
+    file.notice("title", f"{counted(len(full), 'row is', 'rows are')} skipped as a title above the header.")
 
 
 def labels_in(rows: Iterable[Sequence[str]], positions: Mapping[str, int]) -> set[str]:
@@ -83,14 +81,14 @@ def labels_in(rows: Iterable[Sequence[str]], positions: Mapping[str, int]) -> se
 def text_chunks(
     file: File, header: Sequence[str], positions: dict[str, int], rows: Iterable[Record]
 ) -> Iterator[Chunk]:
-    """Gather rows of text cells, each of which has a cell at every one of `positions`."""
-    cells = [(i, is_own(role)) for role, i in positions.items()]
-    records = ((number, [to_json(row[i]) if own else row[i] for i, own in cells]) for number, row in rows)
+    """Collect rows of text cells into chunks. Each row must have a cell at every one of `positions`."""
+    cells = [(i, holds_json(role)) for role, i in positions.items()]
+    records = ((number, [to_json(row[i]) if is_json else row[i] for i, is_json in cells]) for number, row in rows)
     return chunked(file, {role: header[i] for role, i in positions.items()}, records)
 
 
 def refuse(file: File, rows: Sequence[Sequence[str]]) -> NoReturn:
-    """Explain why none of the file's first rows is a header."""
+    """Raise an error that explains why none of the file's first rows is a header."""
     rows = [row for row in rows if not is_blank(row)]
     if not rows:
         raise InputError(f"{file.name} is empty.")

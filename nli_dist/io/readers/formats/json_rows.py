@@ -1,4 +1,4 @@
-"""JSON Lines, and a JSON array of objects."""
+"""Readers for JSON Lines, and for a JSON array of objects."""
 
 import json
 import re
@@ -12,7 +12,7 @@ from nli_dist.io.readers.formats.base import MAX_ROW, Chunk, File, StoredText
 from nli_dist.io.readers.formats.objects import Objects
 from nli_dist.io.readers.values import Number
 
-# A number keeps its spelling, and the NaN that Python writes for a missing value is one.
+# Numbers keep their spelling. NaN, which Python writes for a missing value, is read as null.
 _DECODER = json.JSONDecoder(parse_float=Number, parse_constant=lambda _: None)
 _NOT_SPACE = re.compile(r"\S")
 _TOO_DEEP = "the JSON cannot be read (its brackets are nested too deeply)."
@@ -36,8 +36,8 @@ def stored_array(file: File) -> StoredText:
 
 def _lines(file: File) -> Objects:
     for number, line in file.lines():
-        line = line.strip().lstrip("\ufeff")  # files joined with cat keep their byte-order marks
-        if line == "{" and file.rejected:  # such as a comment above an array, which is the fault to name
+        line = line.strip().lstrip("\ufeff")  # Files that were joined keep their byte-order marks.
+        if line == "{" and file.rejected:  # Name the earlier fault, such as a comment above an array.
             raise InputError(f"{file.at(file.rejected[0])}: not valid JSON. The file must hold JSON and nothing else.")
         if line == "{":
             raise InputError(
@@ -84,13 +84,13 @@ def _items(file: File, *, as_text: bool = False) -> Objects:
 
 
 class _Window:
-    """The part of a text that is being decoded. Raises OverflowError where that would pass the limit on a row."""
+    """A buffer that slides over a JSON text as it is decoded. It raises `OverflowError` if a row is too long."""
 
     def __init__(self, text: TextIO) -> None:
         self._text, self._held, self._at = text, "", 0
 
     def peek(self) -> str:
-        """The next character after any white space, or nothing at the end."""
+        """Return the next character after any white space, or an empty string at the end of the text."""
         while not (found := _NOT_SPACE.search(self._held, self._at)):
             if not self._grow():
                 return ""
@@ -105,7 +105,7 @@ class _Window:
         return found
 
     def value(self) -> tuple[Any, str]:
-        """The next value, and its text."""
+        """Decode the next value, and return it with its text."""
         self.peek()
         while True:
             try:
@@ -115,7 +115,7 @@ class _Window:
                 if not (may_be_cut and self._grow()):
                     raise
             else:
-                if end < len(self._held) or not self._grow():  # a number may go on
+                if end < len(self._held) or not self._grow():  # A number may continue beyond the buffer.
                     start, self._at = self._at, end
                     return value, self._held[start:end]
 

@@ -1,20 +1,20 @@
-"""Rows that are objects: JSON's, or Python's dicts."""
+"""Reading of rows that are JSON objects or Python dicts."""
 
 from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
-from nli_dist.io.readers.columns import GROUP, Field, holds_objects, is_own
+from nli_dist.io.readers.columns import GROUP, Field, holds_json, holds_objects
 from nli_dist.io.readers.formats.base import HEADER_ROWS, MAX_COLUMNS, Chunk, File, Record, chunked
 from nli_dist.io.readers.formats.changing_keys import ChangingKeys
 from nli_dist.io.readers.values import SURROGATE, Number, group_text, plain_value, to_json
 
 Objects = Iterator[tuple[int, Any]]
-"""Each row's number and value."""
+"""A stream of rows, each as its number and its decoded value."""
 
 
 def read(file: File, values: Callable[[File], Objects]) -> Iterator[Chunk]:
-    """The rows that `values` gives. It is called more than once, since the first rows give the columns."""
+    """Yield the rows that `values` gives. It is called more than once, because the first rows decide the columns."""
     inner: dict[Field, dict[str, None]] = {}
     scalars: set[Field] = set()
     for _, row in islice(_objects(file.silent(), values), HEADER_ROWS):
@@ -28,11 +28,11 @@ def read(file: File, values: Callable[[File], Objects]) -> Iterator[Chunk]:
                 raise file.too_wide()
     fields = file.wanted.locate_nested(list(inner), file.name) if inner else {}
     for role, field in fields.items():
-        if role in file.wanted.required and not is_own(role) and inner[field] and field not in scalars:
+        if role in file.wanted.required and not holds_json(role) and inner[field] and field not in scalars:
             raise holds_objects(file.name, role, field, list(inner[field]))
     names = {role: ".".join(field) for role, field in fields.items()}
     found = _objects(file, values)
-    if not file.as_released:
+    if file.rules.checks_for_losses:
         first_rows = (
             dict(_fields(row, file.wanted.depth)) for _, row in islice(_objects(file.silent(), values), HEADER_ROWS)
         )
@@ -41,10 +41,11 @@ def read(file: File, values: Callable[[File], Objects]) -> Iterator[Chunk]:
 
 
 def _watched(objects: Objects, keys: ChangingKeys, depth: int) -> Objects:
+    """Pass the rows through, while checking that they do not rename a key."""
     last: Any = None
     for number, found in objects:
         present = (found if depth == 1 else dict(_fields(found, depth))).keys()
-        if not (keys.is_settled and present == last):  # nearly every row has the keys of the one before it
+        if not (keys.is_settled and present == last):  # Nearly every row has the same keys as the one before.
             keys.check(number, dict(_fields(found, depth)))
             last = set(present)
         yield number, found
@@ -68,8 +69,8 @@ def _fields(found: Mapping[Any, Any], depth: int, above: Field = ()) -> Iterator
 
 
 def _records(file: File, fields: dict[str, Field], objects: Objects) -> Iterator[Record]:
-    # Nearly every cell is plain text under a plain key, which is used as it is.
-    keys = [(role, field, None if is_own(role) or len(field) > 1 else field[0]) for role, field in fields.items()]
+    # This has a fast path, because nearly every cell is ASCII text under a top-level key.
+    keys = [(role, field, None if holds_json(role) or len(field) > 1 else field[0]) for role, field in fields.items()]
     for number, found in objects:
         if not keys:
             file.reject(number, "the object has no keys.")
@@ -99,13 +100,13 @@ def _at(value: Any, field: Field) -> Any:
 def _cell(file: File, role: str, field: Field, found: Mapping[Any, Any]) -> str:
     value = _at(found, field)
     try:
-        if is_own(role):
-            return to_json(value, exact=not file.as_released)
+        if holds_json(role):
+            return to_json(value, exact=file.rules.exact_numbers)
         return group_text(value) if role == GROUP else _text(value)
     except ValueError as error:
         if role in file.wanted.required:
             raise ValueError(f"{'.'.join(field)!r} {error}.") from None
-        return "null" if is_own(role) else ""
+        return "null" if holds_json(role) else ""
 
 
 def _text(value: Any) -> str:

@@ -1,4 +1,4 @@
-"""Parquet files, read in batches whose size in bytes is bounded."""
+"""A reader for Parquet files, which reads batches of a bounded size in bytes."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -26,14 +26,14 @@ def read(file: File) -> Iterator[Chunk]:
 
 
 def batches(file: File) -> Iterator[pa.RecordBatch]:
-    """Every column, as it is stored."""
+    """Yield the file's record batches with all their columns, unchanged."""
     with file.binary() as stream:
         parquet = _open(stream)
         yield from _batches(file, stream, parquet, parquet.schema_arrow.names)
 
 
 def group_runs(location: Location, rows: int) -> list[range]:
-    """The file's row groups, in runs of about that many rows. A file that cannot be read has none."""
+    """Split the file's row groups into ranges of about `rows` rows. Return no ranges if the file cannot be read."""
     with suppress(OSError, pa.ArrowException), location.open() as stream:
         metadata = _open(stream).metadata
         sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
@@ -52,13 +52,13 @@ def _batches(file: File, stream: Any, parquet: pq.ParquetFile, columns: list[str
     coded = _open(stream, metadata=parquet.metadata, read_dictionary=[parquet.schema[i].path for i in leaves])
     for group in file.groups or range(parquet.num_row_groups):
         if rows := parquet.metadata.row_group(group).num_rows:
-            size = sum(_bytes_a_row(file, coded, group, leaf, rows) for leaf in leaves)
+            size = sum(_bytes_per_row(file, coded, group, leaf, rows) for leaf in leaves)
             count = max(1, min(CHUNK_ROWS, int(CHUNK_CHARACTERS / size)))
             yield from parquet.iter_batches(count, [group], columns, use_threads=False)
 
 
-def _bytes_a_row(file: File, coded: pq.ParquetFile, group: int, leaf: int, rows: int) -> float:
-    """What to allow for one row of a column. Its pages may be small, and still stand for many copies of a long text."""
+def _bytes_per_row(file: File, coded: pq.ParquetFile, group: int, leaf: int, rows: int) -> float:
+    """Estimate the bytes that one row of a column takes in memory. Small pages can encode many copies of a long text."""
     column = coded.metadata.row_group(group).column(leaf)
     unpacked, name = column.total_uncompressed_size, column.path_in_schema
     compression.check(
@@ -67,7 +67,7 @@ def _bytes_a_row(file: File, coded: pq.ParquetFile, group: int, leaf: int, rows:
     each = 8 + unpacked / rows
     if column.physical_type == "FIXED_LEN_BYTE_ARRAY":
         longest = coded.schema[leaf].length
-    elif "DELTA_BYTE_ARRAY" in column.encodings:  # any value may be as long as all that is stored
+    elif "DELTA_BYTE_ARRAY" in column.encodings:  # One value may be as long as all the stored data.
         return max(each, min(unpacked, CHUNK_CHARACTERS / _PREFIX_CODED_ROWS))
     elif column.physical_type == "BYTE_ARRAY" and any("DICTIONARY" in encoding for encoding in column.encodings):
         first = next(coded.reader.iter_batches(1, [group], [leaf], use_threads=False))
@@ -75,7 +75,7 @@ def _bytes_a_row(file: File, coded: pq.ParquetFile, group: int, leaf: int, rows:
     else:
         longest = 8
     repeated = longest * column.num_values / rows
-    if repeated > 4 * MAX_ROW:  # a character takes up to four bytes
+    if repeated > 4 * MAX_ROW:  # A character takes up to 4 bytes.
         raise InputError(
             f"{file.name}: a row of the column {name!r} is longer than the limit of {MAX_ROW:,} characters."
         )
@@ -83,7 +83,7 @@ def _bytes_a_row(file: File, coded: pq.ParquetFile, group: int, leaf: int, rows:
 
 
 def _longest(values: pa.Array) -> int:
-    """The bytes of the longest text in a column's dictionary."""
+    """Return the size in bytes of the longest text in a column's dictionary."""
     if pa.types.is_dictionary(values.type):
         return int(value_bytes(values.dictionary).max(initial=0))
     if pa.types.is_struct(values.type):

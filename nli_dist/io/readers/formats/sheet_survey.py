@@ -1,4 +1,4 @@
-"""What openpyxl does not tell of a sheet that it streams: its merged cells, and its formulas that have no value."""
+"""Facts about a sheet that openpyxl's streaming mode does not give. All use of openpyxl's private API is here."""
 
 import re
 import zipfile
@@ -7,6 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from xml.etree.ElementTree import iterparse
+
+from openpyxl.cell.read_only import EMPTY_CELL
+from openpyxl.utils.cell import coordinate_to_tuple, range_boundaries
 
 from nli_dist.io.readers.formats.base import HEADER_ROWS
 
@@ -17,18 +20,16 @@ RowsByColumn = dict[int, list[int]]
 
 
 @dataclass(frozen=True)
-class Survey:
-    """Rows are numbered from 1, and columns from 0."""
+class SheetSurvey:
+    """A sheet's merged cells, and its formulas that have no stored value. Rows count from 1, and columns from 0."""
 
     uncalculated: RowsByColumn = field(default_factory=dict)
-    """The first rows of each column that hold a formula without its value."""
+    """For each column, the first rows that hold a formula without a stored value."""
     merged: dict[int, dict[int, int]] = field(default_factory=dict)
-    """For cells that are merged over several rows: by their first row and their first column, their last row."""
+    """The last row of each range that is merged over several rows, by its first row and then its first column."""
 
     @staticmethod
-    def of(sheet: Any) -> "Survey":
-        from openpyxl.utils.cell import coordinate_to_tuple, range_boundaries
-
+    def of(sheet: Any) -> "SheetSurvey":
         empty: RowsByColumn = defaultdict(list)
         zero: RowsByColumn = defaultdict(list)
         merged: dict[int, dict[int, int]] = defaultdict(dict)
@@ -57,12 +58,10 @@ class Survey:
         if zero and not has_results and _asks_for_calculation(sheet.parent._archive):
             for column, rows in zero.items():
                 empty[column] += rows
-        return Survey(dict(empty), dict(merged))
+        return SheetSurvey(dict(empty), dict(merged))
 
     def filled(self, rows: Iterable[Sequence[Any]], after: int) -> Iterator[Sequence[Any]]:
-        """A sheet's rows of cells, where a cell that is merged over several rows below the row `after` is in each."""
-        from openpyxl.cell.read_only import EMPTY_CELL
-
+        """Yield the rows, repeating each merged cell that starts below row `after` in every row that it covers."""
         spanning: dict[int, tuple[int, Any]] = {}
         for number, row in enumerate(rows, 1):
             spanning = {column: span for column, span in spanning.items() if span[0] >= number}

@@ -1,4 +1,4 @@
-"""Columns of the user's own data, for a method that reads them."""
+"""The stage that prepares columns of the user's data for a method that reads them."""
 
 import json
 import math
@@ -16,7 +16,7 @@ from nli_dist.io.readers.columns import KEEP
 
 
 def typed(workspace: Workspace, rows: Rows, names: Sequence[str]) -> Shards:
-    """A column in which every value is a number or missing becomes float32, with NaN. Any other stays as written."""
+    """Add the named columns. One that holds only numbers or missing values becomes float32, and any other stays JSON."""
     numeric = {name: _holds_numbers(rows, name) for name in names}
     return workspace.add_columns(rows, ("own", numeric), lambda: partial(_convert, numeric))
 
