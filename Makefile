@@ -4,7 +4,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile --durations=10
 SERVERS := kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 kustomize=5.8.1 seaweedfs=4.18 postgresql=18.6
 
-.PHONY: install demo test test-all test-fast bench lint servers
+.PHONY: install demo test test-fast bench lint servers
 
 install: .venv/installed
 
@@ -25,8 +25,6 @@ lint: install
 test: lint servers
 	$(PYTEST)
 
-test-all: test
-
 test-fast: install
 	$(PYTEST) -m 'not slow'
 
@@ -34,10 +32,12 @@ test-fast: install
 bench: install
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
-# The real servers that tests start, from conda-forge.
+# The real servers that tests start, from conda-forge. Without them those tests skip, which CI does not allow.
 servers:
 ifeq ($(CONDA),)
-	@echo "No micromamba, mamba or conda is on the PATH, so tests that need S3, PostgreSQL or Kubernetes will skip."
+	@test -x .tools/bin/weed || { \
+	    echo "Tests of S3, PostgreSQL and Kubernetes need servers. Put micromamba, mamba or conda on the PATH to install them."; \
+	    test "$(CI)" != true; }
 else
 	test -x .tools/bin/weed || $(CONDA) create --yes --quiet -p "$(CURDIR)/.tools" --override-channels -c conda-forge $(SERVERS)
 endif

@@ -12,7 +12,7 @@ for name in list(os.environ):  # tests never reach a developer's own cluster, se
     ):
         del os.environ[name]
 
-pytest_plugins = ["tests.support.fixtures", "tests.support.servers", "tests.support.kubernetes"]
+pytest_plugins = ["tests.support.fixtures", "tests.support.servers", "tests.support.kubernetes", "tests.support.skips"]
 
 
 @pytest.fixture(autouse=True, scope="session")

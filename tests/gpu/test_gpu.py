@@ -100,6 +100,7 @@ class OnCpu(OnAnyDevice, unittest.TestCase):
     device = torch.device("cpu")
 
 
+@pytest.mark.gpu
 @unittest.skipUnless(torch.cuda.is_available(), "needs a GPU")
 class OnGpu(OnAnyDevice, unittest.TestCase):
     device = torch.device("cuda")

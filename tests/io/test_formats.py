@@ -7,7 +7,6 @@ import json
 import subprocess
 import sys
 from collections import Counter
-from pathlib import Path
 
 import openpyxl
 import pyarrow as pa
@@ -20,7 +19,6 @@ from nli_dist.io.readers.pair_reader import PairReader
 from nli_dist.io.readers.sources import resolve
 from nli_dist.labels import NLI
 
-SHARED = Path(__file__).parents[3] / "shared" / "data"
 HEADER = ["premise", "hypothesis", "label"]
 ROWS = [
     ['"Stop, thief', "Someone shouts; loudly.", "entailment"],
@@ -179,7 +177,6 @@ def test_importing_the_reader_loads_no_heavy_library():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 
 
-@pytest.mark.skipif(not SHARED.is_dir(), reason="the public corpora are not beside the checkout")
 @pytest.mark.parametrize(
     ("name", "expected", "unlabelled"),
     [
@@ -201,8 +198,8 @@ def test_importing_the_reader_loads_no_heavy_library():
         ("stress/*gram_swap*", 1000, 0),
     ],
 )
-def test_public_sets_load_whole(name, expected, unlabelled):
-    reader = PairReader(resolve(str(SHARED / name)))
+def test_public_sets_load_whole(shared, name, expected, unlabelled):
+    reader = PairReader(resolve(str(shared / "data" / name)))
     table = pa.concat_tables(reader)
     counts = Counter(table["label"].to_pylist())
     assert (len(table) if isinstance(expected, int) else tuple(counts[label] for label in NLI)) == expected

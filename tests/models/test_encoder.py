@@ -13,7 +13,8 @@ from nli_dist.models.cpu_kernels.dropout import dropout
 from nli_dist.models.pretrained import Architecture
 from tests.support.tiny import ARCHITECTURES, DECODERS, PADDED, texts
 
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
+NEEDS_GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
+DEVICES = ["cpu", pytest.param("cuda", marks=NEEDS_GPU)]
 
 QUICK = ("bert", "roberta", "electra", "albert", "distilbert")
 

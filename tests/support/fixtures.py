@@ -50,7 +50,7 @@ def recipe(tmp_path_factory, encoders):
 
 @pytest.fixture(scope="session")
 def process_group():
-    """DeepSpeed needs one, even of a single process."""
+    """Create a process group of this process alone, since DeepSpeed needs one."""
     import torch
     import torch.distributed as dist
 
@@ -61,7 +61,7 @@ def process_group():
 
 @pytest.fixture(scope="session")
 def trained(recipe, process_group, tmp_path_factory):
-    """Gives the folder of a finished run with these overrides."""
+    """Return a function that trains once with the overrides that it is passed, and returns the run's folder."""
     from tests.support.jobs import local_job, run_here
 
     @functools.cache
@@ -75,7 +75,7 @@ def trained(recipe, process_group, tmp_path_factory):
 
 @pytest.fixture
 def cli(monkeypatch, capsys, tmp_path):
-    """Runs the command in this process and in an empty folder. Gives its exit code, output and error output."""
+    """Return a function that runs the command in this process, in an empty folder, and returns (code, out, err)."""
     import gc
     import logging
     import signal
