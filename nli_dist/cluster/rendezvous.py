@@ -1,7 +1,7 @@
-"""Keep a loopback cluster's rendezvous on loopback.
+"""Keep torch's rendezvous on loopback when the Ray cluster is on loopback.
 
-Whatever address it is given, torch's rendezvous store listens on every interface, and it has no login. So the first
-worker opens the store on a socket of its own before Ray Train does, and torch then shares that one.
+Workers find each other through a `TCPStore`, which has no login and listens on every network interface, whatever
+address it is passed. So rank 0 first opens a store on a loopback socket, and torch then reuses that store.
 """
 
 import socket
@@ -12,22 +12,26 @@ import ray
 import torch.distributed as dist
 from ray.train.torch import TorchConfig
 
-_LOOPBACK = "127.0.0.1"
-_open_stores: list[dist.TCPStore] = []
+from nli_dist.cluster.private_cluster import LOOPBACK
+
+_open_stores: list[dist.TCPStore] = []  # a store closes when nothing refers to it
 
 
 def _open_store() -> tuple[str, int]:
-    listener = socket.create_server((_LOOPBACK, 0))
+    listener = socket.create_server((LOOPBACK, 0))
     port = listener.getsockname()[1]
     store = dist.TCPStore(
-        _LOOPBACK, port, is_master=True, wait_for_workers=False, multi_tenant=True, master_listen_fd=listener.detach()
+        LOOPBACK, port, is_master=True, wait_for_workers=False, multi_tenant=True, master_listen_fd=listener.detach()
     )
     _open_stores.append(store)
-    return _LOOPBACK, port
+    return LOOPBACK, port
 
 
-class _Workers:
-    """Ray Train's worker group, but for its one call to a single worker, which asks for the rendezvous's address."""
+class _LoopbackWorkerGroup:
+    """A wrapper of Ray Train's worker group that opens the store when Ray Train asks rank 0 for an address.
+
+    That question is the only use that Ray Train's torch backend makes of `execute_single`.
+    """
 
     def __init__(self, group: Any) -> None:
         self._group = group
@@ -44,7 +48,7 @@ class _Workers:
 
 class _LoopbackBackend(TorchConfig().backend_cls):  # type: ignore[misc]
     def on_start(self, worker_group: Any, backend_config: TorchConfig) -> None:
-        super().on_start(_Workers(worker_group), backend_config)
+        super().on_start(_LoopbackWorkerGroup(worker_group), backend_config)
 
 
 @dataclass
@@ -55,4 +59,5 @@ class _LoopbackConfig(TorchConfig):
 
 
 def torch_config() -> TorchConfig:
-    return _LoopbackConfig() if ray.util.get_node_ip_address() == _LOOPBACK else TorchConfig()
+    """Return the `torch_config` to pass to `TorchTrainer` on the connected cluster."""
+    return _LoopbackConfig() if ray.util.get_node_ip_address() == LOOPBACK else TorchConfig()

@@ -5,7 +5,6 @@ import os
 import re
 import subprocess
 import sys
-import tempfile
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +12,6 @@ import pytest
 
 from cluster.local_cluster import AutoscalingCluster
 from nli_dist import InputError
-from nli_dist.cluster.fork_server import fork_server
 from nli_dist.config.max_nodes import MAX_NODES
 from nli_dist.config.schema import Config
 from tests.support.commands import run, write_recipe
@@ -29,12 +27,9 @@ def config(**scale):
 
 @pytest.fixture
 def on_empty_cluster(tmp_path):
-    """Runs a command there. Ray's workers are forked, as a private cluster's are, which saves minutes of imports."""
-    with AutoscalingCluster([CPU_NODES]) as cluster, tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        env, imports = cluster.client_environment, "nli_dist.cluster.worker:import_ahead"
-        with fork_server(Path(folder), imports, os.environ | env) as python:
-            job = {"RAY_JOB_CONFIG_JSON_ENV_VAR": json.dumps({"runtime_env": {"py_executable": python}})}
-            yield partial(run, cwd=tmp_path, env=env | job)
+    """Return a function that runs a command on a cluster that has no worker node yet."""
+    with AutoscalingCluster([CPU_NODES]) as cluster:
+        yield partial(run, cwd=tmp_path, env=cluster.client_environment)
 
 
 def test_a_run_asks_for_its_nodes_and_says_what_auto_chose(on_empty_cluster, recipe, tmp_path):

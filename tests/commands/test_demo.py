@@ -1,11 +1,9 @@
 import json
 import subprocess
-import sys
 from contextlib import suppress
 
 import psutil
 import pytest
-import torch
 
 from nli_dist.data.synthetic import generate
 from tests.support.commands import Command, wait_for
@@ -26,15 +24,15 @@ def test_the_generated_labels_follow_from_the_facts_and_the_cue_is_planted():
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
-    """The ended command, its folder, and the parent of each Ray head and training worker that it started."""
-    folder, parents = tmp_path_factory.mktemp("demo"), {"gcs_server": {}, "RayTrainWorker": {}}
+    """The ended command, its folder, and the process id of each Ray head and training worker that it started."""
+    folder, pids = tmp_path_factory.mktemp("demo"), {"gcs_server": set(), "RayTrainWorker": set()}
 
     def has_ended():
         for process in command.processes():
             with suppress(psutil.Error):
-                for title, found in parents.items():
+                for title, found in pids.items():
                     if title in "".join(process.cmdline()[:1]):
-                        found.setdefault(process.pid, " ".join(psutil.Process(process.ppid()).cmdline()))
+                        found.add(process.pid)
         with suppress(subprocess.TimeoutExpired):
             command.process.wait(0.5)
         return command.process.returncode is not None
@@ -42,7 +40,7 @@ def demo(tmp_path_factory):
     with Command("demo", "--out", "demo", "train.max_steps=12", cwd=folder) as command:
         wait_for(has_ended, 900, "the demo")
         assert command.ends().processes() == []
-    return command, folder, parents
+    return command, folder, pids
 
 
 @pytest.mark.slow
@@ -51,10 +49,8 @@ def test_the_demo_starts_ray_once(demo):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux" or torch.cuda.is_available(), reason="only CPU workers on Linux are forked")
-def test_the_workers_of_all_three_runs_are_forks_of_one_process(demo):
-    parents = list(demo[2]["RayTrainWorker"].values())
-    assert len(parents) == 6 and len(set(parents)) == 1 and "fork_server" in parents[0]
+def test_each_of_the_three_runs_starts_two_workers(demo):
+    assert len(demo[2]["RayTrainWorker"]) == 6
 
 
 @pytest.mark.slow

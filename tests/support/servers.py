@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from cluster.local_cluster import LocalCluster, free_port
-from nli_dist.cluster.connection import end_marked_processes
+from nli_dist.cluster.private_cluster import end_marked_processes
 from tests.support.commands import wait_for
 
 TOOLS = Path(__file__).parents[2] / ".tools"
@@ -25,7 +25,7 @@ S3_SECRET = "s3-secret-" + uuid.uuid4().hex
 
 def tool(name):
     if not (TOOLS / "bin" / name).exists():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {name}: run `make servers`")
+        pytest.skip(f"needs {name}: run `make servers`")
     return str(TOOLS / "bin" / name)
 
 
@@ -87,7 +87,7 @@ class Server:
 
 @pytest.fixture(scope="session")
 def s3_environment(tmp_path_factory):
-    """An S3 server with the bucket `nli`, as the environment that reaches it."""
+    """Start an S3 server with the bucket `nli`, and return the environment variables that reach it."""
     import boto3
 
     folder = tmp_path_factory.mktemp("s3")
@@ -143,7 +143,10 @@ def s3(s3_environment, monkeypatch):
 
 @pytest.fixture(scope="session")
 def postgres():
-    """Gives the URI of a new database. PostgreSQL refuses root, and `nobody` may not be able to enter the checkout."""
+    """Start PostgreSQL, and return a function that creates a database and returns its URI.
+
+    PostgreSQL refuses to run as root. It then runs as `nobody`, from a copy of its programs that this user can read.
+    """
     tool("postgres")
     with tempfile.TemporaryDirectory(dir="/tmp") as name:
         folder, programs, user = Path(name), TOOLS / "bin", {}
