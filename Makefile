@@ -4,7 +4,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile --durations=10
 SERVERS := kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 kustomize=5.8.1 seaweedfs=4.18 postgresql=18.6
 
-.PHONY: install demo test test-fast bench lint servers
+.PHONY: install demo docs test test-fast bench lint servers
 
 install: .venv/installed
 
@@ -15,6 +15,10 @@ install: .venv/installed
 
 demo: install
 	$(BIN)/nli-dist demo
+
+# Writes the tables of docs/configuration.md from the settings' docstrings.
+docs: install
+	$(BIN)/python docs/generate.py
 
 lint: install
 	$(BIN)/ruff check .

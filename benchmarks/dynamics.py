@@ -17,11 +17,11 @@ import torch
 
 import nli_dist
 from benchmarks.scale import BERT_TINY
-from nli_dist.arguments.sets import GivenSet
-from nli_dist.data.corpus import PLACE, column_matrix, matrix_column
+from nli_dist.arguments.sets import InputSet
+from nli_dist.data.corpus import ROW_ADDRESS, column_matrix, matrix_column
 from nli_dist.io.storage import Location
 from nli_dist.run.folder import RunFolder
-from nli_dist.training.dynamics import Recorder, sum_up, write_part
+from nli_dist.training.dynamics import DynamicsRecorder, summarise_dynamics, write_dynamics_part
 
 BATCH = 64
 
@@ -32,7 +32,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=300)
     given = parser.parse_args()
     torch.set_num_threads(1)
-    rows, recorder = GivenSet.of(given.data, None).load(), Recorder()
+    rows, recorder = InputSet.of(given.data, None).load(), DynamicsRecorder()
     with tempfile.TemporaryDirectory() as name:
         settings = {
             "train": {"max_steps": given.steps, "warmup_steps": 10},
@@ -48,10 +48,10 @@ def main() -> None:
         places = pa.chunked_array([matrix_column(np.zeros((BATCH, 2)))])
         began = time.perf_counter()
         for _ in range(given.steps):
-            recorder.add(logits, labels, {PLACE: torch.tensor(column_matrix(places))})
-        write_part(folder, given.steps, recorder.take())
+            recorder.add(logits, labels, {ROW_ADDRESS: torch.tensor(column_matrix(places))})
+        write_dynamics_part(folder, given.steps, recorder.take())
         recorded = time.perf_counter()
-        sum_up(folder, rows)
+        summarise_dynamics(folder, rows)
         summed = time.perf_counter()
     step, each = BATCH / run.metrics["pairs_per_second"], (recorded - began) / given.steps
     print(f"A step takes {1000 * step:.1f} ms, of which the record takes {1000 * each:.2f} ms: {each / step:.2%}.")

@@ -27,9 +27,9 @@ from nli_dist.data.corpus import Corpus
 from nli_dist.data.sampler import Order, Window
 from nli_dist.run.execute import prepare_run
 from nli_dist.run.local_backend import LocalBackend
-from nli_dist.run.plan import plan_run
+from nli_dist.run.planning import plan_run
 from nli_dist.run.settings import resolve_config
-from nli_dist.training.dataloader import Share
+from nli_dist.training.dataloader import LocalBatch
 from nli_dist.training.setup import new_method
 
 ENCODER = "google/bert_uncased_L-2_H-128_A-2"
@@ -127,7 +127,7 @@ def measure(train: str, ranks: int, pairs: int, folder: str) -> None:
     batches = range(PACKED_BATCHES)
     cut, began = list(alone.cut([alone.read(list(alone.windows(batches)))], batches)), time.process_time()
     for table in cut:
-        Share.of(table, method)
+        LocalBatch.of(table, method)
     print(f"Packing: {sum(map(len, cut)) / (time.process_time() - began):,.0f} pairs a second of one core.")
 
 

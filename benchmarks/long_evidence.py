@@ -67,7 +67,7 @@ def accuracy(model: str, rows: list[dict[str, str]], filler: list[str], given: a
     for place in given.places.split(","):
         documents = [buried(premise, filler, given.words, PLACES[place], n) for n, premise in enumerate(premises)]
         score("cut", place, documents)
-        for size in map(int, given.windows.split(",")) if given.windows else [opened.usual_window]:
+        for size in map(int, given.windows.split(",")) if given.windows else [opened.default_window]:
             score(f"window of {size}", place, documents, long="window", window=size)
     print_table(["reading", "the premise's place", "accuracy", "entailed", "not entailed", "evidence covers it"], table)
 

@@ -18,7 +18,7 @@ import uuid
 from collections.abc import Callable
 from pathlib import Path
 
-from nli_dist.cluster.connection import end_marked_processes
+from nli_dist.cluster.private_cluster import end_marked_processes
 from nli_dist.data.synthetic import write_corpus
 from nli_dist.io.storage import Location
 from nli_dist.run.folder import RunFolder

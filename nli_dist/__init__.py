@@ -36,13 +36,13 @@ if TYPE_CHECKING:
     from nli_dist.commands.audit.command import audit
     from nli_dist.commands.compare.command import compare
     from nli_dist.commands.curate.command import curate
-    from nli_dist.commands.demo import demo
+    from nli_dist.commands.demo.command import demo
     from nli_dist.commands.evaluate.command import evaluate
     from nli_dist.commands.export.command import export
     from nli_dist.commands.predict.command import predict
     from nli_dist.commands.promote.command import promote, rollback
     from nli_dist.commands.study.command import study
-    from nli_dist.commands.train import train
+    from nli_dist.commands.train.command import train
     from nli_dist.commands.tune.command import tune
     from nli_dist.data.packing import View
     from nli_dist.methods.base import Method, MethodOptions
@@ -72,10 +72,9 @@ __all__ = [
     "tune",
 ]
 
+_COMMANDS = ("audit", "compare", "curate", "demo", "evaluate", "export", "predict", "promote", "study", "train", "tune")
 _MODULES = {
-    **{name: f"commands.{name}" for name in ("demo", "train")},
-    **{name: f"commands.{name}.command" for name in ("audit", "compare", "curate", "evaluate", "export", "predict")},
-    **{name: f"commands.{name}.command" for name in ("promote", "study", "tune")},
+    **{name: f"commands.{name}.command" for name in _COMMANDS},
     "rollback": "commands.promote.command",
     "load_model": "arguments.models",
     "Method": "methods.base",

@@ -5,9 +5,9 @@ import sysconfig
 from pathlib import Path
 from types import ModuleType
 
-OUTSIDE: dict[str, type] = {}
+USER_METHODS: dict[str, type] = {}
 """The method classes from outside nli-dist that this process has looked up, by `method.name`."""
-SHIPPED: dict[str, bytes] = {}
+SHIPPED_METHODS: dict[str, bytes] = {}
 """The pickled method classes that the driver sent to this process, by `method.name`. They are never read from a file.
 
 A class stays pickled until it is needed, so a Ray Data task that uses no model does not import torch.
@@ -21,7 +21,7 @@ def is_library_file(file: str) -> bool:
     return bool({"site-packages", "dist-packages"} & set(path.parts)) or any(map(path.is_relative_to, library_folders))
 
 
-def own_modules(method: type) -> list[ModuleType]:
+def user_modules(method: type) -> list[ModuleType]:
     """Return the user's modules that a class needs: the one that defines it, and those imported at their top level.
 
     Installed packages and `__main__` are left out, so the list is empty for a class from an installed package.
@@ -44,10 +44,10 @@ def own_modules(method: type) -> list[ModuleType]:
     return [module for name, module in modules.items() if name != "__main__"]
 
 
-def own_files(method: type) -> dict[str, str]:
+def user_source_files(method: type) -> dict[str, str]:
     """Return the source code of the user's modules that a class needs, by the relative path of each file."""
     files = {}
-    for module in own_modules(method):
+    for module in user_modules(method):
         name = module.__name__.replace(".", "/") + ("/__init__.py" if hasattr(module, "__path__") else ".py")
         files[name] = Path(module.__file__ or "").read_text(encoding="utf-8-sig")
     return files

@@ -55,7 +55,7 @@ class GuardedFolder:
         with self.writer(name) as file:
             file.write(content)
 
-    def write_beside_edits(self, name: str, content: bytes) -> None:
+    def write_unless_edited(self, name: str, content: bytes) -> None:
         """Write a file. If the user has edited the old one, keep that and write `NAME.new`.
 
         This is for results that took too long to make for the command to fail now.

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from nli_dist.io.readers.columns import KEEP, own_values
+from nli_dist.io.readers.columns import KEEP, user_values
 
 logger = logging.getLogger("nli_dist")
 
@@ -40,4 +40,4 @@ class KeptColumns:
     def values(self, table: pa.Table) -> list[dict[str, Any]]:
         """Return a dict for each row, with its `id` and then its kept columns."""
         kept = {KEEP + key: table[KEEP + name] for name, key in self.keys.items()}
-        return own_values(pa.table({"id": table["id"], **kept}))
+        return user_values(pa.table({"id": table["id"], **kept}))

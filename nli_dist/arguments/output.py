@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from nli_dist.arguments.checksums import GuardedFolder
-from nli_dist.arguments.sets import GivenSet
+from nli_dist.arguments.sets import InputSet
 from nli_dist.errors import InputError
 from nli_dist.io.readers.formats import split_name
 from nli_dist.io.readers.sources import Source, is_hub
@@ -42,7 +42,7 @@ class Output:
     def at(
         out: str | os.PathLike[str] | None,
         names: Sequence[str],
-        data: Iterable[GivenSet | None],
+        data: Iterable[InputSet | None],
         models: Iterable[object] = (),
     ) -> "Output":
         """Return the output, after checking that it is safe to write a page and the files `names` to `out`.

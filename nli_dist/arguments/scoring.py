@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypedDict
 
 from nli_dist.arguments.models import Model, load_model
-from nli_dist.arguments.sets import GivenSet, fit_hypothesis_expert
+from nli_dist.arguments.sets import InputSet, fit_hypothesis_expert
 from nli_dist.data.rows import Rows
 from nli_dist.data.samples import sample_texts
 from nli_dist.evaluation.scored import Scored
@@ -33,7 +33,7 @@ def load_copy(model: Model, labels: ModelLabels | None, options: InferenceOption
     return copy.copy(load_model(model, labels=labels, **options))
 
 
-def share_expert(models: Sequence[Classifier], training: GivenSet | None) -> Classifier | None:
+def share_expert(models: Sequence[Classifier], training: InputSet | None) -> Classifier | None:
     """Return a model whose expert chooses the hard subset for all of `models`, or None if there is no expert.
 
     The expert is fitted on `training`, or else is that of the first model that has one. A model without an expert

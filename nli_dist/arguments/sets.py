@@ -52,14 +52,14 @@ def takes_sets(function: Function) -> Function:
 
 
 @dataclass(frozen=True)
-class GivenSet:
+class InputSet:
     source: Source
     options: ReadOptions
     stamps: list[tuple[int | None, int | None]]
     """These are the size and the modification time of each of the set's files when the command started."""
 
     @staticmethod
-    def of(data: OneSet, reading: Reading, *, ids: bool = True) -> "GivenSet":
+    def of(data: OneSet, reading: Reading, *, ids: bool = True) -> "InputSet":
         """Parse one set. Its settings override those in `reading` key by key, and its columns one by one.
 
         Pass `ids=False` if no row of the set is written out. It then does not need the id column that `reading` names.
@@ -74,7 +74,7 @@ class GivenSet:
             use_temporary_cache()
         shared = ReadOptions.parse(reading or {})
         options = ReadOptions.parse(settings).over(shared if ids else shared.without("id")).without("weight")
-        return GivenSet(source, options, source.stamps())
+        return InputSet(source, options, source.stamps())
 
     @property
     def cache(self) -> Cache:
@@ -101,16 +101,16 @@ class GivenSet:
         )
 
 
-def named_sets(data: Sets, reading: Reading, *, ids: bool = True, required: bool = True) -> dict[str, GivenSet]:
+def named_sets(data: Sets, reading: Reading, *, ids: bool = True, required: bool = True) -> dict[str, InputSet]:
     """Return the sets by name. A name is the mapping's key, the NAME in `NAME=DATA`, the file's name, or `data` for a
     table."""
-    sets: dict[str, GivenSet] = {}
+    sets: dict[str, InputSet] = {}
     if isinstance(data, Mapping) and not _is_one_set(data):
-        sets = {name: GivenSet.of(each, reading, ids=ids) for name, each in data.items()}
+        sets = {name: InputSet.of(each, reading, ids=ids) for name, each in data.items()}
     else:
         for each in _as_list(data):
             name, rest = _split_name(each)
-            parsed = GivenSet.of(rest, reading, ids=ids)
+            parsed = InputSet.of(rest, reading, ids=ids)
             short, full = (
                 (parsed.source.name, parsed.source.spec) if parsed.source.files else (_TABLE_NAME, _TABLE_NAME)
             )
@@ -148,11 +148,11 @@ def _split_name(data: Any) -> tuple[str | None, Any]:
     return None, data
 
 
-def expert_set(data: OneSet | None, reading: Reading) -> GivenSet | None:
-    return None if data is None else GivenSet.of(data, reading, ids=False)
+def expert_set(data: OneSet | None, reading: Reading) -> InputSet | None:
+    return None if data is None else InputSet.of(data, reading, ids=False)
 
 
-def fit_hypothesis_expert(training: GivenSet, labels: Sequence[str]) -> Expert:
+def fit_hypothesis_expert(training: InputSet, labels: Sequence[str]) -> Expert:
     """Fit the `hypothesis` expert on a training set, with the labels in the order of `labels`."""
     rows = training.load(labels)
     if align(labels, rows.label_counts).labels != tuple(labels):

@@ -18,14 +18,14 @@ from nli_dist.commands import cache
 from nli_dist.commands.audit.cli import audit
 from nli_dist.commands.compare.cli import compare
 from nli_dist.commands.curate.cli import curate
-from nli_dist.commands.demo_cli import demo
+from nli_dist.commands.demo.cli import demo
 from nli_dist.commands.evaluate.cli import evaluate
 from nli_dist.commands.export.cli import export
 from nli_dist.commands.predict.cli import predict
 from nli_dist.commands.promote.cli import promote, rollback
 from nli_dist.commands.study.cli import study, study_and_print
 from nli_dist.commands.submit.cli import jobs, submit
-from nli_dist.commands.train_cli import train, train_and_print
+from nli_dist.commands.train.cli import train, train_and_print
 from nli_dist.commands.tune.cli import tune, tune_and_print
 from nli_dist.errors import NliDistError, first_line
 from nli_dist.terminal.display import ERROR_PREFIX, LogPrinter, err, out
@@ -76,9 +76,9 @@ def _options(
 ) -> None:
     """Train natural-language-inference models that do not lean on shortcuts."""
     for module in modules or ():
-        from nli_dist.methods.lookup import import_own  # This imports torch.
+        from nli_dist.methods.lookup import import_user_module  # This imports torch.
 
-        import_own(module)
+        import_user_module(module)
 
 
 def _stop(number: int, frame: FrameType | None) -> NoReturn:

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
 from nli_dist.cluster.private_cluster import CORES_RESOURCE, prepare_private_cluster
-from nli_dist.cluster.private_cluster import end_marked_processes as end_marked_processes
 from nli_dist.cluster.ray_log import open_ray_log
 from nli_dist.environment import environment
 from nli_dist.errors import InputError, refuse_secret

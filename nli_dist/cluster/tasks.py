@@ -82,7 +82,7 @@ class _Call:
         self._work, self._methods = work, methods
 
     def __call__(self, batch: Batch) -> Batch:
-        plugins.SHIPPED.update(self._methods)
+        plugins.SHIPPED_METHODS.update(self._methods)
         try:
             result = self._work(batch)
         except NliDistError as error:

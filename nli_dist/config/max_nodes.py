@@ -27,7 +27,7 @@ class NodeGroup(NamedTuple):
     gpus: int = 0
 
 
-def max_nodes_text(groups: Iterable[NodeGroup]) -> str:
+def format_max_nodes(groups: Iterable[NodeGroup]) -> str:
     """Return the value of `NLI_DIST_MAX_NODES` that describes these groups."""
     return ",".join(f"{nodes}x{cpus}cpu{f'+{gpus}gpu' if gpus else ''}" for nodes, cpus, gpus in groups)
 

@@ -67,5 +67,5 @@ TrainingSets = Annotated[_Path | _Repeated | _Several, _either(_form)]
 """One training set, or a list of them."""
 
 
-def as_set(value: str | NamedSet) -> NamedSet:
+def as_named_set(value: str | NamedSet) -> NamedSet:
     return NamedSet(path=value) if isinstance(value, str) else value

@@ -29,7 +29,7 @@ class WholeRecipe(Config):
     """How `nli-dist submit` runs the job on Kubernetes."""
 
 
-def read_for(command: str, recipe: Recipe, overrides: Overrides) -> tuple[dict[str, Any], K8sSection]:
+def read_command_recipe(command: str, recipe: Recipe, overrides: Overrides) -> tuple[dict[str, Any], K8sSection]:
     """Read a recipe for `train`, `tune` or `study`. Return its unchecked values, and its checked `k8s` section."""
     overrides = overrides if isinstance(overrides, Mapping) else list(overrides)
     values = read_recipe(recipe, overrides, WholeRecipe)

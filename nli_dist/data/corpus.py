@@ -21,7 +21,7 @@ REGRESSION_TARGETS = ("length_difference", "overlap")
 ARTIFACT_COLUMNS = (*REGRESSION_TARGETS, "hypothesis_length", "negation", "contiguous")
 TOKENS = ("premise_tokens", "hypothesis_tokens")
 ID = "id"
-PLACE = "nli_dist:place"
+ROW_ADDRESS = "nli_dist:place"
 """The column with a row's shard and its position in it. One number would not do, as fp32 counts only to 16 million."""
 ROW_WEIGHT = "row_weight"
 POSSIBLE_LABELS = "possible_labels"
@@ -155,12 +155,12 @@ class Corpus:
         return len(self.tokens)
 
     def read(self, index: int) -> pa.Table:
-        """Read one shard, with the columns `TOKENS`, `label`, `PLACE` and those in `columns`."""
+        """Read one shard, with the columns `TOKENS`, `label`, `ROW_ADDRESS` and those in `columns`."""
         sources = {**self.columns, **dict.fromkeys([*TOKENS, "label"], self.tokens)}
         tables = {shards: shards.read(index) for shards in set(sources.values())}
         table = pa.table({name: tables[shards][name] for name, shards in sources.items()})
         place = np.column_stack([np.full(len(table), index), np.arange(len(table))])
-        return table.append_column(PLACE, matrix_column(place))
+        return table.append_column(ROW_ADDRESS, matrix_column(place))
 
     def statistics(self) -> Statistics:
         return Statistics.from_json(((self.original or self.tokens).folder / STATISTICS).read_json())

@@ -28,7 +28,7 @@ GROUP_KEY = "nli_dist:group"
 
 HEAVY_REPEATS = 0.1
 """Hypotheses repeat heavily if this share of a set's rows have a hypothesis that also occurs with another premise."""
-FEWEST_CLAIMS = 20
+FIXED_QUESTION_RATIO = 20
 """A hypothesis that is in more than 1 in this many rows is treated as a fixed question, and does not form a group."""
 _FEWEST_CHAINS = 50
 """A chain of shared texts that covers more than 1 in this many rows is split, by premise or by hypothesis."""
@@ -174,7 +174,7 @@ def _join(premises: np.ndarray, hypotheses: np.ndarray, set_sizes: np.ndarray) -
     set_size, chain_rows, claim_rows = largest_set[chain], np.bincount(chain)[chain], np.bincount(claim)[claim]
     whole = chain_rows <= np.maximum(set_size / _FEWEST_CHAINS, _ALWAYS_WHOLE)
     claims_repeat_more = (np.bincount(chain[first_of_claim]) < np.bincount(chain[first_of_premise]))[chain]
-    by_claim = ~whole & claims_repeat_more & (claim_rows <= np.maximum(set_size / FEWEST_CLAIMS, _ALWAYS_WHOLE))
+    by_claim = ~whole & claims_repeat_more & (claim_rows <= np.maximum(set_size / FIXED_QUESTION_RATIO, _ALWAYS_WHOLE))
 
     keys = np.where(whole, chain_keys[chain], np.where(by_claim, hypotheses, premises))
     renamed, joined = whole & (keys != premises), by_claim | (whole & (claim_rows > 1))

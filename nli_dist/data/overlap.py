@@ -14,7 +14,7 @@ from nli_dist.data.repeats import loose_hashes
 from nli_dist.data.rows import Rows
 from nli_dist.io.cache import Cache
 
-MOST_SEEN = 0.1
+MAX_SEEN_SHARE = 0.1
 """A set cannot be used to judge a model if more than this share of its pairs were in the model's training data."""
 
 
@@ -56,5 +56,5 @@ class Overlap:
         return Overlap(**manifest["overlap"])
 
     @property
-    def is_too_much(self) -> bool:
-        return self.pairs > MOST_SEEN * self.rows
+    def exceeds_limit(self) -> bool:
+        return self.pairs > MAX_SEEN_SHARE * self.rows

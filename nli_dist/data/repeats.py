@@ -51,7 +51,7 @@ def row_keys(table: pa.Table) -> np.ndarray:
     return pair_hashes(table) ^ hash_texts(table["label"], 4)
 
 
-def found_in(hashes: np.ndarray, tables: Iterable[pa.Table]) -> np.ndarray:
+def pairs_found_in(hashes: np.ndarray, tables: Iterable[pa.Table]) -> np.ndarray:
     """Return which of these pair hashes also occur in the tables."""
     return is_in_sorted(hashes, np.sort(np.concatenate([pair_hashes(table) for table in tables])))
 

@@ -22,12 +22,12 @@ def batches_at(rows: Rows, positions: np.ndarray, columns: list[str]) -> Iterato
     return batches(tables_at(rows, positions, columns))
 
 
-def sample_places(rows: Rows, count: int, seed: int) -> np.ndarray:
+def sample_positions(rows: Rows, count: int, seed: int) -> np.ndarray:
     """Return the positions of the rows that `sample` draws, in the same random order."""
     return np.random.default_rng(seed).choice(len(rows), min(count, len(rows)), replace=False)
 
 
-def first_within(rows: Rows, positions: np.ndarray, columns: list[str], most_bytes: int) -> np.ndarray:
+def limit_to_bytes(rows: Rows, positions: np.ndarray, columns: list[str], most_bytes: int) -> np.ndarray:
     """Return the first of these positions, up to and including the row at which their `columns` reach `most_bytes`."""
     sizes = np.empty(len(positions), np.int64)
     sizes[np.argsort(positions)] = np.concatenate([row_bytes(batch) for batch in batches_at(rows, positions, columns)])
@@ -37,5 +37,5 @@ def first_within(rows: Rows, positions: np.ndarray, columns: list[str], most_byt
 def sample_texts(rows: Rows, count: int = 1000) -> tuple[list[str], list[str]]:
     """Return the premises and hypotheses of a seeded sample, to judge their language or length. Long rows make it
     smaller."""
-    table = take(rows, first_within(rows, sample_places(rows, count, 0), _TEXTS, 2 * BATCH_BYTES), _TEXTS)
+    table = take(rows, limit_to_bytes(rows, sample_positions(rows, count, 0), _TEXTS, 2 * BATCH_BYTES), _TEXTS)
     return table["premise"].to_pylist(), table["hypothesis"].to_pylist()

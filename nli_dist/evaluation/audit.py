@@ -11,12 +11,12 @@ from nli_dist.data.corpus import label_indices
 from nli_dist.data.overlap import Overlap
 from nli_dist.data.repeats import Repeats, loose_hashes, pair_hashes
 from nli_dist.data.rows import Rows, take
-from nli_dist.data.samples import batches, sample_places, sample_texts
+from nli_dist.data.samples import batches, sample_positions, sample_texts
 from nli_dist.evaluation.cue_words import cue_words
-from nli_dist.evaluation.one_text import TEXTS, TextSample, scores_on
+from nli_dist.evaluation.partial_input import TEXTS, TextSample, scores_on
 from nli_dist.evaluation.repetition import Repetition
-from nli_dist.evaluation.significance import CHANCE, chance_of_at_least
-from nli_dist.io.readers.columns import own_values, slice_masks
+from nli_dist.evaluation.significance import SIGNIFICANCE_LEVEL, binomial_p_value
+from nli_dist.io.readers.columns import slice_masks, user_values
 from nli_dist.labels import align, label_set
 from nli_dist.text.artifacts import ARTIFACTS, Artifacts
 from nli_dist.text.words import WordCounts, looks_english
@@ -87,7 +87,7 @@ def audit_rows(
     counted = Counted.joined(parts, len(rows), len(labels), on_rows)
     gold, flags, (pairs, premises, hypotheses) = counted.gold, counted.flags, counted.hashes
     prior, repetition = np.array(counted.words.rows) / len(rows), Repetition.of(rows, premises, hypotheses)
-    drawn, held_out, experts = sample_places(rows, SAMPLE_ROWS, 0), {}, []
+    drawn, held_out, experts = sample_positions(rows, SAMPLE_ROWS, 0), {}, []
     for text in TEXTS:
         sample = TextSample.of(text, rows, drawn, labels, gold, repetition.groups)
         held_out[text] = sample.places, *sample.held_out()
@@ -143,13 +143,13 @@ class _Balance:
         tested = np.random.default_rng(0).choice(places, min(len(places), SAMPLE_ROWS), replace=False)
         hits = self.gold[tested] == leans
         effect = self.repetition.design_effect(tested, hits - self.prior[leans])
-        p_value = chance_of_at_least(int(hits.sum()), len(tested), self.prior[leans], effect)
+        p_value = binomial_p_value(int(hits.sum()), len(tested), self.prior[leans], effect)
         return {
             "n": len(places),
             "share": len(places) / len(self.gold),
             "labels": dict(zip(self.labels, shares.tolist(), strict=True)),
             "leans_to": self.labels[leans],
-            "significant": p_value < CHANCE / len(self.labels) / tried,
+            "significant": p_value < SIGNIFICANCE_LEVEL / len(self.labels) / tried,
         }
 
 
@@ -208,4 +208,4 @@ def _leakage(rows: Rows, hashes: np.ndarray, other: Rows) -> dict[str, Any]:
 
 
 def _shown(table: pa.Table) -> list[dict[str, Any]]:
-    return [start | row for start, row in zip(own_values(table), table.select(_SHOWN[1:]).to_pylist(), strict=True)]
+    return [start | row for start, row in zip(user_values(table), table.select(_SHOWN[1:]).to_pylist(), strict=True)]

@@ -5,7 +5,7 @@ import numpy as np
 from nli_dist.evaluation.answers import Answers
 from nli_dist.evaluation.intervals import design_effect
 from nli_dist.evaluation.scores import Accuracy, Contrast
-from nli_dist.evaluation.significance import chance_of_excess
+from nli_dist.evaluation.significance import fisher_p_value
 
 
 def matched_accuracy(answers: Answers, part: np.ndarray, rest: np.ndarray) -> Accuracy:
@@ -39,5 +39,5 @@ def contrast(
         rate=float(hits.sum() / rows.sum()),
         control_n=int(other_rows.sum()),
         control=float(np.average(other_hits / other_rows, weights=rows)),
-        chance=chance_of_excess(hits.tolist(), rows.tolist(), other_hits.tolist(), other_rows.tolist(), effect),
+        chance=fisher_p_value(hits.tolist(), rows.tolist(), other_hits.tolist(), other_rows.tolist(), effect),
     )

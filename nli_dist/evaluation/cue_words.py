@@ -12,7 +12,7 @@ from scipy import stats
 from nli_dist.data.rows import Rows
 from nli_dist.data.samples import batches_at
 from nli_dist.evaluation.repetition import Repetition
-from nli_dist.evaluation.significance import CHANCE, chance_of_at_least
+from nli_dist.evaluation.significance import SIGNIFICANCE_LEVEL, binomial_p_value
 from nli_dist.text.words import Cue, WordCounts, terms, words
 
 TOP_WORDS = 15
@@ -28,7 +28,7 @@ def cue_words(
     `counts` cover the whole set, but the test uses the sample at `places`, which are row indices in ascending order.
     """
     ranked, priors = counts.cues(), np.array(counts.rows) / len(rows)
-    threshold = CHANCE / max(1, sum(map(len, ranked)))
+    threshold = SIGNIFICANCE_LEVEL / max(1, sum(map(len, ranked)))
     candidates = [_passing_as_rows(cues, prior, threshold) for cues, prior in zip(ranked, priors, strict=True)]
     holding = _rows_holding({cue.word for cues in candidates for cue in cues}, rows, places)
 
@@ -37,7 +37,7 @@ def cue_words(
             with_word = holding[cue.word]
             hits = gold[with_word] == label
             effect = repetition.design_effect(with_word, hits - priors[label])
-            if chance_of_at_least(int(hits.sum()), len(with_word), priors[label], effect) < threshold:
+            if binomial_p_value(int(hits.sum()), len(with_word), priors[label], effect) < threshold:
                 # A sample holds only a part of each group, so the whole set's design effect is larger.
                 yield replace(cue, z=cue.z / (1 + (effect - 1) * len(rows) / len(places)) ** 0.5)
 

@@ -54,7 +54,7 @@ class Logits:
     def truncated(self) -> int:
         return int(self.cut_rows.sum())
 
-    def what_was_read(self) -> list[dict[str, Any]]:
+    def reading_details(self) -> list[dict[str, Any]]:
         """Return a dict for each row with the key `truncated` and, if windows were used, the key `evidence`."""
         rows = [{"truncated": cut} for cut in self.cut_rows.tolist()]
         if self.evidence is None:
@@ -151,13 +151,13 @@ class Frontier:
             self.points[point] = self.points.get(point, Hits()) + hits
         return self
 
-    def choose(self, wanted: DebiasSection, own_rules: Sequence[str]) -> Debias:
+    def choose(self, wanted: DebiasSection, method_rules: Sequence[str]) -> Debias:
         """Return the point with the best hard accuracy among those that lose no more accuracy than the budget allows.
 
         Ties go to the more accurate point, then to the weaker one. If none is within the budget, the most accurate is
         taken.
         """
-        rules = own_rules if wanted.rule == "auto" else [wanted.rule]
+        rules = method_rules if wanted.rule == "auto" else [wanted.rule]
         if not rules or wanted.rule == NONE:
             return Debias()
         strengths = STRENGTHS if wanted.strength == "auto" else (wanted.strength,)

@@ -6,7 +6,7 @@ import numpy as np
 
 from nli_dist.evaluation.scored import Scored
 from nli_dist.evaluation.scores import ErrorRow
-from nli_dist.io.readers.columns import own_values, slice_masks
+from nli_dist.io.readers.columns import slice_masks, user_values
 
 SUREST, HARD = ("surest",), ("hard",)
 ENTAILED = ("entailment", "supports", "supported")
@@ -50,7 +50,7 @@ def _error_row(scored: Scored, row: int) -> ErrorRow:
     table, labels, evidence = scored.table.slice(row, 1), scored.alignment.labels, scored.logits.evidence
     premise = table["premise"][0].as_py()
     return ErrorRow(
-        id=own_values(table.select(["id"]))[0]["id"],
+        id=user_values(table.select(["id"]))[0]["id"],
         premise=premise if evidence is None else premise[slice(*evidence[row])],
         hypothesis=table["hypothesis"][0].as_py(),
         gold=scored.gold_name(row),

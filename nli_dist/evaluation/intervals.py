@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 from scipy import stats
 
-from nli_dist.evaluation.significance import chance_of_at_least
+from nli_dist.evaluation.significance import binomial_p_value
 
 _Z = 1.959963984540054
 RESAMPLES = 10_000
@@ -101,7 +101,7 @@ class Paired:
     def p_value(self) -> float:
         """Return the p-value of a two-sided sign test that the models are equally accurate, corrected for the groups."""
         changed, effect = self.fixed + self.broken, design_effect(*self._whole())
-        return min(2 * chance_of_at_least(max(self.fixed, self.broken), changed, 0.5, effect), 1.0)
+        return min(2 * binomial_p_value(max(self.fixed, self.broken), changed, 0.5, effect), 1.0)
 
     def interval(self) -> tuple[float, float]:
         """Return the 95% interval of the difference, from a seeded percentile bootstrap over groups.

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import stats
 
-CHANCE = 0.001
+SIGNIFICANCE_LEVEL = 0.001
 """A finding is reported only if its p-value is below this."""
-USUAL_LEVEL = 0.05
+SINGLE_TEST_LEVEL = 0.05
 """The significance level of a single comparison that the user asked for, which is not one of many."""
 _DEVIATIONS = 12
 """A count that is more than this many standard deviations from its mean has a negligible probability."""
 
 
-def chance_of_at_least(hits: float, rows: float, rate: float, design_effect: float = 1.0) -> float:
+def binomial_p_value(hits: float, rows: float, rate: float, design_effect: float = 1.0) -> float:
     """Return the p-value of a one-sided binomial test: the probability of `hits` or more in `rows` trials at `rate`.
 
     The counts are first divided by `design_effect`, to allow for rows that are not independent.
@@ -22,7 +22,7 @@ def chance_of_at_least(hits: float, rows: float, rate: float, design_effect: flo
     return float(stats.beta.cdf(rate, hits, rows - hits + 1)) if hits else 1.0
 
 
-def chance_of_excess(
+def fisher_p_value(
     hits: Sequence[int],
     rows: Sequence[int],
     other_hits: Sequence[int],

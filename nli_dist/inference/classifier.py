@@ -18,7 +18,7 @@ from nli_dist.evaluation.calibration import MAX_STRENGTH, Temperatures
 from nli_dist.evaluation.debias import EXPERT, NONE, Debias, Logits
 from nli_dist.evaluation.scores import ModelSummary
 from nli_dist.inference.model_labels import ModelLabelsError
-from nli_dist.inference.requests import Answering, failed, listed_texts, text_problem
+from nli_dist.inference.requests import AnswerOptions, failed, listed_texts, text_problem
 from nli_dist.inference.tokenization import TokenizingModel
 from nli_dist.inference.unreadable import find_unreadable
 from nli_dist.inference.windows import WindowedPair, Windowing, choose_windows
@@ -69,7 +69,7 @@ class Classifier(TokenizingModel):
     temperatures = Temperatures()
     windowing: Windowing | None = None
     """How a long premise is split into windows. If this is None, a long pair is truncated."""
-    usual_window: int | None = None
+    default_window: int | None = None
     """The window size, in tokens, that was saved with the model."""
     columns: Mapping[str, list[str]] = MappingProxyType({})
     """The names that the premise, hypothesis and id columns had in the training sets."""
@@ -77,7 +77,7 @@ class Classifier(TokenizingModel):
     """The shortcut expert. It selects the hard subset, and the `expert` rule subtracts its prediction."""
     aligned_labels: Mapping[str, str] | None = None
     """The label that each artifact, such as negation, most often had in the training data."""
-    own_rules: tuple[str, ...] = ()
+    method_rules: tuple[str, ...] = ()
     """The debiasing rules that the training method offers, apart from `expert`."""
     merged: tuple[int, ...] | None = None
     """The index in `labels` of each logit, if the user gave several logits the same label."""
@@ -134,7 +134,7 @@ class Classifier(TokenizingModel):
             >>> model.predict(["A man plays a guitar."], [""], on_error="report")[0]["error"]
             'The hypothesis of pair 1 must be text of 1 to 1,000,000 characters.'
         """
-        texts, answering = (listed_texts(premises), listed_texts(hypotheses)), Answering(min_confidence, on_error)
+        texts, answering = (listed_texts(premises), listed_texts(hypotheses)), AnswerOptions(min_confidence, on_error)
         if len(texts[0]) != len(texts[1]):
             raise InputError("Give a list of premises, and a list of as many hypotheses.")
         model = copy.copy(self.reading(long, max_length, window, window_label))
@@ -171,7 +171,7 @@ class Classifier(TokenizingModel):
         if window is not None and (not isinstance(window, Integral) or window < 1):
             raise InputError(f"--window must be a positive number of tokens, not {window}.")
         if long == "window" or (long is None and self.windowing):
-            before = self.windowing or Windowing(self.usual_window)
+            before = self.windowing or Windowing(self.default_window)
             other.windowing = Windowing(window or before.size, window_label or before.label)
             other.windowing.deciding_labels(self.labels)
         elif window or window_label:
@@ -232,7 +232,7 @@ class Classifier(TokenizingModel):
                     "This model debiases each label separately, so two labels cannot be merged. Map them to "
                     "contradiction and neutral: a two-way set counts both as non-entailment."
                 )
-            other.own_rules, other.debias = (), Debias()
+            other.method_rules, other.debias = (), Debias()
             if isinstance(self.expert, Classifier):
                 plain = copy.copy(self.expert)
                 plain.debias = Debias()  # a model that serves as an expert is never debiased
@@ -251,7 +251,7 @@ class Classifier(TokenizingModel):
     def verdicts(self, logits: Logits, debias: Debias) -> list[dict[str, Any]]:
         """Return each row's answer as a dict, in the form that `predict` documents."""
         answers = []
-        for row, details in zip(self.probabilities(logits, debias), logits.what_was_read(), strict=True):
+        for row, details in zip(self.probabilities(logits, debias), logits.reading_details(), strict=True):
             by_label = dict(zip(self.labels, row.tolist(), strict=True))
             answers.append({"label": self.labels[row.argmax()], "probabilities": by_label, **details})
         return answers
@@ -272,7 +272,7 @@ class Classifier(TokenizingModel):
 
     @property
     def rules(self) -> tuple[str, ...]:
-        return self.own_rules if self.expert is None else (*self.own_rules, EXPERT)
+        return self.method_rules if self.expert is None else (*self.method_rules, EXPERT)
 
     def debias_with(self, rule: str | None, strength: float | None) -> Debias:
         """Return the saved debiasing with the user's overrides. For a model with no rule, a strength selects `expert`."""
@@ -307,7 +307,7 @@ class Classifier(TokenizingModel):
         return Logits.joined(parts)
 
     def _logits(self, premises: Sequence[str], hypotheses: Sequence[str], rules: Collection[str]) -> Logits:
-        logits = self._network_logits(premises, hypotheses, [rule for rule in self.own_rules if rule in rules])
+        logits = self._network_logits(premises, hypotheses, [rule for rule in self.method_rules if rule in rules])
         if self.merged is not None:
             temperature = self.temperatures.at(Debias())
             summed = _merge(logits.plain / temperature, self.merged)  # this sums the calibrated probabilities

@@ -20,7 +20,7 @@ from nli_dist.inference.scoring import ALONE, Workers, score_rows, score_sets, s
 
 
 @dataclass(frozen=True)
-class Chosen:
+class DebiasChoice:
     """The debiasing and temperatures that were chosen on validation data, and the scores of every set with them."""
 
     debias: Debias
@@ -50,7 +50,7 @@ def choose_and_score(
     workers: Workers = ALONE,
     hard_by: Classifier | None = None,
     temperatures: Temperatures | None = None,
-) -> Chosen:
+) -> DebiasChoice:
     """Choose the debiasing and fit the temperatures on `validation`, then score it and `tests`. `model` is not changed.
 
     If `hard_by` is set, its expert selects the hard validation rows, in place of the expert of `model`. If `wanted` turns
@@ -64,7 +64,7 @@ def choose_and_score(
         local += scored.frontier([] if wanted.strength == "auto" else [wanted.strength])
     for part in workers.gather(local):
         whole += part
-    model.debias = debias = whole.choose(wanted, model.own_rules)
+    model.debias = debias = whole.choose(wanted, model.method_rules)
     if wanted.calibrate:
         gathered = workers.gather([(scored.logits, scored.possible) for scored in plain])
         logits, possible = zip(*chain.from_iterable(gathered), strict=True)
@@ -73,4 +73,6 @@ def choose_and_score(
 
     debiased = (replace(each, debias=debias, probabilities=model.probabilities(each.logits, debias)) for each in plain)
     sets = {VALIDATION: sum_scores(model, validation, debiased, workers=workers)}
-    return Chosen(debias, model.temperatures, sets | score_sets(model, tests, stress_rows=stress_rows, workers=workers))
+    return DebiasChoice(
+        debias, model.temperatures, sets | score_sets(model, tests, stress_rows=stress_rows, workers=workers)
+    )

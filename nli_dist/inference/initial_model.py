@@ -82,7 +82,7 @@ class Origin:
         return method.to(_CPU)
 
     @torch.no_grad()
-    def give_heads(self, method: Method[Any], labels: Sequence[str]) -> bool:
+    def copy_heads_to(self, method: Method[Any], labels: Sequence[str]) -> bool:
         """Copy the model's heads and buffers into a new network, and return whether the two then give the same logits."""
         assert self.head_labels is not None
         earlier, order = self.network().eval(), [self.head_labels.index(label) for label in labels]

@@ -52,7 +52,7 @@ def at_precision(model: Classifier, precision: str | None) -> Classifier:
             encoder.pads_attention = False
     lower_layers(lowered.network, precision, lambda: lowered.logits(*_TRIAL), _LEAST_ROWS)
     try:
-        lowered.logits(*_TRIAL, model.own_rules)
+        lowered.logits(*_TRIAL, model.method_rules)
     except (RuntimeError, TypeError) as error:  # this happens if the network reads a layer's weight directly
         raise InputError(f"This model cannot run in {precision}: {first_line(error)}. Use fp32.") from error
     return lowered

@@ -13,7 +13,7 @@ _ON_ERROR = ("raise", "report")
 
 
 @dataclass(frozen=True)
-class Answering:
+class AnswerOptions:
     """The options of `predict` that say what to do with unsure answers, and with pairs that cannot be scored."""
 
     min_confidence: float | None = None

@@ -262,7 +262,7 @@ def assemble(
     set_activations(method, card.activations)
     model = TrainedClassifier(method.to(device), architecture, card.labels, expert, card.aligned_labels, card.debias)
     model.method_name = card.trained_with or options.name
-    model.temperatures, model.usual_window, model.columns = card.calibration, card.window, card.columns
+    model.temperatures, model.default_window, model.columns = card.calibration, card.window, card.columns
     return model
 
 

@@ -35,7 +35,7 @@ class TrainedClassifier(Classifier):
         self.expert = expert
         self.aligned_labels = aligned_labels
         self.debias = debias
-        self.own_rules = method.options.rules
+        self.method_rules = method.options.rules
         self.unknown_id = method.encoder.tokenizer.unknown_id
 
     @property

@@ -20,7 +20,7 @@ from nli_dist.errors import InputError, NliDistError, first_line, suggestion
 from nli_dist.io.cache import digest
 from nli_dist.methods import METHODS
 from nli_dist.methods.base import Method
-from nli_dist.plugins import OUTSIDE, SHIPPED, is_library_file
+from nli_dist.plugins import SHIPPED_METHODS, USER_METHODS, is_library_file
 
 ENTRY_POINTS = "nli_dist.methods"
 
@@ -33,22 +33,22 @@ def find_method(name: str, *, may_import: bool = True) -> type[Method[Any]]:
     """
     if name in METHODS:
         return METHODS[name]
-    with blaming(name, InputError):
-        method = pickle.loads(SHIPPED[name]) if name in SHIPPED else _look_up(name, may_import)
+    with reporting_user_errors(name, InputError):
+        method = pickle.loads(SHIPPED_METHODS[name]) if name in SHIPPED_METHODS else _look_up(name, may_import)
     if not (isinstance(method, type) and issubclass(method, Method)):
         raise InputError(f"method.name={name} is not a subclass of nli_dist.Method.")
     if method.losses is Method.losses:
         raise InputError(f"method.name={name} does not define losses(self, outputs, targets).")
-    OUTSIDE[name] = method
+    USER_METHODS[name] = method
     return method
 
 
-def import_own(module: str) -> ModuleType:
+def import_user_module(module: str) -> ModuleType:
     """Import a user's module from `PYTHONPATH` or the working directory, or raise an `InputError` that says why not."""
     if "" not in sys.path and str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:
-        with blaming(module, InputError, let_pass=ModuleNotFoundError):
+        with reporting_user_errors(module, InputError, let_pass=ModuleNotFoundError):
             return import_module(module)
     except ModuleNotFoundError as error:
         raise InputError(
@@ -75,7 +75,7 @@ def code_fingerprint(method: type) -> str | None:
 
 
 @contextmanager
-def blaming(name: str, as_error: type[NliDistError], let_pass: Any = ()) -> Iterator[None]:
+def reporting_user_errors(name: str, as_error: type[NliDistError], let_pass: Any = ()) -> Iterator[None]:
     """Turn an exception in a user's method into a one-line `as_error` that names the file and line of their code.
 
     Exceptions of the type `let_pass` are raised unchanged. So are those from built-in methods, nli-dist's errors, and
@@ -108,7 +108,7 @@ def _look_up(name: str, may_import: bool) -> object:
             f"This model's network is defined by {name}, and opening a model imports nothing. If you trust that code, "
             f"`import {module}` first, or run `nli-dist --import {module} COMMAND ...`."
         )
-    target: object = import_own(module)
+    target: object = import_user_module(module)
     for part in path.split("."):
         if part not in vars(target):  # With getattr, a lazy module could import more code.
             raise InputError(f"method.name={name}: '{module}' has no class '{path}'.")

@@ -11,7 +11,7 @@ from scipy import sparse
 from nli_dist.data.corpus import one_label_each
 from nli_dist.data.groups import Groups, grouping_columns, shuffled_keys
 from nli_dist.data.rows import Rows, hash_texts
-from nli_dist.data.samples import batches, batches_at, first_within, sample_places
+from nli_dist.data.samples import batches, batches_at, limit_to_bytes, sample_positions
 from nli_dist.io.cache import Cache
 from nli_dist.io.storage import Location
 from nli_dist.models.experts import FOLDS, SAMPLE_ROWS, Expert, LinearExpert, features
@@ -135,8 +135,8 @@ def _features(kind: str, table: pa.Table, version: int) -> Any:
 
 def _places(kind: str, rows: Rows, seed: int, most: int, limit_bytes: bool) -> np.ndarray:
     """Return the indices of the rows to fit on. Only n-gram experts need the byte limit, as their features grow with text."""
-    places = sample_places(rows, most, seed)
-    return first_within(rows, places, [kind], SAMPLE_BYTES) if limit_bytes and kind in _TEXTS else places
+    places = sample_positions(rows, most, seed)
+    return limit_to_bytes(rows, places, [kind], SAMPLE_BYTES) if limit_bytes and kind in _TEXTS else places
 
 
 def _inputs(kind: str, rows: Rows, places: np.ndarray, labels: Sequence[str], version: int) -> tuple[Any, np.ndarray]:

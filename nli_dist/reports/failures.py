@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from nli_dist.evaluation.examples import ENTAILED, Kind
 from nli_dist.evaluation.scores import SetScores
-from nli_dist.evaluation.significance import USUAL_LEVEL, chance_of_at_least
+from nli_dist.evaluation.significance import SINGLE_TEST_LEVEL, binomial_p_value
 from nli_dist.labels import NOT_ENTAILMENT
 from nli_dist.plurals import counted
 from nli_dist.reports.text import p_text
@@ -65,7 +65,7 @@ def _false_support(scores: SetScores) -> Iterator[Finding]:
     labels = list(scores.labels)
     for answer, gold in ((a, g) for a in labels if a in ENTAILED for g in labels if g in _MAX_FALSE_SUPPORT):
         rows, wrong = scores.labels[gold].n, scores.confusion[labels.index(gold)][labels.index(answer)]
-        if chance_of_at_least(wrong, rows, _MAX_FALSE_SUPPORT[gold], scores.design_effect) < USUAL_LEVEL:
+        if binomial_p_value(wrong, rows, _MAX_FALSE_SUPPORT[gold], scores.design_effect) < SINGLE_TEST_LEVEL:
             kind = "unsupported" if gold == NOT_ENTAILMENT else "refuted"
             yield Finding(
                 f"It calls {kind} claims entailed: it answers {answer} for {wrong / rows:.0%} of the "
@@ -81,7 +81,7 @@ def _no_better_than_baselines(scores: SetScores, titles: Mapping[str, str]) -> I
         return
     if scores.shortcut and scores.shortcut.accuracy > 0:
         expert = scores.accuracy + scores.shortcut.accuracy
-        verdict = "beats it" if scores.shortcut.p_value < USUAL_LEVEL else "does as well as it does"
+        verdict = "beats it" if scores.shortcut.p_value < SINGLE_TEST_LEVEL else "does as well as it does"
         yield Finding(
             f"The shortcut expert, which by default reads the {titles['hypothesis']} alone, {verdict}: "
             f"{expert:.1%} against the model's {scores.accuracy:.1%} ({p_text(scores.shortcut.p_value)})."

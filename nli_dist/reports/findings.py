@@ -7,7 +7,7 @@ from scipy import stats
 
 from nli_dist.evaluation.examples import HARD, SUREST, Examples
 from nli_dist.evaluation.scores import Accuracy, ArtifactScores, Conclusions, Contrast, SetScores
-from nli_dist.evaluation.significance import CHANCE, chance_of_at_least, chance_of_excess
+from nli_dist.evaluation.significance import SIGNIFICANCE_LEVEL, binomial_p_value, fisher_p_value
 from nli_dist.plurals import counted
 from nli_dist.reports.failures import Finding, serious_failures
 from nli_dist.reports.text import column_titles
@@ -55,7 +55,7 @@ def _no_shortcut(scores: SetScores, titles: Mapping[str, str]) -> Finding:
 
 def _significant_excess(contrast: Contrast | None) -> float:
     """Return how far a rate is above the rate in its control rows, or 0 if that is small or not significant."""
-    if contrast is None or contrast.chance >= CHANCE or contrast.rate is None or contrast.control is None:
+    if contrast is None or contrast.chance >= SIGNIFICANCE_LEVEL or contrast.rate is None or contrast.control is None:
         return 0.0
     return excess if (excess := contrast.rate - contrast.control) >= _MIN_EFFECT else 0.0
 
@@ -66,7 +66,7 @@ def _correct_rows(part: Accuracy) -> int:
 
 def _p_value_of_worse(part: Accuracy, right: int, rows: int, scores: SetScores) -> float:
     """Test whether `part` is less accurate than another group, in which `right` of `rows` answers are correct."""
-    return chance_of_excess([part.n - _correct_rows(part)], [part.n], [rows - right], [rows], scores.design_effect)
+    return fisher_p_value([part.n - _correct_rows(part)], [part.n], [rows - right], [rows], scores.design_effect)
 
 
 def _artifacts(scores: SetScores, titles: Mapping[str, str]) -> Iterator[Finding]:
@@ -101,7 +101,7 @@ def _decides_nearly_all_rows(artifact: ArtifactScores, scores: SetScores) -> boo
         return False
     aligned, conflicting = artifact.aligned, artifact.conflicting
     large = (aligned.accuracy or 0) - (conflicting.accuracy or 0) >= 4 * _MIN_EFFECT
-    return large and _p_value_of_worse(conflicting, _correct_rows(aligned), aligned.n, scores) < CHANCE
+    return large and _p_value_of_worse(conflicting, _correct_rows(aligned), aligned.n, scores) < SIGNIFICANCE_LEVEL
 
 
 def _follows_expert(scores: SetScores, titles: Mapping[str, str]) -> Iterator[Finding]:
@@ -118,8 +118,8 @@ def _follows_expert(scores: SetScores, titles: Mapping[str, str]) -> Iterator[Fi
 def _premise_hidden(scores: SetScores, titles: Mapping[str, str]) -> Iterator[Finding]:
     if probe := (scores.stress or {}).get("premise_hidden"):
         commonest = scores.commonest
-        p_value = chance_of_at_least(_correct_rows(probe), probe.n, commonest, scores.design_effect)
-        if (probe.accuracy or 0) - commonest >= _MIN_EFFECT and p_value < CHANCE:
+        p_value = binomial_p_value(_correct_rows(probe), probe.n, commonest, scores.design_effect)
+        if (probe.accuracy or 0) - commonest >= _MIN_EFFECT and p_value < SIGNIFICANCE_LEVEL:
             yield Finding(
                 f"It has learned to answer from the {titles['hypothesis']} alone: with the {titles['premise']} hidden it "
                 f"scores {probe.accuracy:.0%}, against {commonest:.0%} for the commonest label."
@@ -131,8 +131,8 @@ def _word_order(scores: SetScores) -> Iterator[Finding]:
         entailment = list(scores.labels).index("entailment")
         others, fooled = np.delete(scores.confusion, entailment, 0), probe.n - _correct_rows(probe)
         usual = int(others[:, entailment].sum()), int(others.sum())
-        p_value = chance_of_excess([fooled], [probe.n], [usual[0]], [usual[1]], scores.design_effect)
-        if fooled > probe.n / 2 and p_value < CHANCE:
+        p_value = fisher_p_value([fooled], [probe.n], [usual[0]], [usual[1]], scores.design_effect)
+        if fooled > probe.n / 2 and p_value < SIGNIFICANCE_LEVEL:
             yield Finding(
                 f"It ignores word order: it answers entailment for {fooled / probe.n:.0%} of the pairs made from this "
                 "set's words in which the roles are changed. data.augment.word_order trains against that."
@@ -144,8 +144,8 @@ def _favoured_label(scores: SetScores) -> Iterator[Finding]:
     gold, answered = confusion.sum(1), confusion.sum(0)
     label = int((answered - gold).argmax())
     gained, lost = answered[label] - confusion[label, label], gold[label] - confusion[label, label]
-    p_value = chance_of_at_least(gained, gained + lost, 0.5, scores.design_effect)
-    if gained - lost >= _MIN_EFFECT * scores.n and p_value < CHANCE / len(gold):
+    p_value = binomial_p_value(gained, gained + lost, 0.5, scores.design_effect)
+    if gained - lost >= _MIN_EFFECT * scores.n and p_value < SIGNIFICANCE_LEVEL / len(gold):
         yield Finding(
             f"It favours the label {list(scores.labels)[label]}, which it gives to {answered[label] / scores.n:.0%} of the "
             f"rows, though {gold[label] / scores.n:.0%} have it."
@@ -155,7 +155,7 @@ def _favoured_label(scores: SetScores) -> Iterator[Finding]:
 def _stress(scores: SetScores, titles: Mapping[str, str]) -> Iterator[Finding]:
     if stress := scores.stress:
         name = min(_STRESS if scores.english else ["spelling"], key=lambda name: _correct_rows(stress[name]))
-        before, after, level = stress["unchanged"], stress[name], CHANCE / len(_STRESS)
+        before, after, level = stress["unchanged"], stress[name], SIGNIFICANCE_LEVEL / len(_STRESS)
         fall = (_correct_rows(before) - _correct_rows(after)) / before.n
         if fall >= _MIN_EFFECT and _p_value_of_worse(after, _correct_rows(before), before.n, scores) < level:
             change = _STRESS[name].format(**titles)
@@ -168,7 +168,7 @@ def _worst_slice(scores: SetScores) -> Iterator[Finding]:
         right, rows = round(scores.accuracy * scores.n) - _correct_rows(part), scores.n - part.n
         # Scores that an earlier release stored have no p-value.
         p_value = _p_value_of_worse(part, right, rows, scores) if part.chance is None else part.chance
-        if p_value < CHANCE / len(slices):
+        if p_value < SIGNIFICANCE_LEVEL / len(slices):
             yield Finding(
                 f"Its worst slice is {column} '{value}': {part.accuracy:.1%} on {counted(part.n, 'row')}, against "
                 f"{right / rows:.1%} on the rest.",
@@ -189,7 +189,7 @@ def _calibration(scores: SetScores) -> Finding:
     error, mean = scores.calibration.expected_error or 0, np.average(confidence, weights=n)
     if error < _WELL_CALIBRATED:
         return Finding(f"Its confidence matches its accuracy, with a calibration error of {100 * error:.1f} points.")
-    if p_value >= CHANCE:
+    if p_value >= SIGNIFICANCE_LEVEL:
         return Finding(f"Its calibration error, {100 * error:.1f} points, may be chance in so few rows.")
     gap = mean - scores.accuracy
     verdict = "poorly calibrated" if abs(gap) < error / 2 else "overconfident" if gap > 0 else "underconfident"

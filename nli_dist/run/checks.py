@@ -12,7 +12,7 @@ from nli_dist.io.cache import Cache
 from nli_dist.io.readers.columns import SLICE
 from nli_dist.models.lora import target_layers
 from nli_dist.plurals import counted
-from nli_dist.run.planned import Plan
+from nli_dist.run.plan import Plan
 from nli_dist.run.sets import RunSets
 from nli_dist.text.words import NOT_ENGLISH, looks_english
 from nli_dist.training.checkpoint.frozen import FrozenWeights
@@ -34,7 +34,7 @@ def check_objective(objective: str, setting: str, sets: RunSets) -> None:
 
 def check_validation_is_new(sets: RunSets, cache: Cache) -> None:
     """Refuse a validation file with many training rows in it, since it would favour a model that memorises them."""
-    if sets.hold_out is None and (overlap := Overlap.cached(sets.validation, sets.train.sets, cache)).is_too_much:
+    if sets.hold_out is None and (overlap := Overlap.cached(sets.validation, sets.train.sets, cache)).exceeds_limit:
         raise InputError(
             f"{overlap.pairs:,} of the {counted(overlap.rows, 'row')} of data.validation are training rows too, so its "
             "scores would be too high. Leave data.validation out to get a hold-out, or remove those rows from "

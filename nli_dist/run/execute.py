@@ -19,7 +19,7 @@ from nli_dist.run.folder import RunFolder
 from nli_dist.run.identity import claim
 from nli_dist.run.plan import Plan
 from nli_dist.run.preparation import prepare
-from nli_dist.run.reuse import take_over
+from nli_dist.run.reuse import reuse_weights
 from nli_dist.training.checkpoint.integrity import DamagedCheckpoint, check_file
 from nli_dist.training.checkpoint.store import Checkpoints
 from nli_dist.training.prepared import PreparedRun
@@ -33,7 +33,7 @@ def execute(
     backend: OpenBackend = open_backend,
     callbacks: Sequence[Callback] = (),
     *,
-    donor: RunFolder | None = None,
+    source_run: RunFolder | None = None,
 ) -> None:
     """Carry out a plan, from wherever an earlier attempt stopped, until its folder holds a model and its scores.
 
@@ -41,7 +41,7 @@ def execute(
         plan: The run's checked settings and data, from `plan_run`.
         backend: It opens the backend that prepares the data and runs the workers.
         callbacks: Each is called with every event of the run, in this order.
-        donor: A finished run with the same weights. If it is given, nothing is trained: its model is only scored.
+        source_run: A finished run with the same weights. If it is given, nothing is trained: its model is only scored.
 
     Example:
         execute(plan_run(config), callbacks=[print])
@@ -62,11 +62,11 @@ def execute(
         if is_finished(folder):
             emit(Notice(f"{plan.config.output_dir} has already finished.", logging.INFO))
         else:
-            _explain_start(plan, donor, emit)
+            _explain_start(plan, source_run, emit)
             emit(RunStarted())
             try:
-                if donor is not None:
-                    take_over(plan, donor)
+                if source_run is not None:
+                    reuse_weights(plan, source_run)
                 else:
                     with backend(plan.config, folder.log, emit) as opened:
                         opened.train(prepare_run(plan, opened, emit), emit)
@@ -109,11 +109,13 @@ def _find_damage(folder: RunFolder) -> str | None:
     return None
 
 
-def _explain_start(plan: Plan, donor: RunFolder | None, emit: Callback) -> None:
+def _explain_start(plan: Plan, source_run: RunFolder | None, emit: Callback) -> None:
     """Set damaged checkpoints aside, and tell the user where the run goes on from."""
     folder, name, checkpoints = plan.folder, plan.config.output_dir, Checkpoints(plan.folder.checkpoints)
-    if donor is not None:
-        emit(Notice(f"{folder.root.name} has the weights of {donor.root.name}, so it is only scored.", logging.INFO))
+    if source_run is not None:
+        emit(
+            Notice(f"{folder.root.name} has the weights of {source_run.root.name}, so it is only scored.", logging.INFO)
+        )
         return
     for damage in checkpoints.set_aside_damaged():
         emit(Notice(damage))

@@ -49,7 +49,7 @@ def _lines(records: Iterable[Record]) -> bytes:
     return "".join(json.dumps(record) + "\n" for record in records).encode()
 
 
-def refuse_strangers(root: Location, files: Iterable[Location], owner: str) -> None:
+def refuse_foreign_files(root: Location, files: Iterable[Location], owner: str) -> None:
     """Refuse a folder that already has one of the files that a new `owner`, such as "a run", would write there."""
     if root.exists() and not root.is_folder():
         raise InputError(f"output_dir={root} is a file.")

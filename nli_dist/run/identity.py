@@ -15,7 +15,7 @@ from nli_dist.config.schema import Config
 from nli_dist.errors import DamagedFile, InputError
 from nli_dist.methods.factory import method_options
 from nli_dist.run.fingerprints import MODEL, changed_inputs, with_prefix
-from nli_dist.run.folder import RunFolder, refuse_strangers
+from nli_dist.run.folder import RunFolder, refuse_foreign_files
 from nli_dist.run.old_runs.records import StoredRunFormat, guess_run_format
 
 logger = logging.getLogger("nli_dist")
@@ -84,7 +84,7 @@ def differences(before: Mapping[str, Any], now: Mapping[str, Any], moved: Collec
     return [f"{key} was {json.dumps(before.get(key))}, now {json.dumps(now.get(key))}" for key in changed]
 
 
-def same_models(before: Mapping[str, str], now: Mapping[str, str] | None) -> list[str]:
+def unchanged_models(before: Mapping[str, str], now: Mapping[str, str] | None) -> list[str]:
     """Return the settings whose model has the same content as before. Without `now`, return all that name a model."""
     return [key for key, value in with_prefix(MODEL, before).items() if now is None or now.get(MODEL + key) == value]
 
@@ -102,13 +102,13 @@ def check_same_run(
     """
     stored = RunRecord.read(folder)
     if stored is None:
-        refuse_strangers(folder.root, folder.files, "a run")
+        refuse_foreign_files(folder.root, folder.files, "a run")
         return []
     finished = folder.metrics.exists()
     before = Config.parse(stored.config)
     if before.method.name == config.method.name:  # Looking up another method might import its module.
         before = with_method_defaults(before)
-    moved = same_models(stored.fingerprints or {}, fingerprints)
+    moved = unchanged_models(stored.fingerprints or {}, fingerprints)
     changed = differences(before.flat(), with_defaults_of(run_format_of(folder), config).flat(), moved)
     if fingerprints is not None and stored.fingerprints is not None:
         changed += changed_inputs(stored.fingerprints, fingerprints, places or {}, with_tests=finished)

@@ -1,158 +1,135 @@
-"""Make a run's plan: read and check its settings, data and models before any cluster starts."""
+"""A run's plan: its checked settings, data and models, and the fingerprints that identify them."""
 
-from collections.abc import Iterable
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import dataclass, field
+from functools import cached_property
 
-from nli_dist.arguments.models import locate_saved
-from nli_dist.config.run_format import RUN_FORMAT, with_defaults_of
-from nli_dist.config.schema import Config, TeacherSource
-from nli_dist.data.corpus import TEACHER
-from nli_dist.data.stages import COLUMNS
-from nli_dist.data.stages.augmentation import check_augment
-from nli_dist.data.stages.weights import class_weights
-from nli_dist.errors import InputError, suggestion
-from nli_dist.inference.content import ModelContent, check_saved
-from nli_dist.inference.model_labels import ModelLabels, ModelLabelsError
-from nli_dist.inference.saved import Card
-from nli_dist.io.cache import Cache
-from nli_dist.io.storage import Location
-from nli_dist.labels import label_set
-from nli_dist.methods.base import TeacherOptions
-from nli_dist.methods.factory import method_columns, method_options
+from nli_dist.config.run_format import FIXED_DEFAULTS
+from nli_dist.config.schema import Config
+from nli_dist.data.stages.augmentation import counts
+from nli_dist.data.tokens import PairTokenizer
+from nli_dist.inference.content import ModelContent
+from nli_dist.inference.initial_model import Origin
+from nli_dist.io.cache import Cache, digest
+from nli_dist.methods.factory import method_options
+from nli_dist.methods.lookup import code_fingerprint, find_method
 from nli_dist.models.experts import FEATURES
-from nli_dist.run.checks import check_before_training as check_before_training
-from nli_dist.run.checks import check_objective, check_validation_is_new
+from nli_dist.run.fingerprints import COMMIT, INNER_PRECISION, MODEL
 from nli_dist.run.folder import RunFolder
-from nli_dist.run.identity import check_same_run, run_format_of
-from nli_dist.run.initial_model import checked_tokenizer, find_origin
-from nli_dist.run.old_runs.fingerprints import old_fingerprints
-from nli_dist.run.old_runs.rules import format_rules
+from nli_dist.run.old_runs.rules import FormatRules, format_rules
 from nli_dist.run.pins import Pins
-from nli_dist.run.planned import Plan, origin_setting
-from nli_dist.run.sets import SetReader, find_sources
-from nli_dist.run.teachers import NamedTeacher, find_teacher, teacher_config
+from nli_dist.run.sets import RunSets
+from nli_dist.run.settings import changed_settings
+from nli_dist.run.teachers import NamedTeacher
+from nli_dist.tracking.registry import is_mlflow_uri
+from nli_dist.training.schedule import Schedule
 
 
-def plan_together(configs: Iterable[Config]) -> list[Plan]:
-    """Plan runs that will be compared. Those that have not begun take the format and Hub commits of those that have."""
-    folders = [(config, RunFolder(Location.of(str(config.output_dir)))) for config in configs]
-    run_format = min(run_format_of(folder) for _, folder in folders)
-    commits = {name: commit for _, folder in folders for name, commit in Pins.of_run(folder).commits.items()}
-    plans = []
-    for config, _ in folders:
-        plans.append(plan_run(config, run_format=run_format, pins=Pins(commits)))
-        commits = plans[-1].commits | commits
-    return plans
+@dataclass(frozen=True)
+class Plan:
+    """Everything that is known about a run before it starts. `plan_run` makes it, and `execute` carries it out."""
+
+    config: Config
+    folder: RunFolder
+    cache: Cache
+    origin: Origin
+    tokenizer: PairTokenizer
+    sets: RunSets
+    named_models: dict[str, ModelContent]
+    """The models that the run reads, other than its teachers, by the setting that names each."""
+    pins: Pins
+    run_format: int
+    """The format that the run began with, which it keeps when it is resumed. See `config/run_format.py`."""
+    reference_plan: "Plan | None" = None
+    """For a trial of a search, the plan whose validation set and hard subset all the trials are scored on."""
+    teacher: "NamedTeacher | Plan | None" = None
+    """The model that fills the column `teacher`, or the plan of the run that trains that model."""
+    labeller: "NamedTeacher | Plan | None" = None
+    """The model that labels the unlabelled rows, or the plan of the run that trains that model."""
+    old_fingerprints: dict[str, str] = field(default_factory=dict)
+    """The further fingerprints that a run of an old format has in its record."""
+
+    @property
+    def rules(self) -> FormatRules:
+        return format_rules(self.run_format)
+
+    @property
+    def steps(self) -> int:
+        rows = sum(self.sets.all_train.sizes)
+        return Schedule(self.config.train, rows + sum(counts(self.config.data.augment, rows).values())).steps
+
+    @property
+    def teachers(self) -> "dict[str, NamedTeacher | Plan]":
+        """The teachers, by the setting that names each. A labeller that no setting names is the method's teacher."""
+        labeller = self.labeller if self.config.data.augment.teacher is not None else None
+        by_setting = {"method.teacher": self.teacher, "data.augment.teacher": labeller}
+        return {setting: teacher for setting, teacher in by_setting.items() if teacher}
+
+    @property
+    def models(self) -> dict[str, ModelContent]:
+        """Every model that is read by the run or by the run of one of its teachers, by the setting that names it."""
+        models = dict(self.named_models)
+        for setting, teacher in self.teachers.items():
+            if isinstance(teacher, NamedTeacher):
+                models[setting] = teacher.content
+            else:
+                models |= {f"{setting}.{key}": content for key, content in teacher.models.items()}
+        return models
+
+    @property
+    def origin_digest(self) -> str:
+        """A digest of the content of the model that the run starts from."""
+        return self.named_models[origin_setting(self.config)].digest
+
+    @property
+    def commits(self) -> dict[str, str]:
+        """The commit of each Hub model that the run reads, by the model's name."""
+        return {name: commit for content in self.models.values() for name, commit in content.commits}
+
+    @property
+    def inner_precision(self) -> str:
+        """The precision of the inner runs, which train this run's teachers and its shallow expert."""
+        return self.pins.precision or self.config.scale.precision
+
+    @property
+    def data_and_code_fingerprints(self) -> dict[str, str]:
+        code = code_fingerprint(find_method(self.config.method.name))
+        return self.sets.fingerprints | ({"method": code} if code else {})
+
+    @cached_property
+    def fingerprints(self) -> dict[str, str]:
+        """The digests of the inputs that must not change when the run is resumed. `run/fingerprints.py` lists them."""
+        digests = self.data_and_code_fingerprints | {MODEL + key: model.digest for key, model in self.models.items()}
+        for setting, teacher in self.teachers.items():
+            digests[MODEL + setting] = teacher.key if isinstance(teacher, NamedTeacher) else teacher.training_key
+        digests |= {COMMIT + name: commit for name, commit in self.commits.items()}
+        trains_teacher = any(isinstance(teacher, Plan) for teacher in self.teachers.values())
+        if trains_teacher or any(expert not in FEATURES for expert in method_options(self.config.method).experts):
+            digests[INNER_PRECISION] = self.inner_precision
+        if self.config.train.select_by == "worst_slice" and self.rules.fingerprints_slices:
+            digests["slices"] = digest(sorted(self.config.data.slices))
+        return digests | self.old_fingerprints
+
+    @property
+    def places(self) -> dict[str, str]:
+        """The path or the registry URI of each model, by the name of its fingerprint. Messages show these."""
+        settings = self.config.flat()
+        return {
+            MODEL + key: settings[key] if is_mlflow_uri(str(settings.get(key))) else str(content)
+            for key, content in self.models.items()
+        }
+
+    @property
+    def training_key(self) -> str:
+        """A digest that is the same for all runs that give the same model."""
+        settings = changed_settings(self.config, maths_only=True)
+        # These settings have had two defaults, which `changed_settings` cannot tell apart.
+        settings |= {key: value for key, value in self.config.flat().items() if key in FIXED_DEFAULTS}
+        # A model counts by its content, which is in the fingerprints, and not by its name.
+        settings = {key: value for key, value in settings.items() if key not in self.models}
+        inputs = {name: value for name, value in self.fingerprints.items() if name not in self.old_fingerprints}
+        return digest(settings, inputs, self.run_format, self.config.scale.precision)
 
 
-def plan_run(
-    config: Config,
-    yardstick: Plan | None = None,
-    run_format: int | None = None,
-    student: Plan | None = None,
-    pins: Pins | None = None,
-) -> Plan:
-    """Read and check everything that a run needs, and return its plan. Bad input raises an `InputError`.
-
-    Args:
-        config: The run's settings, from `resolve_config`.
-        yardstick: For a trial, the plan whose validation set the whole search is scored on.
-        run_format: The format of the study, search or run that this run is part of.
-        student: For a teacher's run, the student's plan. The teacher uses its labelled rows and its validation set.
-        pins: The pins of the study, search or run that this run is part of. A run that has begun keeps those it has.
-    """
-    assert config.output_dir is not None
-    folder, data, options = RunFolder(Location.of(config.output_dir)), config.data, method_options(config.method)
-    starts_over = bool(check_same_run(folder, config))
-    if yardstick:
-        run_format = yardstick.run_format
-    elif run_format is None:
-        run_format = RUN_FORMAT if starts_over else run_format_of(folder)
-    config = with_defaults_of(run_format, config)
-    sources = find_sources(data, run_format) if student is None else {}
-    cache = Cache.at(data.cache_dir or _default_cache(folder.root))
-    pins = (Pins() if starts_over else Pins.of_run(folder)).with_defaults(pins or Pins())
-    origin = find_origin(config, cache, pins.commits)
-    tokenizer = checked_tokenizer(origin, data.max_length, options)
-
-    user_columns = [name for name in method_columns(options) if name not in COLUMNS]
-    head_labels = None if origin.head_labels is None else label_set(origin.head_labels)
-    if student is None:
-        reader = SetReader(data, sources, cache, run_format, options.learns_from_unlabelled)
-        sets = reader.read(user_columns, head_labels, yardstick.sets.hold_out if yardstick else None)
-        if format_rules(run_format).refuses_seen_validation and config.train.max_steps != 0:
-            check_validation_is_new(sets, cache)
-    else:
-        sets = replace(student.sets, tests={}, with_unlabelled=None)
-        student_columns = method_columns(method_options(student.config.method))
-        if set(user_columns) - set(student_columns) or head_labels not in (None, sets.labels):
-            raise InputError("A teacher must have its student's labels, and read only columns that its student reads.")
-    if yardstick and sets.labels != yardstick.sets.labels:
-        raise InputError("All of a search's trials must have the same labels, so that their scores are comparable.")
-    class_weights(config.train.class_weights, sets.labels, sets.train.label_counts)
-    check_objective(config.train.select_by, "train.select_by", sets)
-    expert = _find_expert(config.debias.expert, sets.labels)
-    options.check_rows(sets.all_train.sets)
-    check_augment(data.augment, sets.all_train.sets, sets.labels)
-    assert origin.content is not None
-    models = {origin_setting(config): origin.content} | ({"debias.expert": expert} if expert else {})
-    if options.earlier_run is not None:
-        models["method.vectors_from"] = ModelContent.of_saved(locate_saved(options.earlier_run))
-
-    plan = _with_teachers(Plan(config, folder, cache, origin, tokenizer, sets, models, pins, run_format, yardstick))
-    plan = replace(plan, old_fingerprints=old_fingerprints(plan))
-    check_same_run(folder, config, plan.fingerprints, plan.places)
-    return plan
-
-
-def _with_teachers(plan: Plan) -> Plan:
-    """Return the plan with its teacher and its labeller. A teacher that must be trained gets a plan too."""
-    options, augment = method_options(plan.config.method), plan.config.data.augment
-    pins = Pins({**plan.pins.commits, **plan.commits}, plan.inner_precision)
-
-    def find(key: str, source: TeacherSource, labels: ModelLabels | None) -> NamedTeacher | Plan:
-        try:
-            if isinstance(source, str):
-                return find_teacher(source, labels, plan.sets.labels, plan.cache, pins.commits)
-            config = teacher_config(plan.config, source, plan.cache, plan.inner_precision)
-            return plan_run(config, run_format=plan.run_format, student=plan, pins=pins)
-        except ModelLabelsError as error:
-            raise InputError(f"{key}: {error.for_setting(f'{key}_labels')}") from None
-        except InputError as error:
-            raise InputError(f"{key}: {error}") from None
-
-    teacher = labeller = None
-    if TEACHER in method_columns(options):
-        teacher = find("method.teacher", options.teacher_source, getattr(options, "teacher_labels", None))
-    if augment.near_premise or plan.sets.with_unlabelled:
-        if augment.teacher is not None:
-            labeller = find("data.augment.teacher", augment.teacher, augment.teacher_labels)
-        elif teacher is not None and isinstance(options, TeacherOptions):
-            labeller = teacher
-        else:
-            raise InputError(
-                "data.augment.near_premise needs a model to label its rows. Set data.augment.teacher=MODEL, "
-                "or train with method.name=distill."
-            )
-    return replace(plan, teacher=teacher, labeller=labeller)
-
-
-def _default_cache(output_dir: Location) -> str | None:
-    """Return a cache in the bucket of a run on S3, whose nodes must all reach it. None stands for the usual cache."""
-    return None if output_dir.is_local or Cache.is_named() else f"s3://{output_dir.path.split('/')[0]}/nli-dist-cache"
-
-
-def _find_expert(name: str, labels: tuple[str, ...]) -> ModelContent | None:
-    """Check and return the model that `debias.expert` names, or return None if it names a linear expert."""
-    if name in FEATURES:
-        return None
-    if "://" not in name and not Path(name).expanduser().exists():
-        raise InputError(
-            f"debias.expert={name} is neither an expert nor a model's folder. {suggestion(name, FEATURES)}"
-        )
-    folder = locate_saved(name)
-    if (model_labels := Card.read(folder).labels) != labels:
-        raise InputError(f"debias.expert={name} has the labels {', '.join(model_labels)}, not the training set's.")
-    check_saved(folder)
-    return ModelContent.of_saved(folder)
+def origin_setting(config: Config) -> str:
+    """Return the name of the setting that names the model that a run starts from."""
+    return "encoder" if config.train.init_from is None else "train.init_from"

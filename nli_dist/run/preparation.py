@@ -31,8 +31,8 @@ from nli_dist.models.experts import FEATURES, label_shares
 from nli_dist.run.backends import Backend
 from nli_dist.run.folder import RunFolder
 from nli_dist.run.pins import Pins
-from nli_dist.run.plan import plan_run
-from nli_dist.run.planned import Plan
+from nli_dist.run.plan import Plan
+from nli_dist.run.planning import plan_run
 from nli_dist.run.settings import check_config, with_keys
 from nli_dist.run.teachers import NamedTeacher
 from nli_dist.training.prepared import PreparedRun
@@ -64,7 +64,7 @@ def prepare(plan: Plan, backend: Backend, execute_inner: ExecuteInner) -> Prepar
     labelled = mix(workspace, plan.sets.train)
     rows = label_rows(workspace, derive(workspace, mix(workspace, plan.sets.all_train)))
     expert = hard_by = _saved_expert(plan, labelled)
-    if reference := plan.yardstick:
+    if reference := plan.reference_plan:
         hard_by = _saved_expert(reference, mix(_workspace(reference, backend, execute_inner), reference.sets.train))
     hard = predicted(workspace, plan.sets.validation, [hard_by.predictions()])
     fixed_share, earlier = plan.rules.fixed_label_share, plan.named_models.get("method.vectors_from")

@@ -8,11 +8,11 @@ import torch
 from nli_dist.cluster.connection import is_private
 from nli_dist.config.schema import Config
 from nli_dist.inference.classifier import Classifier
-from nli_dist.inference.debiasing import Chosen, choose_and_score
+from nli_dist.inference.debiasing import DebiasChoice, choose_and_score
 from nli_dist.inference.saved import Card, copy_model, load_saved
 from nli_dist.io.storage import Location
 from nli_dist.run.folder import RunFolder
-from nli_dist.run.planned import Plan
+from nli_dist.run.plan import Plan
 
 T = TypeVar("T")
 
@@ -35,16 +35,16 @@ def with_model(folder: Location, config: Config, work: Callable[[Classifier], T]
     return result
 
 
-def take_over(plan: Plan, donor: RunFolder) -> None:
+def reuse_weights(plan: Plan, source_run: RunFolder) -> None:
     """Finish a run with the weights of one that trained in the same way: choose its debiasing, and score its sets."""
     folder, config, sets = plan.folder, plan.config, plan.sets
 
-    def score(model: Classifier) -> Chosen:
+    def score(model: Classifier) -> DebiasChoice:
         return choose_and_score(model, config.debias, sets.validation, sets.tests, config.data.stress_rows)
 
-    chosen = with_model(donor.model, config, score)
-    for source, target in ((donor.history, folder.history), (donor.evaluations, folder.evaluations)):
+    chosen = with_model(source_run.model, config, score)
+    for source, target in ((source_run.history, folder.history), (source_run.evaluations, folder.evaluations)):
         target.file.write(source.file.read())
-    folder.copy_dynamics(donor)
-    copy_model(donor.model, folder.model, chosen.on(Card.read(donor.model)))
-    folder.metrics.write_json(donor.metrics.read_json() | chosen.metrics(), durable=True)
+    folder.copy_dynamics(source_run)
+    copy_model(source_run.model, folder.model, chosen.on(Card.read(source_run.model)))
+    folder.metrics.write_json(source_run.metrics.read_json() | chosen.metrics(), durable=True)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from nli_dist.cluster.large_sets import read_on_cluster
-from nli_dist.config.named_sets import NamedSet, TrainingSet, as_set
+from nli_dist.config.named_sets import NamedSet, TrainingSet, as_named_set
 from nli_dist.config.run_format import RUN_FORMAT
 from nli_dist.config.schema import DataSection
 from nli_dist.data.rows import Rows, labelled_part, load_rows
@@ -54,7 +54,8 @@ def find_sources(data: DataSection, run_format: int) -> dict[str, Source]:
     """Return the files of every set, by its path in the recipe. A wrong path is reported before any set is read."""
     scored = [*data.test.values(), *([] if isinstance(data.validation, int | None) else [data.validation])]
     return {
-        entry.path: resolve(entry.path, run_format=run_format) for entry in (*map(as_set, scored), *data.training_sets)
+        entry.path: resolve(entry.path, run_format=run_format)
+        for entry in (*map(as_named_set, scored), *data.training_sets)
     }
 
 
@@ -91,8 +92,8 @@ class SetReader:
             sets = [hold_out.removed_from(rows, self.cache) for rows in sets]
             full_sets = [hold_out.removed_from(rows, self.cache) for rows in full_sets]
         else:
-            validation = self._scored(as_set(data.validation), labels)
-        tests = {name: self._scored(as_set(entry), labels) for name, entry in data.test.items()}
+            validation = self._scored(as_named_set(data.validation), labels)
+        tests = {name: self._scored(as_named_set(entry), labels) for name, entry in data.test.items()}
         all_repeats = tuple(entry.repeat for entry in data.training_sets)
         with_unlabelled = Mixture(tuple(full_sets), all_repeats) if full_sets else None
         return RunSets(labels, Mixture(tuple(sets), repeats), validation, tests, hold_out, with_unlabelled)

@@ -6,7 +6,7 @@ from nli_dist.config.named_sets import TrainingSet
 from nli_dist.config.recipes import Overrides, Recipe, override_keys
 from nli_dist.config.run_format import FIXED_DEFAULTS
 from nli_dist.config.schema import Config
-from nli_dist.config.sections import read_for
+from nli_dist.config.sections import read_command_recipe
 from nli_dist.data.stages.experts import EXPERTS
 from nli_dist.errors import InputError, suggestion
 from nli_dist.evaluation.debias import EXPERT
@@ -19,7 +19,7 @@ from nli_dist.run.identity import may_change, with_method_defaults
 
 def read_values(command: str, recipe: Recipe, overrides: Overrides) -> dict[str, Any]:
     """Return the recipe with its overrides applied, unchecked. A table in memory becomes the path of a cached copy."""
-    values = read_for(command, recipe, overrides)[0]
+    values = read_command_recipe(command, recipe, overrides)[0]
     if isinstance(data := values.get("data"), dict):
         cache = Cache.at(folder if isinstance(folder := data.get("cache_dir"), str) else None)
         for key in {"train", "validation"} & data.keys():

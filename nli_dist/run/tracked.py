@@ -7,10 +7,11 @@ from typing import Any
 from nli_dist.progress import OnProgress, Progress, ignore
 from nli_dist.run.backends import open_backend
 from nli_dist.run.callbacks import LogNotices, ShowProgress, WritePage
+from nli_dist.run.checks import check_before_training
 from nli_dist.run.events import Callback, Event, RunFinished
 from nli_dist.run.execute import OpenBackend, execute, is_finished
 from nli_dist.run.folder import RunFolder
-from nli_dist.run.plan import Plan, check_before_training
+from nli_dist.run.plan import Plan
 from nli_dist.tracking.registration import register
 from nli_dist.tracking.runs import MlflowCallback
 
@@ -37,13 +38,13 @@ def train_tracked(
     backend: OpenBackend = open_backend,
     callbacks: tuple[Callback, ...] = (),
     parent_run_id: str | None = None,
-    donor: RunFolder | None = None,
+    source_run: RunFolder | None = None,
 ) -> TrainResult:
     """Call `execute` with the usual callbacks after `callbacks`. `parent_run_id` is the MLflow run of a study."""
     folder, name, version = plan.folder, plan.config.mlflow.register_as, None
     if is_finished(folder):
         warn_of_other_precision(plan)
-    elif donor is None:
+    elif source_run is None:
         check_before_training(plan)
     mlflow = MlflowCallback(folder, plan.config, plan.fingerprints, parent_run_id)
 
@@ -57,7 +58,7 @@ def train_tracked(
             version = register(name, folder, mlflow.run, plan.config, plan.fingerprints)
 
     usual = ShowProgress(on_progress), LogNotices(), WritePage(folder), announce_upload, mlflow, register_model
-    execute(plan, backend, (*callbacks, *usual), donor=donor)
+    execute(plan, backend, (*callbacks, *usual), source_run=source_run)
     return TrainResult(str(folder.root), folder.metrics.read_json(), mlflow.run.run_id, version)
 
 

@@ -63,7 +63,7 @@ def is_missing(error: Exception) -> bool:
 
 
 @contextmanager
-def reaching_mlflow() -> Iterator[None]:
+def translate_mlflow_errors() -> Iterator[None]:
     """Turn any error from MLflow or from its storage into a one-line nli-dist error that contains no password."""
     try:
         yield

@@ -18,10 +18,10 @@ from nli_dist.inference.saved import CARD, WEIGHTS, Card
 from nli_dist.io.storage import Location
 from nli_dist.methods import METHODS
 from nli_dist.methods.lookup import find_method
-from nli_dist.plugins import own_files
+from nli_dist.plugins import user_source_files
 from nli_dist.run.folder import RunFolder
 from nli_dist.run.identity import may_change
-from nli_dist.tracking.client import import_mlflow, reaching_mlflow
+from nli_dist.tracking.client import import_mlflow, translate_mlflow_errors
 from nli_dist.tracking.names import with_mlflow_keys
 from nli_dist.tracking.registry import CHALLENGER, MODEL_IN_ARTIFACTS
 from nli_dist.tracking.runs import TrackedRun, final_scores, mlflow_text
@@ -44,7 +44,7 @@ def register(name: str, folder: RunFolder, run: TrackedRun, config: Config, fing
     """
     digest = hashlib.sha256((folder.model / WEIGHTS).read() + (folder.model / CARD).read()).hexdigest()[:24]
     try:
-        with reaching_mlflow():
+        with translate_mlflow_errors():
             client = run.client
             with suppress(
                 import_mlflow().MlflowException
@@ -90,7 +90,7 @@ def _copy_custom_code(method: str, folder: Path) -> tuple[str, list[Path]]:
     method_class = find_method(method)
     if method_class.__module__ == "__main__":
         raise InputError(f"The model is saved, but a server could not import {method}. Define it in a file of its own.")
-    files = own_files(method_class)
+    files = user_source_files(method_class)
     if not files:
         logger.warning(
             "To serve this model, install the package that provides `%s` beside it.", method_class.__module__

@@ -10,7 +10,14 @@ from typing import Any
 from nli_dist.errors import InputError, RunError, refuse_secret
 from nli_dist.inference.saved import CARD
 from nli_dist.io.storage import Location
-from nli_dist.tracking.client import import_mlflow, is_missing, new_client, reaching_mlflow, registry_uri, tracking_uri
+from nli_dist.tracking.client import (
+    import_mlflow,
+    is_missing,
+    new_client,
+    registry_uri,
+    tracking_uri,
+    translate_mlflow_errors,
+)
 
 CHAMPION, CHALLENGER = "champion", "challenger"
 MODEL_IN_ARTIFACTS = "artifacts/model"
@@ -27,7 +34,7 @@ def download(uri: str) -> Iterator[Location]:
     """Download an MLflow model, and yield the folder of the saved model inside it. The code stored with it is never run."""
     refuse_secret("The model's URI", uri, "set MLFLOW_TRACKING_TOKEN, or MLFLOW_TRACKING_USERNAME and its password")
     with tempfile.TemporaryDirectory() as folder:
-        with reaching_mlflow():
+        with translate_mlflow_errors():
             new_client(create=False)
             artifacts = import_mlflow().artifacts
             root = artifacts.download_artifacts(
@@ -42,7 +49,7 @@ def download(uri: str) -> Iterator[Location]:
 class RegisteredModel:
     def __init__(self, name: str) -> None:
         self.name = name
-        with reaching_mlflow():
+        with translate_mlflow_errors():
             self._client = new_client(create=False)
             self._client.get_registered_model(name)
 
@@ -55,7 +62,7 @@ class RegisteredModel:
         return None if version is None else int(version)
 
     def has(self, version: int) -> bool:
-        with reaching_mlflow():
+        with translate_mlflow_errors():
             try:
                 return self._client.get_model_version(self.name, str(version)) is not None
             except Exception as error:
@@ -64,17 +71,17 @@ class RegisteredModel:
                 raise
 
     def tags(self, version: int) -> dict[str, str]:
-        with reaching_mlflow():
+        with translate_mlflow_errors():
             return dict(self._client.get_model_version(self.name, str(version)).tags)
 
     def run_file(self, version: int, name: str) -> bytes:
         """Return the content of a file that was logged to the MLflow run which made this version."""
-        with tempfile.TemporaryDirectory() as folder, reaching_mlflow():
+        with tempfile.TemporaryDirectory() as folder, translate_mlflow_errors():
             run = self._client.get_model_version(self.name, str(version)).run_id
             return Path(self._client.download_artifacts(run, name, folder)).read_bytes()
 
     def tag(self, version: int, tags: Mapping[str, str]) -> None:
-        with reaching_mlflow():
+        with translate_mlflow_errors():
             for key, value in tags.items():
                 self._client.set_model_version_tag(self.name, str(version), key, value)
 
@@ -98,7 +105,7 @@ class RegisteredModel:
         return current, history[-1]
 
     def _read(self) -> Any:
-        with reaching_mlflow():
+        with translate_mlflow_errors():
             return self._client.get_registered_model(self.name)
 
     def _history(self) -> list[int]:
@@ -106,9 +113,9 @@ class RegisteredModel:
         return json.loads(self._read().tags.get(_HISTORY_TAG, "[]"))
 
     def _save_history(self, history: list[int]) -> None:
-        with reaching_mlflow():
+        with translate_mlflow_errors():
             self._client.set_registered_model_tag(self.name, _HISTORY_TAG, json.dumps(history[-_MAX_HISTORY:]))
 
     def _move_alias(self, version: int) -> None:
-        with reaching_mlflow():
+        with translate_mlflow_errors():
             self._client.set_registered_model_alias(self.name, CHAMPION, str(version))

@@ -24,7 +24,7 @@ from nli_dist.io.storage import Location
 from nli_dist.run.events import Event, ResourcesSampled, RunFailed, RunFinished, RunStarted
 from nli_dist.run.folder import Log, RunFolder
 from nli_dist.run.identity import may_change
-from nli_dist.tracking.client import import_mlflow, is_missing, new_client, reaching_mlflow
+from nli_dist.tracking.client import import_mlflow, is_missing, new_client, translate_mlflow_errors
 from nli_dist.tracking.names import with_mlflow_keys
 
 logger = logging.getLogger("nli_dist")
@@ -38,7 +38,7 @@ Point = tuple[Mapping[str, float], int, int]
 """Some metrics by name, with their time in milliseconds and their step."""
 
 
-class Link(BaseModel):
+class MlflowLink(BaseModel):
     """The content of `mlflow.json`, which links a folder to its MLflow run."""
 
     format_version: int
@@ -47,10 +47,10 @@ class Link(BaseModel):
     """Whether the run has finished, and MLflow has received all of it."""
 
     @staticmethod
-    def read(folder: Location) -> "Link | None":
+    def read(folder: Location) -> "MlflowLink | None":
         """Return the folder's link, or None if its file is missing, damaged or not nli-dist's."""
         with suppress(FileNotFoundError, NotADirectoryError, DamagedFile):
-            return RunFolder(folder).mlflow_link.read_stored(Link, 1)
+            return RunFolder(folder).mlflow_link.read_stored(MlflowLink, 1)
         return None
 
 
@@ -58,7 +58,7 @@ class TrackedRun:
     """The MLflow run that a folder's `mlflow.json` names. If there is none, the first use of `client` creates one."""
 
     def __init__(self, folder: Location, experiment: str, parent: str | None = None) -> None:
-        self._link, link = RunFolder(folder).mlflow_link, Link.read(folder)
+        self._link, link = RunFolder(folder).mlflow_link, MlflowLink.read(folder)
         self.run_id, self.complete = (link.run_id, link.complete) if link else ("", False)
         if link is None and self._link.exists():
             logger.warning("%s is damaged, so this is sent to a new MLflow run.", self._link)
@@ -112,7 +112,7 @@ class TrackedRun:
     @contextmanager
     def needed_if_new(self) -> Iterator[None]:
         """Wrap calls to MLflow. If it is down, a new run fails, but a resumed run goes on without it."""
-        with suppress(RunError) if self.run_id else nullcontext(), reaching_mlflow():
+        with suppress(RunError) if self.run_id else nullcontext(), translate_mlflow_errors():
             yield
 
     @contextmanager
@@ -121,13 +121,13 @@ class TrackedRun:
         try:
             yield
         except BaseException as error:
-            with suppress(NliDistError), reaching_mlflow():
+            with suppress(NliDistError), translate_mlflow_errors():
                 self.end("FAILED" if isinstance(error, Exception) else "KILLED")
             raise
 
     def _save_link(self, *, complete: bool) -> None:
         self.complete = complete
-        self._link.write_json(Link(format_version=1, run_id=self.run_id, complete=complete).model_dump())
+        self._link.write_json(MlflowLink(format_version=1, run_id=self.run_id, complete=complete).model_dump())
 
     def _exists(self, client: Any) -> bool:
         try:
@@ -187,7 +187,7 @@ class MlflowCallback:
             if self.run.run_id or self._is_trial:
                 self._try_sync()
             else:  # A new run needs MLflow, so that a wrong address is reported at once.
-                with reaching_mlflow():
+                with translate_mlflow_errors():
                     self._sync()
             self._thread.start()
         elif isinstance(event, ResourcesSampled):
@@ -213,13 +213,13 @@ class MlflowCallback:
 
     def _mark_failed(self, error: BaseException) -> None:
         self._stop_following()
-        with suppress(NliDistError), reaching_mlflow():
+        with suppress(NliDistError), translate_mlflow_errors():
             self._sync()
             self.run.end("FAILED" if isinstance(error, Exception) else "KILLED")
 
     def _try_sync(self) -> None:
         try:
-            with reaching_mlflow():
+            with translate_mlflow_errors():
                 self._sync()
             self._down = False
         except NliDistError as error:
@@ -232,7 +232,7 @@ class MlflowCallback:
         deadline = time.monotonic() + retry_seconds
         while True:
             try:
-                with reaching_mlflow():
+                with translate_mlflow_errors():
                     self._finish()
                 return True
             except RunError as error:

@@ -29,7 +29,7 @@ def pack_rows(table: pa.Table, method: Method[Any], *, training: bool) -> Batch:
 
 
 @dataclass(frozen=True)
-class Share:
+class LocalBatch:
     """One worker's rows of a training batch: their packed tokens, and their other columns."""
 
     rows: int
@@ -39,7 +39,7 @@ class Share:
     """The columns whose values are JSON text, such as the ids."""
 
     @staticmethod
-    def of(table: pa.Table, method: Method[Any]) -> "Share":
+    def of(table: pa.Table, method: Method[Any]) -> "LocalBatch":
         batch, tensors, texts = pack_rows(table, method, training=True), {}, {}
         for name in (name for name in table.column_names if name not in TOKENS):
             column = table[name]
@@ -48,7 +48,7 @@ class Share:
             else:
                 values = column_matrix(column) if pa.types.is_fixed_size_list(column.type) else column.to_numpy()
                 tensors[name] = to_device(values, batch.ids.device)
-        return Share(len(table), batch, tensors, texts)
+        return LocalBatch(len(table), batch, tensors, texts)
 
     def gather(self, outputs: Outputs, group: Group, rows: int) -> tuple[Outputs, Tensor, dict[str, Any]]:
         """Return the outputs, labels and other columns of the global batch, which has `rows` rows, from all workers."""

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import torch
 from torch import Tensor
 
-from nli_dist.data.corpus import PLACE
+from nli_dist.data.corpus import ROW_ADDRESS
 from nli_dist.data.repeats import row_keys
 from nli_dist.data.rows import Rows
 from nli_dist.errors import DamagedFile, check_version, first_line
@@ -28,7 +28,7 @@ _PART = re.compile(r"step-([0-9]+)\.parquet")
 _VERSION_KEY = b"format_version"
 
 
-class Recorder:
+class DynamicsRecorder:
     """Collects the probabilities between checkpoints. Every worker sees the global batch, so only the first records it."""
 
     def __init__(self) -> None:
@@ -37,7 +37,7 @@ class Recorder:
     @torch.no_grad()
     def add(self, logits: Tensor, labels: Tensor, columns: Mapping[str, Any]) -> None:
         probability = Targets(labels, columns).log_probability(logits.log_softmax(1)).exp()
-        self._batches.append(torch.cat([columns[PLACE], probability[:, None]], 1))
+        self._batches.append(torch.cat([columns[ROW_ADDRESS], probability[:, None]], 1))
 
     def take(self) -> np.ndarray:
         """Return and clear the records. Each has the row's shard, its position there, and the probability of its label."""
@@ -45,7 +45,7 @@ class Recorder:
         return torch.cat(batches).cpu().numpy() if batches else np.zeros((0, 3), np.float32)
 
 
-def write_part(folder: RunFolder, step: int, records: np.ndarray) -> None:
+def write_dynamics_part(folder: RunFolder, step: int, records: np.ndarray) -> None:
     shard, row = records[:, :2].astype(np.int32).T
     table = pa.table({"shard": shard, "row": row, "probability": records[:, 2]})
     with (folder.dynamics_parts / f"step-{step:09d}.parquet").writer(durable=True) as file:
@@ -59,7 +59,7 @@ def rewind(folder: RunFolder, step: int) -> None:
             part.delete()
 
 
-def sum_up(folder: RunFolder, rows: Rows) -> None:
+def summarise_dynamics(folder: RunFolder, rows: Rows) -> None:
     """Replace the parts with one file, which has a line for each row that was trained on. It needs 20 bytes of memory a row."""
     if (parts := _parts(folder)) and not folder.dynamics.exists():
         starts = np.cumsum((0, *rows.shards.sizes))

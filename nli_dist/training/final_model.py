@@ -17,13 +17,13 @@ from nli_dist.inference.saved import Card, assemble, encoder_config, save_model
 from nli_dist.methods import METHODS
 from nli_dist.methods.base import Method
 from nli_dist.methods.baseline import Baseline, BaselineOptions
-from nli_dist.methods.lookup import blaming
+from nli_dist.methods.lookup import reporting_user_errors
 from nli_dist.models.heads import activations
 from nli_dist.models.lora import add_adapters, merged_weights
 from nli_dist.models.pretrained import Architecture
 from nli_dist.training.checkpoint.frozen import FrozenWeights
 from nli_dist.training.checkpoint.store import Checkpoints, load_stored
-from nli_dist.training.dynamics import sum_up
+from nli_dist.training.dynamics import summarise_dynamics
 from nli_dist.training.prepared import PreparedRun
 from nli_dist.training.process_group import Group
 from nli_dist.training.setup import new_method
@@ -77,7 +77,7 @@ def _best_weights(run: PreparedRun, architecture: Architecture, step: int) -> di
     weights = checkpoints.load_best(step)
     if run.config.lora.rank is None:
         return weights
-    with blaming(run.config.method.name, RunError):
+    with reporting_user_errors(run.config.method.name, RunError):
         method = new_method(run, architecture)
     frozen = FrozenWeights(method, run.origin.name)
     frozen.check_digest(checkpoints.frozen_digest())
@@ -113,7 +113,7 @@ def finish(
     if card.method["name"] != config.method.name:
         weights = {name: tensor for name, tensor in weights.items() if name.startswith(("encoder.", "head."))}
     device = _scoring_device(weights, state, group)
-    with blaming(config.method.name, RunError):
+    with reporting_user_errors(config.method.name, RunError):
         model = assemble(card, architecture, weights, run.expert.load(device), device, lean=True)
     hard_by = None
     if run.hard_by is not None:
@@ -126,7 +126,7 @@ def finish(
 
     if group.leads:
         try:
-            sum_up(run.folder, run.train.rows)
+            summarise_dynamics(run.folder, run.train.rows)
         except DamagedFile as error:
             state.add_notices(f"The run has no training dynamics, since {error}")
     max_tokens = config.data.max_length - architecture.tokenizer.pair.overhead

@@ -15,12 +15,12 @@ from torch import Tensor
 from nli_dist.data.sampler import Order
 from nli_dist.errors import Diverged, RunError
 from nli_dist.methods.base import Method
-from nli_dist.methods.lookup import blaming
+from nli_dist.methods.lookup import reporting_user_errors
 from nli_dist.methods.targets import Targets
 from nli_dist.run.events import CheckpointTaken, Evaluated, StepLogged, StepsTaken
 from nli_dist.training.checkpoint.saver import CheckpointSaver
-from nli_dist.training.dataloader import Share, prefetch
-from nli_dist.training.dynamics import Recorder, write_part
+from nli_dist.training.dataloader import LocalBatch, prefetch
+from nli_dist.training.dynamics import DynamicsRecorder, write_dynamics_part
 from nli_dist.training.engine import Engine
 from nli_dist.training.prepared import PreparedRun
 from nli_dist.training.process_group import Group
@@ -57,7 +57,7 @@ class TrainingLoop:
         self.group, self.reporter, self.saver, self.writer = group, reporter, saver, saver.writer
         self.settings, self.schedule = run.config.train, run.schedule
         self.order = Order(run.train, self.settings.batch_size, run.config.seed, group.rank, group.size)
-        self._dynamics = Recorder()
+        self._dynamics = DynamicsRecorder()
         self._first_step = state.step + 1
         self._unchecked_losses: list[Tensor] = []
         self._step_started = 0.0
@@ -71,7 +71,7 @@ class TrainingLoop:
             self._evaluate()
             self._save()
         self.method.train()
-        with closing(prefetch((Share.of(table, self.method) for table in tables), 4)) as local_batches:
+        with closing(prefetch((LocalBatch.of(table, self.method) for table in tables), 4)) as local_batches:
             while state.step < self.schedule.steps and not state.stopped:
                 record = self._step(local_batches)
                 last = state.step == self.schedule.steps
@@ -94,7 +94,7 @@ class TrainingLoop:
                 self._step_started = time.perf_counter()
         self.writer.check(wait=True)
 
-    def _step(self, local_batches: Iterator[Share]) -> dict[str, Tensor]:
+    def _step(self, local_batches: Iterator[LocalBatch]) -> dict[str, Tensor]:
         """Take one optimizer step. Return the norm of its gradient, and the means of its loss and terms over its batches."""
         first = self.state.step * self.settings.accumulate
         self.state.step += 1
@@ -117,16 +117,16 @@ class TrainingLoop:
         self._unchecked_losses.append(record["loss"])
         return record | {"grad_norm": norm}
 
-    def _losses(self, local: Share, rows: int) -> dict[str, Tensor]:
+    def _losses(self, local: LocalBatch, rows: int) -> dict[str, Tensor]:
         """Return the loss and its terms for the global batch, which has `rows` rows."""
         name = self.prepared.config.method.name
-        with blaming(name, RunError):
+        with reporting_user_errors(name, RunError):
             local_outputs = self.engine(local.batch)
         outputs, labels, columns = local.gather(local_outputs, self.group, rows)
         if self.group.leads and "logits" in outputs:
             self._dynamics.add(outputs["logits"], labels, columns)
         targets = Targets(labels, columns, self.state.step, self.schedule.steps)
-        with blaming(name, RunError), self.saver.attributes.watching():
+        with reporting_user_errors(name, RunError), self.saver.attributes.watching():
             terms = _checked_terms(self.method.losses(outputs, targets), name)
         self.state.add_notices(*targets.ignored())
         return terms
@@ -178,7 +178,7 @@ class TrainingLoop:
             state.stopped = "search" if should_stop else None
 
     def _save(self) -> None:
-        self.writer.write(write_part, self.prepared.folder, self.state.step, self._dynamics.take())
+        self.writer.write(write_dynamics_part, self.prepared.folder, self.state.step, self._dynamics.take())
         self.saver.save_checkpoint(self.state)
         self.reporter.emit(CheckpointTaken(self.state.step))
 

@@ -40,7 +40,7 @@ class PreparedRun:
     may_calibrate: bool = True
     """Whether the run's format lets it fit temperatures, if `debias.calibrate` asks for them."""
     shipped: dict[str, bytes] = field(default_factory=dict)
-    """The user's pickled methods, for workers that cannot import them. They go into `plugins.SHIPPED`."""
+    """The user's pickled methods, for workers that cannot import them. They go into `plugins.SHIPPED_METHODS`."""
     searched: bool = False
     """Whether a search decides, after each evaluation, if the run goes on."""
 

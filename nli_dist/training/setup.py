@@ -16,7 +16,7 @@ from nli_dist.inference.initial_model import Origin
 from nli_dist.inference.saved import Card, load_saved
 from nli_dist.methods.base import Method, TrainingData
 from nli_dist.methods.factory import build_method, method_options
-from nli_dist.methods.lookup import blaming
+from nli_dist.methods.lookup import reporting_user_errors
 from nli_dist.models.heads import activations, set_activations
 from nli_dist.models.lora import add_adapters
 from nli_dist.models.pretrained import Architecture
@@ -44,7 +44,7 @@ def set_up(
     `split` is for stage 3: the network then stays on the CPU, and the engine loads the checkpoint's parameters.
     """
     hollow = split and not group.leads
-    with blaming(run.config.method.name, RunError):
+    with reporting_user_errors(run.config.method.name, RunError):
         method = new_method(run, architecture, hollow=hollow)
     frozen = FrozenWeights(method, run.origin.name) if run.config.lora.rank else None
     if frozen:
@@ -56,12 +56,12 @@ def set_up(
         frozen.digest = str(digests[0])
         if last:
             frozen.check_digest(last.frozen_digest)
-    with blaming(run.config.method.name, RunError):
+    with reporting_user_errors(run.config.method.name, RunError):
         if not split:
             method.to(group.device)
         state = last.state if last else State()
         if not (last or hollow):
-            state = first_state(method, run)
+            state = fit_initial_state(method, run)
     attributes = MethodAttributes(method)
     if last:
         load_stored(method, last.weights, frozen.parameters if frozen else set(), only_buffers=split)
@@ -112,7 +112,7 @@ def build_network(
 
 
 @torch.no_grad()
-def first_state(method: Method[Any], run: PreparedRun) -> State:
+def fit_initial_state(method: Method[Any], run: PreparedRun) -> State:
     """Fit the method to the training data, give it the heads of `train.init_from`, and return the state at step 0."""
 
     def premises(count: int) -> list[str]:
@@ -123,7 +123,7 @@ def first_state(method: Method[Any], run: PreparedRun) -> State:
     state.activations = activations(method)
     if run.origin.head_labels is None:
         return state
-    if not run.origin.give_heads(method, run.labels):
+    if not run.origin.copy_heads_to(method, run.labels):
         state.add_notices(
             f"{run.config.method.name}, with these settings, predicts in another way than {run.config.train.init_from}. "
             "It starts from that model's encoder and the heads that both have, but not from its probabilities."

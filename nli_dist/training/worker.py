@@ -9,7 +9,7 @@ import torch
 from nli_dist.errors import Diverged, RunError
 from nli_dist.models.encoder import PackedEncoder
 from nli_dist.models.pretrained import Architecture
-from nli_dist.plugins import SHIPPED
+from nli_dist.plugins import SHIPPED_METHODS
 from nli_dist.run.events import Notice, PhaseStarted
 from nli_dist.training.checkpoint.saver import CheckpointSaver
 from nli_dist.training.checkpoint.store import Checkpoints
@@ -30,7 +30,7 @@ from nli_dist.training.writer import BackgroundWriter
 
 def train_worker(run: PreparedRun, group: Group, stream: Stream = read_rows_here, *, channel: Channel) -> None:
     """Carry out one worker's part of a run. `stream` supplies its training rows, and `channel` takes its events."""
-    SHIPPED.update(run.shipped)
+    SHIPPED_METHODS.update(run.shipped)
     try:
         with BackgroundWriter(enabled=group.leads, check_allowed=channel.check_open) as writer:
             reporter = Reporter(channel, group, WriteHistory(run.folder, writer))

@@ -10,7 +10,7 @@ import yaml
 import nli_dist
 from nli_dist.data.synthetic import generate
 from nli_dist.evaluation import audit as auditing
-from nli_dist.evaluation import one_text
+from nli_dist.evaluation import partial_input as one_text
 from nli_dist.labels import NLI
 from nli_dist.run.settings import resolve_config
 from tests.support.claims import crossed_claims, fixed_claims, repeated_claims

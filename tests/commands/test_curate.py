@@ -8,7 +8,7 @@ import pytest
 import nli_dist
 from nli_dist.data.synthetic import generate
 from nli_dist.labels import NLI
-from nli_dist.run.plan import plan_run
+from nli_dist.run.planning import plan_run
 from nli_dist.run.settings import resolve_config
 from tests.support.commands import run
 from tests.support.own import readme_commands

@@ -76,9 +76,9 @@ def test_reports_replace_their_own_files_beside_the_data_but_not_an_edited_hard_
 def test_an_edited_table_of_a_study_is_kept_and_the_new_one_goes_beside_it(tmp_path):
     folder = GuardedFolder(Location.of(tmp_path))
     for content in (b"first", b"second"):
-        folder.write_beside_edits("study.md", content)
+        folder.write_unless_edited("study.md", content)
     (tmp_path / "study.md").write_bytes(b"second, with my notes")
     for content in (b"third", b"fourth"):
-        folder.write_beside_edits("study.md", content)
+        folder.write_unless_edited("study.md", content)
     found = {file.name: file.read_bytes() for file in tmp_path.glob("study*")}
     assert found == {"study.md": b"second, with my notes", "study.md.new": b"fourth"}

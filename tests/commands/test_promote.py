@@ -11,7 +11,7 @@ from nli_dist.data import seen_pairs
 from nli_dist.data.synthetic import generate
 from nli_dist.inference.saved import CARD
 from nli_dist.run.identity import record_run
-from nli_dist.run.plan import plan_run
+from nli_dist.run.planning import plan_run
 from nli_dist.run.settings import resolve_config
 from tests.support.tiny import read_lines, write_rows
 

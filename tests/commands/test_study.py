@@ -11,9 +11,9 @@ from nli_dist.commands.study.command import _training_key
 from nli_dist.commands.study.page import study_frontier_png
 from nli_dist.commands.study.seeds import frontier_over_seeds, over_seeds
 from nli_dist.commands.study.table import choose_columns
-from nli_dist.config.sections import read_for
+from nli_dist.config.sections import read_command_recipe
 from nli_dist.evaluation.scores import Evaluation
-from nli_dist.run.plan import plan_run
+from nli_dist.run.planning import plan_run
 from nli_dist.run.studies import Study
 from tests.support.commands import run, write_recipe
 from tests.support.scores import set_scores
@@ -65,7 +65,9 @@ def test_a_study_with_no_test_set_and_no_hard_row_still_has_its_plot():
 
 @pytest.mark.parametrize("file", sorted(JOBS.glob("study-*.yaml")), ids=lambda file: file.stem)
 def test_every_shipped_study_is_valid_and_shrinks(file):
-    study = Study.check(read_for("study", file, ["encoder=tiny", "data.train=mine.tsv", "study.seeds=[4]"])[0])
+    study = Study.check(
+        read_command_recipe("study", file, ["encoder=tiny", "data.train=mine.tsv", "study.seeds=[4]"])[0]
+    )
     assert {(config.encoder, config.data.train, config.seed) for config in study.configs().values()} == {
         ("tiny", "mine.tsv", 4)
     }
@@ -161,7 +163,7 @@ def test_a_study_trains_each_set_of_weights_once_and_makes_its_table(recipe, tmp
 def test_an_override_beats_a_variants_key_and_the_user_is_told_which(caplog):
     variants = {"plain": {}, "simcse": {"encoder": "a/b"}, "sum": {"method": {"name": "ldcrn", "fusion": "sum"}}}
     recipe = {"data": {"train": "x"}, "study": {"variants": variants, "seeds": [0]}}
-    configs = Study.check(read_for("study", recipe, ["encoder=tiny", "method.pooling=cls"])[0]).configs()
+    configs = Study.check(read_command_recipe("study", recipe, ["encoder=tiny", "method.pooling=cls"])[0]).configs()
     assert {config.encoder for config in configs.values()} == {"tiny"}
     assert caplog.messages == [
         "The command line overrides encoder=a/b in the variant 'simcse'. It no longer differs from the plain recipe.",

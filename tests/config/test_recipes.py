@@ -7,7 +7,7 @@ from nli_dist import InputError
 from nli_dist.config.plain_yaml import to_yaml
 from nli_dist.config.recipes import read_recipe
 from nli_dist.config.schema import Config
-from nli_dist.config.sections import read_for
+from nli_dist.config.sections import read_command_recipe
 from nli_dist.io.cache import Cache
 from nli_dist.run.settings import resolve_config
 from nli_dist.run.studies import Study
@@ -133,7 +133,7 @@ def test_each_papers_recipe_has_a_baseline_with_its_budget_and_needs_only_the_hu
 @pytest.mark.parametrize(("name", "variant"), [("robust", "robust"), ("distill", "student")])
 def test_a_study_measures_the_recipe_that_is_shipped(name, variant):
     shipped = resolve_config(JOBS / f"{name}-snli.yaml", [])
-    measured = Study.check(read_for("study", JOBS / f"study-{name}.yaml", [])[0]).configs()[variant, 0]
+    measured = Study.check(read_command_recipe("study", JOBS / f"study-{name}.yaml", [])[0]).configs()[variant, 0]
     free = ("output_dir", "mlflow.", "data.test", "method.teacher", "train.epochs", "train.max_steps")
     first, second = ({k: v for k, v in own.flat().items() if not k.startswith(free)} for own in (shipped, measured))
     assert first == second and not shipped.data.test

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from nli_dist.arguments.sets import GivenSet
+from nli_dist.arguments.sets import InputSet
 from nli_dist.data import samples
 from nli_dist.data.corpus import one_label_each
 from nli_dist.data.rows import sample, take
@@ -18,11 +18,11 @@ from tests.support.tiny import write_rows
 @pytest.fixture
 def rows(tmp_path, monkeypatch):
     monkeypatch.setattr(samples, "BATCH_BYTES", 20_000)
-    return GivenSet.of(write_rows(tmp_path / "set.jsonl", generate(2500, 0)), None).load()
+    return InputSet.of(write_rows(tmp_path / "set.jsonl", generate(2500, 0)), None).load()
 
 
 def test_a_sample_ends_with_the_row_that_reaches_its_bytes(rows):
-    places = samples.first_within(rows, samples.sample_places(rows, 900, 3), ["premise"], 5000)
+    places = samples.limit_to_bytes(rows, samples.sample_positions(rows, 900, 3), ["premise"], 5000)
     drawn = take(rows, places)
     sizes = [len(text.encode()) for text in drawn["premise"].to_pylist()]
     assert drawn == sample(rows, 900, 3)[: len(places)] and sum(sizes[:-1]) < 5000 <= sum(sizes)

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from nli_dist.evaluation.intervals import Paired, accuracy_interval, design_effect, group_numbers, wilson
-from nli_dist.evaluation.significance import chance_of_at_least
+from nli_dist.evaluation.significance import binomial_p_value
 
 
 def grouped_answers(rng, groups, size):
@@ -17,7 +17,7 @@ def grouped_answers(rng, groups, size):
 def test_independent_rows_get_wilsons_interval_and_the_exact_tests():
     correct, alone = np.arange(263) < 81, np.arange(263)
     assert accuracy_interval(correct, alone) == wilson(81, 263)
-    assert chance_of_at_least(81, 263, 0.25) == pytest.approx(stats.binomtest(81, 263, 0.25, "greater").pvalue)
+    assert binomial_p_value(81, 263, 0.25) == pytest.approx(stats.binomtest(81, 263, 0.25, "greater").pvalue)
     assert Paired.of(correct, alone >= 30, alone).p_value() == pytest.approx(stats.binomtest(30, 212).pvalue)
 
 

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 import nli_dist
-from nli_dist.arguments.sets import GivenSet
+from nli_dist.arguments.sets import InputSet
 from nli_dist.config.schema import DebiasSection
 from nli_dist.evaluation.debias import Debias
 from nli_dist.inference.debiasing import choose_and_score
@@ -18,7 +18,7 @@ from nli_dist.inference.scoring import score_rows, score_sets
 
 @pytest.fixture
 def sets(recipe):
-    return [GivenSet.of(data, None).load() for data in (recipe["data"]["validation"], recipe["data"]["test"]["test"])]
+    return [InputSet.of(data, None).load() for data in (recipe["data"]["validation"], recipe["data"]["test"]["test"])]
 
 
 @pytest.mark.slow

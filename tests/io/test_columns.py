@@ -10,7 +10,7 @@ import pytest
 from nli_dist.config.read_options import ReadOptions
 from nli_dist.data.rows import load_rows
 from nli_dist.io.cache import Cache
-from nli_dist.io.readers.columns import own_values
+from nli_dist.io.readers.columns import user_values
 from nli_dist.io.readers.formats.base import CHUNK_ROWS
 from nli_dist.io.readers.pair_reader import PairReader
 from nli_dist.io.readers.sources import resolve
@@ -21,13 +21,13 @@ WEIGHTED = {"columns": {"weight": "w"}}
 
 
 def own(reader, name="id"):
-    return [row[name] for row in own_values(pa.concat_tables(reader))]
+    return [row[name] for row in user_values(pa.concat_tables(reader))]
 
 
 @pytest.mark.parametrize("labelled", [True, False])
 def test_ids_and_kept_values_come_back_as_written(reader, labelled):
     pairs = reader('pairID,premise,hypothesis,label\n007,"a ""é""",b,E\n', keep=["premise", "label"], labelled=labelled)
-    assert own_values(pa.concat_tables(pairs)) == [{"id": "007", "premise": 'a "é"', "label": "E"}]
+    assert user_values(pa.concat_tables(pairs)) == [{"id": "007", "premise": 'a "é"', "label": "E"}]
     values = [7, "7", None, 1.5, True, [1, 0.25, "a"], {"a": {"b": 2.0}}, 2**70]
     rows = [PAIR | {"id": value, "x": value} for value in [*values, float("nan")]]
     for name, content in [("a.jsonl", jsonl(rows)), ("a.json", json.dumps(rows))]:
@@ -37,7 +37,7 @@ def test_ids_and_kept_values_come_back_as_written(reader, labelled):
     content = pa.table(table(["e", "c"]).to_pydict() | typed)
     pairs = reader(content, options={"columns": {"id": "key"}}, keep=["day", "x"], labelled=labelled)
     expected = [{"id": 3, "day": "2024-02-01", "x": [None]}, {"id": None, "day": None, "x": [0.5]}]
-    assert own_values(pa.concat_tables(pairs)) == expected
+    assert user_values(pa.concat_tables(pairs)) == expected
 
 
 def test_without_an_id_column_the_id_leads_back_to_the_row(tmp_path):
@@ -65,8 +65,8 @@ def test_a_named_column_must_be_there(reader):
 
 def test_kept_columns_reach_the_cache(reader, tmp_path):
     source, cache = reader(labelled("-", "E")).source, Cache.at(str(tmp_path / "cache"))
-    assert own_values(load_rows(source, ReadOptions(), cache).shards.read(0)) == [{"id": 2}]
-    assert own_values(load_rows(source, ReadOptions(), cache, keep=["label"]).shards.read(0)) == [
+    assert user_values(load_rows(source, ReadOptions(), cache).shards.read(0)) == [{"id": 2}]
+    assert user_values(load_rows(source, ReadOptions(), cache, keep=["label"]).shards.read(0)) == [
         {"id": 2, "label": "E"}
     ]
 
@@ -102,7 +102,7 @@ def test_nested_fields(reader, name):
     columns = {"premise": "text.a", "hypothesis": "Text.B", "label": "labels.binary", "id": "meta.key"}
     (part,) = read(rows, columns | {"weight": "meta.trust"}, slices=["meta.more.genre"], keep=["meta.more", "meta"])
     assert [values[0] for values in part.to_pydict().values()][:6] == ["p", "h", "yes", "7", 0.5, "news"]
-    assert own_values(part) == [{"id": 7, "meta.more": {"genre": "news"}, "meta": meta}]
+    assert user_values(part) == [{"id": 7, "meta.more": {"genre": "news"}, "meta": meta}]
     assert column(read([rows[0] | {"labels.binary": 0}], columns)) == ["no"]
     assert "skip" not in refuses(
         read(rows, columns | {"label": None}), "'labels.score', 'labels.binary'", "--label-column"

@@ -16,7 +16,7 @@ from nli_dist.data.rows import load_rows
 from nli_dist.errors import InputError
 from nli_dist.io.cache import Cache
 from nli_dist.io.readers import pair_reader as reader_module
-from nli_dist.io.readers.columns import own_values
+from nli_dist.io.readers.columns import user_values
 from nli_dist.io.readers.pair_reader import PairReader
 from nli_dist.io.readers.sources import Source, resolve
 from nli_dist.terminal.flags import parse_labels
@@ -180,7 +180,7 @@ def test_ids_kept_columns_and_groups_are_exact(reader, values, expected):
     content = pa.Table.from_pylist([ROW] * 2).append_column("ref", values)
     pairs = reader(content, options={"columns": {"id": "ref", "group": "ref"}}, keep=["ref"])
     (found,) = pairs
-    assert own_values(found) == [{"id": value, "ref": value} for value in expected]
+    assert user_values(found) == [{"id": value, "ref": value} for value in expected]
     assert (len(found["group"].unique()), pairs.notices) == (2, [])
 
 

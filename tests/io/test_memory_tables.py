@@ -12,7 +12,7 @@ from nli_dist.config.read_options import ReadOptions
 from nli_dist.data.rows import load_rows
 from nli_dist.errors import InputError
 from nli_dist.io.cache import Cache
-from nli_dist.io.readers.columns import own_values
+from nli_dist.io.readers.columns import user_values
 from nli_dist.io.readers.pair_reader import PairReader
 from nli_dist.io.readers.sources import as_path, is_table, resolve
 from tests.support.reading import jsonl, refuses
@@ -84,7 +84,7 @@ def test_an_untidy_frame(cache):
         table = read(data, options, keep=["n", "day", "mixed"])
         assert table["premise"].to_pylist() == ["d", "1999", "c", "2.5"]
         assert table["label"].to_pylist() == ["yes", "yes", "no", "no"]
-        assert [list(row.values()) for row in own_values(table)] == [
+        assert [list(row.values()) for row in user_values(table)] == [
             [1, 4, None, [0, 1]],
             [2, 2**60 + 1, "2024-02-01T00:00:00", 0.5],
             [4, None, None, None],
@@ -94,12 +94,12 @@ def test_an_untidy_frame(cache):
 
 def test_a_named_index_is_a_column_and_may_be_the_id():
     frame = pd.DataFrame(ROWS).rename(columns={"id": "key"})
-    assert own_values(read(frame.set_index("key"))) == [{"id": 7}, {"id": 9}]
-    assert own_values(read(frame.set_index(["key", "label"]), keep=["key"])) == [
+    assert user_values(read(frame.set_index("key"))) == [{"id": 7}, {"id": 9}]
+    assert user_values(read(frame.set_index(["key", "label"]), keep=["key"])) == [
         {"id": 1, "key": 7},
         {"id": 3, "key": 9},
     ]
-    assert own_values(read(frame.assign(uid=list("abc")).set_index("key"))) == [{"id": "a"}, {"id": "c"}]
+    assert user_values(read(frame.assign(uid=list("abc")).set_index("key"))) == [{"id": "a"}, {"id": "c"}]
     refuses(PairReader(resolve(pd.concat([frame, frame["label"]], axis=1))), "no label column", "'label (column 4)'")
 
 

@@ -12,7 +12,7 @@ from nli_dist.methods.factory import build_method, method_options
 from nli_dist.methods.multihead import contrastive_loss
 from nli_dist.methods.targets import Targets
 from nli_dist.models.pretrained import Architecture
-from nli_dist.training.setup import first_state, new_method
+from nli_dist.training.setup import fit_initial_state, new_method
 from tests.support.jobs import local_job
 from tests.support.tiny import least_settings, read_lines, texts
 
@@ -134,7 +134,7 @@ def test_reverse_flips_the_encoders_gradient_and_not_the_heads(make):
 def test_every_weight_of_an_ablation_gets_a_gradient(recipe, tmp_path, overrides):
     job = local_job(recipe, [f"output_dir={tmp_path}", *f"method.name={overrides}".split()])
     method = new_method(job, Architecture.named(job.config.encoder))
-    first_state(method, job)
+    fit_initial_state(method, job)
     method.losses(forward(method), TARGETS)["loss"].backward()
     assert [name for name, parameter in method.named_parameters() if parameter.grad is None] == []
 
@@ -144,7 +144,7 @@ def test_ldcrn_follows_its_formulas_through_transformers(recipe, tmp_path):
 
     job = local_job(recipe, [f"output_dir={tmp_path}", "method={name: ldcrn, top_k: 3}"])
     method = new_method(job, Architecture.named(job.config.encoder))
-    words = first_state(method, job).fitted["label_words"]
+    words = fit_initial_state(method, job).fitted["label_words"]
     assert [label_words[0] for label_words in words[:2]] == ["clearly", "today"] and "actually" in words[2]
     stock, tokenizer = (
         kind.from_pretrained(recipe["encoder"]) for kind in (transformers.AutoModel, transformers.AutoTokenizer)
@@ -182,7 +182,7 @@ def test_ldcrn_can_take_its_vectors_from_an_earlier_run(recipe, trained, tmp_pat
 
     job = local_job(recipe, [f"output_dir={tmp_path}", "method.name=ldcrn", f"method.vectors_from={trained()}"])
     method = new_method(job, Architecture.named(job.config.encoder))
-    words = first_state(method, job).fitted["label_words"][0]
+    words = fit_initial_state(method, job).fitted["label_words"][0]
     earlier = load_model(trained()).method.encoder
     torch.testing.assert_close(
         method.label_vectors[0], earlier(earlier.pack([View(earlier.tokenizer.encode(words))]))[0].mean(0)

@@ -51,7 +51,7 @@ def own(recipe, tmp_path, monkeypatch):
 
     def forget():
         sys.modules.pop(module, None)
-        plugins.OUTSIDE.clear()
+        plugins.USER_METHODS.clear()
 
     job.module, job.forget = module, forget
     yield job

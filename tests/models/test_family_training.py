@@ -13,10 +13,10 @@ from nli_dist.errors import InputError
 from nli_dist.methods import METHODS
 from nli_dist.methods.factory import build_method, method_options
 from nli_dist.models.pretrained import Architecture
-from nli_dist.run.plan import plan_run
+from nli_dist.run.planning import plan_run
 from nli_dist.run.settings import resolve_config
 from nli_dist.training.loop import read_rows_here
-from nli_dist.training.setup import first_state, new_method
+from nli_dist.training.setup import fit_initial_state, new_method
 from tests.support import jobs
 from tests.support.classifiers import save_classifier
 from tests.support.stages import stages_taken
@@ -90,7 +90,7 @@ def test_training_goes_on_from_a_stock_decoder_with_its_logits(cli, recipe, enco
     settings = ["train.init_from=stock", "data.max_length=18", f"method.name={method}", "output_dir=next"]
     job = jobs.local_job({key: value for key, value in recipe.items() if key != "encoder"}, settings)
     network = new_method(job, job.origin.architecture())
-    first_state(network, job)
+    fit_initial_state(network, job)
     with torch.no_grad():
         found = network.eval()(network.encoder.pack(network.views(network.encoder.tokenizer.pairs(*PAIRS))))["logits"]
     model = nli_dist.load_model(run)
@@ -141,7 +141,7 @@ def test_ldcrns_random_controls_have_the_norms_of_what_they_replace(recipe, enco
     for name, controls in (("real", []), ("random", ["method.label_vectors=random", "method.void_premise=random"])):
         job = jobs.local_job(recipe, [f"output_dir={tmp_path / name}", "method.name=ldcrn", *controls])
         method = new_method(job, job.origin.architecture())
-        first_state(method, job)
+        fit_initial_state(method, job)
         fitted.append(torch.cat([method.label_vectors, method.void_premise]))
     torch.testing.assert_close(*(each.norm(dim=1) for each in fitted))
     assert torch.cosine_similarity(*fitted).abs().max() < 0.7

@@ -12,7 +12,7 @@ import nli_dist
 from nli_dist.evaluation.answers import Answers, AnswersPart
 from nli_dist.evaluation.controls import contrast, matched_accuracy
 from nli_dist.evaluation.debias import Logits
-from nli_dist.evaluation.significance import chance_of_excess
+from nli_dist.evaluation.significance import fisher_p_value
 from nli_dist.inference.classifier import Classifier
 from nli_dist.labels import NLI
 
@@ -65,9 +65,9 @@ FAVOURER = ByRule(lambda row: "entailment" if row.luck.random() < 0.5 else reads
 
 def test_the_exact_test_is_fishers_and_adds_up_over_strata():
     fisher = stats.fisher_exact([[9, 3], [4, 16]], alternative="greater").pvalue
-    assert chance_of_excess([9], [12], [4], [20]) == pytest.approx(fisher)
-    assert chance_of_excess([1, 1, 5], [1, 1, 9], [0, 0, 0], [1, 3, 0]) == pytest.approx(1 / 2 * 1 / 4)
-    assert chance_of_excess([50_300], [100_000], [50_000], [100_000]) == pytest.approx(stats.norm.sf(1.337), abs=1e-3)
+    assert fisher_p_value([9], [12], [4], [20]) == pytest.approx(fisher)
+    assert fisher_p_value([1, 1, 5], [1, 1, 9], [0, 0, 0], [1, 3, 0]) == pytest.approx(1 / 2 * 1 / 4)
+    assert fisher_p_value([50_300], [100_000], [50_000], [100_000]) == pytest.approx(stats.norm.sf(1.337), abs=1e-3)
 
 
 def test_a_control_has_the_labels_of_its_part():

@@ -10,8 +10,9 @@ from nli_dist.config.schema import TrainSection
 from nli_dist.data.synthetic import generate
 from nli_dist.evaluation.debias import default_budget
 from nli_dist.labels import NLI
+from nli_dist.run.checks import check_before_training
 from nli_dist.run.hold_out import default_size
-from nli_dist.run.plan import check_before_training, plan_run
+from nli_dist.run.planning import plan_run
 from nli_dist.run.settings import resolve_config
 from nli_dist.training.schedule import Schedule
 from tests.support.claims import crossed_claims, fixed_claims, repeated_claims

@@ -9,7 +9,7 @@ import pytest
 from nli_dist import InputError
 from nli_dist.commands.tune.plan import SearchPlan
 from nli_dist.run.execute import is_finished
-from nli_dist.run.plan import plan_run, plan_together
+from nli_dist.run.planning import plan_run, plan_together
 from nli_dist.run.searches import Search
 from nli_dist.run.settings import resolve_config
 from nli_dist.training.loop import read_rows_here

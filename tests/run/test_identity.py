@@ -20,7 +20,7 @@ from nli_dist.io.storage import Location
 from nli_dist.run.execute import is_finished
 from nli_dist.run.folder import RunFolder
 from nli_dist.run.identity import claim
-from nli_dist.run.plan import plan_run
+from nli_dist.run.planning import plan_run
 from nli_dist.run.searches import Search
 from nli_dist.run.settings import resolve_config
 from tests.support.changes import change_weights, edit_json, swap_words

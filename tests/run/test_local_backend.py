@@ -15,7 +15,7 @@ from nli_dist.run.backends import runs_locally
 from nli_dist.run.events import Evaluated, RunFailed, RunFinished, RunStarted, StepsTaken
 from nli_dist.run.execute import execute
 from nli_dist.run.folder import RunFolder
-from nli_dist.run.plan import plan_run
+from nli_dist.run.planning import plan_run
 from nli_dist.run.settings import resolve_config
 from tests.support.commands import Command, run, write_recipe
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from nli_dist.cluster.connection import end_marked_processes
+from nli_dist.cluster.private_cluster import end_marked_processes
 from nli_dist.config.plain_yaml import to_yaml
 
 MARK = "NLI_DIST_TEST_COMMAND"

@@ -6,7 +6,7 @@ import torch
 from nli_dist.run.execute import prepare_run
 from nli_dist.run.identity import claim
 from nli_dist.run.local_backend import LocalBackend
-from nli_dist.run.plan import plan_run
+from nli_dist.run.planning import plan_run
 from nli_dist.run.settings import resolve_config
 from nli_dist.training.loop import read_rows_here
 from nli_dist.training.process_group import Group

@@ -14,7 +14,7 @@ import nli_dist
 from cluster.local_cluster import free_port
 from nli_dist.data.synthetic import generate
 from nli_dist.run.identity import record_run
-from nli_dist.run.plan import plan_run
+from nli_dist.run.planning import plan_run
 from nli_dist.run.settings import resolve_config
 from tests.support.commands import write_recipe
 from tests.support.servers import BIN, Server, answers

@@ -37,7 +37,7 @@ def register_with_release(commit, sample, folder):
     """Unpack a release into `folder`, and register a stored sample as `models:/old/1` with that release's code."""
     archive = subprocess.run(["git", "archive", commit, "nli_dist"], cwd=ROOT, capture_output=True)
     if archive.returncode:
-        pytest.skip("needs the git history")
+        pytest.xfail("a shallow clone lacks the release")
     subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
     metrics = {"pairs_per_second": 1, "debias": {"rule": "none", "strength": 0}, "sets": {}}
     (shutil.copytree(sample, folder / "run") / "metrics.json").write_text(json.dumps(metrics))

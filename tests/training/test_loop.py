@@ -15,7 +15,7 @@ import torch
 from nli_dist import InputError, RunError, evaluate, predict
 from nli_dist.run.events import CheckpointTaken, Evaluated, StepLogged, StepsTaken
 from nli_dist.run.identity import record_run
-from nli_dist.run.plan import plan_run
+from nli_dist.run.planning import plan_run
 from nli_dist.run.settings import resolve_config
 from nli_dist.training.checkpoint.store import Checkpoints
 from nli_dist.training.loop import read_rows_here

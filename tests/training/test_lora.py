@@ -22,7 +22,8 @@ from nli_dist.data.sampler import Order
 from nli_dist.data.synthetic import generate
 from nli_dist.models.lora import target_layers
 from nli_dist.models.pretrained import Architecture
-from nli_dist.run.plan import check_before_training, plan_run
+from nli_dist.run.checks import check_before_training
+from nli_dist.run.planning import plan_run
 from nli_dist.run.settings import resolve_config, settings_digest
 from nli_dist.training import deepspeed_adapter as zero
 from nli_dist.training.checkpoint.store import Checkpoints

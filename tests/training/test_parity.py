@@ -19,12 +19,12 @@ from nli_dist.methods import METHODS
 from nli_dist.methods.targets import Targets
 from nli_dist.models.encoder import PaddedEncoder
 from nli_dist.run.folder import RunFolder
-from nli_dist.run.plan import plan_run
+from nli_dist.run.planning import plan_run
 from nli_dist.run.settings import resolve_config, with_keys
 from nli_dist.training.checkpoint.store import Checkpoints
 from nli_dist.training.dynamics import Dynamics
 from nli_dist.training.loop import read_rows_here
-from nli_dist.training.setup import first_state, new_method
+from nli_dist.training.setup import fit_initial_state, new_method
 from tests.support import jobs, stages
 from tests.support.jobs import assert_same_weights, last_weights, work
 from tests.support.own import claims, example, two_way
@@ -67,7 +67,7 @@ def plain_pytorch(job):
     settings = job.config.train
     method = new_method(job, job.origin.architecture(0.0))
     method.encoder = PaddedEncoder(method.encoder.model, method.encoder.tokenizer, method.encoder.max_length)
-    first_state(method, job)
+    fit_initial_state(method, job)
     exempt = {name for name, _ in method.named_parameters() if "bias" in name or "LayerNorm" in name}
     groups = [
         {"params": [p], "weight_decay": 0 if name in exempt else settings.weight_decay}

@@ -11,7 +11,7 @@ import pyarrow as pa
 from nli_dist.arguments.kept_columns import KeptColumns
 from nli_dist.arguments.output import HARD, RECIPE, Output
 from nli_dist.arguments.sets import (
-    GivenSet,
+    InputSet,
     OneSet,
     Reading,
     Sets,
@@ -96,7 +96,7 @@ def audit(
         raise InputError("The hard subset needs a folder to go to, and one expert: a training set's or a model.")
     if keep and not hard:
         raise InputError("--keep adds columns to the hard subset. Ask for that too, as with --hard.")
-    dataset, training = GivenSet.of(data, reading), expert_set(expert_data, reading)
+    dataset, training = InputSet.of(data, reading), expert_set(expert_data, reading)
     others = named_sets(against, reading, ids=False, required=False)
     files = [HARD, "audit.json"] if hard else ["audit.json"]
     output = Output.at(out, files, [dataset, *others.values(), training], [expert_model])
@@ -133,7 +133,7 @@ def _make_expert(
     name: str,
     rows: Rows,
     labels: tuple[str, ...],
-    training: GivenSet | None,
+    training: InputSet | None,
     model: str | os.PathLike[str] | None,
     model_labels: ModelLabels | None,
 ) -> _Expert:

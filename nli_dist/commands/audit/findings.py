@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from nli_dist.data.groups import FEWEST_CLAIMS
-from nli_dist.evaluation.one_text import TEXTS
+from nli_dist.data.groups import FIXED_QUESTION_RATIO
+from nli_dist.evaluation.partial_input import TEXTS
 from nli_dist.labels import BINARY
 from nli_dist.plurals import counted
 from nli_dist.reports.text import checked_artifacts, column_titles, interval_text
@@ -94,7 +94,7 @@ def repetition(audit: Audit) -> Iterator[str]:
     for text in TEXTS:
         if (share := groups[text]["rows_across_groups"] / audit["n"]) >= _MIN_SHARED:
             why = f"{share:.0%} of the rows have a {text} that also occurs in another group"
-            if groups[text]["distinct"] <= FEWEST_CLAIMS:
+            if groups[text]["distinct"] <= FIXED_QUESTION_RATIO:
                 why = f"with only {groups[text]['distinct']}, there are too few to hold out"
             yield (
                 f"A hold-out will share {_PLURALS[text]} with the training rows: {why}. "

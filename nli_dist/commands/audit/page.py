@@ -7,7 +7,7 @@ import numpy as np
 
 from nli_dist.commands.audit.findings import Audit, repetition
 from nli_dist.commands.audit.tables import slice_tables
-from nli_dist.evaluation.one_text import TEXTS
+from nli_dist.evaluation.partial_input import TEXTS
 from nli_dist.plurals import counted
 from nli_dist.reports.figures import BLUE, GREY, new_figure
 from nli_dist.reports.page import Block, Heading, Page, Plot

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from nli_dist.arguments.output import CLEAN
-from nli_dist.arguments.sets import GivenSet
+from nli_dist.arguments.sets import InputSet
 from nli_dist.commands.audit.findings import Audit, score_text
 from nli_dist.config.plain_yaml import to_yaml
 from nli_dist.data.rows import Rows
 from nli_dist.data.samples import sample_texts
-from nli_dist.evaluation.one_text import TEXTS
+from nli_dist.evaluation.partial_input import TEXTS
 from nli_dist.io.cache import Cache
 from nli_dist.io.readers.filtered_copy import Copy
 from nli_dist.io.readers.pair_reader import PairReader
@@ -31,7 +31,7 @@ _MAX_IMBALANCE = 3  # This is the ratio of the commonest label's rows to the rar
 _CURATE_OUT = "reports/curate"
 
 
-def recipe_text(dataset: GivenSet, path: str, rows: Rows, audit: Audit, slices: Sequence[str]) -> str:
+def recipe_text(dataset: InputSet, path: str, rows: Rows, audit: Audit, slices: Sequence[str]) -> str:
     """Return a recipe as YAML, with a comment for each setting that a finding led to. `path` is the training set's
     location."""
     texts = sample_texts(rows, 2000)
@@ -92,7 +92,7 @@ def _choose_expert(audit: Audit) -> tuple[str | None, str]:
     )
 
 
-def next_steps(dataset: GivenSet, others: Sequence[GivenSet], audit: Audit, recipe: str | None) -> list[str]:
+def next_steps(dataset: InputSet, others: Sequence[InputSet], audit: Audit, recipe: str | None) -> list[str]:
     """Return the suggested next steps. The commands in them read the set with the same flags as the audit did."""
     curate = f"nli_dist.curate in Python, with out={_CURATE_OUT!r}"
     if not any(each.source.table for each in (dataset, *others)):
@@ -111,7 +111,7 @@ def next_steps(dataset: GivenSet, others: Sequence[GivenSet], audit: Audit, reci
     ]
 
 
-def _reading_flags(dataset: GivenSet) -> list[str]:
+def _reading_flags(dataset: InputSet) -> list[str]:
     options, labels = dataset.options, dataset.options.labels
     flags = [word for role, name in options.columns if name for word in (f"--{role}-column", name)]
     if labels:

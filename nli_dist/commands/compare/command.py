@@ -23,7 +23,7 @@ from nli_dist.evaluation.scores import Change, ComparedScores, Comparison, Diffe
 from nli_dist.inference.classifier import Classifier
 from nli_dist.inference.model_labels import ModelLabels
 from nli_dist.inference.scoring import score_rows, sum_scores
-from nli_dist.io.readers.columns import own_values
+from nli_dist.io.readers.columns import user_values
 from nli_dist.progress import OnProgress, ignore
 from nli_dist.reports.findings import model_findings
 from nli_dist.reports.text import join_findings
@@ -136,7 +136,7 @@ class _Changes:
         self.paired["all"] += Paired.of(was, now, keys)
         if scored.hard is not None:
             self.paired["hard"] += Paired.of(was[scored.hard], now[scored.hard], keys[scored.hard])
-        changes, ids = {}, own_values(scored.table.select(["id"]))
+        changes, ids = {}, user_values(scored.table.select(["id"]))
         for row in np.flatnonzero(was != now).tolist():
             changes[row] = change = Change(
                 id=ids[row]["id"],

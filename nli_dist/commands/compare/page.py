@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 from nli_dist.evaluation.scores import ComparedScores, Comparison, Difference
-from nli_dist.evaluation.significance import CHANCE, USUAL_LEVEL
+from nli_dist.evaluation.significance import SIGNIFICANCE_LEVEL, SINGLE_TEST_LEVEL
 from nli_dist.plurals import counted
 from nli_dist.reports.evaluation import error_blocks
 from nli_dist.reports.figures import new_figure
@@ -35,9 +35,12 @@ def _sentence(
     """Describe one difference. It says "probably" if it is significant at 5%, but not at the stricter level of other
     findings."""
     evidence = f"{score:.1%} against {other:.1%} ({p_text(difference.p_value)})"
-    if difference.p_value >= USUAL_LEVEL:
+    if difference.p_value >= SINGLE_TEST_LEVEL:
         return f"{model} and {first} do not differ significantly {where}: {evidence}."
-    hedge, way = "probably " if difference.p_value >= CHANCE else "", "better" if difference.accuracy > 0 else "worse"
+    hedge, way = (
+        "probably " if difference.p_value >= SIGNIFICANCE_LEVEL else "",
+        "better" if difference.accuracy > 0 else "worse",
+    )
     return f"{model} is {hedge}{100 * abs(difference.accuracy):.1f} points {way} than {first} {where}: {evidence}."
 
 

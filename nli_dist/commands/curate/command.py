@@ -12,7 +12,7 @@ import numpy as np
 
 from nli_dist.arguments.kept_columns import KeptColumns
 from nli_dist.arguments.output import CLEAN, Output
-from nli_dist.arguments.sets import GivenSet, OneSet, Reading, Sets, named_sets, takes_sets
+from nli_dist.arguments.sets import InputSet, OneSet, Reading, Sets, named_sets, takes_sets
 from nli_dist.cluster.on_request import Spreader, spreader
 from nli_dist.commands.curate.dropping import REASONS, Drop, choose_reasons, highest, parse_drop
 from nli_dist.commands.curate.findings import findings
@@ -25,7 +25,7 @@ from nli_dist.errors import InputError
 from nli_dist.evaluation.audit import audit_rows, count_shards, labels_of
 from nli_dist.inference.model_labels import ModelLabels
 from nli_dist.io.cache import Cache, digest
-from nli_dist.io.readers.columns import own_values
+from nli_dist.io.readers.columns import user_values
 from nli_dist.io.readers.filtered_copy import Copy
 from nli_dist.io.readers.pair_reader import PairReader
 from nli_dist.io.readers.sources import as_files
@@ -79,7 +79,7 @@ def curate(
         >>> result = nli_dist.curate("train.csv", against="test.csv", drop="conflicts", out="reports/curate")
         >>> result["kept"], result["clean"]["file"]
     """
-    limits, dataset = parse_drop(drop), GivenSet.of(data, reading)
+    limits, dataset = parse_drop(drop), InputSet.of(data, reading)
     if "doubted" in limits and run is None:
         raise InputError("--drop doubted needs a model that doubts. Train on this set, and name the run with --run.")
     others = named_sets(against, reading, ids=False, required=False)
@@ -138,7 +138,7 @@ def curate(
 
 
 @contextmanager
-def _checked_unchanged(dataset: GivenSet, rows: Rows) -> Iterator[None]:
+def _checked_unchanged(dataset: InputSet, rows: Rows) -> Iterator[None]:
     """Raise an error if the set has changed by the end of the block. Rows are dropped by position, so it must not change."""
     try:
         yield
@@ -193,6 +193,6 @@ def _examples(rows: Rows, curation: Curation) -> dict[str, list[dict[str, Any]]]
     for kind, positions in chosen.items():
         if len(positions):
             table = take(rows, positions, ["id", "premise", "hypothesis", "label"])
-            parts = own_values(table), table.drop_columns("id").to_pylist(), curation.values(positions)
+            parts = user_values(table), table.drop_columns("id").to_pylist(), curation.values(positions)
             examples[kind] = [ids | texts | values for ids, texts, values in zip(*parts, strict=True)]
     return examples

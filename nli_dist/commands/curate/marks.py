@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from nli_dist.cluster.on_request import Spreader
 from nli_dist.data.corpus import label_indices
-from nli_dist.data.repeats import Repeats, found_in, pair_hashes
+from nli_dist.data.repeats import Repeats, pair_hashes, pairs_found_in
 from nli_dist.data.rows import Rows
 from nli_dist.evaluation.audit import SAMPLE_ROWS
 from nli_dist.io.cache import Cache
@@ -43,7 +43,7 @@ def mark_rows(rows: Rows, labels: Sequence[str], others: Iterable[PairReader], s
     hashes, gold, raw_labels, shortcut = map(np.concatenate, zip(*parts, strict=True))
     leak = np.zeros(len(rows), bool)
     for other in others:
-        leak |= found_in(hashes, other)
+        leak |= pairs_found_in(hashes, other)
     return Marks(gold, Repeats.of(hashes, raw_labels), leak, shortcut)
 
 

@@ -109,7 +109,7 @@ def evaluate(
 
 
 def _prediction_lines(name: str, scored: Scored, labels: Sequence[str], kept: KeptColumns) -> Iterator[dict[str, Any]]:
-    pairs, read = scored.table.select(["premise", "hypothesis"]).to_pylist(), scored.logits.what_was_read()
+    pairs, read = scored.table.select(["premise", "hypothesis"]).to_pylist(), scored.logits.reading_details()
     for row, (user_columns, pair) in enumerate(zip(kept.values(scored.table), pairs, strict=True)):
         error = scored.unreadable[row]
         yield {

@@ -11,11 +11,11 @@ import pyarrow as pa
 from nli_dist.arguments.kept_columns import KeptColumns
 from nli_dist.arguments.models import Model
 from nli_dist.arguments.scoring import InferenceOptions, load_copy
-from nli_dist.arguments.sets import GivenSet, OneSet, Reading, takes_sets
+from nli_dist.arguments.sets import InputSet, OneSet, Reading, takes_sets
 from nli_dist.cluster.on_request import spreader
 from nli_dist.inference.classifier import Classifier, warn_of_truncation
 from nli_dist.inference.model_labels import ModelLabels
-from nli_dist.inference.requests import Answering, failed
+from nli_dist.inference.requests import AnswerOptions, failed
 from nli_dist.inference.scoring import score_rows
 from nli_dist.io.readers.pair_reader import PROBLEM, PairReader
 from nli_dist.plurals import counted
@@ -62,7 +62,7 @@ def predict(
         >>> for line in nli_dist.predict("runs/baseline", "claims.csv", long="window"):
         ...     print(line["id"], line["label"])
     """
-    dataset, answering = GivenSet.of(data, reading), Answering(min_confidence, on_error)
+    dataset, answering = InputSet.of(data, reading), AnswerOptions(min_confidence, on_error)
     classifier = load_copy(model, model_labels, options)
     classifier.debias = classifier.debias_with(rule, strength)
     keys = ["premise", "hypothesis", "label", "probabilities", "truncated", "error"]
@@ -75,10 +75,10 @@ def predict(
 
 def _predictions(
     classifier: Classifier,
-    dataset: GivenSet,
+    dataset: InputSet,
     reader: PairReader,
     kept: KeptColumns,
-    answering: Answering,
+    answering: AnswerOptions,
     cluster: bool,
 ) -> Generator[dict[str, Any], None, None]:
     tables, truncated, failures = iter(reader), 0, 0

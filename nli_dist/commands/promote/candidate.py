@@ -8,7 +8,7 @@ from nli_dist.commands.promote.gate import Check
 from nli_dist.config.plain_yaml import from_yaml
 from nli_dist.config.schema import Config
 from nli_dist.data.groups import Groups
-from nli_dist.data.overlap import MOST_SEEN
+from nli_dist.data.overlap import MAX_SEEN_SHARE
 from nli_dist.data.rows import Rows, write_rows
 from nli_dist.data.seen_pairs import SeenPairs
 from nli_dist.errors import NliDistError
@@ -48,7 +48,7 @@ class Candidate:
             count = sum(int(self.seen.has(table).sum()) for table in rows.shards)
         if not count:
             return rows, []
-        few = count <= MOST_SEEN * len(rows)
+        few = count <= MAX_SEEN_SHARE * len(rows)
         evidence = f"it was trained on {count:,} of the {counted(len(rows), 'row')}"
         evidence += ", which are left out" if few else ", so this set cannot judge it"
         check = Check(f"{name}: new to the candidate", few, evidence, {"seen": count, "n": len(rows)})

@@ -14,7 +14,7 @@ from nli_dist.commands.promote.gate import Check, PairedScores, majority_check, 
 from nli_dist.commands.promote.minimums import full_path, load_sliced
 from nli_dist.data.rows import Rows
 from nli_dist.errors import InputError
-from nli_dist.evaluation.paths import example_scores, score_at
+from nli_dist.evaluation.score_paths import dummy_scores, score_at
 from nli_dist.evaluation.scored import Scored
 from nli_dist.evaluation.scores import SetScores
 from nli_dist.inference.classifier import Classifier
@@ -111,7 +111,7 @@ def promote(
         champion = None
     paths, scores = [path for path, _ in minimum_at], {}
     sets = {key: load_sliced(key, each, candidate.labels, slices, paths) for key, each in (compared | extra).items()}
-    shapes = {key: example_scores(candidate.labels, rows) for key, rows in sets.items()}
+    shapes = {key: dummy_scores(candidate.labels, rows) for key, rows in sets.items()}
     for path in paths:
         score_at(shapes, path)  # This refuses a wrong path before any scoring.
     unseen = {key: loaded.unseen(key, rows) for key, rows in sets.items()}

@@ -10,10 +10,10 @@ import numpy as np
 
 from nli_dist.evaluation.debias import Hits
 from nli_dist.evaluation.intervals import Paired
-from nli_dist.evaluation.paths import score_at
+from nli_dist.evaluation.score_paths import score_at
 from nli_dist.evaluation.scored import Scored
 from nli_dist.evaluation.scores import SetScores
-from nli_dist.evaluation.significance import USUAL_LEVEL, chance_of_at_least
+from nli_dist.evaluation.significance import SINGLE_TEST_LEVEL, binomial_p_value
 from nli_dist.plurals import counted
 from nli_dist.reports.text import p_text
 
@@ -119,11 +119,11 @@ class PairedScores:
 
 def majority_check(name: str, scores: SetScores) -> Check:
     """Check that a first champion is significantly better than always answering the commonest label."""
-    p_value = chance_of_at_least(scores.accuracy * scores.n, scores.n, scores.commonest, scores.design_effect)
+    p_value = binomial_p_value(scores.accuracy * scores.n, scores.n, scores.commonest, scores.design_effect)
     low, high = scores.interval
     return Check(
         f"{name}: beats the commonest label",
-        p_value < USUAL_LEVEL / 2,
+        p_value < SINGLE_TEST_LEVEL / 2,
         f"{scores.accuracy:.2%} (95% interval {low:.2%} to {high:.2%}) against {scores.commonest:.2%}, "
         f"on {counted(scores.n, 'row')} ({p_text(p_value)}); macro F1 {scores.macro_f1:.2%}",
         {"accuracy": scores.accuracy, "interval": scores.interval, "commonest": scores.commonest, "n": scores.n},

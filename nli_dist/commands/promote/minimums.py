@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from nli_dist.arguments.sets import GivenSet
+from nli_dist.arguments.sets import InputSet
 from nli_dist.config.recipes import is_within
 from nli_dist.data.rows import Rows
 from nli_dist.errors import InputError, suggestion
@@ -21,7 +21,7 @@ def full_path(path: str, sets: Collection[str]) -> str:
 
 
 def load_sliced(
-    name: str, dataset: GivenSet, labels: Sequence[str], slices: Sequence[str], paths: Iterable[str]
+    name: str, dataset: InputSet, labels: Sequence[str], slices: Sequence[str], paths: Iterable[str]
 ) -> Rows:
     """Load a set, sliced by the columns in `slices` and by the columns that `paths` name."""
     slices, prefix = list(slices), f"{name}.slices."
@@ -31,7 +31,7 @@ def load_sliced(
     return dataset.load(labels, slices)
 
 
-def _column(dataset: GivenSet, labels: Sequence[str], slices: list[str], parts: list[str]) -> str:
+def _column(dataset: InputSet, labels: Sequence[str], slices: list[str], parts: list[str]) -> str:
     """Return the shortest start of `parts` that names a column of the set. A column's name may itself contain dots."""
     errors = []
     for column in (".".join(parts[:count]) for count in range(1, max(len(parts), 2))):

@@ -24,14 +24,15 @@ from nli_dist.run.backends import connect_for, open_backend, runs_locally
 from nli_dist.run.callbacks import ShowProgress
 from nli_dist.run.events import Event, RunFailed
 from nli_dist.run.execute import is_finished, prepare_run
-from nli_dist.run.folder import RunFolder, refuse_strangers
+from nli_dist.run.folder import RunFolder, refuse_foreign_files
 from nli_dist.run.identity import may_change
-from nli_dist.run.plan import Plan, plan_together
+from nli_dist.run.plan import Plan
+from nli_dist.run.planning import plan_together
 from nli_dist.run.settings import read_values
 from nli_dist.run.studies import Study
 from nli_dist.run.tracked import train_tracked, warn_of_other_precision
-from nli_dist.tracking.client import reaching_mlflow
-from nli_dist.tracking.runs import Link, TrackedRun
+from nli_dist.tracking.client import translate_mlflow_errors
+from nli_dist.tracking.runs import MlflowLink, TrackedRun
 
 logger = logging.getLogger("nli_dist")
 
@@ -82,7 +83,7 @@ def study(recipe: Recipe = None, overrides: Overrides = (), *, on_progress: OnPr
             with run.ended_on_error():
                 _train_all(planned, list(plans.values()), unfinished, run.run_id, on_progress, check_lock)
         table = make_table(planned, plans, columns)
-        GuardedFolder(root).write_beside_edits(
+        GuardedFolder(root).write_unless_edited(
             "study.json", (json.dumps(table, indent=2, ensure_ascii=False) + "\n").encode()
         )
         files = {
@@ -92,9 +93,9 @@ def study(recipe: Recipe = None, overrides: Overrides = (), *, on_progress: OnPr
             "report.html": study_page(root.name, table).html(),
         }
         for name, content in files.items():
-            GuardedFolder(root).write_beside_edits(name, content)
+            GuardedFolder(root).write_unless_edited(name, content)
         try:
-            with reaching_mlflow():
+            with translate_mlflow_errors():
                 if not run.complete:
                     run.attach(root / name for name in files)
                     run.end("FINISHED")
@@ -111,11 +112,11 @@ def _check_folder(root: Location) -> None:
     has_runs = root.is_folder() and any(
         "-seed" in each.name and RunFolder(each).identity.exists() for each in root.children()
     )
-    if not (has_runs or Link.read(root)):
-        refuse_strangers(root, [own.mlflow_link, own.log, *(root / name for name in _FILES)], "a study")
+    if not (has_runs or MlflowLink.read(root)):
+        refuse_foreign_files(root, [own.mlflow_link, own.log, *(root / name for name in _FILES)], "a study")
 
 
-def _donor(plan: Plan, family: list[Plan]) -> RunFolder | None:
+def _source_run(plan: Plan, family: list[Plan]) -> RunFolder | None:
     """A finished run with the same weights, unless this one has checkpoints of its own to go on from."""
     if plan.folder.checkpoints.children():
         return None
@@ -135,7 +136,9 @@ def _train_all(
     for plan in plans:
         families.setdefault(_training_key(plan), []).append(plan)
     pending = [family for family in families.values() if any(plan in unfinished for plan in family)]
-    to_train = [plan for family in pending for plan in family if plan in unfinished and _donor(plan, family) is None]
+    to_train = [
+        plan for family in pending for plan in family if plan in unfinished and _source_run(plan, family) is None
+    ]
     cancelled, failures, ended = threading.Event(), [], [plan for plan in plans if plan not in unfinished]
     latest: dict[str, Progress] = {}
 
@@ -153,7 +156,7 @@ def _train_all(
                     backend=partial(open_backend, concurrent_runs=at_once),
                     callbacks=(stop_if_cancelled,),
                     parent_run_id=parent_run_id,
-                    donor=_donor(plan, family),
+                    source_run=_source_run(plan, family),
                 )
                 ended.append(plan)
             except NliDistError as error:

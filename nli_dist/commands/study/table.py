@@ -9,7 +9,7 @@ from nli_dist.commands.study.seeds import frontier_over_seeds, over_seeds
 from nli_dist.config.recipes import is_within
 from nli_dist.config.schema import VALIDATION
 from nli_dist.errors import InputError
-from nli_dist.evaluation.paths import example_scores, score_at
+from nli_dist.evaluation.score_paths import dummy_scores, score_at
 from nli_dist.evaluation.scores import Evaluation
 from nli_dist.run.plan import Plan
 from nli_dist.run.studies import Study
@@ -39,7 +39,7 @@ def _check_columns(variant: str, plan: Plan, columns: list[str]) -> None:
     """Refuse a column that this variant's scores will not have, so that the mistake shows before any training."""
     stressed = plan.sets.tests if plan.config.data.stress_rows else {}
     known = {
-        name: example_scores(plan.sets.labels, rows, stress=name in stressed)
+        name: dummy_scores(plan.sets.labels, rows, stress=name in stressed)
         for name, rows in {VALIDATION: plan.sets.validation, **plan.sets.tests}.items()
     }
     for column in columns:

@@ -17,7 +17,7 @@ from nli_dist.config.max_nodes import RUNS_TO_ASK_FOR
 from nli_dist.config.plain_yaml import to_yaml
 from nli_dist.config.recipes import Overrides, Recipe, override_keys
 from nli_dist.config.schema import Config
-from nli_dist.config.sections import read_for
+from nli_dist.config.sections import read_command_recipe
 from nli_dist.errors import InputError, suggestion
 from nli_dist.io.storage import Location
 
@@ -70,7 +70,7 @@ def submit(
     """
     if command not in COMMANDS:
         raise InputError(f"'{command}' cannot be submitted. {suggestion(command, COMMANDS)}")
-    values, k8s = read_for(command, recipe, overrides)
+    values, k8s = read_command_recipe(command, recipe, overrides)
     workload = _check(command, values)
     name = check_name(
         name or f"{command}-{workload.configs[0].method.short_name.replace('_', '-')[:30]}-{secrets.token_hex(3)}"

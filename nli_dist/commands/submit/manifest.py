@@ -9,7 +9,7 @@ from typing import Any
 import nli_dist
 from nli_dist.commands.submit.payload import Payload
 from nli_dist.config.k8s import K8sSection, Pods
-from nli_dist.config.max_nodes import MAX_NODES, NodeGroup, max_nodes_text
+from nli_dist.config.max_nodes import MAX_NODES, NodeGroup, format_max_nodes
 from nli_dist.config.plain_yaml import to_yaml
 
 Manifest = dict[str, Any]
@@ -87,7 +87,7 @@ def largest_size(cluster: Manifest) -> dict[str, str]:
             return {}
         pods = 0 if group.get("suspend") else group.get("maxReplicas" if autoscales else "replicas", 1)
         groups.append(NodeGroup(pods * group.get("numOfHosts", 1), _rounded_up(cpus), _rounded_up(gpus)))
-    text = max_nodes_text(group for group in groups if group.nodes and group.cpus)
+    text = format_max_nodes(group for group in groups if group.nodes and group.cpus)
     return {MAX_NODES: text} if text else {}
 
 

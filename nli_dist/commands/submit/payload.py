@@ -14,7 +14,7 @@ from typing import Any
 
 from nli_dist.config.base import refuse_secrets
 from nli_dist.errors import InputError, check_version
-from nli_dist.plugins import OUTSIDE, own_files
+from nli_dist.plugins import USER_METHODS, user_source_files
 
 logger = logging.getLogger("nli_dist")
 
@@ -57,14 +57,14 @@ class Payload:
 def method_files(names: Iterable[str]) -> dict[str, str]:
     """Return the source files of the custom methods. A method from an installed package is not sent, and gets a warning."""
     files: dict[str, str] = {}
-    for name in sorted(OUTSIDE.keys() & set(names)):
-        if sources := own_files(OUTSIDE[name]):
+    for name in sorted(USER_METHODS.keys() & set(names)):
+        if sources := user_source_files(USER_METHODS[name]):
             logger.info(
                 "%s goes with the job, as %s. The cluster needs what those files import.", name, ", ".join(sources)
             )
             files |= sources
         else:
-            package = OUTSIDE[name].__module__.partition(".")[0]
+            package = USER_METHODS[name].__module__.partition(".")[0]
             logger.warning(
                 "%s is not sent: every node's image must have the package that provides `%s`.", name, package
             )

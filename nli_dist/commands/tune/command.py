@@ -22,12 +22,12 @@ from nli_dist.plurals import counted
 from nli_dist.progress import OnProgress, Progress, ignore
 from nli_dist.run.backends import connect_for
 from nli_dist.run.callbacks import ShowProgress
+from nli_dist.run.checks import check_before_training
 from nli_dist.run.execute import is_finished
-from nli_dist.run.plan import check_before_training
 from nli_dist.run.reuse import with_model
 from nli_dist.run.searches import Search
 from nli_dist.run.settings import read_values
-from nli_dist.tracking.client import reaching_mlflow
+from nli_dist.tracking.client import translate_mlflow_errors
 from nli_dist.tracking.registration import register
 from nli_dist.tracking.runs import MlflowCallback, TrackedRun, final_scores
 
@@ -63,7 +63,7 @@ def tune(recipe: Recipe = None, overrides: Overrides = (), *, on_progress: OnPro
     search = Search.check(read_values("tune", recipe, overrides))
     on_progress(Progress("reading the data"))
     plan, folder = SearchPlan.of(search), search.folder
-    mlflow = plan.yardstick.config.mlflow
+    mlflow = plan.reference_plan.config.mlflow
     with locked(folder.root) as check_lock:
         plan.check_folder()
         run, stored = TrackedRun(folder.root, mlflow.experiment), folder.root / "trials.json"
@@ -71,7 +71,7 @@ def tune(recipe: Recipe = None, overrides: Overrides = (), *, on_progress: OnPro
         if is_finished(folder) and len(trials) >= search.settings.budget:
             logger.info("%s has already finished.", search.values["output_dir"])
         else:
-            check_before_training(plan.yardstick)
+            check_before_training(plan.reference_plan)
             plan.record()
             with run.needed_if_new():
                 run.begin()
@@ -155,7 +155,7 @@ def _conclude(planned: SearchPlan, trials: list[Trial]) -> None:
         "best.yaml": to_yaml(plan.config.model_dump(mode="json") | {"output_dir": None}).encode(),
     }
     for name, content in files.items():
-        GuardedFolder(folder.root).write_beside_edits(name, content)
+        GuardedFolder(folder.root).write_unless_edited(name, content)
     folder.metrics.write_json(metrics | {"trial": best.number}, durable=True)
 
 
@@ -163,7 +163,7 @@ def _send(run: TrackedRun, plan: SearchPlan, trials: list[Trial]) -> None:
     search = plan.search
     best, root = _best(trials), search.folder.root
     try:
-        with reaching_mlflow():
+        with translate_mlflow_errors():
             run.describe(
                 plan.shared_params(),
                 {"best.trial": best.number, **{f"best.{k}": v for k, v in best.params.items()}},

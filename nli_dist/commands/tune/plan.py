@@ -9,11 +9,14 @@ from pydantic import BaseModel
 from nli_dist.config.plain_yaml import to_yaml
 from nli_dist.errors import InputError
 from nli_dist.io.storage import Location
+from nli_dist.run.checks import check_objective
 from nli_dist.run.fingerprints import COMMIT, MODEL, changed_inputs
-from nli_dist.run.folder import RunFolder, refuse_strangers
-from nli_dist.run.identity import StoredRunFormat, differences, may_change, same_models
+from nli_dist.run.folder import RunFolder, refuse_foreign_files
+from nli_dist.run.identity import differences, may_change, unchanged_models
+from nli_dist.run.old_runs.records import StoredRunFormat
 from nli_dist.run.pins import Pins
-from nli_dist.run.plan import Plan, check_objective, plan_run
+from nli_dist.run.plan import Plan
+from nli_dist.run.planning import plan_run
 from nli_dist.run.searches import MAY_CHANGE, Search
 from nli_dist.run.settings import with_keys
 
@@ -37,7 +40,7 @@ class SearchRecord(BaseModel):
 @dataclass(frozen=True)
 class SearchPlan:
     search: Search
-    yardstick: Plan
+    reference_plan: Plan
     """This is the reference plan. Every trial is scored on its validation set, and on the hard subset that its expert
     finds."""
     models: dict[str, str] = field(default_factory=dict)
@@ -54,10 +57,10 @@ class SearchPlan:
         expert = (debias if isinstance(debias, dict) else {}).get("expert", "hypothesis")
         config = with_keys(search.trial_config(first, output_dir=_unused_folder(search)), {"debias.expert": expert})
         pins = Pins.recorded_in(stored.fingerprints if stored else {})
-        yardstick = plan_run(config, run_format=stored.run_format if stored else None, pins=pins)
-        plan = SearchPlan(search, yardstick, dict(stored.models) if stored else {}, dict(pins.commits))
-        plan._pin_models(yardstick)
-        check_objective(search.settings.objective, "tune.objective", yardstick.sets)
+        reference_plan = plan_run(config, run_format=stored.run_format if stored else None, pins=pins)
+        plan = SearchPlan(search, reference_plan, dict(stored.models) if stored else {}, dict(pins.commits))
+        plan._pin_models(reference_plan)
+        check_objective(search.settings.objective, "tune.objective", reference_plan.sets)
         for params in (first, *others):
             changed = [key for key in params if params is first or params[key] != first[key]]
             if any(isinstance(params[key], str | dict | list) or key == "data.max_length" for key in changed):
@@ -86,19 +89,19 @@ class SearchPlan:
             return
         before = Search.check(stored.recipe)
         earlier, now = (each.trial_config(each.examples()[0]).flat() for each in (before, search))
-        ignored = [*same_models(stored.fingerprints, self.yardstick.fingerprints), *search.settings.space]
+        ignored = [*unchanged_models(stored.fingerprints, self.reference_plan.fingerprints), *search.settings.space]
         changed = differences(earlier, now, ignored)
         changed += differences(
             *({f"tune.{key}": value for key, value in s.fixed_settings.items()} for s in (before, search))
         )
         changed += changed_inputs(
-            stored.fingerprints, self.yardstick.fingerprints, self.yardstick.places, with_tests=False
+            stored.fingerprints, self.reference_plan.fingerprints, self.reference_plan.places, with_tests=False
         )
         self._refuse_changes(changed)
 
     def record(self) -> None:
         """Write `search.json` and `config.yaml`."""
-        recipe, fixed = self.search.resolved(), self.yardstick
+        recipe, fixed = self.search.resolved(), self.reference_plan
         fingerprints = fixed.fingerprints | {COMMIT + name: commit for name, commit in self.commits.items()}
         record = SearchRecord(recipe=recipe, fingerprints=fingerprints, run_format=fixed.run_format, models=self.models)
         _record_file(self.search.folder).write_json(record.model_dump(), durable=True)
@@ -106,7 +109,7 @@ class SearchPlan:
 
     def shared_params(self) -> dict[str, Any]:
         """Return the settings that all trials share, as parameters for MLflow."""
-        settings, fixed = self.search.settings, self.yardstick
+        settings, fixed = self.search.settings, self.reference_plan
         shared = {k: v for k, v in fixed.config.flat().items() if not may_change(k) and k not in settings.space}
         space = {f"tune.space.{key}": each.model_dump(exclude_none=True) for key, each in settings.space.items()}
         tuning = {f"tune.{key}": value for key, value in settings.model_dump(exclude={*MAY_CHANGE, "space"}).items()}
@@ -114,9 +117,9 @@ class SearchPlan:
         return shared | tuning | space | data
 
     def _plan(self, params: dict[str, Any], changes: dict[str, Any]) -> Plan:
-        validation = self.yardstick.config.data.model_dump()["validation"]
+        validation = self.reference_plan.config.data.model_dump()["validation"]
         config = with_keys(self.search.trial_config(params, **changes), {"data.validation": validation})
-        plan = plan_run(config, self.yardstick, pins=Pins(self.commits, self.yardstick.pins.precision))
+        plan = plan_run(config, self.reference_plan, pins=Pins(self.commits, self.reference_plan.pins.precision))
         self._pin_models(plan)
         return plan
 
@@ -148,5 +151,5 @@ def _read_record(search: Search) -> SearchRecord | None:
     folder = search.folder
     if folder.root.is_folder() and _record_file(folder).exists():
         return _record_file(folder).read_stored(SearchRecord, FORMAT_VERSION)
-    refuse_strangers(folder.root, [*folder.files, *(folder.root / name for name in _FILES)], "a search")
+    refuse_foreign_files(folder.root, [*folder.files, *(folder.root / name for name in _FILES)], "a search")
     return None

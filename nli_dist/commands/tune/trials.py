@@ -49,7 +49,7 @@ def run_trials(
 ) -> None:
     """Carry out the `left` trials that have not ended. Their entries in `trials` are added or brought up to date."""
     search, settings = plan.search, plan.search.settings
-    shared = replace(plan.yardstick, folder=search.folder)
+    shared = replace(plan.reference_plan, folder=search.folder)
     prepare_run(shared, RayBackend.fitted_to(shared.config), ShowProgress(on_progress))
     is_explicit = settings.concurrency != "auto"
     wanted = left if settings.concurrency == "auto" else min(left, settings.concurrency)

@@ -77,10 +77,10 @@ def derive(workspace: Workspace, rows: Rows) -> Rows:
 
 def marks(workspace: Workspace, rows: Rows) -> Shards:
     """Add the columns that distinguish derived rows from the user's rows."""
-    return workspace.add_columns(rows, (DERIVED,), lambda: marks_of)
+    return workspace.add_columns(rows, (DERIVED,), lambda: derived_markers)
 
 
-def marks_of(table: pa.Table) -> dict[str, Any]:
+def derived_markers(table: pa.Table) -> dict[str, Any]:
     """Return the columns that mark derived rows, with default values if the table has no such rows."""
     if DERIVED in table.column_names:
         return {name: table[name] for name in (DERIVED, SOURCE_ID, SECOND_TWIN)}
@@ -100,7 +100,7 @@ def _write_windows(
     labels = Counter[str]()
     for number in numbers:
         indices = windows[number]
-        tables = [_with_columns(groups.with_keys(table), marks_of(table)) for table in map(shards.read, indices)]
+        tables = [_with_columns(groups.with_keys(table), derived_markers(table)) for table in map(shards.read, indices)]
         window = pa.concat_tables(tables)
         for name in gains[0]:
             edges = np.cumsum([0, *(gains[index][name] for index in indices)]).tolist()

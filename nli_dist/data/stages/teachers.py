@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 
 from nli_dist.data.corpus import BY_RULE, BY_TEACHER, DERIVED, TEACHER, column_matrix, matrix_column, possible_labels
 from nli_dist.data.rows import Rows
-from nli_dist.data.stages.augmentation import marks_of
+from nli_dist.data.stages.augmentation import derived_markers
 from nli_dist.data.stages.workspace import Compute, LoadOnce, Teacher, Workspace
 from nli_dist.errors import InputError
 from nli_dist.io.cache import Shards, write_shard
@@ -98,7 +98,7 @@ def answers(workspace: Workspace, rows: Rows) -> Shards:
 
 def _flags(table: pa.Table) -> dict[str, np.ndarray]:
     guessed = table[BY_TEACHER].to_numpy() if BY_TEACHER in table.column_names else np.zeros(len(table))
-    by_rule = np.asarray(pc.equal(marks_of(table)[DERIVED], json.dumps("word_order")))
+    by_rule = np.asarray(pc.equal(derived_markers(table)[DERIVED], json.dumps("word_order")))
     return {BY_TEACHER: guessed.astype(np.float32), BY_RULE: by_rule.astype(np.float32)}
 
 

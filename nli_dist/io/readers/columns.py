@@ -72,7 +72,7 @@ def holds_json(column: str) -> bool:
     return column == "id" or column.startswith(KEEP)
 
 
-def own_values(table: pa.Table) -> list[dict[str, Any]]:
+def user_values(table: pa.Table) -> list[dict[str, Any]]:
     """Return each row's id and kept columns as the user wrote them. The id overrides a kept column named `id`."""
     names = {name.removeprefix(KEEP): name for name in table.column_names if name.startswith(KEEP)}
     names = {"id": "id"} | names | {"id": "id"}

@@ -59,7 +59,7 @@ class PairReader:
     - `weight` (float32), if `labelled` is set and `options` names its column.
     - `group` (null for an empty cell), if `labelled` or `with_unlabelled` is set and `options` names its column.
     - `slice:NAME` for each of `slices`, and for HANS's `heuristic` column.
-    - `keep:NAME` for each of `keep`. These values and the ids are JSON text, which `own_values` decodes.
+    - `keep:NAME` for each of `keep`. These values and the ids are JSON text, which `user_values` decodes.
 
     The counts and `notices` are final once a pass over the set has ended.
 

@@ -10,7 +10,7 @@ from nli_dist.inference.content import ModelContent
 from nli_dist.inference.saved import weights_digest
 from nli_dist.io.cache import digest
 from nli_dist.io.storage import Location
-from nli_dist.run.planned import Plan
+from nli_dist.run.plan import Plan
 from nli_dist.run.settings import changed_settings
 from nli_dist.run.teachers import NamedTeacher
 

@@ -13,7 +13,7 @@ from nli_dist.data.sampler import Order
 from nli_dist.data.stages import near_premise
 from nli_dist.evaluation.scores import Evaluation
 from nli_dist.reports.evaluation import evaluation_page
-from nli_dist.run.plan import plan_run
+from nli_dist.run.planning import plan_run
 from nli_dist.run.searches import Search
 from nli_dist.run.settings import read_values, resolve_config
 from nli_dist.training.loop import read_rows_here

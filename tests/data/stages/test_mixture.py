@@ -20,7 +20,7 @@ from nli_dist.data.synthetic import generate
 from nli_dist.io.cache import Cache
 from nli_dist.io.readers.sources import resolve
 from nli_dist.labels import NLI
-from nli_dist.run.plan import plan_run
+from nli_dist.run.planning import plan_run
 from nli_dist.run.settings import resolve_config
 from tests.support.jobs import local_job
 from tests.support.own import claims, two_way

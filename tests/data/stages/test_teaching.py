@@ -14,7 +14,7 @@ from nli_dist.data.corpus import column_matrix
 from nli_dist.data.rows import SHARD_ROWS
 from nli_dist.data.synthetic import generate
 from nli_dist.labels import NLI
-from nli_dist.run.plan import plan_run
+from nli_dist.run.planning import plan_run
 from nli_dist.run.settings import resolve_config
 from nli_dist.run.teachers import NamedTeacher
 from tests.support.classifiers import save_classifier

@@ -18,7 +18,7 @@ from nli_dist.io.readers.columns import SLICE
 from nli_dist.text.stress import CHANGES, WORD_ORDER_PROBES
 
 
-def example_scores(labels: Sequence[str], rows: Rows, *, stress: bool = False) -> SetScores:
+def dummy_scores(labels: Sequence[str], rows: Rows, *, stress: bool = False) -> SetScores:
     """Return dummy scores that have every path that a model with these labels would have on the set."""
     columns = {"label": set(rows.label_counts)}
     if names := [name for name in rows.shards.read(0).column_names if name.startswith(SLICE)]:

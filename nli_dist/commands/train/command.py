@@ -2,7 +2,7 @@
 
 from nli_dist.config.recipes import Overrides, Recipe
 from nli_dist.progress import OnProgress, Progress, ignore
-from nli_dist.run.plan import plan_run
+from nli_dist.run.planning import plan_run
 from nli_dist.run.settings import resolve_config
 from nli_dist.run.tracked import TrainResult, train_tracked
 

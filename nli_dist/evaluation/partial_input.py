@@ -13,10 +13,10 @@ from scipy import sparse
 from nli_dist.data.corpus import label_indices
 from nli_dist.data.groups import Groups, shuffled_keys
 from nli_dist.data.rows import Rows
-from nli_dist.data.samples import batches, batches_at, first_within
+from nli_dist.data.samples import batches, batches_at, limit_to_bytes
 from nli_dist.errors import InputError
 from nli_dist.evaluation.intervals import accuracy_design_effect, group_numbers, wilson
-from nli_dist.evaluation.significance import CHANCE, USUAL_LEVEL, chance_of_at_least
+from nli_dist.evaluation.significance import SIGNIFICANCE_LEVEL, SINGLE_TEST_LEVEL, binomial_p_value
 from nli_dist.labels import align
 from nli_dist.models.expert_cache import text_predictor
 from nli_dist.models.experts import LinearExpert, features
@@ -47,7 +47,7 @@ class TextSample:
         text: str, rows: Rows, drawn: np.ndarray, labels: Sequence[str], gold: np.ndarray, keys: np.ndarray
     ) -> "TextSample":
         """Sample from `drawn`, which are row indices in random order. `gold` and the group `keys` cover the whole set."""
-        places = np.sort(first_within(rows, drawn, [text], SAMPLE_BYTES))
+        places = np.sort(limit_to_bytes(rows, drawn, [text], SAMPLE_BYTES))
         texts = (batch[text].to_pylist() for batch in batches_at(rows, places, [text]))
         inputs = sparse.vstack([features(text, part, part).astype(np.float32) for part in texts], "csr")
         return TextSample(text, labels, places, inputs, gold[places].astype(int), keys[places])
@@ -74,7 +74,7 @@ class TextSample:
             scored, turns = scored | held, turns + 1
         # Folds that trained one another's models are not independent. With all of them, the variance can double.
         inflation = 1 + (turns - 1) / (folds - 1)
-        return _scores(right[scored] == 1, self.gold[scored], self.keys[scored], CHANCE, inflation), right
+        return _scores(right[scored] == 1, self.gold[scored], self.keys[scored], SIGNIFICANCE_LEVEL, inflation), right
 
 
 def scores_on(other: Rows, experts: Sequence[LinearExpert], labels: Sequence[str]) -> dict[str, Any]:
@@ -94,7 +94,7 @@ def scores_on(other: Rows, experts: Sequence[LinearExpert], labels: Sequence[str
         parts.append((groups.keys(batch), label_indices(batch["label"], alignment).astype(np.int8), *answers))
     keys, gold, *answered = map(np.concatenate, zip(*parts, strict=True))
     # A score is significant here when its 95% interval is above the majority baseline, as the user asked for this test.
-    scores = (_scores(predicted == gold, gold, keys, USUAL_LEVEL / 2) for predicted in answered)
+    scores = (_scores(predicted == gold, gold, keys, SINGLE_TEST_LEVEL / 2) for predicted in answered)
     keyed = zip((f"{expert.kind}_only" for expert in experts), scores, strict=True)
     return {key: each | {"labels": list(alignment.labels)} for key, each in keyed}
 
@@ -114,7 +114,7 @@ def _scores(
     """Return the accuracy, and test whether it beats the majority label of the same rows."""
     rows, hits, majority = len(correct), int(correct.sum()), float(np.bincount(gold).max() / len(gold))
     effect = inflation * accuracy_design_effect(correct, group_numbers(keys))
-    p_value = chance_of_at_least(hits, rows, majority, effect)
+    p_value = binomial_p_value(hits, rows, majority, effect)
     return {
         "n": rows,
         "groups": len(np.unique(keys)),

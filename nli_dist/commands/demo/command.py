@@ -17,7 +17,7 @@ from nli_dist.run.backends import connect_for, runs_locally
 from nli_dist.run.callbacks import ShowProgress
 from nli_dist.run.execute import is_finished
 from nli_dist.run.folder import RunFolder
-from nli_dist.run.plan import plan_together
+from nli_dist.run.planning import plan_together
 from nli_dist.run.settings import resolve_config, with_keys
 from nli_dist.run.tracked import TrainResult, train_tracked
 

@@ -1,0 +1,1 @@
+"""`nli-dist demo`."""
