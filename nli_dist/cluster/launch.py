@@ -25,6 +25,7 @@ from nli_dist.cluster.channel import ForwardReports, RayChannel, new_queue
 from nli_dist.cluster.connection import CPU_WORKER_ENV, NO_GPU_ENV
 from nli_dist.cluster.ingest import TRAIN_DATASET, data_config, training_dataset
 from nli_dist.cluster.placement import Placement, describe, node_resources, refit
+from nli_dist.cluster.ray_internals import original_error
 from nli_dist.cluster.rendezvous import torch_config
 from nli_dist.data.sampler import Order
 from nli_dist.errors import NliDistError, RunError, first_line
@@ -53,7 +54,7 @@ def launch(
             return
         except ray.train.TrainingFailedError as error:
             logging.getLogger("ray.train").error("The worker group failed.", exc_info=error)
-            causes = [getattr(cause, "_base_exc", cause) for cause in getattr(error, "worker_failures", {}).values()]
+            causes = [original_error(cause) for cause in getattr(error, "worker_failures", {}).values()]
             if ours := next((cause for cause in causes if isinstance(cause, NliDistError)), None):
                 raise type(ours)(str(ours)) from None
             cause = first_line(causes[0] if causes else getattr(error, "controller_failure", error))

@@ -139,3 +139,8 @@ def fake_node_provider() -> dict[str, str]:
 
     module = f"{node_provider.__name__}.FakeMultiNodeProvider"
     return {"type": "external", "module": module, "head_node_id": node_provider.FAKE_HEAD_NODE_ID}
+
+
+def original_error(error: BaseException) -> BaseException:
+    """Return the exception that a training worker raised, without Ray Train's wrapper."""
+    return getattr(error, "_base_exc", error)

@@ -87,7 +87,7 @@ class TrackedRun:
             tags=[entities.RunTag(k, mlflow_text(v)) for k, v in with_mlflow_keys(tags).items()],
         )
 
-    def log(self, points: list[Point]) -> None:
+    def log(self, points: Iterable[Point]) -> None:
         metric = import_mlflow().entities.Metric
         metrics = [metric(*pair, *when) for values, *when in points for pair in with_mlflow_keys(values).items()]
         for start in range(0, len(metrics), _METRICS_PER_REQUEST):
