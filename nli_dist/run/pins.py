@@ -22,7 +22,7 @@ class Pins:
 
     @staticmethod
     def of_run(folder: RunFolder) -> "Pins":
-        """Return the pins of the run in the folder. There are none until it has begun."""
+        """Return the Hub commits and the inner runs' precision that the folder's run fixed when it began, if it has."""
         record = record_if_begun(folder)
         if record is None:
             return Pins()

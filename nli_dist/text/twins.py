@@ -45,7 +45,10 @@ _Parties = tuple[_Party, ...]
 
 @dataclass(frozen=True)
 class _Fact:
-    """One thing that a premise states. `what` is a verb, or the words after "is": a place if there are objects."""
+    """One thing that a premise states. `what` is a verb, or the words after "is".
+
+    If the fact has objects, those words are a preposition, such as "behind" or "next to".
+    """
 
     subjects: _Parties
     what: Verb | str
