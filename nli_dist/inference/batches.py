@@ -17,7 +17,8 @@ def by_length(
 ) -> tuple[list[np.ndarray], np.ndarray]:
     """Return batches of row indices with similar lengths, and the permutation that restores the original order.
 
-    A batch has at most `BATCH_ROWS` rows and `tokens` tokens, padding included. Rows share a batch only if they have the same number in `kinds`.
+    A batch has at most `BATCH_ROWS` rows and `tokens` tokens, padding included.
+    Rows share a batch only if they have the same number in `kinds`.
     """
     kinds = np.zeros_like(lengths) if kinds is None else kinds
     order, starts = np.lexsort((lengths, kinds)), [0]

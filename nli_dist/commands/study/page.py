@@ -67,7 +67,7 @@ def study_markdown(study: Study) -> bytes:
 
 
 def study_csv(study: Study) -> bytes:
-    """Return the scores as fractions. Names start with a letter, a digit or an underscore, so a spreadsheet reads no cell as a formula."""
+    """Return the scores as fractions. Names start with a word character, so a spreadsheet reads no cell as a formula."""
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(["variant", "score", "seeds", "mean", "deviation", "difference", "interval_low", "interval_high"])
