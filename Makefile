@@ -4,7 +4,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile --durations=10
 SERVERS := kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 kustomize=5.8.1 seaweedfs=4.18 postgresql=18.6
 
-.PHONY: install demo docs test test-fast bench lint servers
+.PHONY: install demo docs gpu-check test test-fast bench lint servers
 
 install: .venv/installed
 
@@ -31,6 +31,20 @@ test: lint servers
 
 test-fast: install
 	$(PYTEST) -m 'not slow'
+
+# Proves a GPU machine, with no network. It installs nothing, and uses .venv if there is one. PRETEND=1 needs no GPU.
+GPU_PYTHON ?= $(firstword $(wildcard $(BIN)/python) python3)
+gpu-check: export HF_HUB_OFFLINE = 1
+gpu-check: export CUDA_VISIBLE_DEVICES ?= 0
+gpu-check:
+ifdef PRETEND
+	$(GPU_PYTHON) -m tests.pretend_gpu tests.gpu.check
+	$(GPU_PYTHON) -m tests.pretend_gpu benchmarks.gpu --layers 1 --width 64 --steps 2 --rounds 1
+else
+	$(GPU_PYTHON) -m tests.gpu.check
+	$(GPU_PYTHON) -m unittest tests.gpu.test_kernels.OnGpu
+	$(GPU_PYTHON) -m benchmarks.gpu $(ARGS)
+endif
 
 # For other data or fewer rows: make bench ARGS='--encoder tiny --data SNLI=train.parquet --skip ZeRO'
 bench: install

@@ -12,9 +12,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-import datasets
 import numpy as np
 import pyarrow.parquet as pq
+import torch
 import transformers
 
 BATCH = 64
@@ -29,9 +29,12 @@ class _Clock(transformers.TrainerCallback):
     def __init__(self) -> None:
         self.ends: list[float] = []
 
-    def on_step_end(self, *args: Any, **kwargs: Any) -> None:
+    def on_step_end(self, args: Any, state: Any, *more: Any, **kwargs: Any) -> None:
+        if args.device.type == "cuda" and state.global_step in (_UNTIMED_STEPS, args.max_steps):
+            torch.cuda.synchronize()
         self.ends.append(time.perf_counter())
-        print("training", file=sys.stderr, flush=True)
+        if state.global_step == 1:
+            print("training", file=sys.stderr, flush=True)
 
 
 class _SpreadTrainer(transformers.Trainer):
@@ -47,14 +50,14 @@ class _SpreadTrainer(transformers.Trainer):
         return group[[GROUP_BATCHES // 2, GROUP_BATCHES - 1, *middles]].ravel().tolist()
 
 
-def trainer_rate(encoder: str, pairs: str, precision: str, steps: int, seed: int) -> float:
+def trainer_rate(encoder: str, pairs: str, precision: str, steps: int, seed: int, *, on_gpu: bool = False) -> float:
     """Pairs per second over `steps` steps after the first two, with the data tokenised beforehand. bf16 is autocast."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     table, tokenizer = pq.read_table(pairs), transformers.AutoTokenizer.from_pretrained(encoder)
     encoded = tokenizer(table["premise"].to_pylist(), table["hypothesis"].to_pylist(), truncation=True, max_length=128)
     names, labels = np.unique(table["label"].to_numpy(), return_inverse=True)
-    clock = _Clock()
+    columns, clock = {**encoded, "label": labels.tolist()}, _Clock()
     with tempfile.TemporaryDirectory() as folder:
         settings = transformers.TrainingArguments(
             folder,
@@ -64,15 +67,20 @@ def trainer_rate(encoder: str, pairs: str, precision: str, steps: int, seed: int
             bf16=precision == "bf16",
             weight_decay=0.05,
             seed=seed,
-            use_cpu=True,
+            fp16=precision == "fp16",
+            use_cpu=not on_gpu,
+            dataloader_num_workers=2 if on_gpu else 0,
+            logging_nan_inf_filter=False,  # It would wait for the GPU at every step.
             save_strategy="no",
             report_to="none",
             disable_tqdm=True,
         )
         trainer = _SpreadTrainer(
-            transformers.AutoModelForSequenceClassification.from_pretrained(encoder, num_labels=len(names)),
+            transformers.AutoModelForSequenceClassification.from_pretrained(
+                encoder, num_labels=len(names), use_kernels=False
+            ),
             settings,
-            train_dataset=datasets.Dataset.from_dict({**encoded, "label": labels}),
+            train_dataset=[dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)],
             processing_class=tokenizer,
             callbacks=[clock],
         )

@@ -65,6 +65,9 @@ class RayChannel:
                     return bool(stop)
         return None
 
+    def is_preempted(self) -> bool:
+        return ray.train.get_preemption_info() is not None
+
     def check_open(self) -> None:
         try:
             ray.get(self.events.actor.qsize.remote(), timeout=_ANSWER_SECONDS)

@@ -36,7 +36,7 @@ _RAY_ENV = {
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "1",
     "RAY_TRAIN_METRICS_ENABLED": "0",
-    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a pre-empted worker is replaced like any other lost worker
+    "RAY_TRAIN_PREEMPTION_POLL_INTERVAL_S": "1",  # Some clouds give only 30 seconds' notice.
 }
 
 

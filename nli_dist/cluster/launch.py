@@ -3,7 +3,7 @@
 Ray Train's own retries are not used. They would repeat every failure, a NaN loss included, and after a pre-emption
 they have no limit. Its elastic groups wait for ever for their smallest size, and restart healthy workers in order to
 grow, which loses the steps since the last checkpoint. Here, an `NliDistError` ends the run at once. After any other
-failure, a new group of workers is fitted to the nodes that are left.
+failure or a pre-emption, a new group of workers is fitted to the nodes that are left.
 """
 
 import logging
@@ -27,10 +27,12 @@ from nli_dist.cluster.ingest import TRAIN_DATASET, data_config, training_dataset
 from nli_dist.cluster.placement import Placement, describe, node_resources, refit
 from nli_dist.cluster.ray_internals import original_error
 from nli_dist.cluster.rendezvous import torch_config
+from nli_dist.cluster.supervision import FailureCount, StallWatch
 from nli_dist.data.sampler import Order
 from nli_dist.errors import NliDistError, RunError, first_line
 from nli_dist.run.events import Callback, Notice, PhaseStarted, Waiting
 from nli_dist.training.checkpoint.store import Checkpoints
+from nli_dist.training.preemption import Preempted
 from nli_dist.training.prepared import PreparedRun
 
 _POLL_SECONDS = 0.25
@@ -47,23 +49,21 @@ def launch(
 
     For a trial, `decisions` is the queue in which the search says after each evaluation whether to stop.
     """
-    allowed = run.config.scale.max_failures
-    for failures in range(allowed + 1):
+    failures = FailureCount(run)
+    while True:
         try:
             _attempt(run, placement, emit, decisions)
             return
         except ray.train.TrainingFailedError as error:
             logging.getLogger("ray.train").error("The worker group failed.", exc_info=error)
             causes = [original_error(cause) for cause in getattr(error, "worker_failures", {}).values()]
-            if ours := next((cause for cause in causes if isinstance(cause, NliDistError)), None):
+            if saved := next((cause for cause in causes if isinstance(cause, Preempted)), None):
+                emit(Notice(f"{saved} It goes on from there on other nodes."))
+            elif ours := next((cause for cause in causes if isinstance(cause, NliDistError)), None):
                 raise type(ours)(str(ours)) from None
-            cause = first_line(causes[0] if causes else getattr(error, "controller_failure", error))
-            if failures == allowed:
-                raise RunError(
-                    f"Training failed {failures + 1} times (scale.max_failures={allowed}). The last cause: {cause}"
-                ) from None
-            restart = f"restart {failures + 1} of {allowed}"
-            emit(Notice(f"A worker was lost ({cause}). Going on from the last checkpoint: {restart}."))
+            else:
+                cause = first_line(causes[0] if causes else getattr(error, "controller_failure", error))
+                emit(Notice(f"A worker was lost ({cause}). Going on from the last checkpoint: {failures.add(cause)}."))
             _notice_dead_nodes()
             placement = refit(run.config, concurrent_runs, placement)
 
@@ -120,12 +120,14 @@ def _attempt(run: PreparedRun, placement: Placement, emit: Callback, decisions: 
     )
     outcome = in_background(trainer.fit)  # Outside the main thread, Ray Train does not take over Ctrl-C.
     deadline, has_started, has_ended = time.monotonic() + patience, False, False
+    watch_for_stall = StallWatch(run.config.scale.stall_seconds, emit)
     try:
         while not has_ended:
             has_ended = bool(wait([outcome], _POLL_SECONDS).done)
             received = events.get_nowait_batch(events.size())
             for event in (*received, Waiting()):
                 emit(event)
+                watch_for_stall(event)
             has_started = has_started or bool(received)
             if not has_started and time.monotonic() > deadline:
                 raise RunError(

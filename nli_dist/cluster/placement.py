@@ -9,6 +9,7 @@ import ray
 from nli_dist.cluster.autoscaler import Outcome, request_resources
 from nli_dist.cluster.connection import is_private
 from nli_dist.cluster.private_cluster import CORES_RESOURCE
+from nli_dist.cluster.ray_internals import draining_nodes
 from nli_dist.config.max_nodes import RUNS_TO_ASK_FOR, max_nodes
 from nli_dist.config.schema import Config, ScaleSection
 from nli_dist.errors import InputError, RunError
@@ -58,7 +59,9 @@ class Placement:
 
 
 def node_resources() -> list[Mapping[str, float]]:
-    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    """Return the resources of each node that can take new work."""
+    leaving = draining_nodes()
+    return [node["Resources"] for node in ray.nodes() if node["Alive"] and node["NodeID"] not in leaving]
 
 
 def place(config: Config, nodes: Nodes, runs: int = 1) -> Placement:

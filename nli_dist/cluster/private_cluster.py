@@ -47,6 +47,7 @@ _SINGLE_NODE_ENV = {
     # connections, which Ray still notices as quickly.
     "RAY_health_check_timeout_ms": str(START_SECONDS * 1000),
     "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": str(START_SECONDS),
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # Nobody drains the only node, and the watcher would be one more process.
 }
 
 

@@ -28,6 +28,11 @@ def free_resources() -> list[Mapping[str, float]]:
     return list(ray._private.state.available_resources_per_node().values())
 
 
+def draining_nodes() -> set[str]:
+    """Return the ids of the nodes that are about to leave the cluster, and so take no new work."""
+    return set(ray._private.state.state.get_draining_nodes())
+
+
 class _Pause(ExecutionCallback):
     def on_execution_step(self, executor: object) -> None:
         time.sleep(_PAUSE_SECONDS)

@@ -23,8 +23,9 @@ from nli_dist.config.schema import ScaleSection
 from nli_dist.data.stages.workspace import LoadOnce
 from nli_dist.errors import RunError, first_line
 from nli_dist.evaluation.scored import Scored
-from nli_dist.inference.classifier import Classifier, default_device
+from nli_dist.inference.classifier import Classifier
 from nli_dist.inference.scoring import Work
+from nli_dist.models.devices import default_device
 
 logger = logging.getLogger("nli_dist")
 

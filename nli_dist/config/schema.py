@@ -171,6 +171,8 @@ class TrainSection(Settings):
     steps."""
     checkpoint_every: AtLeastOne = 1000
     """The number of steps between two checkpoints. The last step always writes one."""
+    checkpoint_minutes: Positive = 10
+    """A checkpoint is also written whenever this many minutes have passed since the last one."""
     keep_checkpoints: AtLeastOne = 2
     """How many of the latest checkpoints are kept."""
     patience: AtLeastOne | None = None
@@ -218,9 +220,10 @@ class ScaleSection(Settings):
     use_gpu: Auto | bool = "auto"
     """Whether each worker trains on a GPU. `auto` uses GPUs if the machine or the cluster has any, or if the autoscaler
     can add any."""
-    zero_stage: Annotated[int, Field(ge=0, le=3)] = 2
+    zero_stage: Auto | Annotated[int, Field(ge=0, le=3)] = "auto"
     """DeepSpeed's ZeRO stage, from 0 to 3. Stage 1 partitions the optimizer's state among the workers, 2 also the
-    gradients, and 3 also the weights. A single worker in fp32 or bf16 without offloading always runs at stage 0."""
+    gradients, and 3 also the weights. `auto` is the lowest stage at which the model fits each worker's memory. A single
+    worker without offloading always runs at stage 0."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """The type that the network computes in: `fp32`, `bf16`, or `fp16`, which needs GPUs. `auto` is bf16 if every
     worker supports it in hardware, and otherwise fp16 on GPUs and fp32 on CPUs. On a resume, `auto` keeps the precision
@@ -234,7 +237,11 @@ class ScaleSection(Settings):
     """The number of cores for each worker. With `auto`, the local backend uses all cores. On Ray, CPU workers share the
     cores equally, and a GPU worker reserves one core and runs up to four threads."""
     max_failures: Count = 3
-    """How many times a run on Ray restarts from its last checkpoint after it has lost a worker."""
+    """How many times in a row a run on Ray restarts from the same checkpoint after it has lost a worker. The count
+    starts again with each new checkpoint, and a pre-emption that the workers were told of does not count."""
+    stall_seconds: Positive = 1800
+    """A run on Ray gives up if its workers make no step for this long, and warns after a sixth of it. Time spent on
+    validating and scoring does not count."""
     wait_seconds: Number = 600
     """How long to wait for nodes that are being added or replaced, or for resources that other work is using."""
 

@@ -32,10 +32,6 @@ _LEAST_LENGTH = 8
 _LONG = ("cut", "window")
 
 
-def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-
 def check_rule(rule: str, offered: Collection[str], what: str) -> None:
     if rule != NONE and rule not in offered:
         raise InputError(f"{what} does not offer the debiasing rule '{rule}'. {suggestion(rule, [NONE, *offered])}")

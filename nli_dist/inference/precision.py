@@ -4,9 +4,10 @@ import copy
 import logging
 
 from nli_dist.errors import InputError, first_line, suggestion
-from nli_dist.inference.classifier import Classifier, default_device
+from nli_dist.inference.classifier import Classifier
 from nli_dist.models.cpu_kernels.bf16 import has_native_bf16
 from nli_dist.models.cpu_kernels.int8 import cpu_has_int8
+from nli_dist.models.devices import default_device
 from nli_dist.models.encoder import Encoder
 from nli_dist.models.low_precision import copy_sharing_weights, lower_layers
 

@@ -24,17 +24,17 @@ from nli_dist.config.schema import MethodSection
 from nli_dist.errors import DamagedFile, InputError, check_version, first_line
 from nli_dist.evaluation.calibration import Temperatures
 from nli_dist.evaluation.debias import Debias
-from nli_dist.inference.classifier import default_device
 from nli_dist.inference.trained import TrainedClassifier
 from nli_dist.io.storage import Location
 from nli_dist.methods import METHODS
 from nli_dist.methods.factory import build_method, method_options
 from nli_dist.models.adapters import ADAPTER_CONFIG
+from nli_dist.models.devices import default_device
 from nli_dist.models.expert_cache import WEIGHTS as LINEAR_WEIGHTS
 from nli_dist.models.expert_cache import Predictions, predictor, text_predictor
 from nli_dist.models.experts import FEATURES, Expert, LinearExpert
 from nli_dist.models.heads import set_activations
-from nli_dist.models.model_files import CARD, CONFIG, TOKENIZER_FILES
+from nli_dist.models.model_files import CARD, CONFIG, TOKENIZER_FILES, without_hub_attention
 from nli_dist.models.pretrained import Architecture, loading, read_tokenizer
 from nli_dist.models.weights import fit_buffers, load_state, save_tensors
 
@@ -240,7 +240,7 @@ def read_architecture(card: Card, folder: Path, shown_as: Location | None = None
     with loading("model", str(folder)):
         config = transformers.CONFIG_MAPPING[card.encoder_config["model_type"]].from_dict(card.encoder_config)
         tokenizer = read_tokenizer(str(folder), config)
-    return Architecture(config, tokenizer)
+    return Architecture(without_hub_attention(config), tokenizer)
 
 
 def assemble(

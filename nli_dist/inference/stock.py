@@ -13,10 +13,11 @@ from nli_dist.data.tokens import CHARACTERS_AT_ONCE, PairTokenizer, Ragged, Toke
 from nli_dist.errors import InputError
 from nli_dist.evaluation.debias import Logits
 from nli_dist.inference.batches import batch_tokens, by_length
-from nli_dist.inference.classifier import Classifier, default_device
+from nli_dist.inference.classifier import Classifier
 from nli_dist.inference.model_labels import ModelLabels, config_labels, stock_names
 from nli_dist.io.sizes import runs
 from nli_dist.models.cpu_kernels.gelu import replace_gelu
+from nli_dist.models.devices import default_device
 from nli_dist.models.lengths import keeping_sparse_attention, takes_padding
 from nli_dist.models.pretrained import Architecture, loading, read_config, read_tokenizer
 from nli_dist.models.weights import load_pretrained

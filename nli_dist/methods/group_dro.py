@@ -5,7 +5,6 @@ DRO stands for distributionally robust optimisation. A group is the rows that ha
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,6 +18,7 @@ from nli_dist.methods.targets import Targets
 from nli_dist.text.artifacts import FLAGS
 
 MAX_VALUES = 200
+_FREE = -1
 
 
 class GroupDroOptions(MethodOptions):
@@ -37,6 +37,8 @@ class GroupDroOptions(MethodOptions):
         column, values = KEEP + self.group_by, set()
         if self.group_by in ("id", "source_id", "expert", "teacher", "possible_labels"):
             raise InputError(f"method.group_by={self.group_by} would give each row a group of its own.")
+        if self.group_by in ("length_difference", "hypothesis_length"):
+            raise InputError(f"method.group_by={self.group_by} may have over {MAX_VALUES} values. Group by `length`.")
         for shards in (rows.shards for rows in sets if column in rows.shards.read(0).column_names):
             for index in range(len(shards.sizes)):
                 values.update(shards.read(index, [column])[column].unique().to_pylist())
@@ -57,28 +59,51 @@ class GroupDro(Method[GroupDroOptions]):
 
     def build(self) -> None:
         super().build()
-        self.log_weights: dict[str, float] = {}
+        # The groups are kept in tables of a fixed size, so that a step never has to read a value back from a GPU.
+        slots = (self.n_labels + 1) * (MAX_VALUES + 1) + 1
+        self.group_keys = torch.full((slots,), _FREE)
+        """The key of each group that has been seen, in the order of their first appearance."""
+        self.group_logits = torch.zeros(slots, dtype=torch.float64)
+        """The logarithm of each group's weight, before the weights are normalised."""
 
     def losses(self, outputs: Mapping[str, Tensor], targets: Targets) -> dict[str, Tensor]:
         row_losses = -targets.log_probability(outputs["logits"].log_softmax(1))
-        groups = [
-            f"{label} {value}" for label, value in zip(targets.label.tolist(), self._values(targets), strict=True)
-        ]
-        present = sorted({group for group, weight in zip(groups, targets.weight.tolist(), strict=True) if weight})
-        if not present:
-            return dict.fromkeys(("loss", "worst_group_loss", "top_weight"), 0 * row_losses.sum())
-        in_group = torch.tensor([[of_row == group for of_row in groups] for group in present], device=row_losses.device)
-        members = in_group * targets.weight
-        means = members @ row_losses / members.sum(1)
-        for group, mean in zip(present, means.tolist(), strict=True):
-            self.log_weights[group] = self.log_weights.get(group, 0.0) + self.options.step_size * mean
-        order = [*present, *sorted(self.log_weights.keys() - present)]
-        weights = torch.tensor([self.log_weights[group] for group in order], dtype=torch.float64).softmax(0).to(means)
-        return {"loss": weights[: len(present)] @ means, "worst_group_loss": means.max(), "top_weight": weights.max()}
+        if "log_weights" in vars(self):
+            self._migrate(vars(self).pop("log_weights"), targets)
+        self.group_keys, self.group_logits = (
+            table.to(row_losses.device) for table in (self.group_keys, self.group_logits)
+        )
+        keys = self._keys(targets)
+        self._add_groups(keys, targets.weight > 0)
+        members = (self.group_keys[:, None] == keys) * targets.weight
+        sizes = members.sum(1)
+        means = members @ row_losses / sizes.where(sizes > 0, 1)
+        self.group_logits = self.group_logits + self.options.step_size * means.detach().double()
+        weights = self.group_logits.masked_fill(self.group_keys == _FREE, -torch.inf).softmax(0).nan_to_num().float()
+        return {"loss": weights @ means, "worst_group_loss": means.max(), "top_weight": weights.max()}
 
-    def _values(self, targets: Targets) -> list[Any]:
-        """Return each row's value of `group_by`."""
-        name, column = self.options.group_by, targets[self.options.columns[0]]
-        if name in FLAGS:
-            return FLAGS[name].holds(column).tolist()
-        return column.tolist() if isinstance(column, Tensor) else column
+    def _keys(self, targets: Targets) -> Tensor:
+        """Return an integer for each row, which is the same for the rows of one group."""
+        name, column = self.options.group_by, self.options.columns[0]
+        codes = FLAGS[name].holds(targets[column]).long() if name in FLAGS else targets.codes(column)
+        return codes * (self.n_labels + 1) + (targets.label + 1).clamp(min=0)
+
+    def _add_groups(self, keys: Tensor, counts: Tensor) -> None:
+        """Give the next free slots to the groups that are new among the rows that count."""
+        is_new = counts & (keys[:, None] != self.group_keys).all(1)
+        is_first = is_new & ~((keys[:, None] == keys) & is_new).tril(-1).any(1)
+        slots = (self.group_keys != _FREE).sum() + is_first.cumsum(0) - 1
+        last_slot = len(self.group_keys) - 1  # It stays free, and takes the writes of all other rows.
+        self.group_keys = self.group_keys.scatter(0, slots.where(is_first, last_slot), keys.where(is_first, _FREE))
+
+    def _migrate(self, log_weights: dict[str, float], targets: Targets) -> None:
+        """Fill the tables from a checkpoint of an earlier release, which names each group by the text "LABEL VALUE"."""
+        column = self.options.columns[0]
+        for slot, (group, logit) in enumerate(log_weights.items()):
+            label, value = group.split(" ", 1)
+            if self.options.group_by in FLAGS:
+                code = int(value == "True")
+            else:
+                values = torch.tensor([float(value)]) if isinstance(targets[column], Tensor) else lambda v=value: [v]
+                code = int(Targets(torch.zeros(1), {column: values}).codes(column))
+            self.group_keys[slot], self.group_logits[slot] = code * (self.n_labels + 1) + max(int(label) + 1, 0), logit

@@ -1,5 +1,6 @@
 """`Targets`, which gives a method's loss the labels and other columns of a batch."""
 
+import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,6 +10,13 @@ from torch import Tensor
 
 from nli_dist.data.corpus import ID, NO_SINGLE_LABEL, POSSIBLE_LABELS, ROW_WEIGHT
 from nli_dist.errors import InputError
+
+CODES = "\0codes"
+"""A column's name with this ending names a function in `Targets.columns` that gives the column's codes."""
+
+
+def text_code(value: object) -> int:
+    return int.from_bytes(hashlib.blake2b(str(value).encode(errors="replace"), digest_size=6).digest())
 
 
 @dataclass(frozen=True)
@@ -41,7 +49,7 @@ class Targets:
     """
 
     label: Tensor
-    columns: Mapping[str, Tensor | Callable[[], list[Any]]] = field(default_factory=dict)
+    columns: Mapping[str, Tensor | Callable[[], Any]] = field(default_factory=dict)
     step: int = 1
     steps: int = 1
     _read: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
@@ -55,6 +63,18 @@ class Targets:
             column = self.columns[name]
             self._read[name] = column() if callable(column) else column
         return self._read[name]
+
+    def codes(self, name: str) -> Tensor:
+        """Return an integer below 2⁴⁸ for each row's value of a column, which is the same for equal values.
+
+        Unlike reading a column of text, this does not make the host wait for a GPU.
+        """
+        if name + CODES in self.columns:
+            return self[name + CODES]
+        column = self[name]
+        if isinstance(column, Tensor):
+            return column.float().contiguous().view(torch.int32).long() % 2**32
+        return torch.tensor([text_code(value) for value in column], device=self.label.device)
 
     @property
     def ids(self) -> list[Any]:

@@ -164,10 +164,14 @@ class PaddedEncoder(Encoder):
             assert soft is not None
             return _insert(embedded.flatten(0, 1), tier.tokens.unpad[batch.soft_at], batch, soft).view_as(embedded)
 
+        # Transformers makes the host wait to see whether a mask hides anything, unless the mask has its final shape.
+        mask = real.long()
+        if real.is_cuda and self.model.config.model_type == "albert":
+            mask = (~real[:, None, None]).to(self.model.dtype) * torch.finfo(self.model.dtype).min
         hook = None if soft is None else self._soft_entry().register_forward_hook(insert_soft)
         try:
             with keeping_sparse_attention(self.model, real.shape[1]):
-                output = self.model(**inputs, attention_mask=real.long(), output_hidden_states=with_first)
+                output = self.model(**inputs, attention_mask=mask, output_hidden_states=with_first)
         finally:
             if hook is not None:
                 hook.remove()

@@ -7,6 +7,7 @@ import json
 import pickle
 import re
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -43,6 +44,13 @@ def find_file(name: str, file: str) -> Path | None:
     quiet = {"_raise_exceptions_for_missing_entries": False, "_raise_exceptions_for_connection_errors": False}
     path = cached_file(name, file, revision=revision_of(name), **quiet)
     return Path(path) if path else None
+
+
+def without_hub_attention(config: Any) -> Any:
+    """Return the config, without its choice of an attention kernel if Transformers would download that from the Hub."""
+    if config._attn_implementation not in (None, "eager", "sdpa"):
+        config._attn_implementation = None
+    return config
 
 
 def unwrapped(key: str) -> str:

@@ -14,12 +14,13 @@ from tokenizers.processors import TemplateProcessing
 from transformers.initialization import no_init_weights
 
 from nli_dist.data.tokens import PairTokenizer
+from nli_dist.environment import environment
 from nli_dist.errors import InputError, NliDistError, first_line
 from nli_dist.models.adapters import Adapter
 from nli_dist.models.encoder import SUMMARY_KEY, Encoder
 from nli_dist.models.families import FAMILIES, packed_family
 from nli_dist.models.lengths import check_repeatable
-from nli_dist.models.model_files import check_not_ours
+from nli_dist.models.model_files import check_not_ours, without_hub_attention
 from nli_dist.models.revisions import revision_of
 from nli_dist.models.weights import load_pretrained
 
@@ -49,7 +50,10 @@ def quietly() -> Iterator[None]:
 def loading(what: str, name: str) -> Iterator[None]:
     """Hide Transformers' output within the block, and turn any failure to load `name` into a one-line `InputError`."""
     try:
-        with quietly():
+        with (
+            quietly(),
+            environment({"USE_HUB_KERNELS": "NO"}),
+        ):  # a few architectures fetch a kernel when they are built
             yield
     except (NliDistError, MemoryError):
         raise
@@ -69,7 +73,7 @@ def read_config(name: str) -> Any:
     else:
         config = transformers.AutoConfig.from_pretrained(name, revision=revision_of(name), trust_remote_code=False)
     check_repeatable(config)
-    return config
+    return without_hub_attention(config)
 
 
 def read_tokenizer(name: str, config: Any) -> Any:

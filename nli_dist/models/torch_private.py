@@ -18,6 +18,17 @@ def with_submodule(module: nn.Module, name: str, child: nn.Module) -> nn.Module:
     return other
 
 
+def copy_all(targets: list[Tensor], sources: list[Tensor]) -> list[Tensor]:
+    """Copy each source into its target, and return the targets. On a GPU this takes a few kernels, and not one each."""
+    torch._foreach_copy_(targets, sources)
+    return targets
+
+
+def version_of(tensor: Tensor) -> int:
+    """Return a counter that rises whenever the tensor is changed in place."""
+    return tensor._version
+
+
 def onednn_takes_bf16() -> bool:
     return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 

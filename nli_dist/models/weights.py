@@ -79,6 +79,7 @@ def _load_whole(auto_class: Any, name: str, config: Any, adapter: Adapter | None
             dtype=torch.float32,
             weights_only=True,
             trust_remote_code=False,
+            use_kernels=False,  # on a GPU, Transformers would otherwise download code from the Hub
             key_mapping=WRAPPERS,
             ignore_mismatched_sizes=True,  # so that they are in the report, by name
             output_loading_info=True,

@@ -13,6 +13,7 @@ from nli_dist.cluster.connection import connect, is_connected, is_private
 from nli_dist.config.schema import Config
 from nli_dist.data.stages.workspace import MapShards
 from nli_dist.io.storage import Location
+from nli_dist.models.devices import loading_on_cpu
 from nli_dist.run.events import Callback, PhaseStarted
 from nli_dist.run.local_backend import LocalBackend
 from nli_dist.training.prepared import PreparedRun
@@ -55,7 +56,8 @@ def open_backend(
     `log` gets Ray's output. `concurrent_runs` is given for a run of a study or a search, which shares the cluster.
     """
     if runs_locally(config):
-        yield LocalBackend()
+        with loading_on_cpu(config.scale.use_gpu is False):
+            yield LocalBackend()
         return
     with connect_for([config], log, emit):
         # Ray reads its settings when it is imported, so it is imported only after `connect` has set them.

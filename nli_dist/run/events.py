@@ -31,6 +31,8 @@ class StepsTaken:
     loss: float | None
     """The latest loss that was read. On a GPU, it is read only at logging steps."""
     pairs_per_second: float | None
+    goes_on: bool = True
+    """Whether the next step follows at once. It is false when the run begins to validate or to score."""
 
 
 @dataclass(frozen=True)

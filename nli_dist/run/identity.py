@@ -23,7 +23,8 @@ logger = logging.getLogger("nli_dist")
 FORMAT_VERSION = 3
 
 _MAY_CHANGE = (
-    *("output_dir", "scale", "mlflow", "train.log_every", "train.checkpoint_every", "train.keep_checkpoints"),
+    *("output_dir", "scale", "mlflow"),
+    *("train.log_every", "train.checkpoint_every", "train.checkpoint_minutes", "train.keep_checkpoints"),
     *("data.train", "data.validation", "data.test", "data.cache_dir", "data.slices", "data.stress_rows"),
 )
 """The settings that a resumed run may change. Data is compared by its fingerprint instead, so its files may move."""

@@ -54,6 +54,9 @@ class _DirectChannel:
     def should_stop(self, step: int) -> bool:
         return False
 
+    def is_preempted(self) -> bool:
+        return False  # This process is told by SIGTERM, which the worker handles itself.
+
     def check_open(self) -> None:
         """The worker is the calling process itself, so it cannot outlive its command."""
 

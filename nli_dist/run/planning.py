@@ -20,6 +20,7 @@ from nli_dist.io.storage import Location
 from nli_dist.labels import label_set
 from nli_dist.methods.base import TeacherOptions
 from nli_dist.methods.factory import method_columns, method_options
+from nli_dist.models.devices import loading_on_cpu
 from nli_dist.models.experts import FEATURES
 from nli_dist.run.checks import check_objective, check_validation_is_new
 from nli_dist.run.folder import RunFolder
@@ -45,6 +46,7 @@ def plan_together(configs: Iterable[Config]) -> list[Plan]:
     return plans
 
 
+@loading_on_cpu()
 def plan_run(
     config: Config,
     reference_plan: Plan | None = None,

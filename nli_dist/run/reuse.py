@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import torch
 
-from nli_dist.cluster.connection import is_private
+from nli_dist.cluster.connection import is_connected, is_private
 from nli_dist.config.schema import Config
 from nli_dist.inference.classifier import Classifier
 from nli_dist.inference.debiasing import DebiasChoice, choose_and_score
@@ -18,9 +18,10 @@ T = TypeVar("T")
 
 
 def with_model(folder: Location, config: Config, work: Callable[[Classifier], T]) -> T:
-    """Call `work` on a saved model. On a shared cluster it runs as a task, since the head node may have no GPU."""
-    if is_private():
-        return work(load_saved(folder))
+    """Call `work` on a saved model. It runs as a task on a shared cluster, and wherever Ray hands out the GPUs."""
+    uses_gpu = config.scale.use_gpu is not False and torch.cuda.is_available()
+    if is_private() and not (uses_gpu and is_connected()):
+        return work(load_saved(folder, torch.device("cuda" if uses_gpu else "cpu")))
     # These import Ray, which a local run does not need.
     from nli_dist.cluster.placement import fit_or_explain
     from nli_dist.cluster.tasks import map_shards

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 from torch import Tensor
 
 from nli_dist.data.corpus import TOKENS, column_matrix, token_pairs
 from nli_dist.data.tokens import Pairs, Ragged
 from nli_dist.methods.base import Method, Outputs
+from nli_dist.methods.targets import CODES, text_code
 from nli_dist.models.batch import Batch, to_device
 from nli_dist.training.process_group import Group
 
@@ -56,11 +58,19 @@ class LocalBatch:
         whole = group.whole_batch(local | {f"column {name}": values for name, values in self.tensors.items()}, rows)
         columns: dict[str, Any] = {name: whole[f"column {name}"].detach() for name in self.tensors}
         columns |= {name: partial(_whole_column, column, group, rows) for name, column in self.texts.items()}
+        columns |= {name + CODES: partial(_whole_codes, column, group, rows) for name, column in self.texts.items()}
         return {name: whole[f"output {name}"] for name in outputs}, columns.pop("label").long(), columns
 
 
 def _whole_column(column: pa.ChunkedArray, group: Group, rows: int) -> list[Any]:
     return [json.loads(value) for value in group.whole_column(column.to_pylist(), rows)]
+
+
+def _whole_codes(column: pa.ChunkedArray, group: Group, rows: int) -> Tensor:
+    """Return `Targets.codes` of a text column. A code travels in two halves, since fp32 holds only 24 bits exactly."""
+    halves = np.array([divmod(text_code(json.loads(value)), 2**24) for value in column.to_pylist()], np.float32)
+    whole = group.whole_batch({"halves": to_device(halves.reshape(-1, 2), group.device)}, rows)["halves"].long()
+    return whole[:, 0] * 2**24 + whole[:, 1]
 
 
 def prefetch(items: Iterable[T], depth: int) -> Generator[T, None, None]:

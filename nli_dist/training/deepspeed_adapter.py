@@ -3,6 +3,7 @@
 `tests/training/test_engine.py` compares it with plain PyTorch at every stage and precision.
 """
 
+import importlib
 import logging
 import math
 import os
@@ -16,6 +17,7 @@ from torch import Tensor, nn
 
 from nli_dist.config.schema import Config
 from nli_dist.errors import InputError
+from nli_dist.models.torch_private import copy_all, version_of
 from nli_dist.training.process_group import Group
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
@@ -24,26 +26,15 @@ _NO_MODULE = -1
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
-def zero_stage(config: Config, precision: str, group: Group) -> int:
-    """Return the ZeRO stage to use. It is 0 for one worker, unless the run offloads its optimizer or trains in fp16."""
-    alone = group.size == 1 and precision != "fp16" and not config.scale.offload_optimizer
-    return 0 if alone else config.scale.zero_stage
-
-
-def _clips_here(config: Config, precision: str, group: Group) -> bool:
-    """Return whether we clip gradients instead of DeepSpeed, whose stage 0 reports no norm in fp32 and is slow in bf16."""
-    return zero_stage(config, precision, group) == 0 and precision != "fp16"
-
-
-def deepspeed_config(config: Config, precision: str, group: Group) -> dict[str, Any]:
+def deepspeed_config(config: Config, precision: str, stage: int, group: Group) -> dict[str, Any]:
     zero: dict[str, Any] = {
-        "stage": zero_stage(config, precision, group),
+        "stage": stage,
         "reduce_bucket_size": _BUCKET_VALUES,
         "allgather_bucket_size": _BUCKET_VALUES * 8,
     }
-    if group.device.type == "cpu" and zero["stage"] < 3 and not config.scale.offload_optimizer:
+    if group.device.type == "cpu" and stage < 3 and not config.scale.offload_optimizer:
         zero |= {"contiguous_gradients": False, "reduce_scatter": False}  # On gloo, these only add copies.
-    if zero["stage"] == 3:  # By default, a billion values are gathered before their use, or stay gathered after it.
+    if stage == 3:  # By default, a billion values are gathered before their use, or stay gathered after it.
         limits = ("stage3_max_reuse_distance", "stage3_prefetch_bucket_size", "sub_group_size")
         zero |= dict.fromkeys(limits, _BUCKET_VALUES) | {"stage3_max_live_parameters": 2 * _BUCKET_VALUES}
     if config.scale.offload_optimizer:
@@ -51,7 +42,7 @@ def deepspeed_config(config: Config, precision: str, group: Group) -> dict[str, 
     return {
         "train_micro_batch_size_per_gpu": math.ceil(config.train.batch_size / group.size),  # It is only for reports.
         "gradient_accumulation_steps": config.train.accumulate,
-        "gradient_clipping": 0 if _clips_here(config, precision, group) else config.train.clip,
+        "gradient_clipping": config.train.clip if stage else 0,  # At stage 0, `DeepSpeedAdapter` clips.
         "zero_optimization": zero,
         "zero_force_ds_cpu_optimizer": False,
         "timers": {"throughput": {"enabled": False}},  # It would wait for the GPU twice in each batch.
@@ -63,7 +54,12 @@ def deepspeed_config(config: Config, precision: str, group: Group) -> dict[str, 
 
 
 def import_deepspeed(device: torch.device) -> Any:
+    """Import DeepSpeed, and make it use this device."""
     os.environ["DS_ACCELERATOR"] = device.type  # Otherwise DeepSpeed takes any GPU that it sees.
+    if device.type == "cuda":
+        # DeepSpeed takes the GPU whose index is LOCAL_RANK, but Ray may give a worker a GPU with another index.
+        os.environ["LOCAL_RANK"] = str(device.index)
+        torch.cuda.set_device(device)
     # Its autotuner imports MLflow if it can, which would add over a second to each worker's start.
     hidden = sys.modules.setdefault("mlflow", None) is None  # type: ignore[arg-type]
     try:
@@ -71,6 +67,9 @@ def import_deepspeed(device: torch.device) -> Any:
     finally:
         if hidden:
             del sys.modules["mlflow"]
+    if deepspeed.accelerator.get_accelerator().device_name() != device.type:  # An earlier run used the other kind.
+        module = importlib.import_module(f"deepspeed.accelerator.{device.type}_accelerator")
+        deepspeed.accelerator.set_accelerator(getattr(module, f"{device.type.upper()}_Accelerator")())
     deepspeed.ops.__compatible_ops__ = {}  # No op is needed, and probing or building one needs a compiler.
     logging.getLogger("DeepSpeed").setLevel(logging.ERROR)  # It writes to standard output, as `--json` does.
     return deepspeed
@@ -101,34 +100,38 @@ def _partition_parameters(
 
 
 class DeepSpeedAdapter:
-    """Runs a module and its AdamW under DeepSpeed, with one interface for all stages. Every worker makes the same calls."""
+    """Runs a module and its AdamW under DeepSpeed, with one interface for all stages. Every worker makes the same calls.
+
+    At stage 0, DeepSpeed adds up the workers' gradients, and this class clips and applies them. DeepSpeed's own code for
+    that reports no norm in fp32, is slow in bf16, and waits for the GPU once for each parameter in fp16.
+    """
 
     def __init__(
-        self, deepspeed: Any, module: nn.Module, adamw: torch.optim.AdamW, config: Config, precision: str, group: Group
+        self, module: nn.Module, adamw: torch.optim.AdamW, config: Config, precision: str, stage: int, group: Group
     ) -> None:
+        deepspeed = import_deepspeed(group.device)
         self._deepspeed, self._adamw, self._group = deepspeed, adamw, group
-        self._max_norm = config.train.clip
-        self._clips_here = _clips_here(config, precision, group)
-        self._trained = [p for p in module.parameters() if p.requires_grad]
+        self._max_norm, self._precision, self.stage = config.train.clip, precision, stage
         parameters = self._adamw_tensors()
-        settings = deepspeed_config(config, precision, group)
-        if zero_stage(config, precision, group) == 3:
+        settings = deepspeed_config(config, precision, stage, group)
+        if stage == 3:
             _partition_parameters(deepspeed, module, settings, _DTYPES[precision], group)
         self._engine, *_ = deepspeed.initialize(model=module, optimizer=adamw, config=settings)
         # Stage 0 would otherwise add the workers' gradients up in one further copy of them all.
         self._engine.allreduce_gradients = partial(self._engine.allreduce_gradients, bucket_size=_BUCKET_VALUES)
         self._optimizer = self._engine.optimizer
-        self.stage: int = int(self._engine.zero_optimization_stage())
         # At stage 0, AdamW updates each parameter or its fp32 copy. At the others, it updates flat partitions, which
         # stage 3 puts in AdamW's parameter groups only during a step.
         self._updated = list(self._optimizer.fp32_partitioned_groups_flat) if self.stage == 3 else self._adamw_tensors()
         self._masters = {} if self.stage else dict(zip(parameters, self._updated, strict=True))
         self._loss_scale = 1.0
-        if self._clips_here and group.size == 1:
+        self.skipped = False
+        """Whether the last step changed nothing, because its gradient was not finite."""
+        if not stage and group.size == 1:
             self._engine.enable_backward_allreduce = False
-        if self._clips_here and precision == "bf16":
+        if not stage and precision != "fp32":
             self._optimizer.step = self._update_masters
-        self._versions = {p: p._version for p in module.parameters() if self.stage == 3 and not p.requires_grad}
+        self._versions = {p: version_of(p) for p in module.parameters() if self.stage == 3 and not p.requires_grad}
 
     def _gather_small_parameters(self) -> None:
         """Keep the small parameters gathered until the next update, so that a loss can read them.
@@ -153,47 +156,43 @@ class DeepSpeedAdapter:
     def set_loss_scale(self, scale: float) -> None:
         """Set the fp16 loss scale. Call it only between steps."""
         self._loss_scale = scale
-        (self._optimizer.loss_scaler if self.stage else self._optimizer.loss_scale_config).cur_scale = scale
+        if self.stage:
+            self._optimizer.loss_scaler.cur_scale = scale
 
     def learn(self, loss: Tensor) -> Tensor | None:
         """Back-propagate the loss. After a step's last batch, apply the workers' mean gradient and return its norm."""
         updates = self._engine.is_gradient_accumulation_boundary()
-        # Stage 0 divides the gradient by the loss scale, but neither multiplies the loss by it nor divides the norm.
-        manual_scale = 1.0 if self.stage else self._loss_scale
-        self._engine.backward(loss if manual_scale == 1 else loss * manual_scale)
-        norm = self._clip() if updates and self._clips_here else None
+        self._engine.backward(loss if self.stage or self._loss_scale == 1 else loss * self._loss_scale)
+        norm = self._clip() if updates and not self.stage else None
         self._engine.step()
-        if updates and not self._clips_here:
+        if updates and self.stage:
             self._gather_small_parameters()
-            # After a skipped step, stage 3 reports the norm of the step before.
-            norm = torch.as_tensor(math.inf if self.skipped else self._engine.get_global_grad_norm() / manual_scale)
-        return norm
-
-    @property
-    def skipped(self) -> bool:
-        """Whether the last step changed nothing, because its gradient was not finite."""
-        return not self._clips_here and bool(self._optimizer.overflow)
+            self.skipped = bool(self._optimizer.overflow)
+            norm = torch.as_tensor(self._engine.get_global_grad_norm() or 0.0)
+        return torch.tensor(math.inf) if updates and self.skipped else norm
 
     def _clip(self) -> Tensor:
-        """Give AdamW the gradient in fp32, and return its norm. Fused AdamW clips it by `grad_scale`, which saves a pass."""
-        gradients = []
-        for parameter in self._trained:
-            gradient, parameter.grad, master = parameter.grad, None, self._masters[parameter]
-            # AdamW would skip a parameter that has no gradient, but the other stages treat its gradient as zero.
-            master.grad = torch.zeros_like(master) if gradient is None else gradient.float()
-            gradients.append(master.grad)
-        norm = nn.utils.get_total_norm(gradients)
-        if self._max_norm:
-            self._adamw.grad_scale = ((norm + 1e-6) / self._max_norm).clamp(min=1)  # type: ignore[attr-defined]
+        """Give AdamW the gradient in fp32, and return its norm. Fused AdamW divides it by `grad_scale`, which saves a pass."""
+        # AdamW would skip a parameter that has no gradient, but the other stages treat its gradient as zero.
+        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in self._masters]
+        if self._precision != "fp32":
+            gradients = copy_all([torch.empty_like(master) for master in self._masters.values()], gradients)
+        for (parameter, master), gradient in zip(self._masters.items(), gradients, strict=True):
+            parameter.grad, master.grad = None, gradient
+        norm = nn.utils.get_total_norm(gradients) / self._loss_scale
+        self.skipped = self._precision == "fp16" and not norm.isfinite()  # Only here does the host wait for the GPU.
+        if self._max_norm or self._precision == "fp16":
+            excess = ((norm + 1e-6) / (self._max_norm or math.inf)).clamp(min=1)
+            self._adamw.grad_scale = excess * self._loss_scale  # type: ignore[attr-defined]
         return norm
 
     @torch.no_grad()
     def _update_masters(self) -> None:
-        """Take stage 0's step in bf16. DeepSpeed's version makes three fp32 copies of the gradient, and `_clip` makes one."""
-        self._adamw.step()
+        """Take stage 0's step in 16 bits: update the fp32 copies of the parameters, and round them into the module."""
+        if not self.skipped:
+            self._adamw.step()
+            copy_all(list(self._masters), list(self._masters.values()))
         self._adamw.zero_grad()
-        for parameter, master in self._masters.items():
-            parameter.copy_(master)
 
     def split_parameters_in(self, loss: Tensor) -> Iterator[Tensor]:
         """Yield the parameters that the loss reads outside any module's call, where stage 3 does not gather them."""
@@ -243,7 +242,7 @@ class DeepSpeedAdapter:
     def _padded_part(self, parameter: Any, moment: str | None) -> Tensor:
         if parameter.requires_grad:  # DeepSpeed's public getters would move an offloaded state to the GPU.
             return self._optimizer._get_fp32_opt_state_partition(parameter, False, moment)[0]
-        if parameter._version != self._versions[parameter]:
+        if version_of(parameter) != self._versions[parameter]:
             raise InputError(
                 "The method changes a frozen parameter, and ZeRO stage 3 drops such changes. "
                 "Make it a buffer, or set scale.zero_stage=2."

@@ -11,7 +11,7 @@ from nli_dist.errors import Diverged, InputError
 from nli_dist.methods.base import Outputs
 from nli_dist.models.batch import Batch
 from nli_dist.training.checkpoint.shards import TensorShard, flat_part
-from nli_dist.training.deepspeed_adapter import MOMENTS, DeepSpeedAdapter, import_deepspeed, zero_stage
+from nli_dist.training.deepspeed_adapter import MOMENTS, DeepSpeedAdapter
 from nli_dist.training.loss_scale import LossScale
 from nli_dist.training.process_group import Group
 
@@ -45,6 +45,7 @@ class Engine:
     """Trains a method with DeepSpeed. Every worker must make the same calls in the same order.
 
     Args:
+        stage: The ZeRO stage, from `choose_zero_stage`.
         resumed: The optimizer's state from a checkpoint.
         unsaved: Frozen parameters that `weights` leaves out, so that they are never copied or gathered.
         stored: A checkpoint's weights, for stage 3. Without them, parameters get the first worker's values.
@@ -55,6 +56,7 @@ class Engine:
         method: nn.Module,
         config: Config,
         precision: str,
+        stage: int,
         group: Group,
         resumed: OptimizerState | None = None,
         unsaved: Set[nn.Parameter] = frozenset(),
@@ -63,7 +65,7 @@ class Engine:
         self._method, self._group, self.precision = method, group, precision
         self._trained, self._unsaved = _trained(method), unsaved
         self._shapes = {parameter: parameter.shape for parameter in method.parameters()}
-        self.stage = zero_stage(config, precision, group)
+        self.stage = stage
         large = sum(parameter.numel() for parameter in self._trained.values()) > GATHERED_VALUES
         self.is_sharded = group.size > 1 and (self.stage == 3 or large)
         """Whether each worker saves a span of every parameter. If not, the first worker saves everything."""
@@ -72,7 +74,7 @@ class Engine:
         is_mixed = precision != "fp32"
         exact = {p: self._unrounded(p) for p in saved.values()} if is_mixed and stored is None else {}
         self._adamw = adamw(method, config.train.weight_decay)
-        self._adapter = DeepSpeedAdapter(import_deepspeed(group.device), method, self._adamw, config, precision, group)
+        self._adapter = DeepSpeedAdapter(method, self._adamw, config, precision, stage, group)
         self._frozen_exact: dict[nn.Parameter, Tensor] = {}
         if is_mixed or stored is not None:
             for name, parameter in saved.items():

@@ -22,6 +22,7 @@ from nli_dist.training.checkpoint.saver import CheckpointSaver
 from nli_dist.training.dataloader import LocalBatch, prefetch
 from nli_dist.training.dynamics import DynamicsRecorder, write_dynamics_part
 from nli_dist.training.engine import Engine
+from nli_dist.training.preemption import Preempted
 from nli_dist.training.prepared import PreparedRun
 from nli_dist.training.process_group import Group
 from nli_dist.training.reporter import Reporter
@@ -62,6 +63,7 @@ class TrainingLoop:
         self._unchecked_losses: list[Tensor] = []
         self._step_started = 0.0
         self._latest_loss: float | None = None
+        self._validation_seconds, self._saved_at = math.inf, reporter.clock
 
     def run(self, stream: Stream) -> None:
         settings, state = self.settings, self.state
@@ -80,7 +82,7 @@ class TrainingLoop:
                     for every in (settings.log_every, self.schedule.eval_every, settings.checkpoint_every)
                 )
                 if logs or evaluates or saves or self.group.device.type == "cpu":
-                    self._latest_loss = self._checked_loss()
+                    self._check_losses()
                 if self._is_timed:
                     state.timed_seconds += time.perf_counter() - self._step_started
                 if self.reporter.is_due(state.step):
@@ -89,8 +91,11 @@ class TrainingLoop:
                     self._evaluate()
                 if logs or state.stopped:
                     self._log(record)
-                if saves or state.stopped:
+                is_overdue = self.reporter.clock - self._saved_at >= 60 * settings.checkpoint_minutes
+                if saves or state.stopped or is_overdue or self.reporter.is_preempted:
                     self._save()
+                if self.reporter.is_preempted:
+                    self._stop_for_preemption()
                 self._step_started = time.perf_counter()
         self.writer.check(wait=True)
 
@@ -135,23 +140,26 @@ class TrainingLoop:
     def _is_timed(self) -> bool:
         return self.state.step >= self._first_step + _UNTIMED_STEPS
 
-    def _checked_loss(self) -> float:
-        """Check that the losses since the last call are finite, and return the latest.
+    def _check_losses(self) -> None:
+        """Check that the losses since the last call are finite, and keep the latest for the progress bar.
 
         Reading a loss makes the host wait for its GPU, so on a GPU this is called only before a file is written.
         """
+        if not self._unchecked_losses:
+            return
         losses, self._unchecked_losses = torch.stack(self._unchecked_losses).tolist(), []
         for step, loss in enumerate(losses, self.state.step - len(losses) + 1):
             if not math.isfinite(loss):
                 raise Diverged(f"Training diverged: the loss is {loss} at step {step}. Try a lower train.lr.")
         self.writer.check()
-        return float(losses[-1])
+        self._latest_loss = float(losses[-1])
 
-    def report_progress(self, phase: str) -> None:
+    def report_progress(self, phase: str, *, goes_on: bool = True) -> None:
         """Report the current step, with the events since the last report. Every worker must call this."""
-        activity, state = f"{phase} {self.prepared.config.method.name}", self.state
-        progress = StepsTaken(activity, state.step, self.schedule.steps, self._latest_loss, state.pairs_per_second)
-        self.reporter.report(state, progress)
+        activity, state, steps = f"{phase} {self.prepared.config.method.name}", self.state, self.schedule.steps
+        self.reporter.report(
+            state, StepsTaken(activity, state.step, steps, self._latest_loss, state.pairs_per_second, goes_on)
+        )
 
     def _log(self, record: dict[str, Tensor]) -> None:
         values = {name: value if math.isfinite(value := float(tensor)) else None for name, tensor in record.items()}
@@ -159,9 +167,11 @@ class TrainingLoop:
 
     def _evaluate(self) -> None:
         state = self.state
-        if self.reporter.is_idle():
-            self.report_progress("validating")
+        if self.reporter.is_worth_announcing(self._validation_seconds):
+            self.report_progress("validating", goes_on=False)
+        started = time.perf_counter()
         scores = validate(self.prepared, self.method, self.engine, self.group).model_dump()
+        self._validation_seconds = time.perf_counter() - started
         if state.record_score(scores[self.settings.select_by], self.settings.patience):
             self.saver.save_best(state.step)
         self.reporter.emit(Evaluated(state.step, scores))
@@ -178,9 +188,16 @@ class TrainingLoop:
             state.stopped = "search" if should_stop else None
 
     def _save(self) -> None:
+        self._check_losses()
+        self._saved_at = self.reporter.clock
         self.writer.write(write_dynamics_part, self.prepared.folder, self.state.step, self._dynamics.take())
         self.saver.save_checkpoint(self.state)
         self.reporter.emit(CheckpointTaken(self.state.step))
+
+    def _stop_for_preemption(self) -> None:
+        self.writer.check(wait=True)
+        self.group.gather(None)  # If a worker left before the checkpoint was written, Ray would end the others too.
+        raise Preempted(f"A worker's node is being pre-empted, so the run saved step {self.state.step}.")
 
 
 def _checked_terms(returned: Any, method: str) -> dict[str, Tensor]:

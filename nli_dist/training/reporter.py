@@ -1,5 +1,6 @@
 """A worker's side of a run's stream of events."""
 
+import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,6 +28,9 @@ class Channel(Protocol):
 
     def should_stop(self, step: int) -> bool | None:
         """Wait for a search to decide whether the run stops after its evaluation at this step. None is no answer."""
+
+    def is_preempted(self) -> bool:
+        """Return whether a worker's machine is about to be taken away. Every worker must call this equally often."""
 
     def check_open(self) -> None:
         """Raise a `RunError` if this worker has been stopped or replaced, and so must write nothing more."""
@@ -59,6 +63,12 @@ class Reporter:
         self._notices_sent = 0
         self._reported_at, self._sampled_at = 0.0, 0.0
         self._reported_step = self._next_step = 0
+        self.sigterm = threading.Event()
+        """It is set when this process has received SIGTERM, which counts as a notice of pre-emption."""
+        self.is_preempted = False
+        """Whether the run must save and stop, as the workers agreed at the last report."""
+        self.clock = 0.0
+        """The first worker's time at the last report, in seconds. It lets all workers decide alike by the time."""
 
     def emit(self, event: Event) -> None:
         """Add an event to the next report. All workers have the same events, so only the first one's are kept."""
@@ -70,9 +80,10 @@ class Reporter:
         """Return whether to report after this step. The workers agree on that without a further exchange."""
         return step >= self._next_step
 
-    def is_idle(self) -> bool:
-        """Return whether the last report was long enough ago for another to be made without waiting."""
-        return self._group.from_leader(time.monotonic() - self._reported_at > self._channel.seconds_between_reports / 2)
+    def is_worth_announcing(self, seconds: float) -> bool:
+        """Return whether to report an activity that takes this long. A short one is reported only if that needs no wait."""
+        interval = self._channel.seconds_between_reports
+        return self._group.from_leader(seconds > interval or time.monotonic() - self._reported_at > interval / 2)
 
     def report(self, state: State, *events: Event) -> None:
         """Report the pending events, the run's new notices and `events`, and agree on the step of the next report."""
@@ -87,7 +98,8 @@ class Reporter:
         if self._group.leads:
             self._channel.check_open()
         self._channel.report(self._pending)
-        self._pending, self._next_step = [], self._group.from_leader(state.step + gap)
+        self._pending, is_preempted = [], self._channel.is_preempted() or self.sigterm.is_set()
+        self._next_step, self.is_preempted, self.clock = self._group.from_leader((state.step + gap, is_preempted, now))
         self._reported_step, self._reported_at = state.step, time.monotonic()
 
     def search_says_stop(self, step: int) -> bool | None:

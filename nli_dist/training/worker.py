@@ -13,12 +13,12 @@ from nli_dist.plugins import SHIPPED_METHODS
 from nli_dist.run.events import Notice, PhaseStarted
 from nli_dist.training.checkpoint.saver import CheckpointSaver
 from nli_dist.training.checkpoint.store import Checkpoints
-from nli_dist.training.deepspeed_adapter import zero_stage
 from nli_dist.training.dynamics import rewind
 from nli_dist.training.engine import Engine
 from nli_dist.training.final_model import finish, model_card
 from nli_dist.training.loop import Stream, TrainingLoop, read_rows_here
 from nli_dist.training.precision import choose_precision
+from nli_dist.training.preemption import delayed_sigterm
 from nli_dist.training.prepared import PreparedRun
 from nli_dist.training.process_group import Group
 from nli_dist.training.reporter import Channel, Reporter, WriteHistory
@@ -26,6 +26,7 @@ from nli_dist.training.setup import set_up
 from nli_dist.training.state import State
 from nli_dist.training.system import release_free_memory, return_large_blocks
 from nli_dist.training.writer import BackgroundWriter
+from nli_dist.training.zero_stage import choose_zero_stage
 
 
 def train_worker(run: PreparedRun, group: Group, stream: Stream = read_rows_here, *, channel: Channel) -> None:
@@ -37,8 +38,9 @@ def train_worker(run: PreparedRun, group: Group, stream: Stream = read_rows_here
             reporter.report(State(), PhaseStarted("loading the model"))
             architecture = run.origin.architecture(run.config.train.dropout)
             loop = _build_loop(run, architecture, group, writer, reporter)
-            loop.run(stream)
-            loop.report_progress("scoring")
+            with delayed_sigterm() as reporter.sigterm:
+                loop.run(stream)
+            loop.report_progress("scoring", goes_on=False)
             state, precision = loop.state, loop.engine.precision
             card = model_card(run, loop.method, architecture, state)
             loop.engine.close()
@@ -53,7 +55,7 @@ def train_worker(run: PreparedRun, group: Group, stream: Stream = read_rows_here
         raise
     except torch.OutOfMemoryError:
         raise RunError(
-            "A GPU ran out of memory. Add workers, raise scale.zero_stage or set scale.offload_optimizer=true; "
+            "A GPU ran out of memory. Add workers, or set scale.zero_stage=3 or scale.offload_optimizer=true; "
             "or start a run with a lower train.batch_size and a higher train.accumulate."
         ) from None
     except OSError as error:
@@ -70,7 +72,10 @@ def _build_loop(
     listing = (checkpoints.set_aside_damaged(), checkpoints.steps()) if group.leads else ([], [])
     damage, steps = group.from_leader(listing)
     last = checkpoints.load(steps[-1]) if steps else None
-    split = zero_stage(run.config, "fp32", group) == 3
+    stage = choose_zero_stage(run.config, architecture, group)
+    if stage and run.config.scale.zero_stage == "auto":
+        reporter.emit(Notice(f"scale.zero_stage=auto chose stage {stage}, to fit the workers' memory.", logging.INFO))
+    split = stage == 3
     if split:  # Stage 3 is chosen to save memory, and it frees each layer's weights after their use.
         return_large_blocks()
     setup = set_up(run, architecture, group, last, split=split)
@@ -86,7 +91,9 @@ def _build_loop(
         text = f"Training in {precision}, with fp32 master weights. The saved model is fp32."
         reporter.emit(Notice(text, logging.INFO))
     resumed, stored = last.optimizer if last else None, last.weights if last and split else None
-    engine = Engine(method, run.config, precision, group, resumed, frozen.parameters if frozen else set(), stored)
+    engine = Engine(
+        method, run.config, precision, stage, group, resumed, frozen.parameters if frozen else set(), stored
+    )
     release_free_memory()
     keep = run.config.train.keep_checkpoints
     saver = CheckpointSaver(checkpoints, keep, engine, group, writer, setup.attributes, frozen)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -17,14 +18,14 @@ from tests.support.tiny import read_lines, write_rows
 
 pytestmark = pytest.mark.slow
 
-STEPS = 240
-# The notice that a cloud gives before it takes a spot node. Ray Train would retry such a loss without limit.
+STEPS = 400
+# The notice that a cloud gives before it takes a spot node.
 PRE_EMPT = """
 import os, time, ray
 from ray.core.generated.autoscaler_pb2 import DRAIN_NODE_REASON_PREEMPTION
 gcs = ray._raylet.GcsClient(os.environ["RAY_ADDRESS"])
 (node,) = (node for node in gcs.get_all_node_info().values() if not node.is_head_node)
-assert gcs.drain_node(node.node_id.hex(), DRAIN_NODE_REASON_PREEMPTION, "spot", int(time.time() * 1000) + 1000)[0]
+assert gcs.drain_node(node.node_id.hex(), DRAIN_NODE_REASON_PREEMPTION, "spot", int(time.time() * 1000) + 120_000)[0]
 """
 
 
@@ -70,6 +71,7 @@ def test_a_run_on_s3_loses_a_spot_node_and_mlflow_and_finishes(two_nodes, s3, ml
         f"data.train={s3}/data/tr*.jsonl",
         f"data.test.test={s3}/data/test.jsonl",
         f"data.cache_dir={s3}/cache",
+        "scale.max_failures=0",
     ]
     env = two_nodes.client_environment | {"MLFLOW_TRACKING_URI": mlflow_server.uri}
     folder = RunFolder(s3 / "run")
@@ -77,16 +79,21 @@ def test_a_run_on_s3_loses_a_spot_node_and_mlflow_and_finishes(two_nodes, s3, ml
     with Command("train", write_recipe(tmp_path, recipe), *maths, *places, "--json", cwd=tmp_path, env=env) as command:
         command.until(lambda: len(folder.history.read()) > 30, "step 30")
         assert "starting 2 workers" in command.err
+        subprocess.run([sys.executable, "-c", PRE_EMPT], env=os.environ | env, check=True)
         mlflow_server.stop()
         try:
-            subprocess.run([sys.executable, "-c", PRE_EMPT], env=os.environ | env, check=True)
+            saved = command.until(
+                lambda: re.search(r"pre-empted, so the run saved step (\d+)", command.err), "it saved"
+            )
+            assert (folder.checkpoints / f"step-{int(saved[1]):09d}/state.json").exists()
+            assert folder.history.read()[-1]["step"] == int(saved[1])
             two_nodes.kill_node(two_nodes.nodes[1])
             command.until(lambda: "when MLflow is back" in command.err, "it missed MLflow")
         finally:
             mlflow_server.start()
         result = json.loads(command.ends().out)
 
-    assert "A worker was lost" in command.err and result["workers"] == 1
+    assert "A worker was lost" not in command.err and result["workers"] == 1
     history, alone = folder.history.read(), read_lines(trained(*maths) / "history.jsonl")
     assert [line["step"] for line in history] == list(range(1, STEPS + 1))
     assert [line["loss"] for line in history] == pytest.approx([line["loss"] for line in alone], rel=1e-3)

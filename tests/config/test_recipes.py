@@ -29,7 +29,7 @@ def test_defaults_are_the_documented_ones():
         "auto",
         3,
     )
-    assert (config.scale.zero_stage, config.debias.budget, config.data.max_length) == (2, "auto", 128)
+    assert (config.scale.zero_stage, config.debias.budget, config.data.max_length) == ("auto", "auto", 128)
 
 
 def test_an_override_replaces_the_whole_value():

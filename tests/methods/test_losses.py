@@ -306,9 +306,26 @@ def test_group_dro_raises_the_weight_of_the_worst_group_and_remembers_absent_one
 def test_group_dro_groups_by_an_artifact(make):
     method = make("group_dro", group_by="length")
     loss_with(method, {"length_difference": torch.tensor([-10.0, 2, 5])})
-    assert method.log_weights == pytest.approx(
-        {"0 True": EACH[0] / 100, "2 False": EACH[1] / 100, "0 False": EACH[2] / 100}
-    )
+    assert (
+        method.group_keys >= 0
+    ).sum() == 3  # the first and last rows have one label, but only the first has the artifact
+    assert method.group_logits[:3].tolist() == pytest.approx([each / 100 for each in EACH])
+
+
+@pytest.mark.parametrize(
+    ("group_by", "columns", "value"),
+    [
+        ("desk", {"desk": ["a b", "c", "c"]}, "a b"),
+        ("desk", {"desk": [None, "c", "c"]}, "None"),
+        ("desk", {"desk": torch.tensor([0.1, 2, 2])}, "0.10000000149011612"),
+        ("desk", {"desk": torch.tensor([math.nan, 2, 2])}, "nan"),
+        ("length", {"length_difference": torch.tensor([-10.0, 2, 5])}, "True"),
+    ],
+)
+def test_group_dro_goes_on_from_the_weights_in_a_released_checkpoint(make, group_by, columns, value):
+    method = make("group_dro", group_by=group_by, step_size=0)
+    method.log_weights = {f"0 {value}": math.log(5), f"-100 {value}": math.log(3)}
+    assert loss_with(method, columns) == pytest.approx((5 * EACH[0] + EACH[1] + EACH[2]) / 10)
 
 
 def classification_loss(method, rows, columns):

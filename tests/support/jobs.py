@@ -48,6 +48,9 @@ class Recording:
     def report(self, events):
         self.events += events
 
+    def is_preempted(self):
+        return False
+
     def check_open(self):
         pass
 

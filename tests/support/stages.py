@@ -1,4 +1,4 @@
-"""Which ZeRO stage a run really took. One worker without offload or fp16 takes stage 0, whatever `scale.zero_stage` says."""
+"""Which ZeRO stage a run really took. One worker without offload takes stage 0, whatever `scale.zero_stage` says."""
 
 from contextlib import contextmanager
 from unittest.mock import patch
@@ -13,7 +13,7 @@ def stages_taken():
 
     def recording(engine, *arguments, **keywords):
         start(engine, *arguments, **keywords)
-        taken.append(engine.stage)
+        taken.append(engine._adapter._engine.zero_optimization_stage())
 
     with patch.object(Engine, "__init__", recording):
         yield taken

@@ -28,7 +28,7 @@ from nli_dist.training.engine import Engine
 from nli_dist.training.precision import choose_precision
 from nli_dist.training.process_group import Group
 from nli_dist.training.state import State
-from tests.support.two_workers import on_two_workers
+from tests.support.workers import on_two_workers
 
 ALONE = Group(0, 1, torch.device("cpu"))
 ROWS, ACCUMULATE, LR, DECAY = 7, 2, 1e-3, 0.05
@@ -101,10 +101,10 @@ def configured(sections):
 
 
 def start(net, case, group, resumed=None, clip=1.0, stored=None):
-    scale = {"zero_stage": case.stage, "offload_optimizer": case.offload}
+    scale = {"offload_optimizer": case.offload}
     train = {"batch_size": ROWS, "accumulate": ACCUMULATE, "clip": clip, "weight_decay": DECAY}
-    engine = Engine(net, configured({"scale": scale, "train": train}), case.precision, group, resumed, stored=stored)
-    assert engine.stage == case.stage
+    config = configured({"scale": scale, "train": train})
+    engine = Engine(net, config, case.precision, case.stage, group, resumed, stored=stored)
     engine.set_lr(LR)
     return engine
 
@@ -365,7 +365,7 @@ def test_on_two_workers(two_workers, name):
     [
         pytest.param(name, marks=[pytest.mark.slow] if case.stage else [])
         for name, (_, case) in CHECKS.items()
-        if case.precision == "fp16" or case.offload or not case.stage  # the others would run at stage 0 too
+        if case.offload or not case.stage  # the others would run at stage 0 too
     ],
 )
 def test_on_one_worker(name):
@@ -376,10 +376,6 @@ def test_on_one_worker(name):
 
 @pytest.mark.usefixtures("process_group")
 class TestUnusualMethods:
-    @pytest.mark.parametrize("precision", ["fp32", "bf16"])
-    def test_one_worker_takes_stage_0(self, precision):
-        assert Engine(Net(), configured({"scale": {"zero_stage": 3}}), precision, ALONE).stage == 0
-
     def test_a_frozen_parameter_that_the_method_changes_is_saved_as_it_is_then(self):
         net = Net()
         engine = start(net, Case("bf16", 0), ALONE)

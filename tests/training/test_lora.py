@@ -34,7 +34,7 @@ from nli_dist.training.setup import new_method
 from tests.support.jobs import Crash, assert_same_weights, crashing, last_weights, local_job, run_here, work
 from tests.support.stages import stages_taken
 from tests.support.tiny import texts, write_rows
-from tests.support.two_workers import on_two_workers
+from tests.support.workers import on_two_workers
 
 RANK, ALPHA, STEPS, ROWS = 4, 12, 4, 6
 SETTINGS = {"lora.rank": RANK, "lora.alpha": ALPHA, "train.dropout": 0, "train.max_steps": STEPS, "train.clip": 0.8}

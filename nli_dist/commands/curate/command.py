@@ -88,7 +88,7 @@ def curate(
     if run is not None:
         from nli_dist.commands.curate.doubt import LabelChecker  # This imports torch.
 
-        checker = LabelChecker.of(run, model_labels)
+        checker = LabelChecker.of(run, model_labels, for_cluster=cluster)
     on_progress(Progress("reading the data"))
     allowed = checker.model.labels if checker else None
     all_rows = dataset.load(allowed, keep=kept_columns.names, every_row=True)

@@ -16,6 +16,7 @@ from nli_dist.inference.model_labels import ModelLabels
 from nli_dist.inference.scoring import score_rows
 from nli_dist.io.storage import Location
 from nli_dist.labels import align
+from nli_dist.models.devices import loading_on_cpu
 from nli_dist.run.folder import RunFolder
 from nli_dist.tracking.registry import is_mlflow_uri
 from nli_dist.training.dynamics import Dynamics
@@ -51,8 +52,9 @@ class LabelChecker:
     dynamics: Dynamics | None
 
     @staticmethod
-    def of(run: Model, labels: ModelLabels | None) -> "LabelChecker":
-        model = copy.copy(load_model(run, labels=labels))
+    def of(run: Model, labels: ModelLabels | None, *, for_cluster: bool = False) -> "LabelChecker":
+        with loading_on_cpu(for_cluster):
+            model = copy.copy(load_model(run, labels=labels))
         model.debias, model.temperature = Debias(), 1.0
         if isinstance(run, Classifier) or is_mlflow_uri(os.fspath(run)) or is_stock(os.fspath(run)):
             return LabelChecker(model, None)

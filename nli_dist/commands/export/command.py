@@ -13,6 +13,7 @@ from nli_dist.inference.model_labels import ModelLabels
 from nli_dist.inference.onnx_file import check_installed
 from nli_dist.inference.trained import TrainedClassifier
 from nli_dist.io.storage import Location
+from nli_dist.models.devices import loading_on_cpu
 
 logger = logging.getLogger("nli_dist")
 
@@ -49,7 +50,8 @@ def export(
         check_installed()
     target = Location.of(folder)
     _check_empty(target)
-    classifier = load_model(model, labels=model_labels)
+    with loading_on_cpu():
+        classifier = load_model(model, labels=model_labels)
     if format == "transformers" and not isinstance(classifier, TrainedClassifier):
         raise InputError("This is a stock Transformers classifier already. --format onnx exports it to ONNX.")
     if classifier.precision != "fp32":

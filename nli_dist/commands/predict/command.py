@@ -18,6 +18,7 @@ from nli_dist.inference.model_labels import ModelLabels
 from nli_dist.inference.requests import AnswerOptions, failed
 from nli_dist.inference.scoring import score_rows
 from nli_dist.io.readers.pair_reader import PROBLEM, PairReader
+from nli_dist.models.devices import loading_on_cpu
 from nli_dist.plurals import counted
 
 logger = logging.getLogger("nli_dist")
@@ -63,7 +64,8 @@ def predict(
         ...     print(line["id"], line["label"])
     """
     dataset, answering = InputSet.of(data, reading), AnswerOptions(min_confidence, on_error)
-    classifier = load_copy(model, model_labels, options)
+    with loading_on_cpu(cluster):
+        classifier = load_copy(model, model_labels, options)
     classifier.debias = classifier.debias_with(rule, strength)
     keys = ["premise", "hypothesis", "label", "probabilities", "truncated", "error"]
     keys += ["evidence"] if classifier.windowing else []

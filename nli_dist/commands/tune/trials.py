@@ -19,6 +19,7 @@ from nli_dist.cluster.backend import RayBackend
 from nli_dist.cluster.background import in_background
 from nli_dist.cluster.channel import new_queue
 from nli_dist.cluster.placement import runs_at_once
+from nli_dist.cluster.supervision import FailureCount
 from nli_dist.cluster.user_code import shipped_methods
 from nli_dist.commands.tune.plan import SearchPlan
 from nli_dist.commands.tune.scheduling import Assignment, drivers_on_head, run_search
@@ -97,12 +98,13 @@ class _TuneBackend(RayBackend):
         if run.folder.root != self.folder:
             return super().train(run, emit)
         run = replace(run, searched=self.asks_scheduler, shipped=shipped_methods())
-        for _ in range(run.config.scale.max_failures + 1):
+        failures = FailureCount(run)
+        while True:
             try:
                 return self._train_on_tune(run, emit)
             except _DriverLost:
+                failures.add("The trial's driver failed. The search's logs/ray.log says why.")
                 emit(Notice(f"The driver of trial {self.number} was lost. The trial goes on from its last checkpoint."))
-        raise RunError("The trial's driver failed. The search's logs/ray.log says why.")
 
     def _train_on_tune(self, run: PreparedRun, emit: Callback) -> None:
         decisions = new_queue()

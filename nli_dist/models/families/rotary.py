@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from nli_dist.models.attention import Attention
-from nli_dist.models.batch import Batch
+from nli_dist.models.batch import Batch, to_device
 from nli_dist.models.families.base import Family
 
 
@@ -16,12 +16,13 @@ class RotaryFamily(Family):
 
     def __init__(self, model: Any) -> None:
         super().__init__(model)
-        self._rotary = copy.deepcopy(model.rotary_emb)  # a copy stays in fp32 when the model is cast to 16 bits
+        self._rotary = copy.deepcopy(model.rotary_emb)  # it stays in fp32 on the CPU, wherever the model goes
 
     def rotary_table(self, batch: Batch, *layer_type: str) -> Tensor:
         """Return the cosines and the sines in fp32, with the shape `[positions, 2, head width]`."""
-        positions = torch.arange(batch.longest, device=batch.ids.device)[None]
-        return torch.stack(self._rotary.to(positions.device)(positions.float(), positions, *layer_type), 2)[0]
+        positions = torch.arange(batch.longest)[None]
+        table = torch.stack(self._rotary.cpu()(positions.float(), positions, *layer_type), 2)[0]
+        return to_device(table.numpy(), batch.ids.device)
 
 
 def rotate(query: Tensor, key: Tensor, table: Tensor, attention: Attention) -> tuple[Tensor, Tensor]:

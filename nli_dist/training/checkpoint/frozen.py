@@ -7,6 +7,7 @@ from typing import Any
 from nli_dist.errors import InputError
 from nli_dist.methods.base import Method
 from nli_dist.models.lora import is_adapter
+from nli_dist.models.torch_private import version_of
 
 
 class FrozenWeights:
@@ -16,7 +17,7 @@ class FrozenWeights:
         self._method, self._origin = method, origin
         named = method.encoder.named_parameters()
         self._named = {name: value for name, value in named if not value.requires_grad and not is_adapter(name)}
-        self._versions = {name: value._version for name, value in self._named.items()}
+        self._versions = {name: version_of(value) for name, value in self._named.items()}
         self.parameters = set(self._named.values())
 
     @cached_property
@@ -38,7 +39,7 @@ class FrozenWeights:
     def check_untouched(self) -> None:
         """Check that the method has not written to a frozen weight, since no checkpoint would keep the change."""
         for name, parameter in self._named.items():
-            if parameter._version != self._versions[name]:
+            if version_of(parameter) != self._versions[name]:
                 raise InputError(
                     f"The method changes encoder.{name}, which LoRA freezes and does not save. Set lora.rank=null."
                 )

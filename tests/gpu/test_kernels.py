@@ -1,7 +1,4 @@
-"""The GPU path of the encoders and the methods, on random weights. It needs neither Ray nor DeepSpeed:
-
-python -m unittest tests/gpu/test_gpu.py
-"""
+"""The encoders' kernels, on random weights. `make gpu-check` runs the class `OnGpu`, which needs a real GPU."""
 
 import copy
 import unittest
@@ -10,13 +7,11 @@ import pytest
 import torch
 import transformers
 
-from benchmarks.encoder import method_step, random_batch, random_method, random_model, random_pairs, stock_inputs, wrap
 from nli_dist.data.packing import View
-from nli_dist.methods import METHODS
+from tests.support.random_encoders import random_model, random_pairs, stock_inputs, wrap
 
 SMALL = {"hidden_size": 64, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 128}
 NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
-STEPS = [*({"name": name} for name in METHODS), {"name": "ldcrn", "hypothesis_layers": 1}]
 FAMILIES = {  # one for each kind of mask or bias that attention takes
     "modernbert": {"local_attention": 8},
     "mistral": {"num_key_value_heads": 1, "sliding_window": 5},
@@ -55,16 +50,6 @@ class OnAnyDevice:
                 read = real.sum(1) - 1 if family == "mistral" else 0
                 expected = stock(input_ids=inputs["input_ids"], attention_mask=real).last_hidden_state[range(16), read]
                 torch.testing.assert_close(states(wrap(stock), pairs), expected, atol=1e-4, rtol=1e-3)
-
-    @pytest.mark.slow
-    def test_whole_steps_of_each_method_lower_its_loss(self):
-        for settings in STEPS:
-            with self.subTest(**settings):
-                method = random_method(self.model(vocab_size=100, **NO_DROPOUT), **settings)
-                step, batch = method_step(method, lr=1e-3), random_batch(method, random_pairs(6, 0, 100))
-                (first, norm), *_, (last, _) = (step(batch) for _ in range(3))
-                self.assertTrue(0 < norm < torch.inf)
-                self.assertLess(last, first)
 
     def test_attention_stays_off_cudnn_and_leaves_the_setting_as_it_was(self):
         encoder, seen = wrap(self.model()), []
@@ -111,29 +96,6 @@ class OnGpu(OnAnyDevice, unittest.TestCase):
         encoder = wrap(self.model()).bfloat16()
         with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):  # else it raises
             self.assertTrue(states(encoder, random_pairs(16, 0)).isfinite().all())
-
-    def test_each_methods_loss_and_gradient_equal_the_cpus(self):
-        for settings in STEPS:
-            with self.subTest(**settings):
-                method, found = random_method(self.model(**NO_DROPOUT), **settings), []
-                for each in (copy.deepcopy(method).cpu(), method):
-                    step = method_step(each, bf16=False)
-                    found.append(torch.stack(step(random_batch(each, random_pairs(16, 0)))).cpu())
-                torch.testing.assert_close(*found, atol=1e-4, rtol=1e-3)
-
-    def test_no_methods_step_makes_the_host_wait(self):
-        self.addCleanup(torch.cuda.set_sync_debug_mode, "default")
-        for settings in STEPS:
-            with self.subTest(**settings):
-                torch.cuda.set_sync_debug_mode("default")
-                method = random_method(self.model(), **settings)
-                step, bias = method_step(method), method.encoder.model.embeddings.LayerNorm.bias
-                step(random_batch(method, random_pairs(16, 0)))  # the first step makes AdamW's state
-                before = bias.clone()
-                torch.cuda.set_sync_debug_mode("error")
-                step(random_batch(method, random_pairs(16, 1)))
-                torch.cuda.set_sync_debug_mode("default")
-                self.assertFalse(torch.equal(before, bias))
 
     def test_compiled_layers_give_the_same_states(self):
         encoder, pairs = wrap(self.model(**NO_DROPOUT)), random_pairs(16, 0)
