@@ -65,3 +65,4 @@ def install():
     )
     torch.cuda.nccl.version = _returning((2, 28, 0))
     torch.cuda.nvtx.range_push = torch.cuda.nvtx.range_pop = _returning(None)
+    torch.accelerator.is_available = _returning(False)  # Otherwise a CUDA build of torch would ask the real driver.
