@@ -12,14 +12,20 @@ from typing import Any, TextIO
 from urllib.parse import quote, unquote
 
 HIDDEN = "***"
+STORAGE_ENDPOINTS = {
+    "s3": ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"),
+    "gs": ("GOOGLE_BASE_URL",),
+    "az": ("AZURE_STORAGE_ENDPOINT", "AZURE_ENDPOINT"),
+}
+"""For the scheme of each cloud's storage, the variables that may give its address. The first that is set counts."""
 
 # Some schemes may have one slash: `pathlib` turns s3://bucket into s3:/bucket, and MLflow writes models:/NAME.
-_SCHEME = r"(?<![a-z0-9+])(?:[a-z][a-z0-9+-]{0,30}://|(?:s3|https?|models|runs):/)"
+_SCHEME = r"(?<![a-z0-9+])(?:[a-z][a-z0-9+-]{0,30}://|(?:s3|gs|az|https?|models|runs):/)"
 _ADDRESS = re.compile(rf"({_SCHEME})(\S*)", re.IGNORECASE)
 _WHOLE_ADDRESS = re.compile(rf"(?:hf:)?({_SCHEME}|hf:(?=.*[?#]))(.*)", re.IGNORECASE | re.DOTALL)
 _QUERY = re.compile(r"[?#]|;(?=[\w.-]+=)")
-# In an S3 key, `?` is also a glob's wildcard, and `#` an ordinary character.
-_S3_QUERY = re.compile(r"[?#](?=(?:[^/]{0,200}&)?[\w.%-]+=)|(?:(?<=\.[a-z]{3})|(?<=\.jsonl)|(?<=\.parquet))[?#](?=\w)")
+# In a bucket's key, `?` is also a glob's wildcard, and `#` an ordinary character.
+_KEY_QUERY = re.compile(r"[?#](?=(?:[^/]{0,200}&)?[\w.%-]+=)|(?:(?<=\.[a-z]{3})|(?<=\.jsonl)|(?<=\.parquet))[?#](?=\w)")
 _HOST = re.compile(r"(\[[0-9a-f:.]*\]|[^:]*)(:\d*)?", re.IGNORECASE)
 _SECRET_PARAMETER = re.compile(
     r"([?&#;][\w.-]{0,30}(?:password|passwd|pwd|token|secret|signature|sig|credential|key)[\w.-]{0,30}=)[^\s'\"]*[^\s'\".,:]",
@@ -35,13 +41,20 @@ _PUBLIC_PARAMETERS = {
 """These database settings are known to hold no secret. Any other parameter of an address is treated as a secret."""
 _ADDRESS_VARIABLES = (
     *("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "MLFLOW_S3_ENDPOINT_URL", "RAY_ADDRESS", "HF_ENDPOINT"),
-    *("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"),
+    *("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"),
+    *(name for names in STORAGE_ENDPOINTS.values() for name in names),
 )
 _SHORTEST_SECRET = 3
 
 
 def is_address(text: str) -> bool:
     return _WHOLE_ADDRESS.match(text) is not None
+
+
+def storage_scheme(address: str) -> str | None:
+    """Return `s3`, `gs` or `az` if the address is in a bucket, even if it has lost one of its two slashes."""
+    scheme, separator, _ = address.lower().partition(":/")
+    return scheme if separator and scheme in STORAGE_ENDPOINTS else None
 
 
 def holds_secret(address: str) -> bool:
@@ -116,7 +129,7 @@ def _split(address: str) -> tuple[str, str]:
 def _login_end(scheme: str, rest: str) -> int:
     """Return the position after the login and its `@`, or 0 if there is no login."""
     first = rest.partition("/")[0]
-    if scheme.lower().startswith("s3:"):  # An S3 key may contain `@`, but a bucket's name has no `@` or `:`.
+    if storage_scheme(scheme):  # A key may contain `@`, but a bucket's name has no `@` or `:`.
         if ":" in first and "@" not in rest:
             return len(rest)
         return 0 if re.fullmatch(r"[a-z0-9._-]*", first) else rest.rfind("@") + 1
@@ -124,7 +137,7 @@ def _login_end(scheme: str, rest: str) -> int:
 
 
 def _query_start(scheme: str, rest: str) -> int:
-    match = (_S3_QUERY if scheme.lower().startswith("s3:") else _QUERY).search(rest)
+    match = (_KEY_QUERY if storage_scheme(scheme) else _QUERY).search(rest)
     return match.start() if match else len(rest)
 
 

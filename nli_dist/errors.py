@@ -9,7 +9,12 @@ from nli_dist.addresses import holds_secret, redact, redact_library_text, redact
 # The filter is added here because every use of the package imports this module.
 logging.getLogger("nli_dist").addFilter(redact_record)
 
-S3_CREDENTIALS = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+CREDENTIALS = {
+    "s3": "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or use an AWS profile or role",
+    "gs": "set GOOGLE_APPLICATION_CREDENTIALS, or use the machine's service account",
+    "az": "set AZURE_STORAGE_ACCOUNT_NAME, with AZURE_STORAGE_ACCOUNT_KEY, AZURE_STORAGE_SAS_TOKEN or a managed identity",
+}
+"""For the scheme of each cloud's storage, advice on how to log in to it."""
 
 
 class NliDistError(Exception):

@@ -15,7 +15,7 @@ from nli_dist.arguments.sets import InputSet
 from nli_dist.errors import InputError
 from nli_dist.io.readers.formats import split_name
 from nli_dist.io.readers.sources import Source, is_hub
-from nli_dist.io.storage import S3, Location
+from nli_dist.io.storage import Location, is_bucket_uri
 from nli_dist.reports.page import Page
 from nli_dist.reports.text import json_text
 
@@ -104,7 +104,7 @@ def _problems(
         if all((folder / mark).exists() for mark in marks):
             yield f"{folder} is {owner}'s folder."
     for model in models:
-        if isinstance(model, str | os.PathLike) and "://" not in str(model).removeprefix(S3):
+        if isinstance(model, str | os.PathLike) and (is_bucket_uri(str(model)) or "://" not in str(model)):
             where = Location.of(model)
             if _same_file(folder, where) or _same_file(folder, where / "model"):
                 yield f"{folder} is the folder of the model {model}."

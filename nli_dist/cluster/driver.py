@@ -21,7 +21,7 @@ from nli_dist.cluster.ray_internals import patient_loopback_node
 from nli_dist.cluster.ray_log import RayLog
 from nli_dist.environment import environment
 from nli_dist.errors import RunError, first_line
-from nli_dist.io.storage import fallback_region, s3_endpoints
+from nli_dist.io.storage import storage_environment
 
 _OBJECT_STORE_BYTES = 500_000_000
 _START_ATTEMPTS = 3
@@ -60,7 +60,7 @@ def start(cluster: PrivateCluster, log: RayLog, cores: int, workers: int) -> Non
 def join(address: str, log: RayLog, variables: dict[str, str]) -> None:
     """Connect to the cluster at `address`. Its workers get this package, and `variables` in their environment."""
     # The workers are told where storage is, but never how to log in, since Ray writes a job's environment to its logs.
-    variables = variables | s3_endpoints() | fallback_region()
+    variables = variables | storage_environment()
     if "AWS_EC2_METADATA_DISABLED" in os.environ:
         variables["AWS_EC2_METADATA_DISABLED"] = os.environ["AWS_EC2_METADATA_DISABLED"]
     submitted = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env")

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from nli_dist.errors import InputError
+from nli_dist.errors import CREDENTIALS, InputError
 from nli_dist.io.storage import Location
 
 
@@ -43,9 +43,9 @@ def check_visible(written: Mapping[str, Location], read: Mapping[str, Location])
             if missing:
                 place = {**written, **read}[missing]
                 advice = (
-                    "Use an s3:// URI, or a disk that all nodes mount."
+                    "Use an s3:// URI, a gs:// or az:// one, or a disk that all nodes mount."
                     if place.is_local
-                    else "Give every node the S3 credentials."
+                    else f"Let every node log in: {CREDENTIALS[place.scheme]}."
                 )
                 name = f"{node['NodeManagerHostname']} ({node['NodeManagerAddress']})"
                 raise InputError(f"The node {name} cannot see {missing}={place}. {advice}")

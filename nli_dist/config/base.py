@@ -6,8 +6,8 @@ from typing import Any, Self, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from nli_dist.addresses import is_address
-from nli_dist.errors import S3_CREDENTIALS, InputError, refuse_secret, suggestion
+from nli_dist.addresses import is_address, storage_scheme
+from nli_dist.errors import CREDENTIALS, InputError, refuse_secret, suggestion
 
 _NAMES_IN_DATA = re.compile(r"labels$|columns$|slices$")
 """These settings hold names from the user's data. Such a name may look like an address, but it is never opened."""
@@ -62,7 +62,7 @@ class Settings(BaseModel):
 def refuse_secrets(values: Any, prefix: str = "") -> None:
     """Refuse any setting that is an address with a secret in it, because settings are stored and sent to MLflow."""
     if isinstance(values, str) and is_address(values):
-        advice = S3_CREDENTIALS if values.startswith("s3:") else "give them in environment variables"
+        advice = CREDENTIALS.get(storage_scheme(values) or "", "give them in environment variables")
         refuse_secret(prefix.rstrip("."), values, advice)
     elif isinstance(values, Mapping | list | tuple):
         for key, value in values.items() if isinstance(values, Mapping) else enumerate(values):

@@ -17,7 +17,7 @@ from nli_dist.data.corpus import SECOND_TWIN, Corpus
 
 WINDOW_SHARDS = 32
 """The largest number of shards whose rows are shuffled together."""
-_PARALLEL_S3_REQUESTS = 8
+_PARALLEL_REQUESTS = 8
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Order:
 
     def read_shares(self, window: Window) -> list[pa.Table]:
         """Read a window once, and return a table for each rank with that worker's rows, in order."""
-        with ThreadPoolExecutor(1 if self.corpus.tokens.folder.is_local else _PARALLEL_S3_REQUESTS) as pool:
+        with ThreadPoolExecutor(1 if self.corpus.tokens.folder.is_local else _PARALLEL_REQUESTS) as pool:
             table = pa.concat_tables(pool.map(self.corpus.read, window.shards)).combine_chunks()
         shuffled = np.random.default_rng([self.seed, window.epoch, window.offset + 1]).permutation(len(table))
         if SECOND_TWIN in table.column_names:

@@ -23,7 +23,6 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyarrow import fs
 
 from nli_dist.errors import DamagedFile, first_line
 from nli_dist.io import private_folders
@@ -44,7 +43,7 @@ def digest(*parts: object) -> str:
 
 @dataclass(frozen=True)
 class Cache:
-    """A cache folder, on a local disk or on S3. It has one subfolder for each kind of entry."""
+    """A cache folder, on a local disk or in a bucket. It has one subfolder for each kind of entry."""
 
     root: Location
 
@@ -203,8 +202,7 @@ class Entry:
 
     @staticmethod
     def of(kind: str, folder: Location) -> "Entry":
-        files = folder.filesystem.get_file_info(fs.FileSelector(folder.path, recursive=True))
-        return Entry(kind, folder, sum(file.size for file in files if file.is_file), _manifest(folder))
+        return Entry(kind, folder, sum(folder.sizes().values()), _manifest(folder))
 
     def delete(self) -> None:
         (self.folder / MANIFEST).delete()  # This goes first, so that a half-removed entry never looks complete.
@@ -220,9 +218,8 @@ def _manifest(folder: Location) -> dict[str, Any] | None:
 
 def _file_sizes(folder: Location) -> dict[str, int]:
     """Return the size of each of an entry's files, except the manifest, locks and half-written files."""
-    found = folder.filesystem.get_file_info(fs.FileSelector(folder.path, allow_not_found=True, recursive=True))
-    content = (file for file in found if file.is_file and not file.base_name.startswith((".", MANIFEST)))
-    return {file.path.removeprefix(f"{folder.path}/"): file.size for file in content}
+    sizes = folder.sizes()
+    return {name: size for name, size in sizes.items() if not (folder / name).name.startswith((".", MANIFEST))}
 
 
 @dataclass(frozen=True)

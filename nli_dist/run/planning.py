@@ -142,8 +142,8 @@ def _with_teachers(plan: Plan) -> Plan:
 
 
 def _default_cache(output_dir: Location) -> str | None:
-    """Return a cache in the bucket of a run on S3, whose nodes must all reach it. None stands for the usual cache."""
-    return None if output_dir.is_local or Cache.is_named() else f"s3://{output_dir.path.split('/')[0]}/nli-dist-cache"
+    """Return a cache in the run's bucket, which all its nodes must reach. None stands for the usual cache."""
+    return None if output_dir.is_local or Cache.is_named() else str(output_dir.bucket / "nli-dist-cache")
 
 
 def _find_expert(name: str, labels: tuple[str, ...]) -> ModelContent | None:

@@ -14,6 +14,7 @@ from nli_dist.addresses import holds_secret, redact, shown
 from nli_dist.cluster.connection import connect
 from nli_dist.data.synthetic import generate
 from nli_dist.errors import first_line
+from tests.support.servers import ENDPOINT_VARIABLES
 from tests.support.tiny import write_rows
 
 # Both halves of each secret begin with `hunt`. No command opens these addresses.
@@ -31,19 +32,26 @@ ADDRESSES = {
     "s3://bucket/x.csv?X-Amz-Signature=hunter2&X-Amz-Date=1": "s3://bucket/x.csv?***",
     "s3://bucket/x.csv#hunter2": "s3://bucket/x.csv#***",
     "s3:/KEY:hunt/hunt@bucket/x.csv": "s3:/bucket/x.csv",
+    "gs://me:hunt/hunt@bucket/x.csv": "gs://bucket/x.csv",
+    "gs:/bucket/x.csv?X-Goog-Signature=hunter2": "gs:/bucket/x.csv?***",
+    "az://container/run?sv=2020-12-06&sig=hunt%2Fhunt": "az://container/run?***",
     "hf://datasets/a/b?token=hunter2": "hf://datasets/a/b?***",
     "hf:a/b?token=hunter2": "hf:a/b?token=***",
     "models:/nli@champion?token=hunter2": "models:/nli@champion?***",
 }
 PLAIN = [
     *("s3://bucket/team@2024/part-?.csv", "s3://bucket/year=202?/month=1/*.parquet", "s3://bucket/run#3/x.csv"),
+    *("gs://my_bucket/team@2024/part-?.csv", "az://container/run#3/part-?.csv"),
     *("models:/nli@champion", "sqlite:////home/me@work/mlflow.db", "http://[::1]:5000/mlflow", "127.0.0.1:6379"),
 ]
 
 
 @pytest.fixture(autouse=True)
 def closed_endpoint(monkeypatch):
-    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
+    for name in ENDPOINT_VARIABLES.values():
+        monkeypatch.setenv(name, f"http://127.0.0.1:{free_port()}")
+    for name in ("GOOGLE_BEARER_TOKEN", "AZURE_STORAGE_TOKEN", "AZURE_STORAGE_ACCOUNT_NAME"):
+        monkeypatch.setenv(name, "tester")
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
 
 
@@ -101,7 +109,7 @@ def test_no_secret_goes_with_a_job(cli, monkeypatch, address):
     assert code == 0 and "sslmode=require" in out
     assert_refused(cli(*job, "--mlflow", address))
     assert_refused(cli(*job[:4], "tune", *job[5:], f"tune.space.encoder={{choice: [a/b, '{address}']}}"))
-    for name in ("AWS_ENDPOINT_URL_S3", "MLFLOW_TRACKING_URI"):
+    for name in ("AWS_ENDPOINT_URL_S3", "AZURE_STORAGE_ENDPOINT", "MLFLOW_TRACKING_URI"):
         with monkeypatch.context() as patch:
             patch.setenv(name, address)
             assert_refused(cli(*job))
@@ -124,11 +132,12 @@ def test_mlflows_errors_hold_no_secret(cli, monkeypatch, address, code):
 
 
 @pytest.mark.parametrize("form", ["http://me:hunter2@HOST", "me:hunter2@HOST", "HOST?token=hunter2"])
-def test_s3s_and_rays_addresses_may_hold_no_secret(cli, monkeypatch, form):
-    for name in ("AWS_ENDPOINT_URL", "RAY_ADDRESS"):
+def test_storages_and_rays_addresses_may_hold_no_secret(cli, monkeypatch, form):
+    for name in (*ENDPOINT_VARIABLES.values(), "RAY_ADDRESS"):
         monkeypatch.setenv(name, form.replace("HOST", f"127.0.0.1:{free_port()}"))
-    assert_refused(result := cli("audit", "s3://bucket/x.csv"))
-    assert "AWS_ENDPOINT_URL holds a login" in result[2]
+    for scheme, name in ENDPOINT_VARIABLES.items():
+        assert_refused(result := cli("audit", f"{scheme}://bucket/x.csv"))
+        assert f"{name} holds a login" in result[2]
     with pytest.raises(InputError, match="RAY_ADDRESS holds a login"), connect(None):
         pass
 

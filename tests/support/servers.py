@@ -1,5 +1,7 @@
 """Real servers, on loopback. `make servers` installs their programs in `.tools`."""
 
+import base64
+import hmac
 import json
 import os
 import shutil
@@ -7,6 +9,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import urllib.parse
 import urllib.request
 import uuid
 from contextlib import suppress
@@ -17,16 +20,19 @@ import pytest
 from cluster.local_cluster import LocalCluster, free_port
 from nli_dist.cluster.private_cluster import end_marked_processes
 from tests.support.commands import wait_for
+from tests.support.proxy import FaultyProxy, GoogleProxy
 
 TOOLS = Path(__file__).parents[2] / ".tools"
 BIN = Path(sys.executable).parent
 S3_SECRET = "s3-secret-" + uuid.uuid4().hex
+AZURE_KEY = base64.b64encode(uuid.uuid4().bytes).decode()
+ENDPOINT_VARIABLES = {"s3": "AWS_ENDPOINT_URL", "gs": "GOOGLE_BASE_URL", "az": "AZURE_STORAGE_ENDPOINT"}
 
 
-def tool(name):
-    if not (TOOLS / "bin" / name).exists():
+def tool(name, folder=TOOLS):
+    if not (folder / "bin" / name).exists():
         pytest.skip(f"needs {name}: run `make servers`")
-    return str(TOOLS / "bin" / name)
+    return str(folder / "bin" / name)
 
 
 def answers(url):
@@ -87,7 +93,10 @@ class Server:
 
 @pytest.fixture(scope="session")
 def s3_environment(tmp_path_factory):
-    """Start an S3 server with the bucket `nli`, and return the environment variables that reach it."""
+    """Start an S3 server with the bucket `nli`, and return the environment variables that reach it.
+
+    Its bucket `public` needs no login.
+    """
     import boto3
 
     folder = tmp_path_factory.mktemp("s3")
@@ -97,7 +106,8 @@ def s3_environment(tmp_path_factory):
         "credentials": [{"accessKey": "tester", "secretKey": S3_SECRET}],
         "actions": ["Admin", "Read", "Write", "List"],
     }
-    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    anyone = {"name": "anonymous", "actions": ["Read:public", "Write:public", "List:public"]}
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity, anyone]}))
     ports = {
         f"{part}.port{kind}": free_port() for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
     }
@@ -122,6 +132,7 @@ def s3_environment(tmp_path_factory):
             region_name="us-east-1",
         )
         client.create_bucket(Bucket="nli")
+        client.create_bucket(Bucket="public")
         client.put_object(Bucket="nli", Key="ready", Body=b"yes")
         yield {
             "AWS_ENDPOINT_URL": endpoint,
@@ -141,6 +152,62 @@ def s3(s3_environment, monkeypatch):
     return Location(f"s3://nli/{uuid.uuid4().hex[:8]}")
 
 
+def azure_sas(permissions, whole_account=False):
+    """Return a shared access signature for the container of `azure_environment`, or for its account."""
+    fields = {"sp": permissions, "se": "2100-01-01T00:00:00Z", "sv": "2020-12-06"}
+    if whole_account:
+        fields |= {"ss": "b", "srt": "c"}
+        signed = "tester\n{sp}\n{ss}\n{srt}\n\n{se}\n\n\n{sv}\n\n".format(**fields)
+    else:
+        fields |= {"sr": "c"}
+        signed = "{sp}\n\n{se}\n/blob/tester/nli\n\n\n\n{sv}\n{sr}".format(**fields) + "\n" * 7
+    signature = hmac.digest(base64.b64decode(AZURE_KEY), signed.encode(), "sha256")
+    return urllib.parse.urlencode(fields | {"sig": base64.b64encode(signature)})
+
+
+@pytest.fixture(scope="session")
+def azure_environment(tmp_path_factory):
+    """Start Azurite with the container `nli`, and return the environment variables that reach it."""
+    port, programs = free_port(), TOOLS / "azurite"
+    command = [tool("node", programs), tool("azurite-blob", programs), "--blobHost", "127.0.0.1", "--blobPort", port]
+    command += ["--inMemoryPersistence", "--disableTelemetry", "--silent"]
+    accounts, endpoint = {"AZURITE_ACCOUNTS": f"tester:{AZURE_KEY}"}, f"http://127.0.0.1:{port}/tester"
+    with Server(command, tmp_path_factory.mktemp("azure"), lambda: listens(port), accounts):
+        create = urllib.request.Request(f"{endpoint}/nli?restype=container&{azure_sas('cw', True)}", method="PUT")
+        urllib.request.urlopen(create).close()
+        yield {
+            "AZURE_STORAGE_ENDPOINT": endpoint,
+            "AZURE_STORAGE_ACCOUNT_NAME": "tester",
+            "AZURE_STORAGE_ACCOUNT_KEY": AZURE_KEY,
+        }
+
+
+@pytest.fixture(scope="session")
+def google_environment(s3_environment):
+    """Return the environment variables that reach a stand-in for Google Cloud Storage, with the bucket `public`."""
+    with GoogleProxy(s3_environment["AWS_ENDPOINT_URL"], delay=0) as google:
+        yield {"GOOGLE_BASE_URL": google.url, "GOOGLE_BEARER_TOKEN": "tester"}
+
+
+@pytest.fixture(params=["s3", "gs", "az"])
+def store(request, monkeypatch):
+    """An empty folder in each of the three stores."""
+    from nli_dist.io.storage import Location
+
+    server, bucket = {"s3": ("s3", "nli"), "gs": ("google", "public"), "az": ("azure", "nli")}[request.param]
+    for name, value in request.getfixturevalue(f"{server}_environment").items():
+        monkeypatch.setenv(name, value)
+    return Location(f"{request.param}://{bucket}/{uuid.uuid4().hex[:8]}")
+
+
+@pytest.fixture
+def store_proxy(store, monkeypatch):
+    """A `FaultyProxy`, without delay, through which this process reaches `store`."""
+    with FaultyProxy(os.environ[ENDPOINT_VARIABLES[store.scheme]], delay=0) as proxy:
+        monkeypatch.setenv(ENDPOINT_VARIABLES[store.scheme], proxy.url)
+        yield proxy
+
+
 @pytest.fixture(scope="session")
 def postgres():
     """Start PostgreSQL, and return a function that creates a database and returns its URI.
@@ -152,7 +219,9 @@ def postgres():
         folder, programs, user = Path(name), TOOLS / "bin", {}
         if os.geteuid() == 0:
             same_disk = folder.stat().st_dev == TOOLS.stat().st_dev
-            subprocess.run(["cp", "-al" if same_disk else "-a", TOOLS, folder / "tools"], check=True)
+            (folder / "tools").mkdir()
+            needed = [TOOLS / part for part in ("bin", "lib", "share")]
+            subprocess.run(["cp", "-al" if same_disk else "-a", *needed, folder / "tools"], check=True)
             shutil.chown(folder, "nobody")
             programs, user = folder / "tools" / "bin", {"user": "nobody"}
         port = free_port()

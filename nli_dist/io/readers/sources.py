@@ -123,7 +123,7 @@ def _stored(table: MemoryTable, cache: Cache) -> str:
 
 
 def resolve(data: Data, *, run_format: int = RUN_FORMAT) -> Source:
-    """Return the source for a file, a glob, a folder, an `s3://` URI, a Hub split or a table in memory.
+    """Return the source for a file, a glob, a folder, a URI in a bucket, a Hub split or a table in memory.
 
     `run_format` is the format of the run that reads the set.
     """
@@ -242,7 +242,7 @@ def _glob(spec: str, pattern: Location, rules: ReadingRules) -> tuple[Location, 
         paths = glob.glob(str(Path(spec).expanduser()), recursive=True)  # noqa: PTH207 (the pattern may be absolute)
         matches = [Location.of(path) for path in sorted(paths)]
     else:
-        matches = _matches_on_s3(pattern)
+        matches = _matches_in_bucket(pattern)
     if not rules.strict_file_selection and (old_choice := old_runs.glob_files(matches)):
         return tuple(old_choice)
     matches = list(dict.fromkeys(matches))  # A pattern with ** twice matches a file twice.
@@ -254,7 +254,7 @@ def _glob(spec: str, pattern: Location, rules: ReadingRules) -> tuple[Location, 
     return tuple(chosen)
 
 
-def _matches_on_s3(pattern: Location) -> list[Location]:
+def _matches_in_bucket(pattern: Location) -> list[Location]:
     root = Location(_WILDCARD.split(pattern.uri)[0].rpartition("/")[0])
     uris, depth = [file.uri for file in root.children(recursive=True)], pattern.uri.count("/")
     if "**" not in pattern.uri:  # A file that lies deeper than the pattern is replaced by its folder.

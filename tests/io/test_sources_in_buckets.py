@@ -1,4 +1,4 @@
-"""Prefixes and globs on S3 follow the rules of folders and globs on disk."""
+"""Prefixes and globs in a bucket follow the rules of folders and globs on disk."""
 
 import pytest
 
@@ -8,18 +8,18 @@ from tests.support.reading import labelled
 
 
 @pytest.mark.slow
-def test_no_file_under_a_prefix_is_left_out_unnoticed(s3, caplog):
+def test_no_file_under_a_prefix_is_left_out_unnoticed(store, caplog):
     def names(spec, **arguments):
-        return [file.name for file in resolve(f"{s3}/{spec}", **arguments).files]
+        return [file.name for file in resolve(f"{store}/{spec}", **arguments).files]
 
     for name in ("a.csv", "license-terms.csv", "more/b.csv"):
-        (s3 / "set" / name).write(labelled("e").encode())
+        (store / "set" / name).write(labelled("e").encode())
     assert names("set/*.csv") == names("set/*") == ["a.csv", "license-terms.csv"]
-    assert caplog.messages == [f"{s3}/set/*: not read as part of the set: more/."]
+    assert caplog.messages == [f"{store}/set/*: not read as part of the set: more/."]
     assert names("set/**/*") == ["a.csv", "license-terms.csv", "b.csv"]
     with pytest.raises(InputError, match="subfolder more"):
         names("set")
-    (s3 / "set/c.csv.bz2").write(b"BZh")
+    (store / "set/c.csv.bz2").write(b"BZh")
     with pytest.raises(InputError, match=r"c\.csv\.bz2"):
         names("set/*")
     assert names("set", run_format=2) == names("set/*", run_format=2) == ["a.csv"]
