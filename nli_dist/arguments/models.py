@@ -10,8 +10,7 @@ from nli_dist.inference.precision import at_precision, check_precision
 from nli_dist.inference.saved import find_model, load_saved, missing_files
 from nli_dist.inference.stock import StockClassifier
 from nli_dist.io.storage import Location
-from nli_dist.models.adapters import ADAPTER_CONFIG
-from nli_dist.models.model_files import CONFIG
+from nli_dist.models.model_files import ADAPTER_CONFIG, CONFIG
 from nli_dist.run.folder import RunFolder
 from nli_dist.tracking.registry import download, is_mlflow_uri
 
@@ -31,9 +30,9 @@ def load_model(
     """Load a model for prediction in this process. It needs no Ray cluster.
 
     Args:
-        model: A run's folder or its `model/` folder, on disk or on S3; an MLflow URI such as `models:/nli@champion`;
-            or a Hugging Face classifier or LoRA adapter, as a folder or a Hub name. It can also be a model that is
-            already loaded. That model is not changed, and the new settings apply to a copy.
+        model: A run's folder or its `model/` folder; an MLflow URI such as `models:/nli@champion`; or a Hugging Face
+            classifier or LoRA adapter, as a folder or a Hub name. A folder may be on disk or in a bucket. It can also be
+            a model that is already loaded. That model is not changed, and the new settings apply to a copy.
         labels: A list names the logits of a Hugging Face model in order, for a model whose config does not name them.
             A mapping renames the labels of any model, as in `{"SUPPORTS": "entailment"}`.
         precision: "fp32", "bf16" or "int8". By default, a model is loaded in fp32.
@@ -69,7 +68,7 @@ def _open(model: Model, labels: ModelLabels | None) -> Classifier:
         with download(name) as folder:
             return _relabelled(load_saved(folder), name, labels)
     if is_stock(name):
-        return StockClassifier(Location.of(name).path if Location.of(name).exists() else name, labels)
+        return StockClassifier(Location.of(name).uri if Location.of(name).exists() else name, labels)
     return _relabelled(load_saved(locate_saved(name)), name, labels)
 
 
@@ -80,7 +79,7 @@ def is_stock(name: str) -> bool:
     where = Location.of(name)
     # A mistyped path such as `runs/typo` looks like a Hub name, but its first part is a folder that exists.
     on_the_hub = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name) and not Location.of(name.split("/")[0]).exists()
-    return bool(on_the_hub) or (where.is_local and any((where / file).exists() for file in (CONFIG, ADAPTER_CONFIG)))
+    return bool(on_the_hub) or any((where / file).exists() for file in (CONFIG, ADAPTER_CONFIG))
 
 
 def _relabelled(model: Classifier, name: str, labels: ModelLabels | None) -> Classifier:

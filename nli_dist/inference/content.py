@@ -4,9 +4,8 @@ Cache keys and resumes depend on this digest, and not on the model's name. So a 
 and one that was replaced in place is another. Files that are not loaded, such as a README, do not count.
 """
 
-import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -16,18 +15,15 @@ import torch
 from nli_dist.errors import InputError
 from nli_dist.inference.saved import WEIGHTS, SavedExpert, check_model
 from nli_dist.io.cache import digest
-from nli_dist.io.storage import Location
-from nli_dist.models.adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter
+from nli_dist.io.storage import Location, is_bucket_uri
+from nli_dist.models.adapters import Adapter
+from nli_dist.models.bucket_models import on_disk, version_of
 from nli_dist.models.expert_cache import WEIGHTS as LINEAR_WEIGHTS
 from nli_dist.models.experts import Expert
-from nli_dist.models.model_files import CARD, CONFIG, TOKENIZER_FILES, WEIGHT_FILES, find_file, shard_names
+from nli_dist.models.model_files import ADAPTER_CONFIG, CARD, CONFIG, TOKENIZER_FILES, find_file, stock_files
 from nli_dist.models.pretrained import loading
 from nli_dist.models.revisions import pin_key, pinned_to
 
-_RARER_TOKENIZER_FILES = (
-    *("bpe.codes", "byte_maps.json", "dict.txt", "emoji.json", "entity_vocab.json", "prophetnet.tokenizer"),
-    *("sentencepiece.model", "tekken.json", "tiktoken.model", "word_pronunciation.json", "word_shape.json"),
-)
 _LARGE = 16 << 20
 """A file below this size is hashed every time. That is quick, and it can be written twice within one clock tick."""
 
@@ -39,7 +35,7 @@ class ModelContent:
     """The identity of a model's files at the time when a run was planned."""
 
     name: str
-    """The model's folder, or its name on the Hub."""
+    """The model's folder, on disk or in a bucket, or its name on the Hub."""
     digest: str
     is_saved: bool = False
     """Whether nli-dist saved the model. If false, it is a Hugging Face model."""
@@ -49,6 +45,8 @@ class ModelContent:
     """The name of the base model, if the model is a LoRA adapter."""
     stamps: tuple[tuple[Location, _Stamp], ...] = field(default=(), compare=False)
     """The size and timestamps of each file, so that `check` can skip hashing when none has changed."""
+    versions: tuple[tuple[str, str], ...] = field(default=(), compare=False)
+    """The URI and the version of each Hugging Face folder in a bucket, which serve `check` as stamps do."""
 
     @staticmethod
     def of_saved(folder: Location) -> "ModelContent":
@@ -70,14 +68,16 @@ class ModelContent:
                 raise ValueError(adapter.missing_base()) from None
         settings = adapter.settings | {"base_model_name_or_path": None}  # so that the base model can be moved
         pins, stamps = content.commits + base.commits, content.stamps + base.stamps
-        return ModelContent(name, digest(content.digest, settings, base.digest), False, pins, base.name, stamps)
+        whole, versions = digest(content.digest, settings, base.digest), content.versions + base.versions
+        return ModelContent(name, whole, False, pins, base.name, stamps, versions)
 
     def __str__(self) -> str:
         return f"{self.name}, or its base model {self.base}" if self.base else self.name
 
     def check(self) -> None:
         """Raise an error if the files changed after the run was planned, or if this node has a different copy of them."""
-        if all(_stamp(file) == stamp for file, stamp in self.stamps):
+        untouched = all(_stamp(file) == stamp for file, stamp in self.stamps)
+        if untouched and all(version_of(uri) == version for uri, version in self.versions):
             return
         now = self.of_saved(Location(self.name)) if self.is_saved else self.of_stock(self.name, dict(self.commits))
         if now.digest != self.digest:
@@ -124,9 +124,11 @@ def _check_large(folder: Location, _: tuple[tuple[Location, _Stamp], ...]) -> No
 
 def _of_repository(name: str, commits: Mapping[str, str], revision: str | None = None) -> ModelContent:
     """Identify one folder or Hub repository. If it holds an adapter, the base model is not included."""
+    if is_bucket_uri(name):
+        return ModelContent(name, _of_repository(on_disk(name), commits).digest, versions=((name, version_of(name)),))
     if Path(name).is_dir():
         folder = Location.of(name)
-        hashes, stamps = _hash_files(folder, _stock_files(Path(name)))
+        hashes, stamps = _hash_files(folder, stock_files(folder))
         settings = folder / ADAPTER_CONFIG  # the caller adds these settings to the digest
         return ModelContent(name, digest(hashes), stamps=(*stamps, (settings, _stamp(settings))))
     key = pin_key(name, revision)
@@ -141,23 +143,6 @@ def _of_repository(name: str, commits: Mapping[str, str], revision: str | None =
             "available on the Hub. Restore it, or choose another output_dir."
         )
     return ModelContent(name, digest(name))  # there is no such model, and loading it says why
-
-
-def _stock_files(folder: Path) -> list[str]:
-    """List the files that Transformers may read. If the weights are there in several formats, it reads only the first."""
-    names = [CONFIG, *TOKENIZER_FILES, *_RARER_TOKENIZER_FILES]
-    from_config = []
-    with suppress(OSError, ValueError, LookupError, TypeError):  # loading the model reports a damaged file
-        from_config.append(str(json.loads((folder / CONFIG).read_bytes())["transformers_weights"]))
-    for formats in ((*from_config, *WEIGHT_FILES), ADAPTER_WEIGHTS):
-        for name in formats:
-            names.append(name)  # even if it is missing, since a file that appears under that name would be read
-            if (folder / name).is_file():
-                if name.endswith(".index.json"):
-                    with suppress(ValueError, LookupError, TypeError, AttributeError):
-                        names += shard_names(folder / name)
-                break
-    return names
 
 
 def _saved_files(folder: Location) -> list[str]:

@@ -5,20 +5,30 @@ are raised as `ValueError`, and the caller adds the name of the model.
 """
 
 import json
+import posixpath
 import re
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import transformers
 from torch import Tensor, nn
 
-from nli_dist.models.model_files import CONFIG, TOKENIZER_FILES, check_copies_agree, find_file, read_weights
+from nli_dist.io.storage import Location, is_bucket_uri
+from nli_dist.models.bucket_models import on_disk
+from nli_dist.models.model_files import (
+    ADAPTER_CONFIG,
+    ADAPTER_WEIGHTS,
+    CONFIG,
+    TOKENIZER_FILES,
+    check_copies_agree,
+    find_file,
+    read_weights,
+)
 from nli_dist.models.revisions import revision_of
 
-ADAPTER_CONFIG = "adapter_config.json"
-ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 # An adapter with any of these settings does more than change the base model's weights, so it cannot be merged.
 _UNMERGEABLE = ("layer_replication", "alora_invocation_tokens", "target_parameters", "trainable_token_indices")
 # The other ways to initialise an adapter also change the base model's weights, and those changes are not saved.
@@ -31,22 +41,25 @@ _ADVICE = "Merge it into its base model with peft's merge_and_unload(), and save
 @dataclass(frozen=True)
 class Adapter:
     name: str
-    """The adapter's folder, or its name on the Hub."""
+    """The adapter's local folder, or its name on the Hub."""
     settings: dict[str, Any]
     """The content of `adapter_config.json`."""
+    source: Location | None = None
+    """The folder in a bucket that `name` is a copy of, if it is one."""
 
     @staticmethod
     def find(name: str) -> "Adapter | None":
+        source, name = Location.of(name) if is_bucket_uri(name) else None, on_disk(name)
         file = find_file(name, ADAPTER_CONFIG)
         if file is None:
             if stray := next((each for each in ADAPTER_WEIGHTS if Path(name, each).is_file()), None):
                 raise ValueError(f"it holds an adapter's weights ({stray}), but no {ADAPTER_CONFIG}.")
             return None
-        return Adapter(name, json.loads(file.read_bytes()))
+        return Adapter(name, json.loads(file.read_bytes()), source)
 
-    @property
+    @cached_property
     def base(self) -> str:
-        """The base model's folder, or its name on the Hub.
+        """The base model's folder, on disk or in a bucket, or its name on the Hub.
 
         A relative path refers to the directory in which the adapter was trained. So it is looked for in the working
         directory and in every folder above the adapter, which also lets a worker in another directory find it.
@@ -54,8 +67,11 @@ class Adapter:
         named = self.settings.get("base_model_name_or_path")
         if not named:
             raise ValueError(f"its {ADAPTER_CONFIG} names no base model. Set base_model_name_or_path there.")
-        starts = [Path.cwd(), *(Path(self.name).resolve().parents if Path(self.name).is_dir() else ())]
-        folders = sorted({str((start / named).resolve()) for start in starts if (start / named / CONFIG).is_file()})
+        if is_bucket_uri(named):
+            return Location.of(named).uri
+        above = Path(self.name).resolve().parents if Path(self.name).is_dir() and not self.source else ()
+        found = {str((start / named).resolve()) for start in (Path.cwd(), *above) if (start / named / CONFIG).is_file()}
+        folders = sorted(found | (_models_above(self.source, named) if self.source else set()))
         if len(folders) > 1:
             raise ValueError(
                 f"its base model '{named}' could be {' or '.join(folders)}. Give the full path in {ADAPTER_CONFIG}."
@@ -78,7 +94,7 @@ class Adapter:
             config = load(self.name, revision=revision_of(self.name))
         else:
             try:
-                config = load(self.base, revision=self.revision)
+                config = load(on_disk(self.base), revision=self.revision)
             except OSError:
                 raise ValueError(self.missing_base()) from None
             weights = self.weights()
@@ -164,6 +180,17 @@ class Merge:
     misshapen: dict[str, tuple[Any, Any]]
     """The actual shape and the expected shape of each weight that has the wrong shape."""
     surplus: set[str]
+
+
+def _models_above(folder: Location, path: str) -> set[str]:
+    """Return the URIs of the models that a relative path leads to, from the folders above this one in its bucket."""
+    bucket, found = folder.bucket, set[str]()
+    for start in Path(folder.uri.removeprefix(f"{bucket}/")).parents:
+        key = posixpath.normpath(start / path)
+        with suppress(OSError):  # The credentials may cover only a part of the bucket.
+            if not {"", ".", ".."} & set(key.split("/")) and (bucket / key / CONFIG).exists():
+                found.add((bucket / key).uri)
+    return found
 
 
 def _plain(key: str) -> str:

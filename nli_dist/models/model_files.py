@@ -6,6 +6,7 @@ Errors are raised as `ValueError`, and the caller adds the name of the model.
 import json
 import pickle
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 from transformers.utils import cached_file
 
+from nli_dist.io.storage import Location
 from nli_dist.models.revisions import revision_of
 
 CARD = "nli_dist.json"
@@ -32,6 +34,13 @@ TOKENIZER_FILES = (
     *("vocab.txt", "vocab.json", "merges.txt"),
     *("tokenizer.model", "spiece.model", "spm.model", "sentencepiece.bpe.model"),
 )
+_RARER_TOKENIZER_FILES = (
+    *("bpe.codes", "byte_maps.json", "dict.txt", "emoji.json", "entity_vocab.json", "prophetnet.tokenizer"),
+    *("sentencepiece.model", "tekken.json", "tiktoken.model", "word_pronunciation.json", "word_shape.json"),
+)
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
+_OUR_MARKS = (CARD, f"model/{CARD}")
 WRAPPERS = {r"^(?:(?:module|_orig_mod)\.)+": "", r"_orig_mod\.": ""}
 """Patterns that remove the prefixes that DistributedDataParallel and torch.compile add to the names of weights."""
 
@@ -57,14 +66,41 @@ def unwrapped(key: str) -> str:
     return re.sub("|".join(WRAPPERS), "", key)
 
 
-def shard_names(index: Path) -> list[str]:
-    return sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
+def shard_names(index: bytes) -> list[str]:
+    return sorted(set(json.loads(index)["weight_map"].values()))
+
+
+def stock_files(folder: Location) -> list[str]:
+    """List the files that Transformers may read. If the weights are there in several formats, it reads only the first."""
+    names = [CONFIG, *TOKENIZER_FILES, *_RARER_TOKENIZER_FILES]
+    from_config = []
+    with suppress(OSError, ValueError, LookupError, TypeError):  # loading the model reports a damaged file
+        from_config.append(str(json.loads((folder / CONFIG).read())["transformers_weights"]))
+    for formats in ((*from_config, *WEIGHT_FILES), ADAPTER_WEIGHTS):
+        for name in formats:
+            names.append(name)  # even if it is missing, since a file that appears under that name would be read
+            if (folder / name).info().is_file:
+                if name.endswith(".index.json"):
+                    with suppress(ValueError, LookupError, TypeError, AttributeError):
+                        names += shard_names((folder / name).read())
+                break
+    return names
+
+
+def files_to_copy(folder: Location) -> list[str]:
+    """List the folder's files that a copy needs in order to load as the same model, or to be refused as this one is."""
+    names = dict.fromkeys(map(str, (*stock_files(folder), ADAPTER_CONFIG, *_OUR_MARKS)))
+    if outside := next((name for name in names if {"", ".."} & set(name.split("/"))), None):
+        raise ValueError(f"it names the weights '{outside}', which lie outside its folder.")
+    children = {child.name for child in folder.children()}
+    return [name for name in names if name.split("/")[0] in children and (folder / name).info().is_file]
 
 
 def read_weights(file: Path) -> dict[str, Tensor]:
     """Read the tensors of a safetensors file, of a `.bin` file, or of all the shards that an index lists."""
     if file.name.endswith(".index.json"):
-        return {key: value for shard in shard_names(file) for key, value in read_weights(file.parent / shard).items()}
+        shards = (read_weights(file.parent / name) for name in shard_names(file.read_bytes()))
+        return {key: value for shard in shards for key, value in shard.items()}
     is_safetensors = file.suffix == ".safetensors"
     weights = safetensors.torch.load_file(file) if is_safetensors else torch.load(file, "cpu", weights_only=True)
     return {unwrapped(key): value for key, value in weights.items()}
@@ -72,7 +108,7 @@ def read_weights(file: Path) -> dict[str, Tensor]:
 
 def check_not_ours(name: str) -> None:
     """Refuse a folder that holds a Hugging Face model and also a model, or a run, that nli-dist saved."""
-    for card in (CARD, f"model/{CARD}"):
+    for card in _OUR_MARKS:
         if Path(name, card).is_file():
             raise ValueError(
                 f"it holds a model that nli-dist saved ({card}) as well as a Hugging Face model's config. "

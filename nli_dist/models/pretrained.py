@@ -16,7 +16,9 @@ from transformers.initialization import no_init_weights
 from nli_dist.data.tokens import PairTokenizer
 from nli_dist.environment import environment
 from nli_dist.errors import InputError, NliDistError, first_line
+from nli_dist.io.storage import is_bucket_uri
 from nli_dist.models.adapters import Adapter
+from nli_dist.models.bucket_models import listed_once, on_disk
 from nli_dist.models.encoder import SUMMARY_KEY, Encoder
 from nli_dist.models.families import FAMILIES, packed_family
 from nli_dist.models.lengths import check_repeatable
@@ -50,24 +52,22 @@ def quietly() -> Iterator[None]:
 def loading(what: str, name: str) -> Iterator[None]:
     """Hide Transformers' output within the block, and turn any failure to load `name` into a one-line `InputError`."""
     try:
-        with (
-            quietly(),
-            environment({"USE_HUB_KERNELS": "NO"}),
-        ):  # a few architectures fetch a kernel when they are built
+        # A few architectures would download a kernel when they are built.
+        with quietly(), listed_once(), environment({"USE_HUB_KERNELS": "NO"}):
             yield
     except (NliDistError, MemoryError):
         raise
     except Exception as error:  # a damaged file raises errors of many kinds, and in `tokenizers` a bare Exception
         cause = first_line(error)
-        if isinstance(error, OSError) and not Path(name).is_dir():
+        if isinstance(error, OSError) and not (Path(name).is_dir() or is_bucket_uri(name)):
             cause = f"it is neither a folder nor a Hub model that can be reached. {cause}"
         raise InputError(f"Cannot load the {what} '{name}': {cause}") from None
 
 
 def read_config(name: str) -> Any:
     """Return the config of a Hugging Face model, or of an adapter with its base model. Call this within `loading`."""
+    adapter, name = Adapter.find(name), on_disk(name)
     check_not_ours(name)
-    adapter = Adapter.find(name)
     if adapter:
         config = adapter.config()
     else:
@@ -87,7 +87,7 @@ def read_tokenizer(name: str, config: Any) -> Any:
         source, revision = adapter.base, adapter.revision
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(
-            source, config=config, revision=revision, trust_remote_code=False
+            on_disk(source), config=config, revision=revision, trust_remote_code=False
         )
     except Exception as error:
         raise ValueError(f"it has no tokenizer files, or they cannot be read. {first_line(error)}") from None

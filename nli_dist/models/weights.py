@@ -19,6 +19,7 @@ from transformers.utils import has_file
 
 from nli_dist.io.storage import Location
 from nli_dist.models.adapters import ADAPTER_CONFIG, Adapter
+from nli_dist.models.bucket_models import on_disk
 from nli_dist.models.model_files import WEIGHT_FILES, WRAPPERS, check_copies_agree, unwrapped
 from nli_dist.models.revisions import revision_of
 
@@ -37,14 +38,14 @@ def load_pretrained(auto_class: Any, name: str, config: Any) -> Any:
 
     If `name` is a LoRA adapter, the result is its base model with the adapter merged in.
     """
-    adapter = Adapter.find(name)
+    adapter, name = Adapter.find(name), on_disk(name)
     if adapter is None:
         return _load_whole(auto_class, name, config)
     _refuse_weights_beside_adapter(auto_class, name, config)
     if Adapter.find(adapter.base):
         raise ValueError(f"it is an adapter, and its base model '{adapter.base}' holds an adapter too.")
     try:
-        return _load_whole(auto_class, adapter.base, config, adapter)
+        return _load_whole(auto_class, on_disk(adapter.base), config, adapter)
     except OSError:
         raise ValueError(adapter.missing_base()) from None
 

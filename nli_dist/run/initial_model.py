@@ -20,7 +20,7 @@ from nli_dist.inference.initial_model import Origin
 from nli_dist.inference.model_labels import ModelLabels, ModelLabelsError, renamed
 from nli_dist.inference.saved import CARD, Card, find_model
 from nli_dist.io.cache import Cache
-from nli_dist.io.storage import Location
+from nli_dist.io.storage import Location, is_bucket_uri
 from nli_dist.methods.base import MethodOptions
 from nli_dist.methods.factory import method_options
 from nli_dist.run.folder import RunFolder
@@ -116,7 +116,7 @@ def _holds_a_run(where: Location) -> bool:
 
 def absolute_name(name: str) -> str:
     """Return a folder's absolute path, since workers have another working directory. Other names are left as they are."""
-    return Location.of(name).path if Path(name).expanduser().is_dir() else name
+    return Location.of(name).uri if is_bucket_uri(name) or Path(name).expanduser().is_dir() else name
 
 
 def saved_model_folder(name: str, cache: Cache) -> Location:
