@@ -3,10 +3,11 @@
 import re
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, JsonValue, model_validator
 
 from nli_dist.config.base import Settings
 from nli_dist.config.fields import AtLeastOne, Count, Text
+from nli_dist.config.literal_secrets import without_secrets
 
 
 def _matching(pattern: str, what: str) -> AfterValidator:
@@ -20,6 +21,13 @@ def _matching(pattern: str, what: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _pod_template(patch: dict[str, Any]) -> dict[str, Any]:
+    if not all(key in ("metadata", "spec") and isinstance(part, dict) for key, part in patch.items()):
+        raise ValueError("a patch is a part of a pod template, so it holds only the mappings `metadata` and `spec`.")
+    return patch
+
+
+Patch = Annotated[dict[str, JsonValue], AfterValidator(_pod_template), AfterValidator(without_secrets)]
 Name = Annotated[
     str, _matching(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", "a Kubernetes name: lower-case letters, digits and '-'")
 ]
@@ -38,6 +46,8 @@ class Pods(Settings):
     """Node labels that this group's pods require, in addition to `k8s.node_selector`."""
     tolerations: tuple[dict[str, Any], ...] = ()
     """Tolerations for this group's pods, in addition to `k8s.tolerations`."""
+    patch: Patch = Field(default_factory=dict)
+    """A patch for this group's pods, which is applied after `k8s.patch`."""
 
 
 class Volume(Settings):
@@ -47,7 +57,7 @@ class Volume(Settings):
     """The absolute path at which the volume is mounted."""
     claim: Name | None = None
     """The name of a PersistentVolumeClaim. Give either this or `source`."""
-    source: dict[str, Any] | None = None
+    source: Annotated[dict[str, Any], AfterValidator(without_secrets)] | None = None
     """Any Kubernetes volume source, such as `{nfs: {server: HOST, path: PATH}}`."""
     read_only: bool = False
     """Whether the volume is mounted read-only."""
@@ -65,6 +75,8 @@ class Volume(Settings):
 
 
 _ONLY_NEW_CLUSTERS = ("head", "cpu_workers", "gpu_workers", "gpus_per_node", "volumes", "secrets", "queue", "retries")
+ONLY_RAY_PODS = ("containers", "initContainers", "volumes")
+"""These fields of a patch are not applied to the pod that submits the job, which runs no Ray node."""
 
 
 class K8sSection(Settings):
@@ -103,17 +115,21 @@ class K8sSection(Settings):
     volumes: tuple[Volume, ...] = ()
     """A list of volumes to mount in the cluster's pods. It does not apply to an existing cluster."""
     service_account: Name | None = None
-    """The service account of all pods."""
+    """The service account of all pods. With workload identity, it gives them access to the bucket."""
+    patch: Patch = Field(default_factory=dict)
+    """A [patch](submitting.md#patch-the-pods) for all pods: a part of a pod template, with `metadata` and `spec`. It can
+    set variables, annotations, affinity, priority and extra resources, but may hold no secret. On an existing cluster,
+    it reaches only the pod that submits the job."""
     queue: Name | None = None
     """The name of a Kueue LocalQueue for the job to wait in. Its cluster then has its full size from the start. It does
     not apply to an existing cluster."""
     secrets: tuple[Name, ...] = ()
     """The names of Secrets whose keys become environment variables in the cluster's pods, such as the MLflow login and
-    the S3 credentials. It does not apply to an existing cluster."""
+    the bucket's credentials. It does not apply to an existing cluster."""
     retries: Count = 2
     """How many times a failed job is tried again on a new cluster, from its last checkpoint. KubeRay retries most
-    failures, including bad data, but not the loss of the head pod: submit such a job again. It does not apply to an
-    existing cluster."""
+    failures, including bad data, but not a head pod that stays away. `submit --wait` submits such a job again. It does
+    not apply to an existing cluster."""
     start_deadline_seconds: AtLeastOne = 1800
     """An attempt fails if it is not running after this time. So a job that can never start fails after `retries` + 1
     times this long."""
@@ -121,4 +137,7 @@ class K8sSection(Settings):
     @property
     def ignored(self) -> list[str]:
         """The keys that the user set, but that have no effect because the job runs on an existing cluster."""
-        return [f"k8s.{name}" for name in _ONLY_NEW_CLUSTERS if self.cluster and name in self.model_fields_set]
+        spec: Any = self.patch.get("spec", {})
+        keys = [f"k8s.{name}" for name in _ONLY_NEW_CLUSTERS if name in self.model_fields_set]
+        keys += [f"k8s.patch.spec.{name}" for name in ONLY_RAY_PODS if name in spec]
+        return keys if self.cluster else []

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import threading
 import uuid
@@ -12,14 +13,18 @@ import yaml
 
 import nli_dist
 from cluster.local_cluster import free_port
+from nli_dist.cluster.background import in_background
+from nli_dist.commands.submit import jobs
 from nli_dist.run.folder import RunFolder
-from tests.submit.test_dry_run import TRAIN, TUNE
+from tests.submit.test_dry_run import PATCHES, TRAIN, TUNE
 from tests.support.commands import run, wait_for, write_recipe
 from tests.support.servers import BIN
 
 pytestmark = pytest.mark.slow
 
 AWKWARD = 'it\'s "$HOME"; `id`\nnext'
+LOST = {"jobDeploymentStatus": "Failed", "jobStatus": "RUNNING", "reason": "JobStatusCheckTimeoutExceeded"}
+NOT_FOUND = "Submitter completed but Ray job not found in RayCluster."
 
 
 @pytest.fixture
@@ -128,9 +133,12 @@ def test_ray_jobs(two_nodes, mlflow_server, s3, recipe, cli, name, tmp_path, mon
 def test_a_rayjobs_own_entrypoint_trains_a_model_and_a_retry_finds_it(
     submitter, kubernetes, two_nodes, mlflow_server, s3, recipe, cli, name, tmp_path
 ):
-    (s3 / "train.jsonl").write(Path(recipe["data"]["train"]).read_bytes())
+    laptop = tmp_path / "laptop"
+    shutil.copytree(recipe["encoder"], laptop / "encoder")
+    shutil.copy(recipe["data"]["train"], laptop)
     settings = [
-        f"data={{train: '{s3}/train.jsonl', cache_dir: '{s3}/cache'}}",
+        "encoder=laptop/encoder",
+        f"data={{train: laptop/train.jsonl, cache_dir: '{s3}/cache'}}",
         f"output_dir={s3}/run",
         "scale={workers: 2, use_gpu: false}",
         "k8s.cpu_workers.cpu=2",
@@ -142,13 +150,12 @@ def test_a_rayjobs_own_entrypoint_trains_a_model_and_a_retry_finds_it(
         "k8s",
         "--name",
         name,
-        "--shared",
-        recipe["encoder"],
         "train",
         write_recipe(tmp_path, recipe),
         *settings,
     )
     assert code == 0, err
+    shutil.rmtree(laptop)
     spec = read(kubernetes, "rayjob", name)["spec"]
 
     # The operator's submitter runs this line in bash, with the environment in double quotes and the entrypoint bare.
@@ -171,6 +178,7 @@ def test_a_rayjobs_own_entrypoint_trains_a_model_and_a_retry_finds_it(
         [*TRAIN, "scale.use_gpu=false"],
         [*TRAIN, "k8s.cluster=nli-dist"],
         [*TUNE, "k8s.gpus_per_node=2"],
+        [*TRAIN, *PATCHES],
         [
             *TRAIN,
             "k8s={queue: q, secrets: [a], image_pull_secrets: [b], tolerations: [{key: k, operator: Exists}]}",
@@ -220,6 +228,11 @@ def test_status_handles_each_state_that_the_operator_writes(submitter, kubernete
         ("Failed", "SUCCEEDED", {"reason": "SubmissionFailed", "message": ""}, "failed", "SubmissionFailed"),
         ("Failed", "", {"reason": "PreRunningDeadlineExceeded", "message": "too slow"}, "failed", "too slow"),
         ("Failed", "RUNNING", {"reason": "JobStatusCheckTimeoutExceeded"}, "failed", "Submit it again"),
+        ("Failed", "RUNNING", {"reason": "SubmissionFailed"}, "failed", "head was lost"),
+        ("Failed", "RUNNING", {"reason": "AppFailed", "message": NOT_FOUND}, "failed", "head was lost"),
+        ("Failed", "FAILED", {"message": "The RayJob submitter finished at 2026-01-01"}, "failed", "head was lost"),
+        ("Failed", "FAILED", {"message": "Job supervisor actor died: its node died"}, "failed", "head was lost"),
+        ("Running", "RUNNING", {"jobStatusCheckFailureStartTime": "2026-01-01T00:00:00Z"}, "running", "not answered"),
         ("ValidationFailed", "", {"reason": "ValidationFailed", "message": "bad spec"}, "failed", "bad spec"),
     ]:
         set_status(kubernetes, "rayjob", name, jobDeploymentStatus=deployment, jobStatus=job, **more)
@@ -227,6 +240,45 @@ def test_status_handles_each_state_that_the_operator_writes(submitter, kubernete
         assert (json.loads(out)["state"], code) == (state, int(state in ("failed", "stopped"))) and note in json.loads(
             out
         )["message"]
+        assert json.loads(out)["lost_head"] == (note in ("Submit it again", "head was lost"))
+
+
+@pytest.mark.parametrize(
+    ("endings", "code", "result"),
+    [
+        ([LOST, {"jobDeploymentStatus": "Complete", "jobStatus": "SUCCEEDED"}], 0, "succeeded"),
+        ([LOST] * 4, 1, "Submit it again"),
+        ([{"jobDeploymentStatus": "Failed", "jobStatus": "FAILED", "reason": "AppFailed"}], 1, "AppFailed"),
+        ([LOST, "delete"], 1, "stopped. Its RayJob was removed"),
+    ],
+)
+def test_waiting_resubmits_a_rayjob_only_after_a_lost_head(
+    submitter, kubernetes, cli, name, monkeypatch, endings, code, result
+):
+    monkeypatch.setattr(jobs, "_POLL_SECONDS", 0.1)
+    seen = {}
+
+    def new_job():
+        listed = json.loads(kubernetes.must("get", "rayjobs", "-o", "json"))["items"]
+        ours = {job["metadata"]["name"]: job["spec"] for job in listed if job["metadata"]["name"].startswith(name)}
+        return {key: spec for key, spec in ours.items() if key not in seen}
+
+    def operate():
+        for ending in endings:
+            seen.update(wait_for(new_job, 60))
+            if ending == "delete":
+                kubernetes.must("delete", "rayjob", list(seen)[-1])
+            else:
+                set_status(kubernetes, "rayjob", list(seen)[-1], **ending)
+
+    operator = in_background(operate)
+    ended = cli("submit", "--to", "k8s", "--name", name, "--follow", *TRAIN)
+    operator.result()
+    assert ended[0] == code and result in ended[1].splitlines()[-1] and not new_job()
+    assert ended[2].count("is submitted again as") == len(endings) - 1
+    assert len({spec["entrypoint"] for spec in seen.values()}) == 1
+    for job, spec in seen.items():
+        assert spec["submitterPodTemplate"]["metadata"]["labels"]["nli-dist/job"] == job
 
 
 def test_a_job_that_cannot_be_scheduled_says_why(submitter, kubernetes, cli, name):
@@ -276,7 +328,7 @@ def test_the_submitters_role_runs_every_command_and_reads_no_secret(submitter, k
     assert "Forbidden" in kubernetes.kubectl("get", "secrets", config=kubernetes.submitter).stderr
 
 
-def test_what_kubernetes_refuses_is_explained(submitter, kubernetes, cli, name, monkeypatch, tmp_path):
+def test_what_kubernetes_refuses_is_explained(submitter, kubernetes, recipe, cli, name, monkeypatch, tmp_path):
     def refused(*more, code=2):
         result = cli("submit", "--to", "k8s", "--name", name, *TRAIN, *more)
         assert result[0] == code
@@ -287,6 +339,9 @@ def test_what_kubernetes_refuses_is_explained(submitter, kubernetes, cli, name, 
     assert "unknown field" in refused("k8s.tolerations=[{efect: NoSchedule}]")
     refused(code=0)
     assert "already" in refused()
+    shared = ["--shared", tmp_path / "team", f"output_dir={tmp_path}/team/run", f"data.train={recipe['data']['train']}"]
+    (tmp_path / "team").mkdir()
+    assert "already" in refused(*shared) and not any((tmp_path / "team").iterdir())  # a refused job uploads nothing
     monkeypatch.setenv("KUBECONFIG", str(kubernetes.admin))
     assert "no namespace 'absent'" in refused("k8s.namespace=absent")
 

@@ -9,6 +9,7 @@ import yaml
 
 from cluster.local_cluster import free_port
 from nli_dist.commands.submit.payload import Payload
+from nli_dist.config.k8s import K8sSection
 from nli_dist.config.max_nodes import MAX_NODES, max_nodes
 
 JOBS = Path(__file__).parents[2] / "jobs"
@@ -138,6 +139,109 @@ def test_the_k8s_section_reaches_the_pods(dry_run):
     assert recipe_of(job)["data"]["cache_dir"] == "/mnt/team/nli-dist-cache"
 
 
+PATCH = {
+    "metadata": {"annotations": {"example.com/team": "nlp"}, "labels": {"nli-dist/job": "other", "tier": "batch"}},
+    "spec": {
+        "priorityClassName": "system-node-critical",
+        "tolerations": [{"key": "spot", "operator": "Exists"}],
+        "containers": [
+            {
+                "name": "ray",
+                "envFrom": [{"configMapRef": {"name": "settings"}}],
+                "env": [
+                    {"name": "NCCL_DEBUG", "value": "WARN"},
+                    {"name": "AWS_EC2_METADATA_DISABLED", "$patch": "delete"},
+                    {"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": {"name": "hub", "key": "token"}}},
+                ],
+            }
+        ],
+    },
+}
+ZONE = {"matchExpressions": [{"key": "topology.kubernetes.io/zone", "operator": "In", "values": ["a"]}]}
+GPU_PATCH = {
+    "metadata": {"annotations": {"example.com/team": None, "k8s.v1.cni.cncf.io/networks": "rdma@net1"}},
+    "spec": {
+        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [ZONE]}}},
+        "volumes": [{"name": "shared-memory", "emptyDir": {"sizeLimit": "1Gi"}}, {"name": "scratch", "emptyDir": {}}],
+        "containers": [
+            {
+                "name": "ray",
+                "env": [{"name": "NCCL_DEBUG", "valueFrom": {"configMapKeyRef": {"name": "nccl", "key": "debug"}}}],
+                "resources": {"limits": {"rdma/hca": 1}},
+                "volumeMounts": [{"name": "scratch", "mountPath": "/scratch"}],
+            }
+        ],
+    },
+}
+PATCHES = [f"k8s.patch={json.dumps(PATCH)}", f"k8s.gpu_workers.patch={json.dumps(GPU_PATCH)}"]
+
+
+def test_patches_merge_into_the_pods_by_name(dry_run):
+    result = dry_run(*TRAIN, *PATCHES, "k8s.secrets=[job]", "--name", "mine")
+    spec = manifest(result)["spec"]
+    head, submitter = spec["rayClusterSpec"]["headGroupSpec"]["template"], spec["submitterPodTemplate"]
+    gpu, cpu = (group["template"] for group in spec["rayClusterSpec"]["workerGroupSpecs"])
+    for pod in (head, submitter, gpu, cpu):
+        assert pod["spec"]["priorityClassName"] == "system-node-critical" and len(pod["spec"]["containers"]) == 1
+        assert (pod["metadata"]["labels"]["tier"], pod["metadata"]["labels"]["nli-dist/job"]) == ("batch", "mine")
+        assert ("affinity" in pod["spec"]) == ("example.com/team" not in pod["metadata"]["annotations"]) == (pod is gpu)
+        assert ("karpenter.sh/do-not-disrupt" in pod["metadata"]["annotations"]) == (pod in (head, submitter))
+    assert "env" not in submitter["spec"]["containers"][0]
+
+    (container,) = gpu["spec"]["containers"]
+    variables = {each["name"]: each for each in container["env"]}
+    assert {"RAY_USAGE_STATS_ENABLED", "HF_TOKEN"} <= variables.keys() and "AWS_EC2_METADATA_DISABLED" not in variables
+    assert variables["NCCL_DEBUG"].keys() == {"name", "valueFrom"}
+    assert {"name": "NCCL_DEBUG", "value": "WARN"} in cpu["spec"]["containers"][0]["env"]
+    assert container["envFrom"] == [{"secretRef": {"name": "job"}}, {"configMapRef": {"name": "settings"}}]
+    assert container["resources"]["limits"] == {"cpu": "4", "memory": "16Gi", "nvidia.com/gpu": "1", "rdma/hca": 1}
+    assert [mount["mountPath"] for mount in container["volumeMounts"]] == ["/dev/shm", "/scratch"]
+    assert gpu["spec"]["volumes"][0]["emptyDir"] == {"medium": "Memory", "sizeLimit": "1Gi"}
+    assert [each["key"] for each in gpu["spec"]["tolerations"]] == ["nvidia.com/gpu", "spot"]
+    assert "The manifest holds the values of NCCL_DEBUG," in result[2]
+    assert "k8s.patch.spec.containers: not applied" in dry_run(*TRAIN, PATCHES[0], "k8s.cluster=shared")[2]
+
+
+def with_variable(name, value):
+    return {"spec": {"containers": [{"name": "ray", "env": [{"name": name, "value": value}]}]}}
+
+
+@pytest.mark.parametrize(
+    "patch",
+    [
+        *(
+            with_variable(name, "hunter2")
+            for name in ("HF_TOKEN", "PGPASSWORD", "AWS_SECRET_ACCESS_KEY", "WANDB_API_KEY")
+        ),
+        with_variable("HTTPS_PROXY", "http://me:hunter2@proxy:3128"),
+        with_variable("DATABASE", "host=db password=hunter2"),
+        with_variable("HUB", "hf_hunter2" + "a" * 27),
+        with_variable("EXPANDED", "Login: hunter2-of-this-machine"),
+        {"metadata": {"annotations": {"example.com/api-key": "hunter2"}}},
+        {"spec": {"initContainers": [{"name": "a", "image": "b", "args": ["login", "--password=hunter2"]}]}},
+    ],
+)
+def test_a_patch_that_holds_a_secret_is_refused(dry_run, monkeypatch, patch):
+    monkeypatch.setenv("MLFLOW_TRACKING_PASSWORD", "hunter2-of-this-machine")
+    for key in ("k8s.patch", "k8s.cpu_workers.patch"):
+        code, out, err = dry_run(*TRAIN, f"{key}={json.dumps(patch)}")
+        assert (code, out) == (2, "") and key in err and "hunter2" not in err
+
+
+def test_a_setting_that_only_sounds_like_a_secret_is_accepted():
+    for name, value in {
+        "TOKENIZERS_PARALLELISM": "no",
+        "NCCL_IB_PKEY": "0x7fff",
+        "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1",
+        "AWS_WEB_IDENTITY_TOKEN_FILE": "/var/run/token",
+        "GOOGLE_APPLICATION_CREDENTIALS": "/etc/google/key.json",
+        "HF_TOKEN": "$(HUB_TOKEN)",
+        "HTTPS_PROXY": "http://proxy:3128",
+        "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True",
+    }.items():
+        assert K8sSection.parse({"patch": with_variable(name, value)}).patch == with_variable(name, value)
+
+
 def test_settings_travel_as_data_and_secrets_do_not_travel(dry_run, monkeypatch):
     for name in ("AWS_SECRET_ACCESS_KEY", "MLFLOW_TRACKING_PASSWORD", "HF_TOKEN", "RAY_AUTH_TOKEN"):
         monkeypatch.setenv(name, "hunter2")
@@ -151,9 +255,10 @@ def test_settings_travel_as_data_and_secrets_do_not_travel(dry_run, monkeypatch)
     ("arguments", "message"),
     [
         (TRAIN[:2], "output_dir=runs/ldcrn-snli is a path that only this machine can see"),
-        ([*TRAIN, "data.test.hard=data/hard.jsonl"], "data.test.hard=data/hard.jsonl is a path that only"),
-        ([*TRAIN, "encoder=./my/encoder"], "encoder=./my/encoder is a path that only"),
-        ([*TUNE, "tune.space.data.train={choice: [snli:train, mine.tsv]}"], "data.train=mine.tsv is a path that only"),
+        ([*TRAIN, "data.test.hard=data/hard.jsonl"], "data.test.hard: data/hard.jsonl does not exist"),
+        ([*TRAIN, "encoder=./my/encoder"], "encoder: There is no model in ./my/encoder"),
+        ([*TRAIN, "data.cache_dir=cache"], "data.cache_dir=cache is a path that only this machine can see"),
+        ([*TUNE, "tune.space.data.train={choice: [snli:train, mine.tsv]}"], "data.train: mine.tsv does not exist"),
         (
             [*TRAIN, "output_dir=/scratch/x", "k8s.volumes=[{source: {emptyDir: {}}, mount_path: /scratch}]"],
             "is a path that only",
@@ -166,6 +271,15 @@ def test_settings_travel_as_data_and_secrets_do_not_travel(dry_run, monkeypatch)
         ([*TRAIN, "train.batch_size=4", "k8s.gpus_per_node=8"], "smaller than scale.workers=8"),
         ([*TRAIN, "--mlflow", "http://me:hunter2@mlflow"], "holds a login"),
         ([*TRAIN, "--mlflow", "http://$HOST:5000"], "which the cluster would alter"),
+        ([*TRAIN, "k8s.patch={containers: []}"], "only the mappings `metadata` and `spec`"),
+        ([*TRAIN, "k8s.patch={spec: {containers: [{name: ray-worker}]}}"], "Ray's is named 'ray'"),
+        ([*TRAIN, "k8s.head.patch={spec: {containers: [{name: ray, $patch: delete}]}}"], "must keep the container"),
+        ([*TRAIN, "k8s.patch={spec: {containers: [{env: []}]}}"], "each item of `containers` needs a `name`"),
+        ([*TRAIN, "k8s.patch={spec: {containers: [{name: ray, env: {A: b}}]}}"], "`env` must be a list"),
+        (
+            [*TRAIN, "k8s.volumes=[{mount_path: /m, source: {csi: {volumeAttributes: {password: hunter2}}}}]"],
+            "a secret",
+        ),
         (["audit", "x"], "cannot be submitted"),
     ],
 )

@@ -1,6 +1,7 @@
 """The flags and the printing of `nli-dist submit` and `nli-dist jobs`."""
 
 import os
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Annotated
 
@@ -36,7 +37,10 @@ def submit(
     follow: Follow = False,
     json: options.Json = False,
 ) -> None:
-    """Run a command on a Ray cluster or on Kubernetes."""
+    """Run a command on a Ray cluster or on Kubernetes.
+
+    Local data and models are uploaded first. With --wait or --follow, a job that loses its head is submitted again.
+    """
     from nli_dist.commands.submit.command import submit as send  # This import would slow down `--help`.
 
     recipe, overrides = options.recipe_and_overrides(arguments)
@@ -50,7 +54,8 @@ def submit(
         f"Submitted {sent.name}. It writes to {sent.output_dir}.\nFollow it with: nli-dist jobs logs {sent.name} {where} --follow"
     )
     if wait or follow:
-        _print_status(_wait(_target(to, sent.namespace, sent.context), sent.name, follow, json), json)
+        assert sent.target is not None
+        _print_status(_wait(sent.target, sent.name, follow, json, sent.resubmit), json)
     elif json:
         print_json({"name": sent.name, "output_dir": sent.output_dir, "namespace": sent.namespace})
 
@@ -111,15 +116,22 @@ def _target(to: str | None, namespace: str | None, context: str | None) -> Targe
     return open_target(to or (address if address.startswith("http") else K8S), namespace, context)
 
 
-def _wait(target: Target, name: str, follow: bool, json: bool) -> JobStatus:
+def _wait(
+    target: Target, name: str, follow: bool, json: bool, resubmit: Callable[[str], None] | None = None
+) -> JobStatus:
+    names = [name]
+
+    def show(job: JobStatus) -> None:
+        names.append(job.name)
+        err.print(_status_line(job))
 
     def write(text: str) -> None:
         print(redact(text), end="", file=(err if json else out).file, flush=True)
 
     try:
-        return wait_for_job(target, name, lambda job: err.print(_status_line(job)), write if follow else None)
+        return wait_for_job(target, name, show, write if follow else None, resubmit)
     except BaseException:
-        err.print(f"No longer following {name}. If it is running, it goes on.")
+        err.print(f"No longer following {names[-1]}. If it is running, it goes on.")
         raise
 
 

@@ -6,21 +6,27 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import urllib3
 from kubernetes import client, config
 
-from nli_dist.commands.submit.jobs import JobNotFound, JobStatus, name_taken_error
+from nli_dist.commands.submit.jobs import LOST_HEAD_ADVICE, JobNotFound, JobStatus, name_taken_error
 from nli_dist.commands.submit.manifest import JOB_LABEL, PART_OF, Manifest
-from nli_dist.commands.submit.ray_jobs import last_error
+from nli_dist.commands.submit.ray_jobs import SUPERVISOR_DIED, last_error
 from nli_dist.errors import InputError, NliDistError, RunError, first_line
 
 _RAY: dict[str, Any] = {"group": "ray.io", "version": "v1"}
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _TIMEOUT_SECONDS = (10, 60)
-_LOST_HEAD = "its head was lost, which KubeRay does not retry. Submit it again to go on from its last checkpoint."
+_LOST_HEAD_MESSAGES = (
+    "Submitter completed but Ray job not found",  # A new head does not know the job.
+    "The RayJob submitter finished at",  # The log ended with the head, and no head has answered since.
+    SUPERVISOR_DIED,
+)
+"""KubeRay 1.7's messages for a lost head start like this. Their reasons, such as AppFailed, have other causes too."""
 _WAITING = {
     "": "KubeRay's operator has not taken it up yet. If this lasts, check that the operator runs and watches this namespace.",
     "Initializing": "Its Ray cluster is starting.",
@@ -58,8 +64,9 @@ class KubeRay:
         """Return the spec of an existing RayCluster."""
         return self._get("rayclusters", name)["spec"]
 
-    def submit(self, manifest: Manifest) -> None:
-        create = self._objects.create_namespaced_custom_object
+    def submit(self, manifest: Manifest, *, dry_run: bool = False) -> None:
+        """Create a RayJob. With `dry_run`, the API server only checks it."""
+        create = partial(self._objects.create_namespaced_custom_object, dry_run="All" if dry_run else None)
         self._call("create rayjobs", create, **_RAY, plural="rayjobs", body=manifest, field_validation="Strict")
 
     def status(self, name: str) -> JobStatus:
@@ -71,6 +78,12 @@ class KubeRay:
             return replace(status, message=f"{status.message} {self._why_pending(job)}".strip())
         return status
 
+    def vanished(self, name: str) -> JobStatus:
+        """Return the status of a RayJob that is gone. It would have outlived its head, so someone has removed it."""
+        return JobStatus(
+            name, "stopped", "Its RayJob was removed, by `nli-dist jobs stop`, kubectl or a clean-up rule."
+        )
+
     def logs(self, name: str) -> str:
         """Return the log of the last attempt's submitter pod. It holds the job's output, and remains after the cluster
         is gone."""
@@ -79,8 +92,9 @@ class KubeRay:
         started = [pod for pod in submitters if pod["status"].get("phase") != "Pending"]
         if not started:
             return ""
-        newest = max(started, key=lambda pod: pod["metadata"]["creationTimestamp"])["metadata"]["name"]
-        return self._call("get pods/log", self._core.read_namespaced_pod_log, name=newest, as_text=True)
+        newest = max(started, key=lambda pod: pod["metadata"]["creationTimestamp"])
+        where = {"name": newest["metadata"]["name"], "container": "submitter"}  # A service mesh may add a container.
+        return self._call("get pods/log", self._core.read_namespaced_pod_log, **where, as_text=True)
 
     def stop(self, name: str) -> JobStatus:
         """Stop a job by deleting it, unless it has ended. No other way works on a shared cluster and under Kueue too."""
@@ -166,8 +180,9 @@ def job_status(job: Manifest) -> JobStatus:
         return replace(pending, state="succeeded" if outcome == "SUCCEEDED" else "stopped")
     if deployment in ("Complete", "Failed", "ValidationFailed"):
         causes = (status.get("reason"), last_error(status.get("message", "")))
-        if status.get("reason") == "JobStatusCheckTimeoutExceeded":
-            causes = (status["reason"], _LOST_HEAD)
+        if _lost_its_head(status) and not metadata.get("deletionTimestamp"):
+            note = f"{status.get('reason')}: KubeRay lost contact with the job, most likely because its head was lost."
+            return replace(pending, state="failed", message=f"{note} {LOST_HEAD_ADVICE}", lost_head=True)
         return replace(
             pending, state="failed", message=": ".join(filter(None, causes)) or f"It ended as {outcome or deployment}."
         )
@@ -176,10 +191,19 @@ def job_status(job: Manifest) -> JobStatus:
     if deployment == "Running" and outcome in ("", "PENDING"):
         return replace(pending, message="It is being sent to its cluster.")
     if deployment == "Running":
-        return replace(pending, state="running")
+        silent = status.get("jobStatusCheckFailureStartTime")
+        return replace(pending, state="running", message=f"Its head has not answered since {silent}." if silent else "")
     if deployment == "Suspended" and (queue := metadata.get("labels", {}).get("kueue.x-k8s.io/queue-name")):
         return replace(pending, message=f"It waits for quota in the queue '{queue}'.")
     return replace(pending, message=_WAITING.get(deployment, f"Its state is {deployment}."))
+
+
+def _lost_its_head(status: Manifest) -> bool:
+    """Return whether a failed RayJob lost its head. Which sign KubeRay gives depends on how soon a new head is up."""
+    reason = status.get("reason")
+    submitters_gave_up = reason == "SubmissionFailed" and status.get("jobStatus") == "RUNNING"
+    says_so = status.get("message", "").startswith(_LOST_HEAD_MESSAGES)
+    return reason == "JobStatusCheckTimeoutExceeded" or submitters_gave_up or says_so
 
 
 def _pod_problem(status: Manifest) -> str | None:

@@ -1,16 +1,21 @@
 """The RayJob manifest for a submitted command. It also follows the rules that only KubeRay's operator checks."""
 
+import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
 import nli_dist
 from nli_dist.commands.submit.payload import Payload
-from nli_dist.config.k8s import K8sSection, Pods
+from nli_dist.commands.submit.strategic_merge import merged
+from nli_dist.config.k8s import ONLY_RAY_PODS, K8sSection, Pods
 from nli_dist.config.max_nodes import MAX_NODES, NodeGroup, format_max_nodes
 from nli_dist.config.plain_yaml import to_yaml
+from nli_dist.errors import InputError
+
+logger = logging.getLogger("nli_dist")
 
 Manifest = dict[str, Any]
 
@@ -19,6 +24,13 @@ JOB_LABEL = "nli-dist/job"
 _USER = 1000
 _CONTAINER_SECURITY = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 _GPU_TOLERATION = {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}
+_NO_EVICTION = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"}
+_WORKER_PORTS = {"metrics": 8080}
+# If the head lists any port, KubeRay gives its Service only those that are listed.
+_HEAD_PORTS = {"gcs-server": 6379, "dashboard": 8265, **_WORKER_PORTS, "as-metrics": 44217, "dash-metrics": 44227}
+_HEALTH = {"httpGet": {"path": "/api/healthz", "port": 52365}, "timeoutSeconds": 5}
+_GRACE_SECONDS, _DRAIN_SECONDS = 120, 110
+"""After SIGTERM, `ray start` drains its node, so that a worker can save a checkpoint before Kubernetes kills the pod."""
 CPU_WORKER_CORES = 4
 
 
@@ -63,6 +75,21 @@ def ray_job(name: str, payload: Payload, variables: Mapping[str, str], k8s: K8sS
         "annotations": notes,
     }
     return {"apiVersion": "ray.io/v1", "kind": "RayJob", "metadata": metadata, "spec": spec}
+
+
+def announce_variables(k8s: K8sSection) -> None:
+    """Name the variables whose values a patch writes into the manifest, since not every secret can be recognised."""
+    patches: list[Any] = [part.patch for part in (k8s, k8s.head, k8s.cpu_workers, k8s.gpu_workers)]
+    if names := sorted(set(_literal_variables(patches))):
+        logger.info("The manifest holds the values of %s, so anyone who can list jobs can read them.", ", ".join(names))
+
+
+def _literal_variables(node: Any) -> Iterator[str]:
+    if isinstance(node, dict) and isinstance(node.get("env"), list):
+        yield from (str(each.get("name")) for each in node["env"] if isinstance(each, dict) and "value" in each)
+    elif isinstance(node, dict | list):
+        for child in node.values() if isinstance(node, dict) else node:
+            yield from _literal_variables(child)
 
 
 def ray_container(group: Manifest) -> Manifest:
@@ -112,8 +139,8 @@ class _Builder:
             "securityContext": _CONTAINER_SECURITY,
         }
         pod = self._pod("submitter", container, self.k8s.head)
-        pod["spec"]["automountServiceAccountToken"] = False
-        return pod
+        pod["metadata"]["annotations"] = _NO_EVICTION  # KubeRay fails the job when its third submitter has gone.
+        return self._patched(pod, self.k8s.head, skipped=ONLY_RAY_PODS)
 
     def cluster(self, size: Size) -> Manifest:
         k8s = self.k8s
@@ -130,7 +157,9 @@ class _Builder:
         groups.append(_group("cpu", template, minimum if autoscales else maximum, maximum))
         head = {
             "rayStartParams": {"num-cpus": "0", "disable-usage-stats": "true"},
-            "template": self._node("head", k8s.head, cpu=2, memory=f"{max(8, 4 + 2 * size.runs)}Gi"),
+            "template": self._node(
+                "head", k8s.head, cpu=2, memory=f"{max(8, 4 + 2 * size.runs)}Gi", uses_api=autoscales
+            ),
         }
         spec: dict[str, Any] = {
             "rayVersion": version("ray"),
@@ -143,8 +172,12 @@ class _Builder:
             spec |= {"enableInTreeAutoscaling": True, "autoscalerOptions": options}
         return spec
 
-    def _node(self, role: str, pods: Pods, *, cpu: int, memory: str, gpus: int = 0) -> Manifest:
-        memory = pods.memory or memory
+    def _node(self, role: str, pods: Pods, *, cpu: int, memory: str, gpus: int = 0, uses_api: bool = False) -> Manifest:
+        """Return the pod template of a Ray node. `uses_api` gives it the Kubernetes token that Ray's autoscaler needs."""
+        memory, is_head = pods.memory or memory, role == "head"
+        variables = {"RAY_USAGE_STATS_ENABLED": "0", "AWS_EC2_METADATA_DISABLED": "true"}
+        if not is_head:
+            variables["RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S"] = str(_DRAIN_SECONDS)
         # Ray's object store takes 30% of a pod's memory from /dev/shm, and NCCL needs some too.
         volumes: list[Manifest] = [{"name": "shared-memory", "emptyDir": {"medium": "Memory", "sizeLimit": memory}}]
         mounts: list[Manifest] = [{"name": "shared-memory", "mountPath": "/dev/shm"}]
@@ -152,20 +185,43 @@ class _Builder:
             source = volume.source or {"persistentVolumeClaim": {"claimName": volume.claim}}
             volumes.append({"name": f"volume-{number}", **source})
             mounts.append({"name": f"volume-{number}", "mountPath": volume.mount_path, "readOnly": volume.read_only})
+        ports = _HEAD_PORTS if is_head else _WORKER_PORTS
+        # There is no `command`. KubeRay's ends with `ray start`, which replaces bash and so receives SIGTERM itself.
         container = {
             "name": "ray",
             "image": self.image,
             "resources": _resources(str(pods.cpu or cpu), memory, gpus),
             "securityContext": _CONTAINER_SECURITY,
-            "env": [{"name": "RAY_USAGE_STATS_ENABLED", "value": "0"}],
+            "ports": [{"name": name, "containerPort": port} for name, port in ports.items()],
+            "readinessProbe": _HEALTH | {"initialDelaySeconds": 10, "failureThreshold": 6},
+            "livenessProbe": _HEALTH | {"initialDelaySeconds": 30, "failureThreshold": 60},
+            "env": [{"name": name, "value": value} for name, value in variables.items()],
             "envFrom": [{"secretRef": {"name": secret}} for secret in self.k8s.secrets],
             "volumeMounts": mounts,
         }
         pod = self._pod(role, container, pods)
-        pod["spec"]["volumes"] = volumes
+        pod["spec"] |= {"volumes": volumes, "automountServiceAccountToken": uses_api}
+        if is_head:
+            pod["metadata"]["annotations"] = _NO_EVICTION
+        else:
+            pod["spec"]["terminationGracePeriodSeconds"] = _GRACE_SECONDS
         if gpus:
             pod["spec"]["tolerations"].append(_GPU_TOLERATION)
-        return pod
+        return self._patched(pod, pods)
+
+    def _patched(self, pod: Manifest, pods: Pods, skipped: tuple[str, ...] = ()) -> Manifest:
+        """Apply the recipe's patches. The pod keeps its labels, by which NetworkPolicies and `nli-dist jobs` find it."""
+        labels, main = pod["metadata"]["labels"], pod["spec"]["containers"][0]["name"]
+        patch: Manifest
+        for patch in (self.k8s.patch, pods.patch):
+            spec = {name: value for name, value in patch.get("spec", {}).items() if name not in skipped}
+            pod = merged(pod, patch | {"spec": spec})
+            containers = pod["spec"].get("containers")
+            if not containers or containers[0]["name"] != main:
+                raise InputError(f"A pod's patch must keep the container '{main}' in the list `containers`.")
+            if new := next((each["name"] for each in containers if "image" not in each), None):
+                raise InputError(f"A pod's patch has the container '{new}' without an image. Ray's is named '{main}'.")
+        return merged(pod, {"metadata": {"labels": labels}})
 
     def _pod(self, role: str, container: Manifest, pods: Pods) -> Manifest:
         k8s = self.k8s
@@ -178,6 +234,8 @@ class _Builder:
         }
         spec = {
             "restartPolicy": "Never",
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
             "containers": [container],
             "securityContext": security,
             "imagePullSecrets": [{"name": secret} for secret in k8s.image_pull_secrets],

@@ -12,13 +12,15 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from nli_dist.commands.submit.uploads import check_complete
 from nli_dist.config.base import refuse_secrets
 from nli_dist.errors import InputError, check_version
+from nli_dist.io.storage import Location
 from nli_dist.plugins import USER_METHODS, user_source_files
 
 logger = logging.getLogger("nli_dist")
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_CHARACTERS = 60_000  # KubeRay passes it as one shell argument, whose length Linux limits.
 
 
@@ -28,6 +30,8 @@ class Payload:
     recipe: dict[str, Any]
     files: dict[str, str] = field(default_factory=dict)
     """This maps the relative path of each file of a custom method to its source code. Format 1 has no files."""
+    uploads: list[str] = field(default_factory=list)
+    """These are the folders that the recipe's local inputs were copied to. Formats 1 and 2 have none."""
 
     def __post_init__(self) -> None:
         refuse_secrets(self.recipe)  # This also covers a search's or a study's values, which no run has checked.
@@ -51,7 +55,12 @@ class Payload:
         except (ValueError, zlib.error):
             raise InputError("This is not a job that `nli-dist submit` made.") from None
         check_version(stored.get("format_version"), FORMAT_VERSION, "The submitted job")
-        return Payload(stored["command"], stored["recipe"], stored.get("files", {}))
+        return Payload(stored["command"], stored["recipe"], stored.get("files", {}), stored.get("uploads", []))
+
+    def check_uploads(self) -> None:
+        """Raise an error unless every upload is whole. The job calls this before it reads any of them."""
+        for folder in self.uploads:
+            check_complete(Location.of(folder))
 
 
 def method_files(names: Iterable[str]) -> dict[str, str]:
