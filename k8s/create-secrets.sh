@@ -1,8 +1,23 @@
 #!/usr/bin/env bash
-# Creates the Secrets that the manifests name, with random passwords and the S3 login in the environment.
-# One that exists is kept. Values reach kubectl on its standard input, never as arguments.
+# Creates the Secrets that the manifests name, with random passwords and the bucket's key in the environment.
+# With --no-keys, for workload identity, no key is stored even if the environment has one.
+# A Secret that exists is kept. Values reach kubectl on its standard input, never as arguments.
 set -euo pipefail
-: "${AWS_ACCESS_KEY_ID:?set it to a key for the bucket}" "${AWS_SECRET_ACCESS_KEY:?set it to a key for the bucket}"
+
+AWS_DEFAULT_REGION=${AWS_REGION:-${AWS_DEFAULT_REGION:-}}  # boto3 reads only this name
+bucket=(AWS_ENDPOINT_URL AWS_REGION AWS_DEFAULT_REGION AZURE_STORAGE_ACCOUNT_NAME)
+case "$*" in
+    --no-keys) ;;
+    "")
+        advice="set it to a key for the bucket, or pass --no-keys for workload identity"
+        : "${AWS_ACCESS_KEY_ID:?$advice}" "${AWS_SECRET_ACCESS_KEY:?$advice}"
+        bucket+=(AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY)
+        ;;
+    *)
+        echo "Usage: $0 [--no-keys]" >&2
+        exit 2
+        ;;
+esac
 
 random() { od -An -N24 -tx1 /dev/urandom | tr -d ' \n'; }
 
@@ -20,18 +35,16 @@ create() {
     done | kubectl --namespace nli-dist create secret generic "$secret" --from-env-file=/dev/stdin
 }
 
-AWS_DEFAULT_REGION=${AWS_REGION:-${AWS_DEFAULT_REGION:-}}  # boto3 reads only this name
-s3=(AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY AWS_ENDPOINT_URL AWS_REGION AWS_DEFAULT_REGION)
 login=(MLFLOW_TRACKING_USERNAME MLFLOW_TRACKING_PASSWORD)
 
 POSTGRES_PASSWORD=$(random)
 create nli-dist-postgres POSTGRES_PASSWORD
 
 MLFLOW_AUTH_ADMIN_PASSWORD=$(random) MLFLOW_FLASK_SERVER_SECRET_KEY=$(random)
-create nli-dist-mlflow MLFLOW_AUTH_ADMIN_PASSWORD MLFLOW_FLASK_SERVER_SECRET_KEY "${s3[@]}"
+create nli-dist-mlflow MLFLOW_AUTH_ADMIN_PASSWORD MLFLOW_FLASK_SERVER_SECRET_KEY "${bucket[@]}"
 
 MLFLOW_TRACKING_USERNAME=job MLFLOW_TRACKING_PASSWORD=$(random)
-create nli-dist-job "${login[@]}" "${s3[@]}" HF_TOKEN
+create nli-dist-job "${login[@]}" "${bucket[@]}" HF_TOKEN
 
 MLFLOW_TRACKING_USERNAME=serving MLFLOW_TRACKING_PASSWORD=$(random)
 create nli-dist-serving "${login[@]}"

@@ -4,6 +4,7 @@ namespace: nli-dist
 resources:
   - namespace.yaml
   - rbac.yaml
+  - service-accounts.yaml
   - ray.yaml
   - postgres.yaml
   - mlflow.yaml

@@ -18,6 +18,7 @@ spec:
     metadata:
       labels: {app.kubernetes.io/name: mlflow}
     spec:
+      serviceAccountName: nli-dist-mlflow
       automountServiceAccountToken: false
       enableServiceLinks: false  # they would define MLFLOW_PORT as tcp://...
       securityContext:

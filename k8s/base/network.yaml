@@ -28,6 +28,10 @@ spec:
           podSelector:
             matchLabels: {app.kubernetes.io/component: kuberay-operator}
       ports: [{port: 8265}]
+    - from:  # Prometheus, for the metrics of each node, the autoscaler and the dashboard
+        - namespaceSelector:
+            matchLabels: {nli-dist/monitoring: "true"}
+      ports: [{port: 8080}, {port: 44217}, {port: 44227}]
   egress:
     - to:
         - podSelector:
@@ -36,7 +40,7 @@ spec:
         - podSelector:
             matchLabels: {app.kubernetes.io/name: mlflow}
       ports: [{port: 5000}]
-    - ports: [{port: 443}, {port: 6443}]  # S3, the Hub, and the API server for the autoscaler
+    - ports: [{port: 443}, {port: 6443}]  # the bucket, the Hub, and the API server for the autoscaler
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -60,7 +64,7 @@ spec:
         - podSelector:
             matchLabels: {app.kubernetes.io/name: postgres}
       ports: [{port: 5432}]
-    - ports: [{port: 443}]  # S3
+    - ports: [{port: 443}]  # the bucket
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

@@ -18,7 +18,12 @@ spec:
     template:
       metadata:
         labels: {app.kubernetes.io/part-of: nli-dist}
+        annotations:  # every job is lost with the head
+          cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+          karpenter.sh/do-not-disrupt: "true"
       spec:
+        serviceAccountName: nli-dist-job
+        automountServiceAccountToken: true  # for Ray's autoscaler
         enableServiceLinks: false
         securityContext:
           runAsNonRoot: true
@@ -33,6 +38,12 @@ spec:
             env:
               - {name: MLFLOW_TRACKING_URI, value: "http://mlflow.nli-dist.svc:5000"}
               - {name: AWS_EC2_METADATA_DISABLED, value: "true"}
+            ports:  # KubeRay gives the head's Service only the ports that are listed
+              - {name: gcs-server, containerPort: 6379}
+              - {name: dashboard, containerPort: 8265}
+              - {name: metrics, containerPort: 8080}
+              - {name: as-metrics, containerPort: 44217}
+              - {name: dash-metrics, containerPort: 44227}
             readinessProbe:
               httpGet: {path: /api/healthz, port: 52365}
               initialDelaySeconds: 10
@@ -64,7 +75,9 @@ spec:
         metadata:
           labels: {app.kubernetes.io/part-of: nli-dist}
         spec:
+          serviceAccountName: nli-dist-job
           automountServiceAccountToken: false
+          terminationGracePeriodSeconds: 120  # Ray drains the node meanwhile, and a worker saves a checkpoint
           enableServiceLinks: false
           securityContext:
             runAsNonRoot: true
@@ -79,6 +92,9 @@ spec:
               env:
                 - {name: MLFLOW_TRACKING_URI, value: "http://mlflow.nli-dist.svc:5000"}
                 - {name: AWS_EC2_METADATA_DISABLED, value: "true"}
+                - {name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S, value: "110"}
+              ports:
+                - {name: metrics, containerPort: 8080}
               readinessProbe:
                 httpGet: {path: /api/healthz, port: 52365}
                 initialDelaySeconds: 10
@@ -100,3 +116,14 @@ spec:
           volumes:
             - name: shm
               emptyDir: {medium: Memory, sizeLimit: 3Gi}
+---
+# A drain of the head's node waits until someone deletes the head pod, for example when no job is running.
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: nli-dist-head
+spec:
+  minAvailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {ray.io/cluster: nli-dist, ray.io/node-type: head}

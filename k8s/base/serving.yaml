@@ -38,7 +38,7 @@ spec:
             - {name: MLFLOW_TRACKING_URI, value: "http://mlflow.nli-dist.svc:5000"}
             - {name: MLFLOW_HOST, value: 0.0.0.0}
             - {name: MLFLOW_PORT, value: "8000"}
-            - {name: MLFLOW_ENABLE_PROXY_MULTIPART_DOWNLOAD, value: "false"}  # through MLflow: this pod cannot reach S3
+            - {name: MLFLOW_ENABLE_PROXY_MULTIPART_DOWNLOAD, value: "false"}  # through MLflow: this pod cannot reach the bucket
             - {name: MLFLOW_DISABLE_TELEMETRY, value: "true"}
             - {name: HF_HUB_OFFLINE, value: "1"}
             - {name: OMP_NUM_THREADS, value: "2"}  # else torch counts the node's cores, not the limit

@@ -1,6 +1,8 @@
 """The overlays, against a real API server."""
 
+import base64
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -11,8 +13,11 @@ import pytest
 from kubernetes.utils import parse_quantity
 from ruamel.yaml import YAML
 
+from nli_dist.commands.submit.manifest import Size, ray_job
+from nli_dist.commands.submit.payload import Payload
+from nli_dist.config.k8s import K8sSection
 from tests.support.kubernetes import OVERLAYS, build
-from tests.support.servers import tool
+from tests.support.servers import TOOLS, tool
 
 pytestmark = pytest.mark.slow
 ROOT = OVERLAYS.parents[1]
@@ -94,6 +99,122 @@ def test_ray_has_a_token_and_shared_memory_beyond_its_object_store(overlay):
         assert shm["medium"] == "Memory" and spare >= 2**30
 
 
+def test_a_jobs_pods_have_every_setting_of_the_shared_clusters_pods():
+    """Anything that is added to `k8s/base/ray.yaml` must reach jobs too, or be listed here as the cluster's own."""
+    own = re.compile(r"\.(image|resources|envFrom|volumes|volumeMounts|serviceAccountName|MLFLOW_TRACKING_URI)\b")
+
+    def settings(node, path=""):
+        if isinstance(node, list) and all(isinstance(item, dict) and "name" in item for item in node):
+            node = {item["name"]: item for item in node}
+        if not isinstance(node, dict):
+            return set() if own.search(path) else {(path, json.dumps(node, sort_keys=True))}
+        return {found for key, value in node.items() for found in settings(value, f"{path}.{key}")}
+
+    def generated(runs):
+        return ray_job("job", Payload("tune", {}), {}, K8sSection(), Size(1, use_gpu=True, runs=runs))["spec"]
+
+    shared, job = build(OVERLAYS / "gpu"), generated(runs=2)
+    cluster = {("RayCluster", "nli-dist"): {"spec": job["rayClusterSpec"]}}
+    for name, group in ray_groups(shared).items():
+        wanted = settings(group["template"])
+        assert len(wanted) > 20 and wanted - settings(ray_groups(cluster)[name]["template"]) == set(), name
+    for key in ("authOptions", "autoscalerOptions.securityContext"):
+        ours, theirs = (settings(objects["RayCluster", "nli-dist"]["spec"]) for objects in (cluster, shared))
+        assert {each for each in theirs if each[0].startswith(f".{key}")} <= ours
+
+    worker, submitter = ray_groups(shared)["cpu"]["template"]["spec"], job["submitterPodTemplate"]["spec"]
+    for key in ("automountServiceAccountToken", "enableServiceLinks", "securityContext"):
+        assert settings(worker[key]) <= settings(submitter[key])
+    assert submitter["containers"][0]["securityContext"] == worker["containers"][0]["securityContext"]
+    without_autoscaler = generated(runs=1)["rayClusterSpec"]["headGroupSpec"]["template"]["spec"]
+    assert without_autoscaler["automountServiceAccountToken"] is False
+
+
+def test_a_worker_has_time_to_drain_and_the_head_is_not_evicted(overlay):
+    objects = build(overlay)
+    head, *workers = (group["template"] for group in ray_groups(objects).values())
+    for worker in workers:
+        (container,) = worker["spec"]["containers"]
+        drain = next(int(each["value"]) for each in container["env"] if "DRAIN_TIMEOUT" in each["name"])
+        assert 100 <= drain < worker["spec"]["terminationGracePeriodSeconds"] == 120
+        assert not {"command", "args"} & container.keys()  # KubeRay's own command lets SIGTERM reach `ray start`
+    assert head["metadata"]["annotations"] == {
+        "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+        "karpenter.sh/do-not-disrupt": "true",
+    }
+    assert {"gcs-server", "dashboard"} <= {port["name"] for port in head["spec"]["containers"][0]["ports"]}
+
+
+def test_the_api_server_refuses_to_evict_the_shared_clusters_head(kubernetes):
+    def evict(node_type):
+        name, template = f"evicted-{node_type}", templates(build(OVERLAYS / "cpu"))["head"]
+        metadata = {"name": name, "labels": {"ray.io/cluster": "nli-dist", "ray.io/node-type": node_type}}
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}
+        kubernetes.must("create", "-f", "-", input=json.dumps(pod))
+        ready = {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}
+        kubernetes.must("patch", "pod", name, "--subresource=status", "--type=merge", "-p", json.dumps(ready))
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+        route = f"/api/v1/namespaces/nli-dist/pods/{name}/eviction"
+        done = kubernetes.kubectl("create", "--raw", route, "-f", "-", input=json.dumps(eviction))
+        kubernetes.must("delete", "pod", name, "--ignore-not-found", "--force")
+        return done
+
+    # This is what the controller would write for one healthy head.
+    counts = {"observedGeneration": 1, "currentHealthy": 1, "desiredHealthy": 1, "expectedPods": 1}
+    status = json.dumps({"status": counts | {"disruptionsAllowed": 0}})
+    kubernetes.must("patch", "pdb", "nli-dist-head", "--subresource=status", "--type=merge", "-p", status)
+    assert "disruption budget" in evict("head").stderr and evict("worker").returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("cloud", "addresses"),
+    [
+        ("eks", {("169.254.170.23/32", 80), ("fd00:ec2::23/128", 80)}),
+        ("gke", {("169.254.169.252/32", 988), ("169.254.169.254/32", 80)}),
+        ("aks", set()),
+    ],
+)
+def test_workload_identity_reaches_rays_pods_and_mlflow_and_no_others(kubernetes, tmp_path, cloud, addresses):
+    site = shutil.copytree(ROOT / "k8s", tmp_path / "k8s") / "site"
+    site.mkdir(exist_ok=True)
+    (site / "kustomization.yaml").write_text(f"resources: [../overlays/gpu]\ncomponents: [../identity/{cloud}]\n")
+    kubernetes.must("apply", "--server-side", "--force-conflicts", "--dry-run=server", "--validate=strict", "-k", site)
+    objects = build(site)
+    policies = [item for (kind, _), item in objects.items() if kind == "NetworkPolicy"]
+    assert {policy["metadata"]["namespace"] for policy in policies} == {"nli-dist"}
+    for name, template in templates(objects).items():
+        labels, uses_bucket = template["metadata"]["labels"], name not in ("postgres", "serving")
+        reached = {
+            (peer["ipBlock"]["cidr"], port["port"])
+            for policy in policies
+            if policy["spec"]["podSelector"].get("matchLabels", {}).items() <= labels.items()
+            for rule in policy["spec"].get("egress", [])
+            for peer in rule.get("to", [])
+            if "ipBlock" in peer
+            for port in rule["ports"]
+        }
+        assert reached == (addresses if uses_bucket else set()), name
+        assert ("azure.workload.identity/use" in labels) == (uses_bucket and cloud == "aks"), name
+        assert (("ServiceAccount", template["spec"].get("serviceAccountName")) in objects) == uses_bucket, name
+
+
+def test_secrets_can_be_made_without_a_key_for_the_bucket(kubernetes, tmp_path):
+    names = [f"nli-dist-{name}" for name in ("postgres", "mlflow", "job", "serving")]
+    path = f"{TOOLS / 'bin'}{os.pathsep}{os.environ['PATH']}"
+    env = {"PATH": path, "HOME": str(tmp_path), "KUBECONFIG": str(kubernetes.admin), "AWS_REGION": "eu-west-1"}
+    script = ROOT / "k8s/create-secrets.sh"
+    refused = subprocess.run([script], env=env, capture_output=True, text=True)
+    assert refused.returncode == 1 and "--no-keys" in refused.stderr
+    try:
+        personal = {"AWS_ACCESS_KEY_ID": "mine", "AWS_SECRET_ACCESS_KEY": "mine"}
+        subprocess.run([script, "--no-keys"], env=env | personal, check=True, capture_output=True)
+        stored = json.loads(kubernetes.must("get", "secrets", *names, "--output=json"))["items"]
+        assert not any(personal.keys() & secret["data"].keys() for secret in stored)
+        assert base64.b64decode(stored[2]["data"]["AWS_DEFAULT_REGION"]) == b"eu-west-1"
+    finally:
+        kubernetes.must("delete", "secret", "--ignore-not-found", *names)
+
+
 def test_network_policies_allow_the_needed_connections_and_no_others(overlay):
     """Reads the policies as a network plugin would: a connection needs leave to go out and leave to come in."""
     objects = build(overlay)
@@ -105,6 +226,7 @@ def test_network_policies_allow_the_needed_connections_and_no_others(overlay):
         "neighbour": (home, {}),
         "operator": ({"kubernetes.io/metadata.name": "ray-system"}, operator),
         "client": ({"nli-dist/client": "true"}, {}),
+        "prometheus": ({"nli-dist/monitoring": "true"}, {}),
         "outside": ({}, of_jobs | operator),
     }
 
@@ -134,10 +256,14 @@ def test_network_policies_allow_the_needed_connections_and_no_others(overlay):
 
     default = objects["NetworkPolicy", "default"]["spec"]
     assert (default["podSelector"], default["policyTypes"]) == ({}, ["Ingress", "Egress"])
-    ray, abroad = {*ray_groups(objects), "job"}, {"operator", "client", "outside"}
+    ray, abroad = {*ray_groups(objects), "job"}, {"operator", "client", "prometheus", "outside"}
     for node in ray:
         assert sources(node, 8265) == ray | {"operator"}
         assert sources(node, 6379) == sources(node, 41234) == ray
+    for name, group in ray_groups(objects).items():
+        ports = {port["name"]: port["containerPort"] for port in group["template"]["spec"]["containers"][0]["ports"]}
+        scraped = {key for key, port in ports.items() if "prometheus" in sources(name, port)}
+        assert "metrics" in scraped and scraped == {key for key in ports if key.endswith("metrics")}
     assert sources("mlflow", 5000) == ray | {"serving", "client"}
     assert sources("postgres", 5432) == {"mlflow"}
     assert sources("serving", 8000) == {"client"}

@@ -10,7 +10,9 @@
       metadata:
         labels: {app.kubernetes.io/part-of: nli-dist}
       spec:
+        serviceAccountName: nli-dist-job
         automountServiceAccountToken: false
+        terminationGracePeriodSeconds: 120  # Ray drains the node meanwhile, and a worker saves a checkpoint
         tolerations:
           - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
         enableServiceLinks: false
@@ -27,6 +29,9 @@
             env:
               - {name: MLFLOW_TRACKING_URI, value: "http://mlflow.nli-dist.svc:5000"}
               - {name: AWS_EC2_METADATA_DISABLED, value: "true"}
+              - {name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S, value: "110"}
+            ports:
+              - {name: metrics, containerPort: 8080}
             readinessProbe:
               httpGet: {path: /api/healthz, port: 52365}
               initialDelaySeconds: 10
