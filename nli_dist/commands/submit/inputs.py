@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from nli_dist.commands.submit.cluster_access import ClusterAccess
-from nli_dist.commands.submit.local_models import model_files, checked_files
+from nli_dist.commands.submit.local_models import checked_files, model_files
 from nli_dist.commands.submit.local_sets import check_rows, set_files
 from nli_dist.commands.submit.recipe_paths import Kind, map_paths
 from nli_dist.commands.submit.uploads import Files, Upload
