@@ -8,9 +8,10 @@ os.environ.update(OMP_WAIT_POLICY="PASSIVE")  # tests share the cores, and a spi
 os.environ.update(ONEDNN_MAX_CPU_ISA="AVX2")  # so that `scale.precision: auto` is fp32 on every CPU, in workers too
 for name in list(os.environ):  # tests never reach a developer's own cluster, server or bucket
     if name in ("RAY_ADDRESS", "KUBECONFIG") or name.startswith(
-        ("RAY_AUTH", "MLFLOW_TRACKING", "MLFLOW_REGISTRY", "AWS_ENDPOINT")
+        ("RAY_AUTH", "MLFLOW_TRACKING", "MLFLOW_REGISTRY", "AWS_ENDPOINT", "AWS_PROFILE", "GOOGLE_", "AZURE_")
     ):
         del os.environ[name]
+os.environ["AWS_CONFIG_FILE"] = os.devnull
 
 pytest_plugins = ["tests.support.fixtures", "tests.support.servers", "tests.support.kubernetes", "tests.support.skips"]
 

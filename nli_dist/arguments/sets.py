@@ -26,7 +26,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _TABLE_NAME = "data"
 _READING_HELP = """
 Sets:
-    A set is a file, a folder, a glob, an `s3://` URI or a Hub split. It may also be a pandas DataFrame, a
+    A set is a file, a folder, a glob, a URI in a bucket or a Hub split. It may also be a pandas DataFrame, a
     `datasets.Dataset`, an Arrow table or a list of dicts. Several sets are a list, or a mapping from names to sets.
     `reading` is a mapping that says how to read every set:
 

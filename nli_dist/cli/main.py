@@ -51,6 +51,7 @@ def run_submitted(encoded: str) -> None:
     from nli_dist.commands.submit.payload import Payload, importable  # This import would slow down `--help`.
 
     payload = Payload.decode(encoded)
+    payload.check_uploads()
     run = {"train": train_and_print, "tune": tune_and_print, "study": study_and_print}[payload.command]
     with importable(payload.files):
         run(payload.recipe, [], json=False)

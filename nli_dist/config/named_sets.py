@@ -15,7 +15,7 @@ class NamedSet(ReadOptions):
     """A data set with reading options. An option that is not set here comes from the run or the command."""
 
     path: Text
-    """Where the set is: a file, a folder, a glob, an `s3://` URI, or a Hub dataset such as `snli:train`."""
+    """Where the set is: a file, a folder, a glob, a URI in a bucket, or a Hub dataset such as `snli:train`."""
 
     @model_serializer
     def _dump_set_fields(self) -> dict[str, Any]:

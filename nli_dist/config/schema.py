@@ -99,8 +99,8 @@ class DataSection(ReadOptions):
     """The seed for the hold-out, derived rows, teachers and the experts' samples. It is separate from `seed`, so that
     runs with different seeds share all of these."""
     cache_dir: Text | None = None
-    """The folder or `s3://` URI where prepared data is cached. The default is `NLI_DIST_CACHE`. Without that, it is
-    `s3://BUCKET/nli-dist-cache` for a run on S3, and otherwise `~/.cache/nli-dist`."""
+    """The folder, on a disk or in a bucket, where prepared data is cached. The default is `NLI_DIST_CACHE`. Without
+    that, it is `nli-dist-cache` in the bucket of `output_dir` if it has one, and otherwise `~/.cache/nli-dist`."""
 
     @field_validator("validation", mode="before")
     @classmethod
@@ -281,7 +281,7 @@ class Config(Settings):
     """All settings of one training run. Only `data.train` is required."""
 
     output_dir: Text | None = None
-    """The run's folder, which may be an `s3://` URI. If it holds this run already, the run resumes. The default is
+    """The run's folder, which may be in a bucket. If it holds this run already, the run resumes. The default is
     `runs/METHOD-DIGEST`, with a digest of the settings, so the same command finds the same folder."""
     seed: Seed = 0
     """The seed for new weights, the order of the rows, and dropout."""

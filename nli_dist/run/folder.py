@@ -1,4 +1,4 @@
-"""The files of a run's `output_dir`. They are the same on local disk and on S3."""
+"""The files of a run's `output_dir`. They are the same on a local disk and in a bucket."""
 
 import json
 from collections.abc import Iterable
@@ -31,7 +31,7 @@ class Log:
         if self.file.is_local:
             with Path(self.file.path).open("ab") as file:
                 file.write(_lines(records))
-        else:  # S3 cannot append to a file.
+        else:  # A bucket cannot append to a file.
             self.file.write(self._content() + _lines(records))
 
     def rewind(self, step: int) -> None:

@@ -86,8 +86,13 @@ def differences(before: Mapping[str, Any], now: Mapping[str, Any], moved: Collec
 
 
 def unchanged_models(before: Mapping[str, str], now: Mapping[str, str] | None) -> list[str]:
-    """Return the settings whose model has the same content as before. Without `now`, return all that name a model."""
-    return [key for key, value in with_prefix(MODEL, before).items() if now is None or now.get(MODEL + key) == value]
+    """Return the settings whose model has the same content as before. Without `now`, return all that name a model.
+
+    A setting whose model the run does not read counts as unchanged, since `submit` may have uploaded it for another run.
+    """
+    models = with_prefix(MODEL, before)
+    unread = [key for key in ("encoder", "data.augment.teacher") if models and key not in models]
+    return [*unread, *(key for key, value in models.items() if now is None or now.get(MODEL + key) == value)]
 
 
 def check_same_run(

@@ -23,7 +23,7 @@ from nli_dist.data.stages.workspace import Teacher, Workspace
 from nli_dist.inference.content import CheckedExpert
 from nli_dist.inference.saved import MODEL_EXPERT, Card, SavedExpert, load_saved, weights_digest
 from nli_dist.io.cache import digest
-from nli_dist.io.storage import Location
+from nli_dist.io.storage import Location, is_bucket_uri
 from nli_dist.labels import NOT_ENTAILMENT
 from nli_dist.methods.factory import method_columns, method_options
 from nli_dist.models.expert_cache import fit_expert
@@ -47,9 +47,9 @@ def _check_visible(plan: Plan, backend: Backend) -> None:
     """Check that every node can reach the run's folder, its cache, and the models that it reads."""
     folders = {}
     for setting, model in plan.models.items():  # A name that is not a folder is that of a model on the Hub.
-        if model.is_saved or Path(model.name).is_dir():
+        if model.is_saved or is_bucket_uri(model.name) or Path(model.name).is_dir():
             folders[setting] = Location.of(model.name)
-        if model.base and Path(model.base).is_dir():
+        if model.base and (is_bucket_uri(model.base) or Path(model.base).is_dir()):
             folders[f"the base model of {setting}"] = Location.of(model.base)
     backend.check_visible({"output_dir": plan.folder.root, "data.cache_dir": plan.cache.root}, folders)
 

@@ -127,7 +127,7 @@ def _parts(folder: RunFolder) -> list[tuple[int, Location]]:
 def _batches(file: Location) -> Iterator[pa.RecordBatch]:
     try:
         with file.open() as stream:
-            parquet = pq.ParquetFile(stream, page_checksum_verification=True)
+            parquet = pq.ParquetFile(stream, page_checksum_verification=True, pre_buffer=False)
             version = int((parquet.schema_arrow.metadata or {}).get(_VERSION_KEY, 1))
             check_version(version, FORMAT_VERSION, str(file))
             yield from parquet.iter_batches(use_threads=False)

@@ -210,4 +210,4 @@ def test_submit_sends_the_module_and_what_it_imports(own, cli, recipe, tmp_path,
     with importable(payload.files):
         assert __import__(own.module).twice(2) == 4
     code, _, err = cli("submit", "--to", "k8s", "--dry-run", "train", *settings, "data.train.1.path=c.csv")
-    assert code == 2 and "c.csv is a path that only this machine can see" in err
+    assert code == 2 and "c.csv does not exist" in err

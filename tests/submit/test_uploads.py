@@ -120,7 +120,11 @@ def test_a_run_that_began_here_resumes_with_every_model_uploaded(root, laptop, e
         "b": {
             "encoder": "encoder",  # This is not read.
             "train": {"init_from": "base"},
-            "data": {"train": "train.jsonl", "max_length": 32},
+            "data": {
+                "train": "train.jsonl",
+                "max_length": 32,
+                "augment": {"teacher": "adapter"},
+            },  # Nor is this teacher.
             "debias": {"expert": "earlier/model"},
         },
         "c": {"encoder": "earlier", "data": data, "method": {"name": "distill", "teacher": {"encoder": "encoder"}}},
