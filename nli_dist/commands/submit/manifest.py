@@ -212,8 +212,8 @@ class _Builder:
     def _patched(self, pod: Manifest, pods: Pods, skipped: tuple[str, ...] = ()) -> Manifest:
         """Apply the recipe's patches. The pod keeps its labels, by which NetworkPolicies and `nli-dist jobs` find it."""
         labels, main = pod["metadata"]["labels"], pod["spec"]["containers"][0]["name"]
-        patch: Manifest
-        for patch in (self.k8s.patch, pods.patch):
+        patches: list[Manifest] = [self.k8s.patch, pods.patch]
+        for patch in patches:
             spec = {name: value for name, value in patch.get("spec", {}).items() if name not in skipped}
             pod = merged(pod, patch | {"spec": spec})
             containers = pod["spec"].get("containers")
