@@ -21,7 +21,8 @@ from nli_dist.methods.lookup import find_method
 from nli_dist.plugins import user_source_files
 from nli_dist.run.folder import RunFolder
 from nli_dist.run.identity import may_change
-from nli_dist.tracking.client import import_mlflow, translate_mlflow_errors
+from nli_dist.tracking.client import translate_mlflow_errors
+from nli_dist.tracking.defaults import import_mlflow, uploading
 from nli_dist.tracking.names import with_mlflow_keys
 from nli_dist.tracking.registry import CHALLENGER, MODEL_IN_ARTIFACTS
 from nli_dist.tracking.runs import TrackedRun, final_scores, mlflow_text
@@ -46,9 +47,8 @@ def register(name: str, folder: RunFolder, run: TrackedRun, config: Config, fing
     try:
         with translate_mlflow_errors():
             client = run.client
-            with suppress(
-                import_mlflow().MlflowException
-            ):  # It may exist already. The next call reports any other error.
+            # The model may exist already. The next call reports any other error.
+            with suppress(import_mlflow().MlflowException):
                 client.create_registered_model(name)
             versions = client.search_model_versions(f"run_id = '{run.run_id}'")
             entry = next((v for v in versions if v.name == name and v.tags.get(_DIGEST_TAG) == digest), None)
@@ -124,5 +124,6 @@ def _upload(folder: RunFolder, run: TrackedRun, path: str) -> str:
             pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in REQUIREMENTS],
             metadata={"nli_dist_format_version": FORMAT_VERSION},
         )
-        run.client.log_artifacts(run.run_id, str(target), path)
+        with uploading():
+            run.client.log_artifacts(run.run_id, str(target), path)
     return f"{run.client.get_run(run.run_id).info.artifact_uri}/{path}"

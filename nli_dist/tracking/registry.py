@@ -10,14 +10,8 @@ from typing import Any
 from nli_dist.errors import InputError, RunError, refuse_secret
 from nli_dist.inference.saved import CARD
 from nli_dist.io.storage import Location
-from nli_dist.tracking.client import (
-    import_mlflow,
-    is_missing,
-    new_client,
-    registry_uri,
-    tracking_uri,
-    translate_mlflow_errors,
-)
+from nli_dist.tracking.client import is_missing, new_client, registry_uri, tracking_uri, translate_mlflow_errors
+from nli_dist.tracking.defaults import downloading, import_mlflow
 
 CHAMPION, CHALLENGER = "champion", "challenger"
 MODEL_IN_ARTIFACTS = "artifacts/model"
@@ -34,7 +28,7 @@ def download(uri: str) -> Iterator[Location]:
     """Download an MLflow model, and yield the folder of the saved model inside it. The code stored with it is never run."""
     refuse_secret("The model's URI", uri, "set MLFLOW_TRACKING_TOKEN, or MLFLOW_TRACKING_USERNAME and its password")
     with tempfile.TemporaryDirectory() as folder:
-        with translate_mlflow_errors():
+        with translate_mlflow_errors(), downloading():
             new_client(create=False)
             artifacts = import_mlflow().artifacts
             root = artifacts.download_artifacts(
@@ -76,7 +70,7 @@ class RegisteredModel:
 
     def run_file(self, version: int, name: str) -> bytes:
         """Return the content of a file that was logged to the MLflow run which made this version."""
-        with tempfile.TemporaryDirectory() as folder, translate_mlflow_errors():
+        with tempfile.TemporaryDirectory() as folder, translate_mlflow_errors(), downloading():
             run = self._client.get_model_version(self.name, str(version)).run_id
             return Path(self._client.download_artifacts(run, name, folder)).read_bytes()
 

@@ -24,7 +24,15 @@ from nli_dist.io.storage import Location
 from nli_dist.run.events import Event, ResourcesSampled, RunFailed, RunFinished, RunStarted
 from nli_dist.run.folder import Log, RunFolder
 from nli_dist.run.identity import may_change
-from nli_dist.tracking.client import import_mlflow, is_missing, new_client, translate_mlflow_errors
+from nli_dist.tracking.client import (
+    check_addresses,
+    is_missing,
+    new_client,
+    registry_uri,
+    tracking_uri,
+    translate_mlflow_errors,
+)
+from nli_dist.tracking.defaults import import_mlflow, uploading
 from nli_dist.tracking.names import with_mlflow_keys
 
 logger = logging.getLogger("nli_dist")
@@ -58,6 +66,7 @@ class TrackedRun:
     """The MLflow run that a folder's `mlflow.json` names. If there is none, the first use of `client` creates one."""
 
     def __init__(self, folder: Location, experiment: str, parent: str | None = None) -> None:
+        check_addresses(tracking_uri(), registry_uri())  # A resumed run would otherwise train first.
         self._link, link = RunFolder(folder).mlflow_link, MlflowLink.read(folder)
         self.run_id, self.complete = (link.run_id, link.complete) if link else ("", False)
         if link is None and self._link.exists():
@@ -100,7 +109,7 @@ class TrackedRun:
 
     def attach(self, files: Iterable[Location]) -> None:
         for file in filter(Location.exists, files):
-            with tempfile.TemporaryDirectory() as folder:
+            with tempfile.TemporaryDirectory() as folder, uploading():
                 (Path(folder) / file.name).write_bytes(file.read())
                 self.client.log_artifact(self.run_id, Path(folder) / file.name)
 

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import time
 import uuid
 from pathlib import Path
 
@@ -16,7 +17,10 @@ from nli_dist.data.synthetic import generate
 from nli_dist.run.identity import record_run
 from nli_dist.run.planning import plan_run
 from nli_dist.run.settings import resolve_config
+from nli_dist.tracking import defaults
+from nli_dist.tracking.registry import RegisteredModel
 from tests.support.commands import write_recipe
+from tests.support.proxy import FaultyProxy
 from tests.support.servers import BIN, Server, answers
 from tests.support.tiny import read_lines, texts, write_rows
 
@@ -223,13 +227,14 @@ def test_a_password_in_mlflows_address_is_never_shown(cli, monkeypatch):
 def test_a_login_in_mlflows_address_is_stored_nowhere_and_promoting_on_a_table_caches_nothing(
     register, client, name, tmp_path, monkeypatch
 ):
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", os.environ["MLFLOW_TRACKING_URI"].replace("://", "://me:hunter2@"))
+    password = uuid.uuid4().hex  # A fixed word might be in the package's code, which is stored with the model.
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", os.environ["MLFLOW_TRACKING_URI"].replace("://", f"://me:{password}@"))
     register("run")
     version = client.get_model_version(name, "1")
     client.download_artifacts(version.run_id, "", str(tmp_path))
     stored = [file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()]
-    assert list(tmp_path.rglob("MLmodel")) and not any(b"hunter2" in content for content in stored)
-    assert "hunter2" not in repr(version) + repr(client.get_run(version.run_id))
+    assert list(tmp_path.rglob("MLmodel")) and not any(password.encode() in content for content in stored)
+    assert password not in repr(version) + repr(client.get_run(version.run_id))
     monkeypatch.setenv("NLI_DIST_CACHE", str(tmp_path / "new-cache"))
     nli_dist.promote(name, generate(40, 3), dry_run=True)
     assert list((tmp_path / "new-cache").iterdir()) == []
@@ -256,3 +261,48 @@ def test_a_minimum_names_a_slice_by_itself_and_a_wrong_path_is_refused_before_sc
     }.items():
         code, _, err = cli(*command, "--min", f"{path}=0.5")
         assert code == 2 and message in err, err
+
+
+@pytest.fixture
+def delays(client, monkeypatch):
+    """Reach MLflow through a proxy. A request whose path holds a key of the returned dict waits that many seconds."""
+    delays = {}
+    with FaultyProxy(client.tracking_uri, delay=0) as proxy:
+
+        class Handler(proxy.RequestHandlerClass):
+            def parse_request(self):
+                is_valid = super().parse_request()
+                self.headers.replace_header("Host", proxy.upstream)
+                if self.headers["Transfer-Encoding"]:  # Only an empty file is sent in chunks.
+                    assert self.rfile.read(5) == b"0\r\n\r\n"
+                    del self.headers["Transfer-Encoding"]
+                time.sleep(sum(seconds for part, seconds in delays.items() if part in self.path))
+                return is_valid
+
+        proxy.RequestHandlerClass = Handler
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", proxy.url)
+        yield delays
+
+
+def test_files_may_take_longer_than_other_calls_unless_the_user_sets_a_limit(register, delays, name, monkeypatch):
+    monkeypatch.setattr(defaults, "CALL_SECONDS", 3)
+    delays.update({"model/model.safetensors": 3.5, "/report.html": 3.5})
+    assert register("run")["registered_version"] == 1
+    assert nli_dist.load_model(f"models:/{name}/1").labels == nli_dist.load_model("run").labels
+    assert RegisteredModel(name).run_file(1, "report.html") == Path("run/report.html").read_bytes()
+
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "1")
+    with pytest.raises(nli_dist.RunError):
+        nli_dist.load_model(f"models:/{name}/1")
+
+
+def test_a_small_call_fails_soon_even_in_a_download_unless_the_user_allows_more(delays, name, monkeypatch):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    monkeypatch.setattr(defaults, "CALL_SECONDS", 1)
+    delays["registered-models"] = 1.5
+    with pytest.raises(nli_dist.RunError, match="registered-models/alias"):
+        nli_dist.load_model(f"models:/{name}@challenger")
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "60")
+    with pytest.raises(nli_dist.InputError, match="not found"):  # This is the server's answer.
+        nli_dist.load_model(f"models:/{name}@challenger")
