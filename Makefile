@@ -4,7 +4,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile --durations=10
 SERVERS := kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 kustomize=5.8.1 seaweedfs=4.18 postgresql=18.6
 
-.PHONY: install demo docs gpu-check test test-fast bench lint servers
+.PHONY: install demo docs gpu-check test test-fast test-cluster bench lint servers
 
 install: .venv/installed
 
@@ -46,6 +46,10 @@ else
 	$(GPU_PYTHON) -m benchmarks.gpu $(ARGS)
 endif
 
+# Builds the image, and follows docs/deployment.md on hosts that share nothing. It needs root. Some steps: ARGS='-k search'
+test-cluster: install servers
+	$(BIN)/pytest tests/hosts --exitfirst --verbose --timeout=0 --durations=15 $(ARGS)
+
 # For other data or fewer rows: make bench ARGS='--encoder tiny --data SNLI=train.parquet --skip ZeRO'
 bench: install
 	$(BIN)/python -m benchmarks.speed $(ARGS)
@@ -54,8 +58,11 @@ bench: install
 servers:
 ifeq ($(CONDA),)
 	@test -x .tools/bin/weed || { \
-	    echo "Tests of S3, PostgreSQL and Kubernetes need servers. Put micromamba, mamba or conda on the PATH to install them."; \
+	    echo "Tests of S3, Azure, PostgreSQL and Kubernetes need servers. Put micromamba, mamba or conda on the PATH to install them."; \
 	    test "$(CI)" != true; }
 else
 	test -x .tools/bin/weed || $(CONDA) create --yes --quiet -p "$(CURDIR)/.tools" --override-channels -c conda-forge $(SERVERS)
+	test -x .tools/azurite/bin/node || $(CONDA) create --yes --quiet -p "$(CURDIR)/.tools/azurite" --override-channels -c conda-forge nodejs=22
+	test -x .tools/azurite/bin/azurite-blob || PATH="$(CURDIR)/.tools/azurite/bin:$$PATH" npm install --global \
+	    --prefix "$(CURDIR)/.tools/azurite" --ignore-scripts --no-audit --no-fund --loglevel=error azurite@3.37.0
 endif
