@@ -13,6 +13,7 @@ from nli_dist.addresses import shown
 from nli_dist.config.max_nodes import MAX_NODES
 from nli_dist.errors import InputError, refuse_secret
 from nli_dist.io.storage import Location, storage_environment
+from nli_dist.tracking.client import check_addresses
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class ClusterAccess:
         uri = mlflow_uri or os.environ.get("MLFLOW_TRACKING_URI")
         if not uri:
             raise InputError("Set MLFLOW_TRACKING_URI to the team's MLflow server, so that the result lands there.")
+        check_addresses(uri)
         _check_shell_safe("MLflow's address", uri)
         if not (self.same_machine or mlflow_uri) and _is_local(uri):
             raise InputError(
@@ -60,4 +62,4 @@ def _is_local(uri: str) -> bool:
     with suppress(ValueError):
         address = ipaddress.ip_address(host or "")
         return address.is_loopback or address.is_unspecified
-    return host in (None, "localhost") and not uri.startswith("databricks")
+    return host in (None, "localhost")
