@@ -15,7 +15,7 @@ HIDDEN = "***"
 STORAGE_ENDPOINTS = {
     "s3": ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"),
     "gs": ("GOOGLE_BASE_URL",),
-    "az": ("AZURE_STORAGE_ENDPOINT", "AZURE_ENDPOINT"),
+    "az": ("AZURE_STORAGE_ENDPOINT",),
 }
 """For the scheme of each cloud's storage, the variables that may give its address. The first that is set counts."""
 

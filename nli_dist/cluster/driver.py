@@ -21,7 +21,7 @@ from nli_dist.cluster.ray_internals import patient_loopback_node
 from nli_dist.cluster.ray_log import RayLog
 from nli_dist.environment import environment
 from nli_dist.errors import RunError, first_line
-from nli_dist.io.storage import storage_environment
+from nli_dist.io.storage_settings import storage_environment
 
 _OBJECT_STORE_BYTES = 500_000_000
 _START_ATTEMPTS = 3

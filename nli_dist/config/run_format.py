@@ -9,8 +9,7 @@ A run keeps the format that it began with, so that a later release resumes it wi
   its label less than 0.35, however common that label is. They have fixed defaults where format 3 has `auto`.
 """
 
-from nli_dist.config.recipes import override_keys
-from nli_dist.config.schema import Config
+from dataclasses import dataclass
 
 RUN_FORMAT = 3
 
@@ -18,15 +17,44 @@ FIXED_DEFAULTS = {"train.warmup_steps": 1000, "train.eval_every": 1000, "debias.
 """The defaults of formats 1 and 2, for the settings whose default is now `auto`."""
 
 
-def with_defaults_of(run_format: int, config: Config) -> Config:
-    """Replace `auto` by the fixed defaults of an older format, so that the recipe that began a run resumes it."""
+@dataclass(frozen=True)
+class FormatRules:
+    """The rules by which a run of one format is planned and prepared. The defaults are those of the current format."""
+
+    number: int = RUN_FORMAT
+    respects_groups: bool = True
+    """Whether the hold-out and the experts' folds keep groups of rows whole."""
+    mixes_evenly: bool = True
+    skips_unreadable: bool = True
+    """Whether a teacher leaves out the rows that it cannot read."""
+    refuses_seen_validation: bool = True
+    """Whether a validation file is refused if many of its rows are also training rows."""
+    fingerprints_slices: bool = True
+    """Whether a resumed run must keep `data.slices`, if the worst slice chooses its best checkpoint."""
+    words_version: int = 2
+    """The version of `text.words` by which text is split into words."""
+    limits_expert_bytes: bool = True
+    """Whether the sample of rows that the saved expert is fitted on has a limit on its size in bytes."""
+    fixed_label_share: float | None = None
+    """If it is set, the hard subset treats every label as if it had this share of the training rows."""
+    fits_temperature: bool = True
+    inner_format: int = RUN_FORMAT
+    """The format of the runs that train a shallow expert."""
+
+
+def format_rules(run_format: int) -> FormatRules:
     if run_format >= 3:
-        return config
-    settings = config.flat()
-    fixed = {key: value for key, value in FIXED_DEFAULTS.items() if settings[key] == "auto"}
-    return Config.parse(override_keys(config.model_dump(), fixed))
-
-
-def words_version(run_format: int) -> int:
-    """Return the version of `text.words` by which a run of this format splits text into words."""
-    return min(run_format, 2)
+        return FormatRules()
+    return FormatRules(
+        number=run_format,
+        respects_groups=False,
+        mixes_evenly=False,
+        skips_unreadable=False,
+        refuses_seen_validation=False,
+        fingerprints_slices=False,
+        words_version=run_format,
+        limits_expert_bytes=False,
+        fixed_label_share=1 / 3,
+        fits_temperature=run_format == 2,
+        inner_format=2,
+    )

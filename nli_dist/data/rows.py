@@ -16,10 +16,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nli_dist.config.read_options import ReadOptions
+from nli_dist.config.run_format import RUN_FORMAT
 from nli_dist.errors import InputError
 from nli_dist.io.cache import Cache, Shards, digest, write_shard
 from nli_dist.io.readers.columns import SLICE, NoLabelColumn, setting_for
-from nli_dist.io.readers.formats.base import RUN_FORMAT
 from nli_dist.io.readers.old_runs import reading_rules
 from nli_dist.io.readers.pair_reader import MAX_SLICE_VALUES, PairReader, log_notices
 from nli_dist.io.readers.sources import Source

@@ -19,7 +19,6 @@ from pydantic import TypeAdapter, ValidationError
 
 from nli_dist.addresses import STORAGE_ENDPOINTS, is_address, storage_scheme
 from nli_dist.errors import CREDENTIALS, DamagedFile, InputError, check_version, first_line, refuse_secret
-from nli_dist.io.storage_settings import storage_environment as storage_environment
 
 if TYPE_CHECKING:
     from nli_dist.io.bucket import Bucket

@@ -11,7 +11,7 @@ from nli_dist.errors import CREDENTIALS, refuse_secret
 AZURE_ACCOUNT = "AZURE_STORAGE_ACCOUNT_NAME"
 
 
-def storage_environment() -> dict[str, str]:
+def storage_environment(*, with_profile_endpoint: bool = True) -> dict[str, str]:
     """Return the environment variables that tell another machine where storage is, but not how to log in.
 
     An endpoint or a region from this machine's AWS profile is among them. The region is given as
@@ -27,7 +27,7 @@ def storage_environment() -> dict[str, str]:
         session = botocore.session.Session()
         if region := s3_region(session):
             found["AWS_DEFAULT_REGION"] = region
-        if not endpoint_variables("s3") and (endpoint := s3_endpoint(session)):
+        if with_profile_endpoint and not endpoint_variables("s3") and (endpoint := s3_endpoint(session)):
             found["AWS_ENDPOINT_URL_S3"] = endpoint
     return found
 

@@ -9,8 +9,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from nli_dist.config.plain_yaml import from_yaml, to_yaml
-from nli_dist.config.recipes import is_within
-from nli_dist.config.run_format import RUN_FORMAT, with_defaults_of
+from nli_dist.config.recipes import is_within, override_keys
+from nli_dist.config.run_format import FIXED_DEFAULTS, RUN_FORMAT
 from nli_dist.config.schema import Config
 from nli_dist.errors import DamagedFile, InputError
 from nli_dist.methods.factory import method_options
@@ -74,6 +74,15 @@ def may_change(key: str) -> bool:
 def with_method_defaults(config: Config) -> Config:
     """Return the settings with the method's options checked, and with their defaults filled in."""
     return Config.parse(config.model_dump() | {"method": method_options(config.method).model_dump(mode="json")})
+
+
+def with_defaults_of(run_format: int, config: Config) -> Config:
+    """Replace `auto` by the fixed defaults of an older format, so that the recipe that began a run resumes it."""
+    if run_format >= 3:
+        return config
+    settings = config.flat()
+    fixed = {key: value for key, value in FIXED_DEFAULTS.items() if settings[key] == "auto"}
+    return Config.parse(override_keys(config.model_dump(), fixed))
 
 
 def differences(before: Mapping[str, Any], now: Mapping[str, Any], moved: Collection[str] = ()) -> list[str]:

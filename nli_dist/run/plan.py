@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from nli_dist.config.run_format import FIXED_DEFAULTS
+from nli_dist.config.run_format import FIXED_DEFAULTS, FormatRules, format_rules
 from nli_dist.config.schema import Config
 from nli_dist.data.stages.augmentation import counts
 from nli_dist.data.tokens import PairTokenizer
@@ -15,7 +15,6 @@ from nli_dist.methods.lookup import code_fingerprint, find_method
 from nli_dist.models.experts import FEATURES
 from nli_dist.run.fingerprints import COMMIT, INNER_PRECISION, MODEL
 from nli_dist.run.folder import RunFolder
-from nli_dist.run.old_runs.rules import FormatRules, format_rules
 from nli_dist.run.pins import Pins
 from nli_dist.run.sets import RunSets
 from nli_dist.run.settings import changed_settings

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from nli_dist.arguments.models import locate_saved
-from nli_dist.config.run_format import RUN_FORMAT, with_defaults_of
+from nli_dist.config.run_format import RUN_FORMAT, format_rules
 from nli_dist.config.schema import Config, TeacherSource
 from nli_dist.data.corpus import TEACHER
 from nli_dist.data.stages import COLUMNS
@@ -24,10 +24,9 @@ from nli_dist.models.devices import loading_on_cpu
 from nli_dist.models.experts import FEATURES
 from nli_dist.run.checks import check_objective, check_validation_is_new
 from nli_dist.run.folder import RunFolder
-from nli_dist.run.identity import check_same_run, run_format_of
+from nli_dist.run.identity import check_same_run, run_format_of, with_defaults_of
 from nli_dist.run.initial_model import checked_tokenizer, find_origin
 from nli_dist.run.old_runs.fingerprints import old_fingerprints
-from nli_dist.run.old_runs.rules import format_rules
 from nli_dist.run.pins import Pins
 from nli_dist.run.plan import Plan, origin_setting
 from nli_dist.run.sets import SetReader, find_sources

@@ -162,7 +162,7 @@ def _workspace(plan: Plan, backend: Backend, execute_inner: ExecuteInner) -> Wor
         tokenizer=plan.tokenizer,
         encoder=plan.origin.name,
         experts=method_options(plan.config.method).experts,
-        run_format=plan.run_format,
+        rules=plan.rules,
         groups=lambda: plan.sets.all_train.groups,
         gpus=backend.gpus_per_task,
         map_shards=backend.map_shards,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from nli_dist.cluster.large_sets import read_on_cluster
 from nli_dist.config.named_sets import NamedSet, TrainingSet, as_named_set
-from nli_dist.config.run_format import RUN_FORMAT
+from nli_dist.config.run_format import RUN_FORMAT, format_rules
 from nli_dist.config.schema import DataSection
 from nli_dist.data.rows import Rows, labelled_part, load_rows
 from nli_dist.data.stages.mixture import Mixture
@@ -16,7 +16,7 @@ from nli_dist.io.readers.columns import MissingColumn
 from nli_dist.io.readers.sources import Source, resolve
 from nli_dist.labels import DROP, NLI, NOT_ENTAILMENT, label_set
 from nli_dist.run.hold_out import HoldOut
-from nli_dist.run.old_runs.rules import format_rules
+from nli_dist.run.old_runs.hold_out import PremiseHoldOut
 
 logger = logging.getLogger("nli_dist")
 
@@ -86,7 +86,7 @@ class SetReader:
         repeats = tuple(entry.repeat for entry in entries)
         full_sets = full_sets if any(DROP in rows.label_counts for rows in full_sets) else []
         if isinstance(data.validation, int | None):
-            kind = format_rules(self.run_format).hold_out
+            kind = HoldOut if format_rules(self.run_format).respects_groups else PremiseHoldOut
             hold_out = hold_out or kind.of(Mixture(tuple(sets), repeats), data.validation, data.seed, self.cache)
             validation = hold_out.rows
             sets = [hold_out.removed_from(rows, self.cache) for rows in sets]

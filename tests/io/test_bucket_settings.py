@@ -12,7 +12,8 @@ import pytest
 from cluster.local_cluster import free_port
 from nli_dist import InputError
 from nli_dist.io import bucket
-from nli_dist.io.storage import Location, storage_environment
+from nli_dist.io.storage import Location
+from nli_dist.io.storage_settings import storage_environment
 from tests.support.proxy import FaultyProxy
 from tests.support.servers import ENDPOINT_VARIABLES, S3_SECRET, azure_sas, tool
 
@@ -97,6 +98,7 @@ def test_other_machines_are_told_where_storage_is_but_not_how_to_log_in(profile,
     assert storage_environment() == {"AWS_DEFAULT_REGION": "eu-west-1", "AWS_ENDPOINT_URL_S3": "https://all.test"}
     change(AWS_PROFILE="own")
     assert storage_environment() == {"AWS_ENDPOINT_URL_S3": "https://s3.test"}
+    assert storage_environment(with_profile_endpoint=False) == {}
     change(AWS_PROFILE="leaky")
     with pytest.raises(InputError, match="endpoint_url holds a login"):
         storage_environment()

@@ -260,7 +260,7 @@ def test_a_dry_run_says_where_inputs_would_go_and_contacts_nothing(laptop, monke
     data = {"train": pd.DataFrame(generate(30, 0)), "cache_dir": "s3://bucket/cache"}
     recipe = {"data": data, "train": {"init_from": "adapter"}, "output_dir": "s3://bucket/runs/a"}
     planned = command.submit("127.0.0.1:8265", "train", recipe, dry_run=True).request["recipe"]
-    assert planned["data"]["train"].startswith("s3://bucket/nli-dist-inputs/") and attempts == []
+    assert planned["data"]["train"].startswith("s3://bucket/cache/nli-dist-inputs/") and attempts == []
     assert f"Would upload adapter (2 files, 0.0 MB) to {planned['train']['init_from']}." in caplog.text
     assert planned["data"]["cache_dir"] == "s3://bucket/cache"
 

@@ -12,7 +12,8 @@ from urllib.parse import urlsplit
 from nli_dist.addresses import shown
 from nli_dist.config.max_nodes import MAX_NODES
 from nli_dist.errors import InputError, refuse_secret
-from nli_dist.io.storage import Location, storage_environment
+from nli_dist.io.storage import Location
+from nli_dist.io.storage_settings import storage_environment
 from nli_dist.tracking.client import check_addresses
 
 
@@ -42,7 +43,9 @@ class ClusterAccess:
         if re.match(r"sqlite:///[^/]", uri):
             uri = f"sqlite:///{Location.of(uri.removeprefix('sqlite:///'))}"
         variables = {"MLFLOW_TRACKING_URI": uri}
-        for name, value in (storage_environment() | {MAX_NODES: os.environ.get(MAX_NODES, "")}).items():
+        # A laptop's profile may name an outside address of a store, which must not replace the cluster's own.
+        storage = storage_environment(with_profile_endpoint=self.same_machine)
+        for name, value in (storage | {MAX_NODES: os.environ.get(MAX_NODES, "")}).items():
             if value and (self.same_machine or "://" not in value or not _is_local(shown(value))):
                 _check_shell_safe(name, value)
                 variables[name] = value

@@ -219,8 +219,13 @@ def _to_kubernetes(
         cluster_image, variables = ray_container(spec["headGroupSpec"])["image"], largest_size(spec) | variables
     k8s = k8s.model_copy(update={"namespace": cluster.namespace, "image": k8s.image or cluster_image})
 
+    names = [name]
+
     def resubmit(new_name: str) -> None:
+        if k8s.cluster:  # A cluster that outlives the job may still be running it.
+            cluster.stop(names[-1])
         cluster.submit(ray_job(new_name, payload, variables, k8s, size))
+        names.append(new_name)
 
     manifest = ray_job(name, payload, variables, k8s, size)
     if uploads:

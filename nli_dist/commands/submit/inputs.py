@@ -25,7 +25,8 @@ def for_cluster(
 
     `configs` are the settings of the recipe's runs.
     """
-    inputs = _Inputs(access, Location.of(values["output_dir"]), _reads_encoder(configs))
+    cache = Location.of(folder) if (folder := configs[0].data.cache_dir) else None
+    inputs = _Inputs(access, Location.of(values["output_dir"]), cache, _reads_encoder(configs))
     inputs.place("output_dir", Kind.OUTPUT, values["output_dir"])
     recipe = map_paths(values, inputs.place)
     check_rows(configs, [path for kind, path in inputs.uploaded if kind is Kind.SET])
@@ -36,8 +37,8 @@ def for_cluster(
 
 
 class _Inputs:
-    def __init__(self, access: ClusterAccess, output: Location, reads_encoder: bool) -> None:
-        self._access, self.output, self._reads_encoder = access, output, reads_encoder
+    def __init__(self, access: ClusterAccess, output: Location, cache: Location | None, reads_encoder: bool) -> None:
+        self._access, self.output, self._cache, self._reads_encoder = access, output, cache, reads_encoder
         self.uploads: dict[Location, Upload] = {}
         self.uploaded: dict[tuple[Kind, str], str] = {}
         """The cluster's path for each uploaded input, by its kind and its path in the user's recipe."""
@@ -62,8 +63,8 @@ class _Inputs:
         return self.uploaded[kind, path]
 
     def _is_visible(self, location: Location) -> bool:
-        # A run in a bucket does not rely on `same_machine`: its cluster may add nodes, or be behind a forwarded port.
-        all_local = self._access.same_machine and self.output.is_local
+        # A run whose cache is in a bucket does not rely on `same_machine`, since its cluster may add nodes.
+        all_local = self._access.same_machine and (self.output.is_local or bool(self._cache and self._cache.is_local))
         return not location.is_local or all_local or self._access.mount_of(location) is not None
 
     def _set(self, path: str) -> str:
@@ -83,6 +84,8 @@ class _Inputs:
 
     def _add(self, name: str, files: Files) -> Location:
         root = Location.of(self._access.mount_of(self.output) or "/") if self.output.is_local else self.output.bucket
+        if self._cache and not self._cache.is_local:  # The user has chosen this place for copies of the data.
+            root = self._cache
         if root.is_local and not Path(root.path).is_dir():
             raise InputError(
                 f"{name} cannot be copied to {root}, which this machine does not mount. Put it there yourself, or use "

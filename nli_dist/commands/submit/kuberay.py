@@ -99,7 +99,7 @@ class KubeRay:
     def stop(self, name: str) -> JobStatus:
         """Stop a job by deleting it, unless it has ended. No other way works on a shared cluster and under Kueue too."""
         status = self.status(name)
-        if status.ended:
+        if status.ended and not status.lost_head:  # If only its submitter was lost, the job may still be training.
             return status
         self._call("delete rayjobs", self._objects.delete_namespaced_custom_object, **_RAY, plural="rayjobs", name=name)
         return replace(status, state="stopped", message="Its RayJob is deleted.")

@@ -23,9 +23,9 @@ def _linear(kind: str, workspace: Workspace, rows: Rows) -> Predictions:
         workspace.labels,
         seed,
         workspace.cache,
-        workspace.words_version,
+        workspace.rules.words_version,
         groups=workspace.groups,
-        by_text=workspace.run_format < 3,
+        by_text=not workspace.rules.respects_groups,
     )
     return Predictions((folder.name,), partial(out_of_fold_predictor, kind, folder, seed))
 

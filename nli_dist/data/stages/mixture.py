@@ -75,7 +75,7 @@ class _Piece(NamedTuple):
 def mix(workspace: Workspace, mixture: Mixture) -> Rows:
     """Return the mixture as one set, and build it in the cache first if necessary."""
     seed, sets = workspace.config.data.seed, [rows.shards for rows in mixture.sets]
-    evenly = workspace.run_format >= 3
+    evenly = workspace.rules.mixes_evenly
     if mixture.is_one_set and (len(sets[0].sizes) <= WINDOW_SHARDS or not evenly):
         return mixture.sets[0]
     assign = _assign_evenly if evenly else old_mixture.assign_whole_shards

@@ -26,7 +26,7 @@ def fit(workspace: Workspace, rows: Rows) -> Predictions:
     config = workspace.config
 
     def build(folder: Location) -> dict[str, Any]:
-        groups = workspace.groups() if workspace.run_format >= 3 else None
+        groups = workspace.groups() if workspace.rules.respects_groups else None
         if groups is not None:
             groups.store_in(folder)
         labels = []
@@ -51,7 +51,7 @@ def fit(workspace: Workspace, rows: Rows) -> Predictions:
         config.train.lr,
         config.data.max_length,
         config.data.seed,
-        workspace.run_format,
+        workspace.rules.number,
     )
     folder, _ = workspace.cache.entry("experts", (*key, config.lora.model_dump()) if config.lora.rank else key, build)
     return Predictions((folder.name,), partial(_load, folder), runs_a_model=True)

@@ -40,7 +40,7 @@ def label_rows(workspace: Workspace, rows: Rows) -> Rows:
     """Return the rows with each missing label replaced by the labeller's prediction, and with its log-probabilities."""
     if DROP not in rows.label_counts:
         return rows
-    labeller, labels, skip_unreadable = workspace.labeller, workspace.labels, workspace.run_format >= 3
+    labeller, labels, skip_unreadable = workspace.labeller, workspace.labels, workspace.rules.skips_unreadable
     assert labeller is not None
 
     def build(folder: Location) -> dict[str, Any]:
@@ -76,7 +76,7 @@ def _without_empty(shards: Shards) -> list[int]:
 
 def answers(workspace: Workspace, rows: Rows) -> Shards:
     """Return the columns `TEACHER`, `BY_TEACHER` and `BY_RULE`. The teacher skips rows that were labelled by a rule."""
-    teacher, labeller, skip_unreadable = workspace.teacher, workspace.labeller, workspace.run_format >= 3
+    teacher, labeller, skip_unreadable = workspace.teacher, workspace.labeller, workspace.rules.skips_unreadable
     if teacher is None:
         return workspace.add_columns(rows, (BY_TEACHER,), lambda: _flags)
     load = partial(

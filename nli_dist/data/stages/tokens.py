@@ -33,7 +33,7 @@ from nli_dist.text.words import WordCounts
 
 def tokenise(workspace: Workspace, rows: Rows) -> Shards:
     """Return the tokenised shards, building them if necessary. Their folder also holds the set's `Statistics`."""
-    tokenizer, labels, version = workspace.tokenizer, workspace.labels, workspace.words_version
+    tokenizer, labels, version = workspace.tokenizer, workspace.labels, workspace.rules.words_version
 
     def build(folder: Location) -> dict[str, Any]:
         work = partial(_write_shards, rows.shards, folder, tokenizer, labels, version)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from nli_dist.config.run_format import words_version
+from nli_dist.config.run_format import FormatRules
 from nli_dist.config.schema import Config
 from nli_dist.data.corpus import matrix_column
 from nli_dist.data.groups import Groups
@@ -81,7 +81,7 @@ class Workspace:
     """The value of the setting `encoder` with which another run starts from the same weights as this one."""
     experts: tuple[str, ...]
     """The kinds of expert that the method trains against."""
-    run_format: int
+    rules: FormatRules
     groups: Callable[[], Groups]
     """Returns the groups of the user's training rows. It takes a pass over the rows, so call it only on a cache miss."""
     gpus: int
@@ -95,10 +95,6 @@ class Workspace:
     """The model whose log-probabilities fill the column `teacher`."""
     labeller: Teacher | None = None
     """The model that labels rows that have no label."""
-
-    @property
-    def words_version(self) -> int:
-        return words_version(self.run_format)
 
     def map_with_model(self, work: Callable[[range], T], shards: int) -> Iterator[T]:
         """Call `map_shards` for work that runs a model. A model is slow, so shards are handed out one at a time."""

@@ -12,11 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nli_dist.config.read_options import ReadOptions
+from nli_dist.config.run_format import RUN_FORMAT
 from nli_dist.errors import InputError
 from nli_dist.io.readers import cell_rules, formats, old_runs
 from nli_dist.io.readers.column_conflicts import ColumnConflicts
 from nli_dist.io.readers.columns import GROUP, HEURISTIC, KEEP, SLICE, TEXTS, USUAL_NAMES, ColumnRequest, shown
-from nli_dist.io.readers.formats.base import IN_MEMORY, RUN_FORMAT, Chunk, File, OnBadRow, first_chunks, ignore_bad_row
+from nli_dist.io.readers.formats.base import IN_MEMORY, Chunk, File, OnBadRow, first_chunks, ignore_bad_row
 from nli_dist.io.readers.formats.compression import FREE_BYTES
 from nli_dist.io.readers.label_rules import UNLABELLED, LabelRules
 from nli_dist.io.readers.repeated_ids import RepeatedIds, id_hashes

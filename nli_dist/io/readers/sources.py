@@ -13,12 +13,13 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
+from nli_dist.config.run_format import RUN_FORMAT
 from nli_dist.errors import InputError, first_line
 from nli_dist.io.cache import Cache
 from nli_dist.io.readers import hub, old_runs
 from nli_dist.io.readers.file_selection import check_left_out, data_files, listed, unreadable_files
 from nli_dist.io.readers.formats import SUFFIXES, UNSUPPORTED, split_name
-from nli_dist.io.readers.formats.base import RUN_FORMAT, ReadingRules
+from nli_dist.io.readers.formats.base import ReadingRules
 from nli_dist.io.readers.memory_tables import MemoryTable
 from nli_dist.io.storage import Location
 

@@ -11,6 +11,7 @@ import pytest
 
 from nli_dist import InputError
 from nli_dist.config.read_options import ReadOptions
+from nli_dist.config.run_format import format_rules
 from nli_dist.config.schema import Config
 from nli_dist.data.rows import load_rows
 from nli_dist.data.sampler import Order
@@ -35,7 +36,7 @@ def sorted_set(name, count, cache):
 
 def mixed(sets, repeats, cache, seed=0, run_format=3):
     config = Config.parse({"data": {"train": "-", "seed": seed}})
-    workspace = Workspace(config, cache, NLI, None, "", (), run_format, None, 0, map_here, None)
+    workspace = Workspace(config, cache, NLI, None, "", (), format_rules(run_format), None, 0, map_here, None)
     return mixing.mix(workspace, mixing.Mixture(tuple(sets), repeats))
 
 

@@ -28,8 +28,6 @@ HEADER_ROWS = 100
 MAX_LINES_PER_BYTE = 10
 """A gzipped file of more than `_FREE_LINES` lines may have at most this many lines for each stored byte."""
 _FREE_LINES = 1_000_000
-RUN_FORMAT = 3
-"""The format of new runs. `old_runs.py` says how the sets of earlier formats are read."""
 
 IN_MEMORY = Location("")
 

@@ -1,4 +1,4 @@
-"""The rules for planning and preparing a run that have changed from one format to the next."""
+"""The hold-out of run formats 1 and 2, which a run that began in one of them keeps."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -9,7 +9,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nli_dist.config.run_format import RUN_FORMAT, words_version
 from nli_dist.data.rows import Rows, hash_texts, write_rows
 from nli_dist.data.stages.mixture import Mixture
 from nli_dist.errors import InputError
@@ -17,40 +16,6 @@ from nli_dist.io.cache import Cache, digest
 from nli_dist.io.storage import Location
 from nli_dist.labels import NOT_ENTAILMENT
 from nli_dist.run.hold_out import MAX_DEFAULT_ROWS, HoldOut, check_size, validation_columns
-
-
-@dataclass(frozen=True)
-class FormatRules:
-    """The rules of one run format. The defaults are those of the current format."""
-
-    hold_out: type[HoldOut] = HoldOut
-    refuses_seen_validation: bool = True
-    """Whether a validation file is refused if many of its rows are also training rows."""
-    fingerprints_slices: bool = True
-    """Whether a resumed run must keep `data.slices`, if the worst slice chooses its best checkpoint."""
-    words_version: int = words_version(RUN_FORMAT)
-    limits_expert_bytes: bool = True
-    """Whether the sample of rows that the saved expert is fitted on has a limit on its size in bytes."""
-    fixed_label_share: float | None = None
-    """If it is set, the hard subset treats every label as if it had this share of the training rows."""
-    fits_temperature: bool = True
-    inner_format: int = RUN_FORMAT
-    """The format of the runs that train a shallow expert."""
-
-
-def format_rules(run_format: int) -> FormatRules:
-    if run_format >= 3:
-        return FormatRules()
-    return FormatRules(
-        hold_out=PremiseHoldOut,
-        refuses_seen_validation=False,
-        fingerprints_slices=False,
-        words_version=words_version(run_format),
-        limits_expert_bytes=False,
-        fixed_label_share=1 / 3,
-        fits_temperature=run_format == 2,
-        inner_format=2,
-    )
 
 
 @dataclass(frozen=True)
