@@ -35,7 +35,7 @@ test-fast: install
 # Proves a GPU machine, with no network. It installs nothing, and uses .venv if there is one. PRETEND=1 needs no GPU.
 GPU_PYTHON ?= $(firstword $(wildcard $(BIN)/python) python3)
 gpu-check: export HF_HUB_OFFLINE = 1
-gpu-check: export CUDA_VISIBLE_DEVICES ?= 0
+gpu-check: export CUDA_VISIBLE_DEVICES := $(shell echo "$${CUDA_VISIBLE_DEVICES:-0}" | cut -d, -f1)
 gpu-check:
 ifdef PRETEND
 	$(GPU_PYTHON) -m tests.pretend_gpu tests.gpu.check

@@ -69,6 +69,8 @@ def main() -> None:
     for name, default in (("layers", 12), ("width", 768), ("steps", 150), ("rounds", 3)):
         parser.add_argument(f"--{name}", type=int, default=default)
     given = parser.parse_args()
+    if torch.cuda.device_count() != 1:  # `Trainer` would use them all.
+        parser.error("Name one GPU in CUDA_VISIBLE_DEVICES.")
     precision = "bf16" if has_native_bf16(torch.device("cuda")) else "fp16"
     transformers.logging.disable_progress_bar()
     ratios = []

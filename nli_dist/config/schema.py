@@ -238,7 +238,7 @@ class ScaleSection(Settings):
     cores equally, and a GPU worker reserves one core and runs up to four threads."""
     max_failures: Count = 3
     """How many times in a row a run on Ray restarts from the same checkpoint after it has lost a worker. The count
-    starts again with each new checkpoint, and a pre-emption that the workers were told of does not count."""
+    starts again with each new checkpoint, and a pre-emption before which the workers could save does not count."""
     stall_seconds: Positive = 1800
     """A run on Ray gives up if its workers make no step for this long, and warns after a sixth of it. Time spent on
     validating and scoring does not count."""

@@ -19,6 +19,8 @@ from nli_dist.text.artifacts import FLAGS
 
 MAX_VALUES = 200
 _FREE = -1
+_LENGTHS, _MAX_LENGTH = ("length_difference", "hypothesis_length"), 1000
+"""These columns are made after the rows are checked, so their values are limited instead: greater ones count as this."""
 
 
 class GroupDroOptions(MethodOptions):
@@ -37,8 +39,6 @@ class GroupDroOptions(MethodOptions):
         column, values = KEEP + self.group_by, set()
         if self.group_by in ("id", "source_id", "expert", "teacher", "possible_labels"):
             raise InputError(f"method.group_by={self.group_by} would give each row a group of its own.")
-        if self.group_by in ("length_difference", "hypothesis_length"):
-            raise InputError(f"method.group_by={self.group_by} may have over {MAX_VALUES} values. Group by `length`.")
         for shards in (rows.shards for rows in sets if column in rows.shards.read(0).column_names):
             for index in range(len(shards.sizes)):
                 values.update(shards.read(index, [column])[column].unique().to_pylist())
@@ -60,7 +60,8 @@ class GroupDro(Method[GroupDroOptions]):
     def build(self) -> None:
         super().build()
         # The groups are kept in tables of a fixed size, so that a step never has to read a value back from a GPU.
-        slots = (self.n_labels + 1) * (MAX_VALUES + 1) + 1
+        values = 2 * _MAX_LENGTH if self.options.group_by in _LENGTHS else MAX_VALUES
+        slots = (self.n_labels + 1) * (values + 1) + 1
         self.group_keys = torch.full((slots,), _FREE)
         """The key of each group that has been seen, in the order of their first appearance."""
         self.group_logits = torch.zeros(slots, dtype=torch.float64)
@@ -85,6 +86,8 @@ class GroupDro(Method[GroupDroOptions]):
     def _keys(self, targets: Targets) -> Tensor:
         """Return an integer for each row, which is the same for the rows of one group."""
         name, column = self.options.group_by, self.options.columns[0]
+        if name in _LENGTHS:
+            targets = Targets(targets.label, {column: targets[column].clamp(-_MAX_LENGTH, _MAX_LENGTH)})
         codes = FLAGS[name].holds(targets[column]).long() if name in FLAGS else targets.codes(column)
         return codes * (self.n_labels + 1) + (targets.label + 1).clamp(min=0)
 

@@ -32,7 +32,7 @@ class StepsTaken:
     """The latest loss that was read. On a GPU, it is read only at logging steps."""
     pairs_per_second: float | None
     goes_on: bool = True
-    """Whether the next step follows at once. It is false when the run begins to validate or to score."""
+    """Whether the next step follows at once. It is false when the run begins a long validation, or its final scores."""
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,8 @@ Stream = Callable[[Order, range], Iterable[pa.Table]]
 
 _UNTIMED_STEPS = 2
 """The first steps after a start are slow, so this many are left out of the run's measured speed."""
+_LONG_VALIDATION_SECONDS = 5
+"""If the last validation took longer than this, the driver is told that the next one is not a stall."""
 
 
 def read_rows_here(order: Order, batches: range) -> Iterator[pa.Table]:
@@ -167,11 +169,14 @@ class TrainingLoop:
 
     def _evaluate(self) -> None:
         state = self.state
-        if self.reporter.is_worth_announcing(self._validation_seconds):
-            self.report_progress("validating", goes_on=False)
+        may_be_long = self.group.from_leader(self._validation_seconds > _LONG_VALIDATION_SECONDS)
+        if may_be_long or self.reporter.is_idle():
+            self.report_progress("validating", goes_on=not may_be_long)
         started = time.perf_counter()
         scores = validate(self.prepared, self.method, self.engine, self.group).model_dump()
         self._validation_seconds = time.perf_counter() - started
+        if may_be_long:  # This also reads a notice of pre-emption that came meanwhile.
+            self.report_progress("training")
         if state.record_score(scores[self.settings.select_by], self.settings.patience):
             self.saver.save_best(state.step)
         self.reporter.emit(Evaluated(state.step, scores))

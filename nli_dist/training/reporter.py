@@ -80,10 +80,9 @@ class Reporter:
         """Return whether to report after this step. The workers agree on that without a further exchange."""
         return step >= self._next_step
 
-    def is_worth_announcing(self, seconds: float) -> bool:
-        """Return whether to report an activity that takes this long. A short one is reported only if that needs no wait."""
-        interval = self._channel.seconds_between_reports
-        return self._group.from_leader(seconds > interval or time.monotonic() - self._reported_at > interval / 2)
+    def is_idle(self) -> bool:
+        """Return whether the last report was long enough ago for another to be made without waiting."""
+        return self._group.from_leader(time.monotonic() - self._reported_at > self._channel.seconds_between_reports / 2)
 
     def report(self, state: State, *events: Event) -> None:
         """Report the pending events, the run's new notices and `events`, and agree on the step of the next report."""

@@ -1,17 +1,22 @@
 """The encoders' kernels, on random weights. `make gpu-check` runs the class `OnGpu`, which needs a real GPU."""
 
 import copy
+import shutil
+import sysconfig
 import unittest
+from pathlib import Path
 
 import pytest
 import torch
 import transformers
 
 from nli_dist.data.packing import View
+from nli_dist.models.cpu_kernels.bf16 import has_native_bf16
 from tests.support.random_encoders import random_model, random_pairs, stock_inputs, wrap
 
 SMALL = {"hidden_size": 64, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 128}
 NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+CAN_COMPILE = shutil.which("gcc") and Path(sysconfig.get_path("include"), "Python.h").exists()
 FAMILIES = {  # one for each kind of mask or bias that attention takes
     "modernbert": {"local_attention": 8},
     "mistral": {"num_key_value_heads": 1, "sliding_window": 5},
@@ -93,10 +98,11 @@ class OnGpu(OnAnyDevice, unittest.TestCase):
     def test_attention_takes_a_fused_kernel(self):
         from torch.nn.attention import SDPBackend, sdpa_kernel
 
-        encoder = wrap(self.model()).bfloat16()
+        encoder = wrap(self.model()).to(torch.bfloat16 if has_native_bf16(self.device) else torch.float16)
         with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):  # else it raises
             self.assertTrue(states(encoder, random_pairs(16, 0)).isfinite().all())
 
+    @unittest.skipUnless(CAN_COMPILE, "scale.compile needs a C compiler and Python's headers")
     def test_compiled_layers_give_the_same_states(self):
         encoder, pairs = wrap(self.model(**NO_DROPOUT)), random_pairs(16, 0)
         eager = states(encoder, pairs)

@@ -320,6 +320,7 @@ def test_group_dro_groups_by_an_artifact(make):
         ("desk", {"desk": torch.tensor([0.1, 2, 2])}, "0.10000000149011612"),
         ("desk", {"desk": torch.tensor([math.nan, 2, 2])}, "nan"),
         ("length", {"length_difference": torch.tensor([-10.0, 2, 5])}, "True"),
+        ("length_difference", {"length_difference": torch.tensor([-10.0, 2, 5000])}, "-10.0"),
     ],
 )
 def test_group_dro_goes_on_from_the_weights_in_a_released_checkpoint(make, group_by, columns, value):

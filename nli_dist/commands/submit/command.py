@@ -2,11 +2,12 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from nli_dist.commands.submit.cluster_access import ClusterAccess
-from nli_dist.commands.submit.jobs import K8S, Target, check_name, unique_name
+from nli_dist.commands.submit.jobs import K8S, JobNotFound, Target, check_name, unique_name
 from nli_dist.commands.submit.manifest import (
     CPU_WORKER_CORES,
     Size,
@@ -223,7 +224,8 @@ def _to_kubernetes(
 
     def resubmit(new_name: str) -> None:
         if k8s.cluster:  # A cluster that outlives the job may still be running it.
-            cluster.stop(names[-1])
+            with suppress(JobNotFound):
+                cluster.stop(names[-1])
         cluster.submit(ray_job(new_name, payload, variables, k8s, size))
         names.append(new_name)
 
