@@ -46,7 +46,8 @@ def local_cores() -> int:
 
 
 def is_connected() -> bool:
-    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    ray = sys.modules.get("ray")
+    return ray is not None and ray.is_initialized()
 
 
 def is_private() -> bool:

@@ -145,9 +145,8 @@ def test_a_study_trains_each_set_of_weights_once_and_makes_its_table(recipe, tmp
     assert table == json.loads((root / "study.json").read_text()) and (root / "frontier.png").exists()
     assert {name: own["frontier"]["test"]["chosen"]["accuracy"] for name, own in table["variants"].items()} == accuracy
 
-    log = (root / "logs/ray.log").read_text()
-    nli_dist.study(file, ["study.variants.weaker={debias: {rule: expert, strength: 0.5}}"])
-    assert (root / "logs/ray.log").read_text() == log, "a variant that only changes the rule starts no Ray"
+    nli_dist.study(file, ["scale.backend=ray", "study.variants.weaker={debias: {rule: expert, strength: 0.5}}"])
+    assert not (root / "logs/ray.log").exists(), "a variant that only changes the rule starts no Ray"
     scored = nli_dist.evaluate(root / "plain-seed3", recipe["data"]["test"], rule="expert", strength=0.5)["sets"][
         "test"
     ]

@@ -68,12 +68,12 @@ def test_what_cannot_be_exported_says_why(cli, trained, tmp_path):
 
 @pytest.mark.parametrize("full", ["model.safetensors", "tokenizer.json", "target", "empty target"])
 def test_a_full_disk_gives_one_line_and_leaves_nothing_in_the_way(cli, trained, tmp_path, monkeypatch, full):
-    run, target, real = trained(), tmp_path / "stock", Location.write
+    run, target, real = trained(), tmp_path / "stock", Location.writer
 
-    def write(file, content, **options):
+    def writer(file, **options):
         if file.name == "tokenizer.json":
             raise OSError(errno.ENOSPC, "No space left on device")
-        real(file, content, **options)
+        return real(file, **options)
 
     def export_to_a_blocked_file(model, debias, folder, onnx):
         (folder / full).mkdir()  # the library's own error for a file that it cannot write
@@ -83,7 +83,7 @@ def test_a_full_disk_gives_one_line_and_leaves_nothing_in_the_way(cli, trained, 
         target.mkdir()
     with monkeypatch.context() as patch:
         if "target" in full:
-            patch.setattr(Location, "write", write)
+            patch.setattr(Location, "writer", writer)
         else:
             patch.setattr("nli_dist.commands.export.command.export_model", export_to_a_blocked_file)
         code, _, err = cli("export", run, target)

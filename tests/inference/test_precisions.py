@@ -146,7 +146,7 @@ def test_a_server_reads_its_precision_from_the_environment(trained, monkeypatch)
     saved = trained(*SHORT) / "model"
     exact = nli_dist.load_model(saved)
     monkeypatch.setenv("NLI_DIST_SERVE_PRECISION", "int8")
-    served = runpy.run_path(str(Path(nli_dist.__file__).parent / "tracking" / "served_model.py"))["ServedModel"]()
+    served = runpy.run_path(str(Path(nli_dist.__file__).parent / "serving" / "served_model.py"))["ServedModel"]()
     served.load_context(SimpleNamespace(model_config=None, artifacts={"model": str(saved)}))
     answers = served.predict(None, pd.DataFrame({"premise": PAIRS[0], "hypothesis": PAIRS[1]}))
     answers = answers.drop(columns="id").to_dict("records")

@@ -266,7 +266,7 @@ def test_the_audit_says_what_it_could_not_check(tmp_path):
     rows = [{"premise": "The man sleeps.", "hypothesis": "He rests.", "label": label} for label in ("yes", "no")]
     audit = audited(tmp_path, rows)
     assert audit["english"] and NOT_ENGLISH not in audit["findings"]
-    assert audit["findings"][0].endswith("checked: give-away words, length, overlap, subset, negation.")
+    assert audit["findings"][0].endswith("Checked: give-away words, length, overlap, subset, negation.")
 
 
 @pytest.mark.slow
