@@ -1,4 +1,6 @@
+import gc
 import os
+from pathlib import Path
 
 import pytest
 
@@ -12,8 +14,15 @@ for name in list(os.environ):  # tests never reach a developer's own cluster, se
     ):
         del os.environ[name]
 os.environ["AWS_CONFIG_FILE"] = os.devnull
+_STARTUP = Path(__file__).parent / "support/startup"
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(_STARTUP)]))
+gc.set_threshold(100_000)
 
 pytest_plugins = ["tests.support.fixtures", "tests.support.servers", "tests.support.kubernetes", "tests.support.skips"]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Full collections, of which ZeRO-3 asks for many, then skip all that has been imported.
 
 
 @pytest.fixture(autouse=True, scope="session")

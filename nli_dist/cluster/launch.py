@@ -6,6 +6,7 @@ grow, which loses the steps since the last checkpoint. Here, an `NliDistError` e
 failure or a pre-emption, a new group of workers is fitted to the nodes that are left.
 """
 
+import gc
 import logging
 import math
 import tempfile
@@ -142,6 +143,7 @@ def _attempt(run: PreparedRun, placement: Placement, emit: Callback, decisions: 
 
 def _work(settings: dict[str, Any]) -> None:
     """Run one worker. Its modules are imported here, because Ray Train's controller has no use for them."""
+    gc.set_threshold(100_000)  # The imports make millions of objects, and none of them is garbage.
     from nli_dist.cluster.worker import run_worker
 
     run_worker(ray.cloudpickle.loads(settings["run"]), settings["channel"], settings["threads"])

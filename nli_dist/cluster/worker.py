@@ -18,7 +18,6 @@ from nli_dist.training.worker import train_worker
 def join_group(threads: int) -> Group:
     """Set this process up for training, and return its place in the group of workers."""
     torch.set_num_threads(threads)
-    gc.set_threshold(100_000)  # The imports that follow make millions of objects, and none of them is garbage.
     logging.getLogger("httpx2").setLevel(logging.WARNING)  # It logs the signed address of each request to the Hub.
     context, device = ray.train.get_context(), ray.train.torch.get_device()
     import_deepspeed(device)

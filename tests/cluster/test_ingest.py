@@ -4,7 +4,6 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -100,7 +99,7 @@ def test_every_worker_is_told_of_a_damaged_shard(tmp_path):
             next(stream(replace(order, rank=rank), range(4)))
 
 
-def test_an_endless_run_is_read_only_a_little_ahead(corpus, tmp_path):
+def test_a_long_run_is_read_only_a_little_ahead(corpus, tmp_path):
     log = tmp_path / "reads"
 
     class Logged(Order):
@@ -114,9 +113,10 @@ def test_an_endless_run_is_read_only_a_little_ahead(corpus, tmp_path):
         time.sleep(3)
         return log.read_text() == before
 
-    order, batches = Logged(corpus, 1000, seed=0, workers=2), range(10**9)
+    order, batches = Logged(corpus, 1000, seed=0, workers=2), range(1500)
     streams = [stream(replace(order, rank=rank), batches) for rank, stream in enumerate(open_streams(order, batches))]
     wait_for(log.exists, 120)
     wait_for(reading_has_stopped, 60)
     assert len(log.read_text()) <= 10  # A window has 5 MB, and the object store has room for 100.
-    assert len(list(islice(zip(*streams, strict=True), 12))) == 12
+    # The streams are read to their end. A thread that still waits for Ray when it shuts down can crash this process.
+    assert sum(len(first) + len(second) for first, second in zip(*streams, strict=True)) == 1000 * len(batches)

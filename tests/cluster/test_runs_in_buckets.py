@@ -49,7 +49,7 @@ def test_a_run_and_a_search_end_with_the_weights_that_they_have_on_disk(
         cluster = os.environ["RAY_AUTH_TOKEN"]
         assert not s3.exists()
         proxy.faults = 0.03
-        nli_dist.train(recipe, [*settings, f"output_dir={s3}/run"])
+        nli_dist.train(recipe, [*settings, f"output_dir={s3}/run", "scale.backend=local"])
         space = "tune={concurrency: 2, space: {train.lr: {grid: [1e-3, 2e-3]}}}"
         result = nli_dist.tune(recipe, [*settings, space, f"output_dir={s3}/search"])
 

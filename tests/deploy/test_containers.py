@@ -164,7 +164,7 @@ def test_a_job_registers_a_model_and_the_serving_container_answers_with_it(
             as_job.setenv(name, value)
         for arguments in (
             ["train", write_recipe(tmp_path, recipe), *overrides],
-            ["promote", "nli", "--on", recipe["data"]["validation"]],
+            ["promote", "nli", "--on", recipe["data"]["validation"], "--force"],  # it has learnt nothing
         ):
             code, out, err = cli(*arguments)
             assert code == 0, out + err

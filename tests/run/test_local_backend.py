@@ -107,15 +107,15 @@ def test_a_notebook_trains_twice_without_ray_and_is_left_as_it_was(recipe, tmp_p
 @pytest.mark.slow
 def test_local_and_ray_give_the_same_weights(recipe, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shown = {}
-    for backend in ("local", "ray"):
-        settings = [f"output_dir={backend}", f"scale.backend={backend}", "scale.cpus_per_worker=1", "method.name=ldcrn"]
-        nli_dist.train(recipe, settings, on_progress=shown.setdefault(backend, []).append)
+    shown, settings = [], ["scale.cpus_per_worker=1", "method.name=ldcrn"]
+    nli_dist.train(recipe, [*settings, "output_dir=local"], on_progress=shown.append)
+    # The run on Ray is a study's, so that one start of Ray tests both.
+    study = ["output_dir=study", "scale.backend=ray", "study={variants: {ray: {}}, seeds: [0]}"]
+    assert list(nli_dist.study(recipe, [*settings, *study]).table["variants"]) == ["ray"]
     for name in ("model/model.safetensors", "history.jsonl", "evaluations.jsonl"):
-        assert (tmp_path / "local" / name).read_bytes() == (tmp_path / "ray" / name).read_bytes(), name
-    assert not (tmp_path / "local/logs").exists() and (tmp_path / "ray/logs/ray.log").exists()
-    for progress in shown.values():
-        assert {"training ldcrn 1/18", "scoring ldcrn 18/18"} <= set(map(str, progress))
+        assert (tmp_path / "local" / name).read_bytes() == (tmp_path / "study/ray-seed0" / name).read_bytes(), name
+    assert not (tmp_path / "local/logs").exists() and (tmp_path / "study/logs/ray.log").exists()
+    assert {"training ldcrn 1/18", "scoring ldcrn 18/18"} <= set(map(str, shown))
 
 
 @pytest.mark.slow

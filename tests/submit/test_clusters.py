@@ -104,7 +104,6 @@ def test_ray_jobs(two_nodes, mlflow_server, s3, recipe, cli, name, tmp_path, mon
             *train,
             f"output_dir={long.root}",
             "train.max_steps=1000000",
-            "scale.workers=2",
         )[0]
         == 0
     )

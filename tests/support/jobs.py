@@ -1,5 +1,7 @@
 """Training jobs without a cluster: the product's own loop and DeepSpeed, with Ray Data's passes run in this process."""
 
+from unittest.mock import patch
+
 import numpy as np
 import torch
 
@@ -56,7 +58,8 @@ class Recording:
 
 
 def work(job, group, stream):
-    train_worker(job, group, stream, channel=Recording())
+    with patch("gc.collect"):  # A tiny run has no memory to free, and full collections would take most of its time.
+        train_worker(job, group, stream, channel=Recording())
 
 
 def crashing(stream, batch):

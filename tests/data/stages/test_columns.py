@@ -42,7 +42,7 @@ def test_bad_class_weights_are_refused(wanted, message):
 
 def test_the_guides_column_needs_its_file_and_one_line(recipe, tmp_path, monkeypatch):
     stage = {}
-    exec(example("stages/question.py"), stage)
+    exec(example("data/stages/question.py"), stage)
     monkeypatch.setitem(COLUMNS, "question", stage["is_question"])
     monkeypatch.setattr(Baseline, "columns", ("question",))
     rows = [row | {"hypothesis": "Is it?" if n % 4 else "It is."} for n, row in enumerate(generate(8, 0))]
