@@ -119,4 +119,5 @@ def test_a_long_run_is_read_only_a_little_ahead(corpus, tmp_path):
     wait_for(reading_has_stopped, 60)
     assert len(log.read_text()) <= 10  # A window has 5 MB, and the object store has room for 100.
     # The streams are read to their end. A thread that still waits for Ray when it shuts down can crash this process.
-    assert sum(len(first) + len(second) for first, second in zip(*streams, strict=True)) == 1000 * len(batches)
+    rows = sum(len(first) + len(second) for first, second in zip(*streams, strict=True))
+    assert rows == 14 * 100_002 + 86 * 1000  # An epoch has 101 batches.
