@@ -8,6 +8,7 @@ no network is needed. nli-dist runs as a whole, with DeepSpeed and the local bac
 
 import argparse
 import json
+import os
 import shutil
 import statistics
 import tempfile
@@ -71,6 +72,7 @@ def main() -> None:
     given = parser.parse_args()
     if torch.cuda.device_count() != 1:  # `Trainer` would use them all.
         parser.error("Name one GPU in CUDA_VISIBLE_DEVICES.")
+    os.environ.pop("LOCAL_RANK", None)  # With it, `Trainer` would look for other workers.
     precision = "bf16" if has_native_bf16(torch.device("cuda")) else "fp16"
     transformers.logging.disable_progress_bar()
     ratios = []
