@@ -4,7 +4,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile --durations=10
 SERVERS := kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 kustomize=5.8.1 seaweedfs=4.18 postgresql=18.6
 
-.PHONY: install demo docs gpu-check test test-fast test-cluster bench lint servers
+.PHONY: install bytecode demo docs gpu-check test test-fast test-cluster bench lint servers
 
 install: .venv/installed
 
@@ -26,10 +26,14 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint servers
+# Tests start hundreds of processes. Where Python may not write bytecode, each of them would compile the package again.
+bytecode: install
+	$(BIN)/python -m compileall -q nli_dist
+
+test: lint servers bytecode
 	$(PYTEST)
 
-test-fast: install
+test-fast: bytecode
 	$(PYTEST) -m 'not slow'
 
 # Proves a GPU machine, with no network. It installs nothing, and uses .venv if there is one. PRETEND=1 needs no GPU.
@@ -51,7 +55,7 @@ test-cluster: install servers
 	$(BIN)/pytest tests/hosts --exitfirst --verbose --timeout=0 --durations=15 $(ARGS)
 
 # For other data or fewer rows: make bench ARGS='--encoder tiny --data SNLI=train.parquet --skip ZeRO'
-bench: install
+bench: bytecode
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 # The real servers that tests start, from conda-forge. Without them those tests skip, which CI does not allow.

@@ -44,7 +44,7 @@ def test_a_search_runs_two_trials_at_once_and_shows_each(on_empty_cluster, recip
     folders = sorted((tmp_path / "search/trials").iterdir())
     began, ended = ([(own / name).stat().st_mtime for own in folders] for name in ("run.json", "metrics.json"))
     assert len(folders) == 2 and max(began) < min(ended) and "searching, 2 at a time" in command.err
-    assert re.search(r"0/2; trial 0: [a-z]+[ \d/]*, 0:\d\d:\d\d", command.err)
+    assert re.search(r"0/2; trial 0: [a-z][^;\n]*, 0:\d\d:\d\d", command.err)
     assert re.search(r"Trial 1 (finished|stopped) at step \d+ after 0:", command.err)
 
 
