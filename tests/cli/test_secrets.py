@@ -17,6 +17,8 @@ from nli_dist.errors import first_line
 from tests.support.servers import ENDPOINT_VARIABLES
 from tests.support.tiny import write_rows
 
+pytestmark = pytest.mark.slow
+
 # Both halves of each secret begin with `hunt`. No command opens these addresses.
 ADDRESSES = {
     "postgresql://db/mlflow?password=hunter2": "postgresql://db/mlflow?***",

@@ -17,6 +17,8 @@ from nli_dist.data import rows as cached_rows
 from nli_dist.data.synthetic import generate
 from tests.support.tiny import read_lines, write_rows
 
+pytestmark = pytest.mark.slow
+
 FILES = {
     "audit": ["hard.jsonl", "audit.json", "report.html"],
     "curate": ["rows.jsonl", "clean.jsonl", "curation.json", "report.html"],

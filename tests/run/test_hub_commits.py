@@ -17,6 +17,8 @@ from tests.support.changes import change_weights, edit_json, swap_words
 from tests.support.classifiers import save_classifier
 from tests.support.jobs import Crash, crashing, local_job, run_here
 
+pytestmark = pytest.mark.slow
+
 NAME, FIRST, SECOND = "owner/model", "a" * 40, "b" * 40
 
 

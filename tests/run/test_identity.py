@@ -28,6 +28,8 @@ from tests.support.classifiers import save_classifier
 from tests.support.jobs import local_job, prepare_here, run_here
 from tests.support.tiny import write_rows
 
+pytestmark = pytest.mark.slow
+
 STORED_MODEL = Path(__file__).parents[1] / "stored/v3/model"
 
 

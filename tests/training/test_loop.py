@@ -24,7 +24,7 @@ from tests.support.jobs import ALONE, Crash, Recording, assert_same_weights, cra
 from tests.support.stages import stages_taken
 from tests.support.tiny import read_lines, write_rows
 
-pytestmark = pytest.mark.usefixtures("process_group")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("process_group")]
 
 
 @pytest.fixture
@@ -117,7 +117,6 @@ def test_offload_and_bf16_follow_the_plain_run(trained, settings):
         )
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs g++ on CPU")
 def test_compiled_layers_train_the_same_weights(job):
     plain, compiled = (job(str(on), "train.dropout=0", f"scale.compile={on}") for on in (False, True))
@@ -130,7 +129,6 @@ def test_compiled_layers_train_the_same_weights(job):
     assert_same_weights(found, expected, atol=1e-4)
 
 
-@pytest.mark.slow
 def test_a_worker_starts_without_importing_mlflow_and_can_still_import_it():
     code = (
         "import sys, torch, nli_dist.training.engine, nli_dist.training.deepspeed_adapter as z; "
