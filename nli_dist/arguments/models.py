@@ -1,7 +1,6 @@
 """Open the model that a MODEL argument names: a run's folder, a registry URI or a Hugging Face model."""
 
 import os
-import re
 
 from nli_dist.errors import InputError
 from nli_dist.inference.classifier import Classifier
@@ -11,6 +10,7 @@ from nli_dist.inference.saved import find_model, load_saved, missing_files
 from nli_dist.inference.stock import StockClassifier
 from nli_dist.io.storage import Location
 from nli_dist.models.model_files import ADAPTER_CONFIG, CONFIG
+from nli_dist.models.revisions import is_hub_model
 from nli_dist.run.folder import RunFolder
 from nli_dist.tracking.registry import download, is_mlflow_uri
 
@@ -77,9 +77,7 @@ def is_stock(name: str) -> bool:
     if is_mlflow_uri(name):
         return False
     where = Location.of(name)
-    # A mistyped path such as `runs/typo` looks like a Hub name, but its first part is a folder that exists.
-    on_the_hub = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name) and not Location.of(name.split("/")[0]).exists()
-    return bool(on_the_hub) or any((where / file).exists() for file in (CONFIG, ADAPTER_CONFIG))
+    return is_hub_model(name) or any((where / file).exists() for file in (CONFIG, ADAPTER_CONFIG))
 
 
 def _relabelled(model: Classifier, name: str, labels: ModelLabels | None) -> Classifier:

@@ -36,6 +36,11 @@ KINDS = ("rows", "tokens", "columns", "experts", "predictions", "models")
 _ENTRY_NAME = re.compile(r"[0-9a-f]{24}")
 
 
+def default_folder() -> Path:
+    """Return the cache's folder if the user names none."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nli-dist"
+
+
 def digest(*parts: object) -> str:
     """Return a short hash of values that can be written as JSON."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
@@ -62,7 +67,7 @@ class Cache:
 
         If another user already has a cache in that folder, this user gets a subfolder of it.
         """
-        default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nli-dist"
+        default = default_folder()
         root = Location.of(folder or os.environ.get("NLI_DIST_CACHE") or default)
         if not root.is_local or not os.access(root.path, os.R_OK | os.X_OK) or not root.is_folder():
             return Cache(root)

@@ -1,9 +1,6 @@
 """The cache for files that must be on this machine's disk."""
 
-import os
-from pathlib import Path
-
-from nli_dist.io.cache import Cache
+from nli_dist.io.cache import Cache, default_folder
 
 
 def local_cache() -> Cache:
@@ -11,4 +8,4 @@ def local_cache() -> Cache:
     cache = Cache.lasting()
     if cache.root.is_local:
         return cache
-    return Cache.lasting(str(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nli-dist"))
+    return Cache.lasting(str(default_folder()))

@@ -1,8 +1,10 @@
-"""Pin models on the Hub to commits, so that a run keeps reading the same files even if `main` changes."""
+"""Recognise models on the Hub and pin them to commits, so that a run keeps reading the same files even if `main` changes."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from types import MappingProxyType
 
 _pinned: ContextVar[Mapping[str, str]] = ContextVar("pinned", default=MappingProxyType({}))
@@ -16,6 +18,11 @@ def pinned_to(revisions: Mapping[str, str]) -> Iterator[None]:
         yield
     finally:
         _pinned.reset(token)
+
+
+def is_hub_model(name: str) -> bool:
+    """Return whether a name is that of a model on the Hub. In a mistyped path, the first part is a folder that exists."""
+    return bool(re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name)) and not Path(name.split("/")[0]).exists()
 
 
 def pin_key(name: str, revision: str | None) -> str:

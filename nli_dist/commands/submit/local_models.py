@@ -7,7 +7,7 @@ from pathlib import Path
 from safetensors import safe_open
 
 from nli_dist.arguments.models import is_stock, locate_saved
-from nli_dist.commands.submit.recipe_paths import Kind, is_hub_model
+from nli_dist.commands.submit.recipe_paths import Kind
 from nli_dist.inference.saved import MODEL_EXPERT, SavedExpert, check_model
 from nli_dist.io.storage import Location, is_bucket_uri
 from nli_dist.models.adapters import Adapter
@@ -21,6 +21,7 @@ from nli_dist.models.model_files import (
     shard_names,
 )
 from nli_dist.models.pretrained import Architecture, loading, read_config, read_tokenizer
+from nli_dist.models.revisions import is_hub_model
 
 
 def model_files(name: str, kind: Kind, place_base: Callable[[str], str]) -> dict[str, Location | bytes]:

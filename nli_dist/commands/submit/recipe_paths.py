@@ -3,12 +3,12 @@
 import re
 from collections.abc import Callable
 from enum import Enum, auto
-from pathlib import Path
 from typing import Any
 
 from nli_dist.errors import InputError
 from nli_dist.io.readers.sources import is_hub
 from nli_dist.models.experts import FEATURES
+from nli_dist.models.revisions import is_hub_model
 from nli_dist.tracking.registry import is_mlflow_uri
 
 
@@ -43,11 +43,6 @@ def map_paths(node: Any, change: Callable[[str, Kind, str], str], key: str = "")
     if isinstance(node, list | tuple):
         return [map_paths(value, change, key) for value in node]
     return change(key, kind, node) if kind and isinstance(node, str) and _is_path(key, kind, node) else node
-
-
-def is_hub_model(name: str) -> bool:
-    """Return whether a name is that of a model on the Hub. In a mistyped path, the first part is a folder that exists."""
-    return bool(re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name)) and not Path(name.split("/")[0]).exists()
 
 
 def _child_key(key: str, name: str) -> str:
