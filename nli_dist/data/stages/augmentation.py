@@ -21,7 +21,7 @@ from nli_dist.config.schema import AugmentSection
 from nli_dist.data.corpus import DERIVED, ID, SECOND_TWIN, SOURCE_ID
 from nli_dist.data.groups import Groups
 from nli_dist.data.rows import Rows
-from nli_dist.data.stages import near_premise, word_order
+from nli_dist.data.stages import edits, near_premise, word_order
 from nli_dist.data.stages.workspace import Workspace
 from nli_dist.io.cache import Shards, write_shard
 from nli_dist.io.storage import Location
@@ -38,9 +38,15 @@ class Kind:
     `hypothesis`, `label` and `source`, which is the position of the row that each was made from."""
     together: int = 1
     """The number of consecutive rows that belong together, which is 2 for twins."""
+    needs_teacher: bool = True
+    """Whether the rows are made without a label, for a teacher to give them one."""
 
 
-KINDS = {"word_order": Kind(word_order.make, together=2), "near_premise": Kind(near_premise.make)}
+KINDS = {
+    "word_order": Kind(word_order.make, together=2, needs_teacher=False),
+    "near_premise": Kind(near_premise.make),
+    "edits": Kind(edits.make),
+}
 
 
 def counts(augment: AugmentSection, rows: int) -> dict[str, int]:
@@ -54,6 +60,13 @@ def counts(augment: AugmentSection, rows: int) -> dict[str, int]:
 def check_augment(augment: AugmentSection, sets: Sequence[Rows], labels: Sequence[str]) -> None:
     if augment.word_order:
         word_order.check(sets, labels)
+    if augment.edits:
+        edits.check(sets)
+
+
+def kinds_for_a_teacher(augment: AugmentSection) -> list[str]:
+    """Return the kinds of derived row that the recipe asks for, and that a teacher must label."""
+    return [name for name, kind in KINDS.items() if kind.needs_teacher and getattr(augment, name)]
 
 
 def derive(workspace: Workspace, rows: Rows) -> Rows:
