@@ -1,10 +1,10 @@
 """The ways to name a data set in a recipe: by its path, or by a mapping with a path and reading options."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import Discriminator, Field, Tag, model_serializer
+from pydantic import Discriminator, Field, Tag, model_serializer, model_validator
 
-from nli_dist.config.fields import Positive, Text
+from nli_dist.config.fields import AtLeastOne, Positive, Text
 from nli_dist.config.read_options import ReadOptions
 
 MAX_REPEAT = 1000
@@ -32,6 +32,15 @@ class TrainingSet(NamedSet):
     repeat: Annotated[Positive, Field(le=MAX_REPEAT)] = 1.0
     """How many times each row of a training set appears in an epoch, up to 1,000. A fraction takes that share of the
     rows, and the same rows in every epoch."""
+    rows: AtLeastOne | None = None
+    """How many rows of a training set an epoch has, in place of `repeat`. They are a seeded sample of a larger set,
+    and a smaller set is repeated."""
+
+    @model_validator(mode="after")
+    def _check_combinations(self) -> Self:
+        if self.rows is not None and self.repeat != 1:
+            raise ValueError("give a training set either `rows` or `repeat`, not both.")
+        return self
 
 
 def _form(value: Any) -> str:

@@ -68,9 +68,13 @@ class AugmentSection(Settings):
     near_premise: Annotated[Number, Field(le=MAX_DERIVED_SHARE)] = 0.0
     """How many rows to add that put a training hypothesis under another, similar premise, as a multiple of the number
     of training rows, from 0 to 5. A teacher labels them."""
+    edits: Annotated[Number, Field(le=MAX_DERIVED_SHARE)] = 0.0
+    """How many rows to add that are one small edit away from a training row, as a multiple of the number of training
+    rows, from 0 to 5. An edit changes a negation, a number, a quantifier, a name, a word or the order of words. A
+    teacher labels these rows, and they need English text."""
     teacher: TeacherSource | None = None
-    """The teacher that labels the `near_premise` rows: a trained model, or the settings of one to train first. By
-    default, it is `method.teacher`."""
+    """The teacher that labels the `near_premise` and `edits` rows: a trained model, or the settings of one to train
+    first. By default, it is `method.teacher` or `train.teacher`."""
     teacher_labels: tuple[str, ...] | dict[str, str] | None = None
     """New names for that teacher's labels: a list in the order of its logits, or a mapping from old names to new
     ones."""
@@ -182,10 +186,28 @@ class TrainSection(Settings):
     """A weight for each label in the loss, such as `{neutral: 2}`, or `balanced`, which gives every label the same
     total weight. It is multiplied by each row's weight."""
     init_from: Text | None = None
-    """A trained model to start from, in place of `encoder`. The run keeps that model's labels and heads."""
+    """A trained model to start from, in place of `encoder`. The run keeps that model's labels and heads. An override
+    that sets `encoder` alone replaces a recipe's `init_from`."""
     init_labels: tuple[str, ...] | dict[str, str] | None = None
     """New names for the labels of the model in `init_from`: a list in the order of its logits, or a mapping from old
     names to new ones."""
+    keep_initial: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """The share that the weights of `init_from` have in the saved model, which is a weighted average of those and the
+    trained weights. A share such as 0.5 keeps more of what the initial model knew."""
+    average_last: Annotated[AtLeastOne, Field(le=100)] | None = None
+    """If set, the saved model is the mean of the weights at this many of the last evaluations, and not the best
+    checkpoint. `eval_every` sets how far apart they are."""
+    teacher: TeacherSource | None = None
+    """A teacher whose loss is added to the method's own: a trained model, or the settings of one to train first. The
+    teacher's loss is the cross-entropy of the model's logits against the teacher's probabilities."""
+    teacher_weight: Positive = 1.0
+    """The factor by which the loss of `train.teacher` is multiplied."""
+    teacher_labels: tuple[str, ...] | dict[str, str] | None = None
+    """New names for the labels of `train.teacher`: a list in the order of its logits, or a mapping from old names to
+    new ones."""
+    teacher_precision: Literal["fp32", "bf16", "int8"] = "fp32"
+    """The precision in which all of the run's teachers answer. `int8` is the fastest on an x86 CPU, and `bf16` on a
+    GPU."""
 
 
 class LoraSection(Settings):
@@ -326,6 +348,8 @@ class Config(Settings):
             )
         if self.train.init_labels is not None and self.train.init_from is None:
             raise ValueError("train.init_labels names the labels of the model in train.init_from, which is not set.")
+        if self.train.keep_initial and self.train.init_from is None:
+            raise ValueError("train.keep_initial keeps a share of the model in train.init_from, which is not set.")
         return self
 
     def flat(self) -> dict[str, Any]:

@@ -293,6 +293,8 @@ class Evaluation(ModelSummary):
     examples: dict[Hashable, dict[str, list[ErrorRow]]] = {}
     """Only `evaluate` stores `findings` and `examples`. A run's findings are worked out again from its `sets`."""
     train: RowCounts | None = None
+    before_training: Headline | None = None
+    """The validation scores of a run's initial model, if it started from `train.init_from`."""
     added: dict[str, AddedRows] = {}
 
 

@@ -12,9 +12,12 @@ import torch
 
 from nli_dist.data.packing import View
 from nli_dist.errors import InputError
+from nli_dist.evaluation.debias import Debias
+from nli_dist.inference.classifier import Classifier
 from nli_dist.inference.content import ModelContent
 from nli_dist.inference.saved import WEIGHTS, Card, load_saved, read_architecture
 from nli_dist.inference.stock import StockClassifier
+from nli_dist.inference.trained import TrainedClassifier
 from nli_dist.io.storage import Location
 from nli_dist.methods.base import Method
 from nli_dist.methods.baseline import Baseline, BaselineOptions
@@ -75,11 +78,7 @@ class Origin:
             if self.saved is not None:
                 return load_saved(self.saved, _CPU).method
             stock = StockClassifier(self.name, self.head_labels)
-        architecture, model, head = from_stock(stock)
-        encoder = Encoder.wrap(model, architecture.tokenizer, architecture.longest)
-        method = Baseline(BaselineOptions(name="baseline"), encoder, len(stock.labels), 0.0)
-        method.head = head
-        return method.to(_CPU)
+        return _as_baseline(stock)[1]
 
     @torch.no_grad()
     def copy_heads_to(self, method: Method[Any], labels: Sequence[str]) -> bool:
@@ -95,6 +94,29 @@ class Origin:
         earlier.encoder.max_length = method.encoder.max_length
         before, after = (_probe(each) for each in (earlier, method.eval()))
         return torch.allclose(before, after, atol=1e-3, rtol=1e-3)
+
+
+def packed(model: Classifier) -> Classifier:
+    """Return a stock classifier as one that runs on our packed encoder, which is faster and gives the same logits.
+
+    Any other model, and one whose head or tokenizer we cannot take over, is returned as it is.
+    """
+    if not (isinstance(model, StockClassifier) and model.keeps_start):
+        return model
+    try:
+        architecture, method = _as_baseline(model)
+    except InputError:
+        return model
+    method.encoder.max_length = model.max_length
+    return TrainedClassifier(method.to(model.network.device), architecture, model.labels, None, None, Debias())
+
+
+def _as_baseline(stock: StockClassifier) -> tuple[Architecture, Method[Any]]:
+    architecture, model, head = from_stock(stock)
+    encoder = Encoder.wrap(model, architecture.tokenizer, architecture.longest)
+    method = Baseline(BaselineOptions(name="baseline"), encoder, len(stock.labels), 0.0)
+    method.head = head
+    return architecture, method.to(_CPU)
 
 
 def from_stock(classifier: StockClassifier) -> tuple[Architecture, Any, Head]:

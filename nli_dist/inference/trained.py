@@ -24,8 +24,8 @@ class TrainedClassifier(Classifier):
         method: Method[Any],
         architecture: Architecture,
         labels: Sequence[str],
-        expert: Expert,
-        aligned_labels: Mapping[str, str],
+        expert: Expert | None,
+        aligned_labels: Mapping[str, str] | None,
         debias: Debias,
     ) -> None:
         self.network = method.eval()

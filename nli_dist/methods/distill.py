@@ -14,6 +14,7 @@ from nli_dist.config.schema import TeacherSource
 from nli_dist.data.corpus import BY_RULE, BY_TEACHER, TEACHER
 from nli_dist.methods.base import Method, TeacherOptions
 from nli_dist.methods.targets import Targets
+from nli_dist.methods.teacher_loss import teacher_cross_entropy
 
 
 class DistillOptions(TeacherOptions):
@@ -42,6 +43,6 @@ class Distill(Method[DistillOptions]):
     def losses(self, outputs: Mapping[str, Tensor], targets: Targets) -> dict[str, Tensor]:
         logits, temperature = outputs["logits"], self.options.temperature
         gold = -targets.log_probability(logits.log_softmax(1))
-        soft = -((targets[TEACHER] / temperature).softmax(1) * (logits / temperature).log_softmax(1)).sum(1)
+        soft = teacher_cross_entropy(logits, targets, temperature)
         weight = targets[BY_TEACHER].clamp(min=self.options.weight) * (1 - targets[BY_RULE])
         return {"loss": targets.mean(torch.lerp(gold, temperature**2 * soft, weight))}

@@ -15,6 +15,11 @@ _NOTABLE_DESIGN_EFFECT = 1.5
 def set_notes(evaluation: "Evaluation") -> list[str]:
     """Return the notes for all sets of an evaluation, including the training set if it is the result of a run."""
     training = [*count_notes("train", evaluation.train), *_strength_notes(evaluation)] if evaluation.train else []
+    if before := evaluation.before_training:
+        after = evaluation.sets["validation"].accuracy
+        training.append(
+            f"Before training, the initial model's validation accuracy was {before.accuracy:.1%}. Now it is {after:.1%}."
+        )
     return training + [note for name, scores in evaluation.sets.items() for note in score_notes(name, scores)]
 
 

@@ -21,6 +21,7 @@ _DESCRIPTIONS = {
     "model.encoder": "its encoder",
     "model.train.init_from": "the model that it starts from",
     "model.method.teacher": "its teacher",
+    "model.train.teacher": "its teacher",
     "model.data.augment.teacher": "the teacher that labels its rows",
     "model.debias.expert": "its expert",
 }

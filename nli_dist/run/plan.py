@@ -60,7 +60,8 @@ class Plan:
     def teachers(self) -> "dict[str, NamedTeacher | Plan]":
         """The teachers, by the setting that names each. A labeller that no setting names is the method's teacher."""
         labeller = self.labeller if self.config.data.augment.teacher is not None else None
-        by_setting = {"method.teacher": self.teacher, "data.augment.teacher": labeller}
+        setting = "method.teacher" if self.config.train.teacher is None else "train.teacher"
+        by_setting = {setting: self.teacher, "data.augment.teacher": labeller}
         return {setting: teacher for setting, teacher in by_setting.items() if teacher}
 
     @property

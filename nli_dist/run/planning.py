@@ -9,11 +9,12 @@ from nli_dist.config.run_format import RUN_FORMAT, format_rules
 from nli_dist.config.schema import Config, TeacherSource
 from nli_dist.data.corpus import TEACHER
 from nli_dist.data.stages import COLUMNS
-from nli_dist.data.stages.augmentation import check_augment
+from nli_dist.data.stages.augmentation import check_augment, kinds_for_a_teacher
 from nli_dist.data.stages.weights import class_weights
 from nli_dist.errors import InputError, suggestion
 from nli_dist.inference.content import ModelContent, check_saved
 from nli_dist.inference.model_labels import ModelLabels, ModelLabelsError
+from nli_dist.inference.precision import check_precision
 from nli_dist.inference.saved import Card
 from nli_dist.io.cache import Cache
 from nli_dist.io.storage import Location
@@ -79,7 +80,8 @@ def plan_run(
     user_columns = [name for name in method_columns(options) if name not in COLUMNS]
     head_labels = None if origin.head_labels is None else label_set(origin.head_labels)
     if student is None:
-        reader = SetReader(data, sources, cache, run_format, options.learns_from_unlabelled)
+        keeps_unlabelled = options.learns_from_unlabelled or config.train.teacher is not None
+        reader = SetReader(data, sources, cache, run_format, keeps_unlabelled)
         sets = reader.read(user_columns, head_labels, reference_plan.sets.hold_out if reference_plan else None)
         if format_rules(run_format).refuses_seen_validation and config.train.max_steps != 0:
             check_validation_is_new(sets, cache)
@@ -111,12 +113,14 @@ def plan_run(
 def _with_teachers(plan: Plan) -> Plan:
     """Return the plan with its teacher and its labeller. A teacher that must be trained gets a plan too."""
     options, augment = method_options(plan.config.method), plan.config.data.augment
+    train = plan.config.train
     pins = Pins({**plan.pins.commits, **plan.commits}, plan.inner_precision)
 
     def find(key: str, source: TeacherSource, labels: ModelLabels | None) -> NamedTeacher | Plan:
         try:
+            check_precision(train.teacher_precision)
             if isinstance(source, str):
-                return find_teacher(source, labels, plan.sets.labels, plan.cache, pins.commits)
+                return find_teacher(source, labels, plan.sets.labels, plan.cache, pins.commits, train.teacher_precision)
             config = teacher_config(plan.config, source, plan.cache, plan.inner_precision)
             return plan_run(config, run_format=plan.run_format, student=plan, pins=pins)
         except ModelLabelsError as error:
@@ -125,16 +129,24 @@ def _with_teachers(plan: Plan) -> Plan:
             raise InputError(f"{key}: {error}") from None
 
     teacher = labeller = None
-    if TEACHER in method_columns(options):
+    if train.teacher is not None:
+        if TEACHER in method_columns(options):
+            raise InputError(
+                f"The method {options.name} has a teacher of its own, so it cannot have train.teacher too."
+            )
+        teacher = find("train.teacher", train.teacher, train.teacher_labels)
+    elif TEACHER in method_columns(options):
         teacher = find("method.teacher", options.teacher_source, getattr(options, "teacher_labels", None))
-    if augment.near_premise or plan.sets.with_unlabelled:
+    kinds = kinds_for_a_teacher(augment)
+    if kinds or plan.sets.with_unlabelled:
         if augment.teacher is not None:
             labeller = find("data.augment.teacher", augment.teacher, augment.teacher_labels)
-        elif teacher is not None and isinstance(options, TeacherOptions):
+        elif teacher is not None and (train.teacher is not None or isinstance(options, TeacherOptions)):
             labeller = teacher
         else:
+            rows = f"data.augment.{kinds[0]}" if kinds else "A training set without labels"
             raise InputError(
-                "data.augment.near_premise needs a model to label its rows. Set data.augment.teacher=MODEL, "
+                f"{rows} needs a model to label its rows. Set data.augment.teacher=MODEL, "
                 "or train with method.name=distill."
             )
     return replace(plan, teacher=teacher, labeller=labeller)

@@ -3,13 +3,12 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from nli_dist.config.recipes import override_keys
 from nli_dist.data import seen_pairs
-from nli_dist.data.corpus import ID, POSSIBLE_LABELS, ROW_WEIGHT, SECOND_TWIN
+from nli_dist.data.corpus import BY_RULE, ID, POSSIBLE_LABELS, ROW_WEIGHT, SECOND_TWIN, TEACHER
 from nli_dist.data.rows import Rows
 from nli_dist.data.seen_pairs import SeenPairs
 from nli_dist.data.stages import with_columns
@@ -21,6 +20,7 @@ from nli_dist.data.stages.teachers import label_rows
 from nli_dist.data.stages.tokens import tokenise
 from nli_dist.data.stages.workspace import Teacher, Workspace
 from nli_dist.inference.content import CheckedExpert
+from nli_dist.inference.precision import at_precision
 from nli_dist.inference.saved import MODEL_EXPERT, Card, SavedExpert, load_saved, weights_digest
 from nli_dist.io.cache import digest
 from nli_dist.io.storage import Location, is_bucket_uri
@@ -34,7 +34,7 @@ from nli_dist.run.pins import Pins
 from nli_dist.run.plan import Plan
 from nli_dist.run.planning import plan_run
 from nli_dist.run.settings import check_config, with_keys
-from nli_dist.run.teachers import NamedTeacher
+from nli_dist.run.teachers import NamedTeacher, precision_key
 from nli_dist.training.prepared import PreparedRun
 
 logger = logging.getLogger("nli_dist")
@@ -59,7 +59,10 @@ def prepare(plan: Plan, backend: Backend, execute_inner: ExecuteInner) -> Prepar
     _check_visible(plan, backend)
     for content in plan.models.values():  # In a study, hours may have passed since the plan was made.
         content.check()
-    teacher, labeller = (_teacher(each, execute_inner) if each else None for each in (plan.teacher, plan.labeller))
+    precision = plan.config.train.teacher_precision
+    teacher, labeller = (
+        _teacher(each, precision, execute_inner) if each else None for each in (plan.teacher, plan.labeller)
+    )
     workspace = replace(_workspace(plan, backend, execute_inner), teacher=teacher, labeller=labeller)
     labelled = mix(workspace, plan.sets.train)
     rows = label_rows(workspace, derive(workspace, mix(workspace, plan.sets.all_train)))
@@ -87,7 +90,7 @@ def prepare(plan: Plan, backend: Backend, execute_inner: ExecuteInner) -> Prepar
     )
 
 
-def _teacher(teacher: NamedTeacher | Plan, execute_inner: ExecuteInner) -> Teacher:
+def _teacher(teacher: NamedTeacher | Plan, precision: str, execute_inner: ExecuteInner) -> Teacher:
     """Return a teacher for the stages. If it is a plan, it is first trained as an ordinary run in the cache."""
     if isinstance(teacher, NamedTeacher):
         return Teacher(teacher.key, teacher.load)
@@ -99,20 +102,21 @@ def _teacher(teacher: NamedTeacher | Plan, execute_inner: ExecuteInner) -> Teach
         return {"source": f"a teacher: {teacher.config.method.name} on {teacher.origin.name}"}
 
     folder, _ = teacher.cache.entry("models", ("teacher", teacher.training_key), build)
-    return Teacher(
-        weights_digest(folder / "run/model") + teacher.training_key, partial(load_saved, folder / "run/model")
-    )
+    key = weights_digest(folder / "run/model") + teacher.training_key + precision_key(precision)
+    return Teacher(key, lambda: at_precision(load_saved(folder / "run/model"), precision))
 
 
 def _training_columns(plan: Plan, rows: Rows) -> list[str]:
-    """Return the columns that the workers read: those that the method names, and those that `Targets` always applies."""
+    """Return the columns that the workers read: those that the method names, and those that the loop applies."""
     needed = {
         ID: True,
         ROW_WEIGHT: plan.config.train.class_weights is not None or "weight" in rows.shards.read(0).column_names,
         POSSIBLE_LABELS: NOT_ENTAILMENT in rows.label_counts and NOT_ENTAILMENT not in plan.sets.labels,
         SECOND_TWIN: plan.config.data.augment.word_order > 0,
+        **dict.fromkeys([TEACHER, BY_RULE], plan.config.train.teacher is not None),
     }
-    return [*(name for name in needed if needed[name]), *method_columns(method_options(plan.config.method))]
+    of_method = method_columns(method_options(plan.config.method))
+    return list(dict.fromkeys([*(name for name in needed if needed[name]), *of_method]))
 
 
 def _saved_expert(plan: Plan, rows: Rows) -> SavedExpert:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from nli_dist.cluster.large_sets import read_on_cluster
-from nli_dist.config.named_sets import NamedSet, TrainingSet, as_named_set
+from nli_dist.config.named_sets import MAX_REPEAT, NamedSet, TrainingSet, as_named_set
 from nli_dist.config.run_format import RUN_FORMAT, format_rules
 from nli_dist.config.schema import DataSection
 from nli_dist.data.rows import Rows, labelled_part, load_rows
@@ -83,20 +83,18 @@ class SetReader:
             raise InputError("No training row has a label. Add a set that has some to data.train.")
         entries, sets = [entry for entry, _ in labelled], [rows for _, rows in labelled]
         labels = labels or _labels(data, entries, sets)
-        repeats = tuple(entry.repeat for entry in entries)
         full_sets = full_sets if any(DROP in rows.label_counts for rows in full_sets) else []
         if isinstance(data.validation, int | None):
             kind = HoldOut if format_rules(self.run_format).respects_groups else PremiseHoldOut
-            hold_out = hold_out or kind.of(Mixture(tuple(sets), repeats), data.validation, data.seed, self.cache)
+            hold_out = hold_out or kind.of(_mixture(entries, sets), data.validation, data.seed, self.cache)
             validation = hold_out.rows
             sets = [hold_out.removed_from(rows, self.cache) for rows in sets]
             full_sets = [hold_out.removed_from(rows, self.cache) for rows in full_sets]
         else:
             validation = self._scored(as_named_set(data.validation), labels)
         tests = {name: self._scored(as_named_set(entry), labels) for name, entry in data.test.items()}
-        all_repeats = tuple(entry.repeat for entry in data.training_sets)
-        with_unlabelled = Mixture(tuple(full_sets), all_repeats) if full_sets else None
-        return RunSets(labels, Mixture(tuple(sets), repeats), validation, tests, hold_out, with_unlabelled)
+        with_unlabelled = _mixture(data.training_sets, full_sets) if full_sets else None
+        return RunSets(labels, _mixture(entries, sets), validation, tests, hold_out, with_unlabelled)
 
     def training_sets(self, columns: Sequence[str], allowed: tuple[str, ...] | None) -> list[Rows]:
         """Read each training set in full, before a hold-out is removed. At least one must have each of `columns`."""
@@ -151,6 +149,16 @@ class SetReader:
             return rows
         set_options = options.model_dump(mode="json", exclude_defaults=True)
         return replace(rows, fingerprint=digest(rows.fingerprint, set_options))
+
+
+def _mixture(entries: Sequence[TrainingSet], sets: Sequence[Rows]) -> Mixture:
+    """Return the mixture in which each set has the `repeat` or the number of `rows` that the recipe gives it."""
+    repeats = []
+    for entry, rows in zip(entries, sets, strict=True):
+        repeats.append(entry.rows / len(rows) if entry.rows and len(rows) else entry.repeat)
+        if repeats[-1] > MAX_REPEAT:
+            raise InputError(f"rows={entry.rows:,} would repeat {entry.path} more than {MAX_REPEAT:,} times.")
+    return Mixture(tuple(sets), tuple(repeats))
 
 
 def _labels(data: DataSection, entries: Sequence[TrainingSet], sets: Sequence[Rows]) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""Find the teacher that `method.teacher` or `data.augment.teacher` names: a model, or the settings of one to train."""
+"""Find the teacher that a setting such as `method.teacher` names: a model, or the settings of one to train."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,9 @@ from nli_dist.config.schema import Config, flatten
 from nli_dist.errors import InputError
 from nli_dist.inference.classifier import Classifier
 from nli_dist.inference.content import ModelContent
+from nli_dist.inference.initial_model import packed
 from nli_dist.inference.model_labels import ModelLabels, ModelLabelsError
+from nli_dist.inference.precision import at_precision
 from nli_dist.io.cache import Cache, digest
 from nli_dist.labels import BINARY, NLI, listed
 from nli_dist.run.initial_model import absolute_name, open_model, read_labels, saved_model_folder
@@ -28,18 +30,30 @@ class NamedTeacher:
     renaming: str
     """The user's new names for the model's labels, as JSON."""
     logit_names: tuple[str, ...]
+    precision: str
 
     @property
     def key(self) -> str:
         """A digest of everything that decides the teacher's answers."""
-        return digest(self.content.digest, self.logit_names)
+        return digest(self.content.digest, self.logit_names) + precision_key(self.precision)
 
     def load(self) -> Classifier:
-        return open_model(self.content, json.loads(self.renaming))
+        model = open_model(self.content, json.loads(self.renaming))
+        return model if self.precision == "fp32" else at_precision(packed(model), self.precision)
+
+
+def precision_key(precision: str) -> str:
+    """Return what a teacher's precision adds to its key. For fp32 it is nothing, as in the records of stored runs."""
+    return "" if precision == "fp32" else f" in {precision}"
 
 
 def find_teacher(
-    name: str, new_labels: ModelLabels | None, labels: Sequence[str], cache: Cache, commits: Mapping[str, str]
+    name: str,
+    new_labels: ModelLabels | None,
+    labels: Sequence[str],
+    cache: Cache,
+    commits: Mapping[str, str],
+    precision: str,
 ) -> NamedTeacher:
     """Return the teacher with this name. It is opened here, so a bad one is refused before a cluster starts."""
     saved = None if is_stock(name) else saved_model_folder(name, cache)
@@ -53,7 +67,7 @@ def find_teacher(
             theirs=listed(teacher_labels),
             ours=listed(labels),
         )
-    return NamedTeacher(content, renaming, logit_names)
+    return NamedTeacher(content, renaming, logit_names, precision)
 
 
 def teacher_config(student: Config, settings: Mapping[str, Any], cache: Cache, precision: str) -> Config:
@@ -66,10 +80,11 @@ def teacher_config(student: Config, settings: Mapping[str, Any], cache: Cache, p
         raise InputError(f"It cannot set {refused[0]}. A teacher may set only {', '.join(_TEACHER_SETTINGS)}.")
     baseline: dict[str, Any] = {"method": {"name": "baseline"}, "debias": {}, "mlflow": {}, "seed": student.data.seed}
     baseline |= {"data.augment": {}, "data.test": {}, "data.stress_rows": 0, "data.cache_dir": cache.root.uri}
+    baseline |= {"train.teacher": None, "train.teacher_labels": None}
     baseline["scale.precision"] = precision
     baseline["output_dir"] = str(cache.root / "models" / "teacher")  # The real folder is known only after planning.
     if "encoder" in changes or "train.init_from" in changes:
-        baseline |= {"train.init_from": None, "train.init_labels": None, "lora": {}}
+        baseline |= {"train.init_from": None, "train.init_labels": None, "train.keep_initial": 0, "lora": {}}
     if "train.epochs" in changes:
         baseline["train.max_steps"] = None
     return check_config(override_keys(override_keys(student.model_dump(), baseline), changes))

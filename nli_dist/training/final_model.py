@@ -19,14 +19,12 @@ from nli_dist.methods.base import Method
 from nli_dist.methods.baseline import Baseline, BaselineOptions
 from nli_dist.methods.lookup import reporting_user_errors
 from nli_dist.models.heads import activations
-from nli_dist.models.lora import add_adapters, merged_weights
+from nli_dist.models.lora import add_adapters
 from nli_dist.models.pretrained import Architecture
-from nli_dist.training.checkpoint.frozen import FrozenWeights
-from nli_dist.training.checkpoint.store import Checkpoints, load_stored
 from nli_dist.training.dynamics import summarise_dynamics
+from nli_dist.training.final_weights import final_weights
 from nli_dist.training.prepared import PreparedRun
 from nli_dist.training.process_group import Group
-from nli_dist.training.setup import new_method
 from nli_dist.training.state import State
 from nli_dist.training.writer import BackgroundWriter
 
@@ -71,20 +69,6 @@ def _predicts_like_baseline(method: Method[Any], architecture: Architecture, lor
     return all(repr(part) == repr(getattr(method, name, None)) for name, part in plain.named_children())
 
 
-def _best_weights(run: PreparedRun, architecture: Architecture, step: int) -> dict[str, Tensor]:
-    """Return the best weights. LoRA adapters are merged into the initial model's fp32 weights, not the rounded ones."""
-    checkpoints = Checkpoints(run.folder.checkpoints)
-    weights = checkpoints.load_best(step)
-    if run.config.lora.rank is None:
-        return weights
-    with reporting_user_errors(run.config.method.name, RunError):
-        method = new_method(run, architecture)
-    frozen = FrozenWeights(method, run.origin.name)
-    frozen.check_digest(checkpoints.frozen_digest())
-    load_stored(method, weights, frozen.parameters)
-    return merged_weights(method)
-
-
 def _scoring_device(weights: dict[str, Tensor], state: State, group: Group) -> torch.device:
     """Return the device to score on. A GPU that held only a shard of the model may have no room for all of it."""
     if group.device.type == "cpu":
@@ -106,10 +90,9 @@ def finish(
     group: Group,
     writer: BackgroundWriter,
 ) -> None:
-    """Score the run's best weights, and write its model and then its `metrics.json`. Every worker must call this."""
+    """Score the run's final weights, and write its model and then its `metrics.json`. Every worker must call this."""
     config = run.config
-    assert state.best_step is not None, "a run always evaluates at its last step"
-    weights = _best_weights(run, architecture, group.from_leader(state.best_step))
+    weights = final_weights(run, architecture, group.from_leader(state))
     if card.method["name"] != config.method.name:
         weights = {name: tensor for name, tensor in weights.items() if name.startswith(("encoder.", "head."))}
     device = _scoring_device(weights, state, group)
@@ -135,6 +118,8 @@ def finish(
         "method": config.method.name,
         "steps": state.step,
         "best_step": state.best_step,
+        **({"averaged_steps": state.averaged_steps} if state.averaged_steps else {}),
+        **({"before_training": state.before_training} if state.before_training else {}),
         "stopped": state.stopped,
         "pairs_per_second": state.pairs_per_second,
         "data_wait_share": state.waited_seconds / state.timed_seconds if state.timed_seconds else None,

@@ -17,6 +17,7 @@ from nli_dist.errors import Diverged, RunError
 from nli_dist.methods.base import Method
 from nli_dist.methods.lookup import reporting_user_errors
 from nli_dist.methods.targets import Targets
+from nli_dist.methods.teacher_loss import with_teacher_loss
 from nli_dist.run.events import CheckpointTaken, Evaluated, StepLogged, StepsTaken
 from nli_dist.training.checkpoint.saver import CheckpointSaver
 from nli_dist.training.dataloader import LocalBatch, prefetch
@@ -74,6 +75,8 @@ class TrainingLoop:
         if not self.schedule.steps and state.best_step is None:
             self._evaluate()
             self._save()
+        elif not state.step and settings.init_from:
+            self._record_initial_model()
         self.method.train()
         with closing(prefetch((LocalBatch.of(table, self.method) for table in tables), 4)) as local_batches:
             while state.step < self.schedule.steps and not state.stopped:
@@ -135,6 +138,8 @@ class TrainingLoop:
         targets = Targets(labels, columns, self.state.step, self.schedule.steps)
         with reporting_user_errors(name, RunError), self.saver.attributes.watching():
             terms = _checked_terms(self.method.losses(outputs, targets), name)
+        if self.settings.teacher is not None:
+            terms = with_teacher_loss(terms, outputs["logits"], targets, self.settings.teacher_weight)
         self.state.add_notices(*targets.ignored())
         return terms
 
@@ -167,8 +172,7 @@ class TrainingLoop:
         values = {name: value if math.isfinite(value := float(tensor)) else None for name, tensor in record.items()}
         self.reporter.emit(StepLogged(self.state.step, values | {"lr": self.schedule.lr(self.state.step)}))
 
-    def _evaluate(self) -> None:
-        state = self.state
+    def _validate(self) -> dict[str, Any]:
         may_be_long = self.group.from_leader(self._validation_seconds > _LONG_VALIDATION_SECONDS)
         if may_be_long or self.reporter.is_idle():
             self.report_progress("validating", goes_on=not may_be_long)
@@ -177,8 +181,22 @@ class TrainingLoop:
         self._validation_seconds = time.perf_counter() - started
         if may_be_long:  # This also reads a notice of pre-emption that came meanwhile.
             self.report_progress("training")
-        if state.record_score(scores[self.settings.select_by], self.settings.patience):
-            self.saver.save_best(state.step)
+        return scores
+
+    def _record_initial_model(self) -> None:
+        """Score the model of `train.init_from` before the first step, and store its weights if the final model needs them."""
+        self.state.before_training = self._validate()
+        if self.settings.keep_initial:
+            self.state.keeps_initial = True
+            self.saver.save_best(self.state)
+
+    def _evaluate(self) -> None:
+        state, scores = self.state, self._validate()
+        state.record_score(scores[self.settings.select_by], self.settings.patience)
+        if count := self.settings.average_last:
+            state.averaged_steps = [*state.averaged_steps, state.step][-count:]
+        if state.step in state.stored_steps:
+            self.saver.save_best(state)
         self.reporter.emit(Evaluated(state.step, scores))
         if state.step == self.schedule.steps:
             state.stopped = None

@@ -13,6 +13,12 @@ class State(BaseModel):
     best_step: int | None = None
     best_score: float | None = None
     evaluations_since_best: int = 0
+    averaged_steps: list[int] = Field(default_factory=list)
+    """With `train.average_last`, the steps of the latest evaluations, whose weights are averaged."""
+    keeps_initial: bool = False
+    """Whether the weights of step 0 are stored, for `train.keep_initial`."""
+    before_training: dict[str, Any] | None = None
+    """The validation scores of the model in `train.init_from`, before the first step."""
     stopped: str | None = None
     """The reason why the run ended before its last step: `patience` or `search`."""
     fitted: dict[str, Any] = Field(default_factory=dict)
@@ -28,15 +34,20 @@ class State(BaseModel):
     def add_notices(self, *notices: str) -> None:
         self.notices += [notice for notice in notices if notice not in self.notices]
 
-    def record_score(self, score: float, patience: int | None) -> bool:
-        """Record this step's validation score, and return whether it is the best so far. This may stop the run early."""
+    def record_score(self, score: float, patience: int | None) -> None:
+        """Record this step's validation score, which may make it the best step, or stop the run early."""
         if self.best_score is None or score > self.best_score:
             self.best_step, self.best_score, self.evaluations_since_best = self.step, score, 0
-            return True
+            return
         self.evaluations_since_best += 1
         if patience is not None and self.evaluations_since_best >= patience:
             self.stopped = "patience"
-        return False
+
+    @property
+    def stored_steps(self) -> set[int]:
+        """The steps whose weights the final model may need."""
+        steps = {*self.averaged_steps, *([0] if self.keeps_initial else [])}
+        return steps if self.best_step is None else steps | {self.best_step}
 
     @property
     def pairs_per_second(self) -> float | None:

@@ -198,3 +198,13 @@ def test_hard_is_relative_to_a_labels_share(tmp_path, own_expert):
     labels = hard_labels(rare)
     assert (labels.count("rare"), labels.count("usual")) == (20, 80)  # the rows on which the word misleads
     assert 500 < len(hard_labels(six)) < 700
+
+
+def test_a_small_set_with_nlis_labels_starts_from_a_model_that_knows_nli_unless_an_encoder_is_given(tmp_path):
+    nli_dist.audit(generate(90, 0), out=tmp_path / "nli")
+    train = resolve_config(tmp_path / "nli/recipe.yaml", []).train
+    assert (train.init_from, train.keep_initial) == ("cross-encoder/nli-deberta-v3-small", 0.5)
+    config = resolve_config(tmp_path / "nli/recipe.yaml", ["encoder=mine"])
+    assert (config.encoder, config.train.init_from, config.train.keep_initial) == ("mine", None, 0)
+    nli_dist.audit([row | {"label": row["label"][-3:]} for row in generate(90, 0)], out=tmp_path / "other")
+    assert "init_from" not in recipe_in(tmp_path / "other")["train"]

@@ -11,6 +11,7 @@ from nli_dist.methods import METHODS
 from nli_dist.methods.factory import build_method, method_options
 from nli_dist.methods.multihead import contrastive_loss
 from nli_dist.methods.targets import Targets
+from nli_dist.methods.teacher_loss import with_teacher_loss
 from nli_dist.models.pretrained import Architecture
 from nli_dist.training.setup import fit_initial_state, new_method
 from tests.support.jobs import local_job
@@ -359,3 +360,14 @@ def test_a_non_entailment_row_is_any_label_but_entailment(make):
     sure = torch.tensor([[200.0, 0, 0]] * 3, requires_grad=True)
     targets.cross_entropy(sure).backward()
     assert sure.grad[0].tolist() == pytest.approx([1 / 3, -1 / 6, -1 / 6], rel=1e-4)
+
+
+def test_a_teachers_loss_is_added_and_a_twin_takes_its_own_label():
+    logits = torch.tensor([[0.5, 0.25, 0.25], [0.2, 0.7, 0.1]]).log()
+    columns = {
+        "teacher": torch.tensor([[0.6, 0.4, 0.0], [1.0, 0.0, 0.0]]).log(),
+        "labelled_by_rule": torch.tensor([0.0, 1.0]),
+    }
+    terms = with_teacher_loss({"loss": torch.tensor(1.0)}, logits, Targets(torch.tensor([2, 1]), columns), 2)
+    expected = (0.6 * 0.693147 + 0.4 * 1.386294 + 0.356675) / 2
+    assert (float(terms["teacher_loss"]), float(terms["loss"])) == pytest.approx((expected, 1 + 2 * expected))

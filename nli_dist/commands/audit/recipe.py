@@ -20,11 +20,13 @@ from nli_dist.io.readers.filtered_copy import Copy
 from nli_dist.io.readers.pair_reader import PairReader
 from nli_dist.io.readers.sources import as_files, is_hub
 from nli_dist.io.storage import Location
-from nli_dist.labels import BINARY, NLI
+from nli_dist.labels import BINARY, NLI, NLI_NAMES
 from nli_dist.text.twins import make_twins
 from nli_dist.text.words import length
 
 _ENGLISH, _MULTILINGUAL = "cross-encoder/ms-marco-MiniLM-L6-v2", "google-bert/bert-base-multilingual-cased"
+_KNOWS_NLI = "cross-encoder/nli-deberta-v3-small"
+_LARGE_SET_ROWS = 20_000
 _ENOUGH_STEPS, _MAX_EPOCHS = 1500, 5
 _TOKENS_PER_WORD = 1.4
 _MAX_IMBALANCE = 3  # This is the ratio of the commonest label's rows to the rarest label's.
@@ -35,14 +37,10 @@ def recipe_text(dataset: InputSet, path: str, rows: Rows, audit: Audit, slices: 
     """Return a recipe as YAML, with a comment for each setting that a finding led to. `path` is the training set's
     location."""
     texts = sample_texts(rows, 2000)
-    batch = 64 if len(rows) >= 20_000 else 32
-    steps = math.ceil(len(rows) / batch)
-    epochs = min(math.ceil(_ENOUGH_STEPS / steps), _MAX_EPOCHS)
     data = {"train": path if is_hub(path) else Location.of(path).uri}
     data |= dataset.options.model_dump(mode="json", exclude_defaults=True)
-    train = {"epochs": epochs, "batch_size": batch, "lr": 1e-4 if audit["english"] else 3e-5, "weight_decay": 0.01}
-    recipe: dict[str, Any] = {"encoder": _ENGLISH if audit["english"] else _MULTILINGUAL, "data": data, "train": train}
-    reasons = [] if audit["english"] else ["The encoder is multilingual, since the text does not look English."]
+    start, reasons = _starting_point(len(rows), audit)
+    recipe: dict[str, Any] = {"data": data} | start
     if slices:
         recipe["data"]["slices"] = list(slices)
     tokens = _TOKENS_PER_WORD * np.quantile([length(p) + length(h) for p, h in zip(*texts, strict=True)], 0.95)
@@ -64,6 +62,27 @@ def recipe_text(dataset: InputSet, path: str, rows: Rows, audit: Audit, slices: 
         reasons.append("The labels are weighted, since one is much rarer than another.")
     comments = ["Written by `nli-dist audit`. It holds out validation rows, unless you set data.validation.", *reasons]
     return "".join(f"# {line}\n" for comment in comments for line in textwrap.wrap(comment, 118)) + to_yaml(recipe)
+
+
+def _starting_point(rows: int, audit: Audit) -> tuple[dict[str, Any], list[str]]:
+    """Return the settings that choose the initial model and how long it trains, and the reasons for them."""
+    if (
+        audit["english"]
+        and rows < _LARGE_SET_ROWS
+        and "entailment" in audit["labels"]
+        and audit["labels"].keys() <= NLI_NAMES
+    ):
+        train = {"init_from": _KNOWS_NLI, "keep_initial": 0.5, "epochs": 3, "batch_size": 16, "lr": 3e-5}
+        return {"train": train | {"weight_decay": 0.01}}, [
+            "The run starts from a model that knows NLI, since this set is too small to teach it. That model was "
+            "trained on SNLI and MultiNLI, and has NLI's three labels. train.keep_initial averages its weights with "
+            "the trained ones, so that it keeps its general skill."
+        ]
+    batch = 64 if rows >= _LARGE_SET_ROWS else 32
+    epochs = min(math.ceil(_ENOUGH_STEPS / math.ceil(rows / batch)), _MAX_EPOCHS)
+    train = {"epochs": epochs, "batch_size": batch, "lr": 1e-4 if audit["english"] else 3e-5, "weight_decay": 0.01}
+    reasons = [] if audit["english"] else ["The encoder is multilingual, since the text does not look English."]
+    return {"encoder": _ENGLISH if audit["english"] else _MULTILINGUAL, "train": train}, reasons
 
 
 def _choose_expert(audit: Audit) -> tuple[str | None, str]:

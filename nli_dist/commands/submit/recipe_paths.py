@@ -22,7 +22,7 @@ class Kind(Enum):
     SAVED_MODEL = auto()
 
 
-_TEACHER = r"method\.teacher|data\.augment\.teacher"
+_TEACHER = r"method\.teacher|train\.teacher|data\.augment\.teacher"
 _KINDS = {
     r"output_dir|data\.cache_dir": Kind.OUTPUT,
     r"data\.(train(\.\d+)?|validation)(\.path)?|data\.test\..+": Kind.SET,

@@ -21,5 +21,9 @@ def train_and_print(recipe: str | dict[str, Any] | None, overrides: list[str], j
     if json:
         return print_json(metrics | {key: value for key, value in asdict(result).items() if key != "metrics"})
     speed = f", {metrics['pairs_per_second']:,.0f} pairs/s" if metrics["pairs_per_second"] else ""
-    print_scores(metrics, f"{counted(metrics['steps'], 'step')} (best at {metrics['best_step']:,}){speed}. ")
+    averaged = metrics.get("averaged_steps")
+    saved = (
+        f"the mean of {len(averaged)}, from step {averaged[0]:,}" if averaged else f"best at {metrics['best_step']:,}"
+    )
+    print_scores(metrics, f"{counted(metrics['steps'], 'step')} ({saved}){speed}. ")
     print_model_location(result.output_dir, result.mlflow_run_id, result.registered_version)

@@ -29,13 +29,15 @@ class CheckpointSaver:
     attributes: MethodAttributes
     frozen: FrozenWeights | None = None
 
-    def save_best(self, step: int) -> None:
+    def save_best(self, state: State) -> None:
+        """Store the weights of the current step, which is one of `state.stored_steps`."""
+        step, needed = state.step, state.stored_steps
         self._wait_for_writes()
         if not self.engine.is_sharded:
-            self.writer.write(self.checkpoints.save_best, step, self.engine.weights())
+            self.writer.write(self.checkpoints.save_best, step, self.engine.weights(), needed)
             return
         checksums = self.checkpoints.write_best(step, self.engine.as_shard(self.engine.weights()))
-        self.writer.write(self.checkpoints.keep_best, step, self._gather_checksums(checksums))
+        self.writer.write(self.checkpoints.keep_best, step, self._gather_checksums(checksums), needed)
 
     def save_checkpoint(self, state: State) -> None:
         self._wait_for_writes()

@@ -59,7 +59,10 @@ class _StateFile(BaseModel):
 
 @dataclass(frozen=True)
 class Checkpoints:
-    """A run's `checkpoints` folder, with a folder `step-N` for each checkpoint and files `best-N` for the best weights."""
+    """A run's `checkpoints` folder, with a folder `step-N` for each checkpoint and files `best-N` for the best weights.
+
+    The weights of the other steps in `State.stored_steps`, which the final model averages, are kept as the best ones are.
+    """
 
     folder: Location
     _best_checksums: dict[int, Checksums] = field(default_factory=dict, init=False, repr=False, compare=False)
@@ -97,11 +100,11 @@ class Checkpoints:
         if checkpoint.attributes is not None:
             (folder / _ATTRIBUTES).write(checkpoint.attributes, durable=True)
             checksums[_ATTRIBUTES] = checksum(checkpoint.attributes)
-        best = {} if state.best_step is None else self._best_files(state.best_step)
+        best = {name: known for step in sorted(state.stored_steps) for name, known in self._best_files(step).items()}
         checksums |= {name: known or (self.folder / name).sha256() for name, known in best.items()}
         unsharded_version = 2 if checkpoint.frozen_digest else 1
         stored = {
-            "format_version": 3 if shards or len(best) > 1 else unsharded_version,
+            "format_version": 3 if shards or len(best) > len(state.stored_steps) else unsharded_version,
             "state": state.model_dump(),
             "updates": optimizer.updates,
             "loss_scaler": optimizer.loss_scaler,
@@ -112,16 +115,16 @@ class Checkpoints:
         (folder / _STATE).write_json(stored | {"own_checksum": _json_checksum(stored)}, durable=True)
         self._prune(keep)
 
-    def save_best(self, step: int, weights: Mapping[str, Tensor]) -> None:
-        self.keep_best(step, self.write_best(step, weights))
+    def save_best(self, step: int, weights: Mapping[str, Tensor], needed: Set[int] = frozenset()) -> None:
+        self.keep_best(step, self.write_best(step, weights), needed)
 
     def write_best(self, step: int, content: Mapping[str, Tensor] | TensorShard) -> Checksums:
         return write_tensors(self.folder, _best_stem(step), content)
 
-    def keep_best(self, step: int, written: Checksums) -> None:
-        """Record that all the files of the best weights are written, and delete best weights that are no longer needed."""
+    def keep_best(self, step: int, written: Checksums, needed: Set[int] = frozenset()) -> None:
+        """Record that a step's weights are written. Delete those of steps that neither `needed` nor a checkpoint names."""
         self._best_checksums[step] = _check_visible(self.folder, written)
-        self._prune(keep=None, best=step)
+        self._prune(keep=None, needed={step, *needed})
 
     def load_best(self, step: int) -> dict[str, Tensor]:
         return dict(StoredTensors(self.folder, self._best_files(step)))
@@ -165,10 +168,13 @@ class Checkpoints:
 
     def _check_or_repair_best(self, stored: _StateFile) -> list[str]:
         """Check the best weights, and restore damaged ones from their step's checkpoint. Return a notice for each repair."""
-        if (step := stored.state.best_step) is None:
-            return []
         repairs = []
-        for name, expected in files_of(_best_stem(step), stored.checksums).items():
+        files = [
+            (step, *file)
+            for step in stored.state.stored_steps
+            for file in files_of(_best_stem(step), stored.checksums).items()
+        ]
+        for step, name, expected in files:
             best, copy = self.folder / name, self._step_folder(step) / name.replace(_best_stem(step), WEIGHTS)
             try:
                 check_file(best, expected)
@@ -207,14 +213,14 @@ class Checkpoints:
         if step in self._best_checksums:
             return dict(self._best_checksums[step])
         recorded = (
-            stored for stored in reversed(self._readable_states(self.steps())) if stored.state.best_step == step
+            stored for stored in reversed(self._readable_states(self.steps())) if step in stored.state.stored_steps
         )
         return files_of(_best_stem(step), next((stored.checksums for stored in recorded), {}))
 
-    def _prune(self, keep: int | None, best: int | None = None) -> None:
-        """Delete all but the last `keep` checkpoints, and all best weights except theirs and those of the step `best`."""
+    def _prune(self, keep: int | None, needed: Set[int] = frozenset()) -> None:
+        """Delete all but the last `keep` checkpoints, and all best weights except theirs and those of the `needed` steps."""
         kept = self.steps()[-keep if keep else 0 :]
-        named = {best, *(stored.state.best_step for stored in self._readable_states(kept))}
+        named = set(needed).union(*(stored.state.stored_steps for stored in self._readable_states(kept)))
         for step, folder in self._numbered(_STEP_NAME):
             if step not in kept and folder.is_folder():
                 (folder / _STATE).delete()  # It goes first, so that a half-deleted checkpoint does not look complete.

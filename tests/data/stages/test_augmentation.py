@@ -183,3 +183,29 @@ def test_the_probe_scores_each_half_of_the_twins(trained, tmp_path, monkeypatch)
     chinese = [row | {"premise": "一个男人在跑步。", "hypothesis": "男人在睡觉。"} for row in captions(9, 1)]
     (scores,) = nli_dist.evaluate(model, chinese, stress_rows=40, out=tmp_path / "other")["sets"].values()
     assert "word_order" not in scores["stress"] and "was not run" in (tmp_path / "other/report.html").read_text()
+
+
+def test_edits_get_the_label_that_the_teacher_gives_them(job, trained):
+    rows = rows_of(job(**{"data.augment": {"edits": 0.5, "teacher": trained()}}))
+    edited = [row for row in rows if row["derived"] == "edits"]
+    answers = nli_dist.load_model(trained()).predict(*texts(edited))
+    assert [row["label"] for row in edited] == [answer["label"] for answer in answers]
+    assert len({row["source_id"] for row in edited}) == len(edited) == 150
+    originals = {(row["premise"], row["hypothesis"]) for row in rows if not row["derived"]}
+    assert sum((row["premise"], row["hypothesis"]) in originals for row in edited) < 5
+
+
+def test_edits_need_a_teacher_and_english(job, trained, tmp_path):
+    with pytest.raises(InputError, match=r"data\.augment\.edits needs a model"):
+        job(**{"data.augment.edits": 1})
+    german = [
+        row | {"premise": f"Der Hund schläft {n}.", "hypothesis": "Ein Tier ruht."}
+        for n, row in enumerate(captions(90, 0))
+    ]
+    with pytest.raises(InputError, match="does not look English"):
+        job(
+            **{
+                "data.train": write_rows(tmp_path / "de.jsonl", german),
+                "data.augment": {"edits": 1, "teacher": trained()},
+            }
+        )

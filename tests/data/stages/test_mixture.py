@@ -164,3 +164,13 @@ def test_tables_in_memory_train_as_their_files_do(recipe, tmp_path):
         recipe, {"data.train": [{"path": pd.DataFrame(rows), "repeat": 2}, rows], "output_dir": tmp_path / "c"}
     )
     assert len(both.train) == 180
+
+
+def test_rows_takes_that_many_of_a_set_whatever_its_size_and_hold_out(recipe, tmp_path):
+    large, small = (write_rows(tmp_path / f"{count}.jsonl", generate(count, count)) for count in (300, 40))
+    data = {"train": [{"path": large, "rows": 70}, {"path": small, "rows": 90}], "validation": 30}
+    job = local_job(recipe, {"output_dir": tmp_path / "run", "data": data})
+    assert Counter(pa.concat_tables(job.train.rows.shards)["training_set"].to_pylist()) == {0: 70, 1: 90}
+    for entry, message in (({"rows": 5, "repeat": 2}, "not both"), ({"rows": 10**6}, "more than 1,000 times")):
+        with pytest.raises(InputError, match=message):
+            local_job(recipe, {"output_dir": tmp_path / "bad", "data.train": {"path": small} | entry})

@@ -191,3 +191,32 @@ def test_a_teacher_that_can_read_no_row_is_refused(student, trained, tmp_path):
     rows = [row for label in NLI for row in thai(5, label)]
     with pytest.raises(InputError, match="can read none of the training rows"):
         student(trained(), **{"data.train": write_rows(tmp_path / "a.jsonl", rows)})
+
+
+@pytest.mark.parametrize("family", ["deberta-v2", "roberta"])
+@pytest.mark.parametrize("precision", ["bf16", "int8"])
+def test_a_teacher_answers_in_the_precision_asked_for(student, tmp_path, family, precision):
+    folder = save_classifier(tmp_path / "stock", family)
+    settings = {"method.teacher_labels": list(NLI)}
+    exact = answers(student(folder, "exact", **settings))
+    rounded = answers(student(folder, "rounded", **settings, **{"train.teacher_precision": precision}))
+    assert 1e-5 < np.abs(rounded - exact).max() < 0.1
+
+
+def test_any_method_can_add_a_teachers_loss_to_its_own(recipe, trained, tmp_path):
+    def first_step(name, *settings):
+        job = local_job(recipe, [f"output_dir={tmp_path / name}", "method.name=ldcrn", "train.max_steps=2", *settings])
+        run_here(job)
+        return job.folder.history.read()[0]
+
+    alone, taught = first_step("alone"), first_step("taught", f"train.teacher={trained()}", "train.teacher_weight=3")
+    assert taught["fused_loss"] == alone["fused_loss"] and taught["grad_norm"] != alone["grad_norm"]
+    assert taught["loss"] == pytest.approx(alone["loss"] + 3 * taught["teacher_loss"])
+
+
+def test_train_teacher_labels_derived_rows_but_does_not_join_a_method_that_has_one(recipe, student, trained, tmp_path):
+    job = local_job(recipe, [f"output_dir={tmp_path}/a", f"train.teacher={trained()}", "data.augment.edits=0.2"])
+    assert job.added["edits"].n == 41
+    np.testing.assert_allclose(answers(job), predicted(nli_dist.load_model(trained()), job), atol=1e-6)
+    with pytest.raises(InputError, match="distill has a teacher of its own"):
+        student(trained(), **{"train.teacher": trained()})
