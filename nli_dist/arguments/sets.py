@@ -101,27 +101,25 @@ class InputSet:
         )
 
 
-def named_sets(data: Sets, reading: Reading, *, ids: bool = True, required: bool = True) -> dict[str, InputSet]:
+def named_sets(data: Sets, reading: Reading, *, ids: bool = True) -> dict[str, InputSet]:
     """Return the sets by name. A name is the mapping's key, the NAME in `NAME=DATA`, the file's name, or `data` for a
     table."""
     sets: dict[str, InputSet] = {}
-    if isinstance(data, Mapping) and not _is_one_set(data):
+    if isinstance(data, Mapping) and not is_one_set(data):
         sets = {name: InputSet.of(each, reading, ids=ids) for name, each in data.items()}
     else:
         for each in _as_list(data):
-            name, rest = _split_name(each)
+            name, rest = split_set_name(each)
             parsed = InputSet.of(rest, reading, ids=ids)
             short, full = (
                 (parsed.source.name, parsed.source.spec) if parsed.source.files else (_TABLE_NAME, _TABLE_NAME)
             )
             names = chain([name or short, each if name else full], (f"{name or full}-{n}" for n in count(2)))
             sets[next(name for name in names if name not in sets)] = parsed
-    if required and not sets:
-        raise InputError("Name at least one set to score.")
     return sets
 
 
-def _is_one_set(data: Mapping[str, Any]) -> bool:
+def is_one_set(data: Mapping[str, Any]) -> bool:
     """Return whether a mapping is one set with settings (which may be mistyped), and not several sets with one named
     `path`."""
     return "path" in data and any(
@@ -140,7 +138,8 @@ def _as_list(data: Any) -> list[Any]:
     return [items] if is_table(items) else items
 
 
-def _split_name(data: Any) -> tuple[str | None, Any]:
+def split_set_name(data: Any) -> tuple[str | None, Any]:
+    """Split `NAME=DATA` into its two parts. Anything else, such as an existing path, has the name None."""
     if isinstance(data, str) and not os.path.lexists(data):
         name, equals, rest = data.partition("=")
         if equals and name.replace("-", "_").isidentifier():

@@ -75,7 +75,7 @@ def _suggest_key(key: str, known: Collection[str]) -> str:
     section, _, name = key.rpartition(".")
     # `known` has no keys for list items or test sets. An item has the keys of its list, and a test set has the same
     # keys as the validation set.
-    template = re.sub(r"^data\.test\.[^.]+", "data.validation", re.sub(r"\.\d+\b", "", section))
+    template = re.sub(r"^data\.(test|suites)\.[^.]+", "data.validation", re.sub(r"\.\d+\b", "", section))
     elsewhere = [other for other in known if other.endswith(f".{name}")]
     if elsewhere and template == section:
         return f"Did you mean '{elsewhere[0]}'?"

@@ -19,5 +19,5 @@ AtLeastOne = Annotated[int, Field(ge=1), BeforeValidator(_no_booleans)]
 Seed = Annotated[int, Field(ge=0, lt=2**32), BeforeValidator(_no_booleans)]
 Text = Annotated[str, Field(min_length=1)]
 Auto = Literal["auto"]
-Objective = Literal["accuracy", "robust_accuracy", "macro_f1", "worst_slice"]
+Objective = Literal["accuracy", "robust_accuracy", "macro_f1", "worst_slice", "suite"]
 """The validation scores by which a checkpoint or a search's trial can be chosen."""

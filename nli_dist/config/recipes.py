@@ -16,7 +16,7 @@ Overrides = Iterable[str] | Mapping[str, Any]
 """Changes to a recipe: texts such as `"train.lr=1e-4"`, or a mapping such as `{"train.lr": 1e-4}`."""
 
 MAX_RECIPE_BYTES = 1_000_000
-_DATA_SET_KEY = re.compile(r"data\.(train(\.\d+)?|validation|test\..+)")
+_DATA_SET_KEY = re.compile(r"data\.(train(\.\d+)?|validation|validation_suite|(test|suites)\..+)")
 
 
 def read_recipe(recipe: Recipe, overrides: Overrides, schema: type[Settings]) -> dict[str, Any]:
@@ -86,6 +86,7 @@ def is_within(key: str, section: str) -> bool:
 
 _DOTTED_NAME_SECTIONS = (
     "data.test.",
+    "data.suites.",
     "tune.space.",
     *(f"k8s.{pods}node_selector." for pods in ("", "head.", "cpu_workers.", "gpu_workers.")),
 )

@@ -3,15 +3,15 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from nli_dist.config.base import Settings
 from nli_dist.config.fields import AtLeastOne, Auto, Count, Fraction, Number, Objective, Positive, Seed, Text
-from nli_dist.config.named_sets import OneSet, SetOrRows, TrainingSet, TrainingSets
+from nli_dist.config.named_sets import NamedSet, OneSet, SetOrRows, TrainingSet, TrainingSets, as_named_set
 from nli_dist.config.read_options import ReadOptions
 
 VALIDATION = "validation"
-"""The name under which the validation set's scores are reported. No test set may have it."""
+"""The name under which the validation set and the validation suite are reported. No test set or suite may have it."""
 MAX_DERIVED_SHARE = 5
 
 TeacherSource = Text | dict[str, Any]
@@ -47,7 +47,8 @@ class DebiasSection(Settings):
     none."""
     strength: Auto | Number = "auto"
     """The factor by which the shortcut's logits are multiplied, from 0 to 100. `auto` tries 0, 0.05, …, 1, and takes
-    the strength with the best accuracy on the validation set's hard subset, within `debias.budget`."""
+    the strength with the best accuracy on the validation set's hard subset, or the best mean on
+    `data.validation_suite` if there is one, within `debias.budget`."""
     budget: Auto | Fraction = "auto"
     """How much validation accuracy the automatic choice of a rule and a strength may give up, as a fraction. `auto` is
     0.005, or 0.25/√rows if there are fewer than 2,500 validation rows."""
@@ -90,6 +91,12 @@ class DataSection(ReadOptions):
     set is held out, or a tenth of a large one, up to 10,000 rows."""
     test: dict[str, OneSet] = Field(default_factory=dict)
     """The test sets, as a mapping from a name to a set. They are scored once, after training."""
+    suites: dict[str, OneSet] = Field(default_factory=dict)
+    """The test suites, as a mapping from a name to a folder in which each file is a set. They are scored once, after
+    training, by the mean over their sets of entailed-or-not balanced accuracy."""
+    validation_suite: OneSet | None = None
+    """A folder in which each file is a validation set. Its mean chooses the debiasing, and by default also the best
+    checkpoint and a search's best trial. The run still has `data.validation`, for its temperatures and `debias.budget`."""
     augment: AugmentSection = AugmentSection()
     """Extra training rows to derive from the training set."""
     max_length: Annotated[int, Field(ge=8)] = 128
@@ -118,20 +125,25 @@ class DataSection(ReadOptions):
     def _null_to_defaults(cls, value: Any) -> Any:
         return {} if value is None else value
 
-    @field_validator("test")
+    @field_validator("test", "suites")
     @classmethod
-    def _check_test_names(cls, sets: dict[str, Any]) -> dict[str, Any]:
+    def _check_test_names(cls, sets: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        kind = "a test set" if info.field_name == "test" else "a test suite"
         for name in sets:
             if name == VALIDATION or not re.fullmatch(r"\w[\w.&+-]{0,79}", name):
-                raise ValueError(
-                    f"'{name}' cannot name a test set. Use letters, digits, - and _, but not {VALIDATION}."
-                )
+                raise ValueError(f"'{name}' cannot name {kind}. Use letters, digits, - and _, but not {VALIDATION}.")
         return sets
 
     @property
     def reading(self) -> ReadOptions:
         """The reading options that apply to every set, unless the set overrides them."""
         return ReadOptions(**{name: getattr(self, name) for name in ReadOptions.model_fields})
+
+    @property
+    def all_suites(self) -> dict[str, NamedSet]:
+        """The validation suite, under the name `validation`, and then the test suites."""
+        validation = {VALIDATION: self.validation_suite} if self.validation_suite else {}
+        return {name: as_named_set(suite) for name, suite in (validation | self.suites).items()}
 
     @property
     def training_sets(self) -> list[TrainingSet]:
@@ -163,8 +175,9 @@ class TrainSection(Settings):
     clip: Number = 1.0
     """The largest norm that the gradient may have. 0 turns clipping off."""
     select_by: Objective = "accuracy"
-    """The validation score that chooses the best checkpoint: `accuracy`, `robust_accuracy`, `macro_f1`, or
-    `worst_slice`, which needs `data.slices`. It is measured without debiasing."""
+    """The validation score that chooses the best checkpoint: `accuracy`, `robust_accuracy`, `macro_f1`,
+    `worst_slice`, which needs `data.slices`, or `suite`, the mean on `data.validation_suite`. It is measured without
+    debiasing. The default is `suite` in a run that has a validation suite."""
     dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
     """The rate of every dropout layer in the encoder and the heads. By default, the encoder keeps its rates."""
     log_every: AtLeastOne = 50
@@ -206,8 +219,8 @@ class TrainSection(Settings):
     """New names for the labels of `train.teacher`: a list in the order of its logits, or a mapping from old names to
     new ones."""
     teacher_precision: Literal["fp32", "bf16", "int8"] = "fp32"
-    """The precision in which all of the run's teachers answer. `int8` is the fastest on an x86 CPU, and `bf16` on a
-    GPU."""
+    """The precision in which all of the run's teachers answer. `fp32` is exact, `int8` is the fastest on an x86 CPU,
+    and `bf16` on a GPU."""
 
 
 class LoraSection(Settings):
@@ -337,6 +350,8 @@ class Config(Settings):
         copies_a_model = isinstance(train, dict) and train.get("init_from") and train.get("max_steps") == 0
         if copies_a_model and isinstance(debias, dict):  # A new temperature would change that model's probabilities.
             values["debias"] = {"calibrate": False} | debias
+        if has_validation_suite(values) and isinstance(train := values.get("train", {}), dict):
+            values["train"] = {"select_by": "suite"} | train
         return values
 
     @model_validator(mode="after")
@@ -355,6 +370,11 @@ class Config(Settings):
     def flat(self) -> dict[str, Any]:
         """Return every setting by its dotted key, such as `train.lr`."""
         return flatten(self.model_dump(mode="json"))
+
+
+def has_validation_suite(values: dict[str, Any]) -> bool:
+    """Return whether a recipe that has not been checked yet sets `data.validation_suite`."""
+    return isinstance(values.get("data"), dict) and values["data"].get("validation_suite") is not None
 
 
 def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -11,7 +11,10 @@ from nli_dist.config.fields import AtLeastOne, Auto, Objective, Seed
 from nli_dist.config.recipes import is_within
 from nli_dist.errors import suggestion
 
-_NEVER_SEARCHED = ("output_dir", "mlflow", "tune", "k8s", "data.test", "data.cache_dir")
+_NEVER_SEARCHED = (
+    *("output_dir", "mlflow", "tune", "k8s"),
+    *("data.test", "data.suites", "data.validation_suite", "data.cache_dir"),
+)
 
 
 class Dimension(Settings):
@@ -69,7 +72,8 @@ class TuneSection(Settings):
 
     space: dict[str, Dimension] = Field(min_length=1)
     """A mapping from each dotted key to the values that it may take. A searched key overrides the recipe's value.
-    `output_dir`, `data.test`, `data.cache_dir` and the sections `mlflow`, `tune` and `k8s` cannot be searched."""
+    `output_dir`, `data.test`, `data.suites`, `data.validation_suite`, `data.cache_dir` and the sections `mlflow`,
+    `tune` and `k8s` cannot be searched."""
     trials: AtLeastOne = 16
     """The number of trials. It must be at least the number of points in the grid. If every key is a grid, the search
     ends after the last point. Raising it extends a finished search."""
@@ -77,8 +81,9 @@ class TuneSection(Settings):
     """How values are drawn: `optuna` uses Optuna's TPE sampler after 4 random trials, and `random` draws all of them at
     random."""
     objective: Objective = "robust_accuracy"
-    """The validation score to maximise, measured after debiasing: `robust_accuracy`, `accuracy`, `macro_f1` or
-    `worst_slice`. Plain accuracy favours trials that do not debias."""
+    """The validation score to maximise, measured after debiasing: `robust_accuracy`, `accuracy`, `macro_f1`,
+    `worst_slice`, or `suite`, the mean on `data.validation_suite`. Plain accuracy favours trials that do not debias.
+    The default is `suite` in a search that has a validation suite."""
     scheduler: Literal["asha", "none"] = "asha"
     """`asha` stops weak trials early, judging them by their scores without debiasing. With `none`, every trial runs to
     its end."""

@@ -22,7 +22,8 @@ class StudySection(Settings):
     """The name of the variant that the others are compared with. The default is the first one."""
     columns: tuple[str, ...] = ()
     """The scores in the table. Each is a set's name, for its accuracy, or a path into its scores, such as `test.hard`.
-    A test set that no column names gets a column too. A column whose set is missing is left out, with a warning."""
+    A suite's name means its mean, and `SUITE.SET` one of its sets. A test set that no column names gets a column too,
+    and so does each test suite's mean. A column whose set is missing is left out, with a warning."""
     concurrency: Auto | AtLeastOne = "auto"
     """The number of runs that train at once. `auto` is as many as the cluster holds or can grow to hold, or one if the
     runs use the local backend. With `scale.backend=auto`, a number above 1 makes the study use Ray."""

@@ -1,7 +1,7 @@
 """Debias logits at inference as `main − strength·shortcut`, and choose the rule and the strength on validation data."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -151,11 +151,13 @@ class Frontier:
             self.points[point] = self.points.get(point, Hits()) + hits
         return self
 
-    def choose(self, wanted: DebiasSection, method_rules: Sequence[str]) -> Debias:
+    def choose(
+        self, wanted: DebiasSection, method_rules: Sequence[str], score: Callable[[Debias], float] | None = None
+    ) -> Debias:
         """Return the point with the best hard accuracy among those that lose no more accuracy than the budget allows.
 
         Ties go to the more accurate point, then to the weaker one. If none is within the budget, the most accurate is
-        taken.
+        taken. If `score` is given, it is maximised in place of the hard accuracy.
         """
         rules = method_rules if wanted.rule == "auto" else [wanted.rule]
         if not rules or wanted.rule == NONE:
@@ -168,7 +170,8 @@ class Frontier:
         allowed = [point for point in candidates if self.points[point].correct >= floor]
         if not allowed:
             return max(candidates, key=lambda point: self.points[point].correct)
-        return max(allowed, key=lambda point: (self.points[point].hard_correct, self.points[point].correct))
+        gain = score or (lambda point: self.points[point].hard_correct)
+        return max(allowed, key=lambda point: (gain(point), self.points[point].correct))
 
     def curves(self) -> dict[str, list[CurvePoint]]:
         curves: dict[str, list[CurvePoint]] = {}

@@ -12,6 +12,7 @@ from pydantic import BaseModel, SerializerFunctionWrapHandler, computed_field, m
 
 from nli_dist.evaluation.debias import CurvePoint, Debias
 from nli_dist.evaluation.intervals import FEWEST_GROUPS, Paired, wilson
+from nli_dist.evaluation.significance import SINGLE_TEST_LEVEL
 
 
 class Record(BaseModel):
@@ -122,6 +123,8 @@ class Headline(Record):
     robust_accuracy: float
     macro_f1: float
     worst_slice: float | None
+    suite: float | None = None
+    """The mean balanced accuracy on the validation suite, if the run has one."""
 
 
 class Difference(Record):
@@ -243,6 +246,65 @@ class SetScores(RowCounts):
         return worst_slice(self.slices)
 
 
+class Floors(Record):
+    """The balanced accuracies of two rules that understand nothing, which a useful model must beat."""
+
+    commonest: float
+    overlap: float
+
+
+class BalancedDifference(Record):
+    """One model's balanced accuracy minus another's, on the same rows."""
+
+    balanced_accuracy: float
+    interval: list[float]
+    p_value: float
+
+
+class SuiteSetScores(RowCounts):
+    """One model's scores on one set of a suite, whose rows count as entailed or not."""
+
+    balanced_accuracy: float
+    interval: list[float]
+    entailed: Accuracy
+    not_entailed: Accuracy
+    floors: Floors
+    unreadable: int = 0
+    groups: Grouping | None = None
+    difference: BalancedDifference | None = None
+    """The difference from the first model in `compare`, or from the champion in `promote`."""
+
+
+class SuiteScores(Record):
+    """One model's scores on a suite. `mean`, `interval`, `floors` and `difference` are those of the mean over its sets."""
+
+    mean: float
+    interval: list[float]
+    floors: Floors
+    sets: dict[str, SuiteSetScores]
+    difference: BalancedDifference | None = None
+    debiasing: BalancedDifference | None = None
+    """For a run's validation suite, the change in the mean that the chosen debiasing makes."""
+
+    @property
+    def balanced_accuracy(self) -> float:
+        return self.mean
+
+    @property
+    def n(self) -> int:
+        return sum(each.n for each in self.sets.values())
+
+    def significant_changes(self, sign: int) -> dict[str, BalancedDifference]:
+        """Return the sets whose difference has this sign and is significant, with Bonferroni's correction for the sets."""
+        return {
+            name: change
+            for name, each in self.sets.items()
+            if (change := each.difference)
+            and change.balanced_accuracy * sign > 0
+            and change.p_value * len(self.sets) < SINGLE_TEST_LEVEL
+        }
+
+
 class ModelSummary(Record):
     method: str
     debias: Debias
@@ -287,6 +349,7 @@ class Evaluation(ModelSummary):
     """One model's scores on several sets, as stored in `evaluation.json` and within a run's `metrics.json`."""
 
     sets: dict[Hashable, SetScores]
+    suites: dict[str, SuiteScores] = {}
     columns: dict[Hashable, dict[str, str]] = {}
     """The names that the columns have in each set's file."""
     findings: list[str] = []
@@ -321,11 +384,19 @@ class ComparedScores(SetScores):
     examples: dict[str, list[Change]] = {}
 
 
+class ComparedSuite(Record):
+    """The scores of several models on one suite. Both fields have an item for each model."""
+
+    mean: dict[Hashable, float]
+    models: dict[Hashable, SuiteScores]
+
+
 class Comparison(Record):
     """The scores of several models on the same sets, as stored in `comparison.json`."""
 
     models: dict[Hashable, ModelSummary]
     sets: dict[Hashable, dict[Hashable, ComparedScores]]
+    suites: dict[str, ComparedSuite] = {}
     columns: dict[Hashable, dict[str, str]] = {}
     findings: list[str] = []
     errors: dict[Hashable, dict[Hashable, dict[str, list[ErrorRow]]]] = {}

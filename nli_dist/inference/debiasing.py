@@ -1,22 +1,27 @@
 """Choose a trained model's debiasing and temperatures on validation data, and score every set with them."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from itertools import chain
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from nli_dist.config.schema import VALIDATION, DebiasSection
 from nli_dist.data.rows import Rows
+from nli_dist.data.suites import Suite
+from nli_dist.evaluation.balanced import balanced_mean
 from nli_dist.evaluation.calibration import Temperatures, fit_temperatures
 from nli_dist.evaluation.debias import Debias, Frontier, Logits
-from nli_dist.evaluation.scored import scoring_alignment
-from nli_dist.evaluation.scores import SetScores
+from nli_dist.evaluation.scored import Scored, scoring_alignment
+from nli_dist.evaluation.scores import SetScores, SuiteScores
+from nli_dist.evaluation.suites import differences, suite_scores
 from nli_dist.inference.classifier import Classifier
 from nli_dist.inference.saved import Card
 from nli_dist.inference.scoring import ALONE, Workers, score_rows, score_sets, sum_scores
+from nli_dist.inference.suites import gather_answers, score_suites, score_two_way
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,7 @@ class DebiasChoice:
     debias: Debias
     temperatures: Temperatures
     sets: dict[str, SetScores]
+    suites: dict[str, SuiteScores]
 
     @property
     def temperature(self) -> float:
@@ -36,9 +42,41 @@ class DebiasChoice:
         return card.calibrated(self.debias, self.temperatures)
 
     def metrics(self) -> dict[str, Any]:
-        """Return the entries `debias`, `temperature` and `sets` of `metrics.json`."""
+        """Return the entries `debias`, `temperature` and `sets` of `metrics.json`, and `suites` if there are any."""
         sets = {name: scores.model_dump() for name, scores in self.sets.items()}
-        return {"debias": asdict(self.debias), "temperature": self.temperature, "sets": sets}
+        metrics = {"debias": asdict(self.debias), "temperature": self.temperature, "sets": sets}
+        return metrics | (
+            {"suites": {name: each.model_dump() for name, each in self.suites.items()}} if self.suites else {}
+        )
+
+
+class _ValidationSuite:
+    """The logits of every rule on a validation suite, from which it is scored at any debiasing without another pass."""
+
+    def __init__(self, model: Classifier, suite: Suite, workers: Workers) -> None:
+        self._suite, self._workers = suite, workers
+        self._plain = {name: list(score_two_way(model, rows, workers, every_rule=True)) for name, rows in suite.items()}
+        self._from_model = [int(label != "entailment") for label in model.labels]
+        self._whole = []
+        for share in self._plain.values():
+            parts = [(each.logits, each.possible & each.answered[:, None], each.possible[:, 0]) for each in share]
+            logits, possible, entailed = zip(*chain.from_iterable(workers.gather(parts)), strict=True)
+            self._whole.append((Logits.joined(logits), np.concatenate(possible), np.concatenate(entailed)))
+
+    def mean(self, debias: Debias) -> float:
+        return fmean(
+            balanced_mean(logits.correct(debias, possible, self._from_model), entailed)
+            for logits, possible, entailed in self._whole
+        )
+
+    def scores(self, model: Classifier) -> SuiteScores:
+        """Return the scores with the model's debiasing, and how much that changes the mean."""
+        answers = {name: gather_answers(_debiased(model, share), self._workers) for name, share in self._plain.items()}
+        scores = suite_scores(self._suite, answers)
+        if model.debias.strength:
+            plain = {name: gather_answers(share, self._workers) for name, share in self._plain.items()}
+            scores.debiasing = differences(answers, plain)[0]
+        return scores
 
 
 def choose_and_score(
@@ -50,11 +88,13 @@ def choose_and_score(
     workers: Workers = ALONE,
     hard_by: Classifier | None = None,
     temperatures: Temperatures | None = None,
+    suites: Mapping[str, Suite] | None = None,
 ) -> DebiasChoice:
     """Choose the debiasing and fit the temperatures on `validation`, then score it and `tests`. `model` is not changed.
 
     If `hard_by` is set, its expert selects the hard validation rows, in place of the expert of `model`. If `wanted` turns
-    calibration off, `temperatures` are used, or else a temperature of 1.
+    calibration off, `temperatures` are used, or else a temperature of 1. `suites` are scored too. If one of them is
+    named `validation`, its mean chooses the debiasing, in place of the accuracy on the hard validation rows.
     """
     model = copy.copy(model)
     model.debias, model.temperatures = Debias(), temperatures or Temperatures()
@@ -64,15 +104,21 @@ def choose_and_score(
         local += scored.frontier([] if wanted.strength == "auto" else [wanted.strength])
     for part in workers.gather(local):
         whole += part
-    model.debias = debias = whole.choose(wanted, model.method_rules)
+    test_suites = dict(suites or {})
+    choosing = _ValidationSuite(model, test_suites.pop(VALIDATION), workers) if VALIDATION in test_suites else None
+    model.debias = debias = whole.choose(wanted, model.method_rules, choosing.mean if choosing else None)
     if wanted.calibrate:
         gathered = workers.gather([(scored.logits, scored.possible) for scored in plain])
         logits, possible = zip(*chain.from_iterable(gathered), strict=True)
         from_model = scoring_alignment(model.labels, validation.label_counts).from_model
         model.temperatures = fit_temperatures(Logits.joined(logits), np.concatenate(possible), from_model, debias)
 
-    debiased = (replace(each, debias=debias, probabilities=model.probabilities(each.logits, debias)) for each in plain)
-    sets = {VALIDATION: sum_scores(model, validation, debiased, workers=workers)}
-    return DebiasChoice(
-        debias, model.temperatures, sets | score_sets(model, tests, stress_rows=stress_rows, workers=workers)
-    )
+    sets = {VALIDATION: sum_scores(model, validation, _debiased(model, plain), workers=workers)}
+    sets |= score_sets(model, tests, stress_rows=stress_rows, workers=workers)
+    of_suites = ({VALIDATION: choosing.scores(model)} if choosing else {}) | score_suites(model, test_suites, workers)
+    return DebiasChoice(debias, model.temperatures, sets, of_suites)
+
+
+def _debiased(model: Classifier, plain: Iterable[Scored]) -> Iterator[Scored]:
+    for each in plain:
+        yield replace(each, debias=model.debias, probabilities=model.probabilities(each.logits, model.debias))

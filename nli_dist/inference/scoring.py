@@ -64,17 +64,19 @@ def score_rows(
     hard_by: Classifier | None = None,
     workers: Workers = ALONE,
     pool: Pool | None = None,
+    every_rule: bool = True,
 ) -> Iterator[Scored]:
     """Yield this worker's share of a set, in order, with the model's logits and debiased probabilities.
 
     A labelled set (`Rows`) gets the logits of every debiasing rule, and its hard rows are marked by the expert of
     `hard_by`, or else of `model`. Plain tables need no labels, and get only the logits that the model's rule needs.
+    Without `every_rule`, a labelled set also gets only those, and no hard rows.
     """
     if isinstance(rows, Rows):
-        work = partial(_score_table, labels=rows.label_counts, hard_by=hard_by)
+        work = partial(_score_table, labels=rows.label_counts, hard_by=hard_by, every_rule=every_rule)
         tables: Iterable[pa.Table] = map(Groups.of([rows]).with_keys, rows.shards)
     else:
-        work, tables = partial(_score_table, labels={}, hard_by=None), iter(rows)
+        work, tables = partial(_score_table, labels={}, hard_by=None, every_rule=False), iter(rows)
     share = _share(tables, workers)
     return pool(work, share) if pool else (work(model, table) for table in share)
 
@@ -111,17 +113,17 @@ def _share(tables: Iterable[pa.Table], workers: Workers) -> Iterator[pa.Table]:
 
 
 def _score_table(
-    model: Classifier, table: pa.Table, *, labels: Mapping[str, int], hard_by: Classifier | None
+    model: Classifier, table: pa.Table, *, labels: Mapping[str, int], hard_by: Classifier | None, every_rule: bool
 ) -> Scored:
     """Score one table. `labels` has the number of rows of each label in the whole set, and is empty if it has no labels."""
     texts = table["premise"].to_pylist(), table["hypothesis"].to_pylist()
-    logits = model.logits(*texts, model.rules if labels else [model.debias.rule])
+    logits = model.logits(*texts, model.rules if every_rule else [model.debias.rule])
     probabilities = model.probabilities(logits, model.debias)
     scored = Scored(table, logits, probabilities, scoring_alignment(model.labels, labels), model.debias)
     if labels:
         scored = replace(scored, unreadable=model.unreadable(*texts))
     hard_by = hard_by or model
-    if not labels or hard_by.expert is None:
+    if not every_rule or hard_by.expert is None:
         return scored
     already_computed = hard_by is model and not model.windowing
     shortcut = logits.rules[EXPERT][1] if already_computed else hard_by.expert.log_probabilities(*texts)

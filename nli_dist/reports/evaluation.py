@@ -1,11 +1,12 @@
 """The HTML page of one model's scores, which `evaluate` and `train` write."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from nli_dist.evaluation.scores import Accuracy, ArtifactScores, ErrorRow, Evaluation, SetScores
+from nli_dist.evaluation.scores import Accuracy, ArtifactScores, ErrorRow, Evaluation, SetScores, SuiteScores
 from nli_dist.plurals import counted
 from nli_dist.reports.confidence import confidence_blocks
 from nli_dist.reports.figures import new_figure
@@ -13,6 +14,8 @@ from nli_dist.reports.findings import model_findings
 from nli_dist.reports.frontier import FRONTIER_NOTE, draw_frontier, has_frontier
 from nli_dist.reports.notes import set_notes
 from nli_dist.reports.page import Block, Heading, Page, Plot
+from nli_dist.reports.suite_page import suite_blocks
+from nli_dist.reports.suites import suite_finding, suite_notes
 from nli_dist.reports.tables import sets_table, slice_table
 from nli_dist.reports.text import Table, column_titles, debias_text, join_findings, percent, points
 from nli_dist.text.stress import CHANGES
@@ -21,16 +24,19 @@ _MAX_LABELS_DRAWN = 12
 
 
 def evaluation_page(title: str, result: Evaluation, notes: Sequence[str] = ()) -> Page:
-    findings = result.findings or join_findings(
-        {name: model_findings(scores, result.columns.get(name, {})).findings for name, scores in result.sets.items()}
+    findings = result.findings or all_findings(
+        {name: model_findings(scores, result.columns.get(name, {})).findings for name, scores in result.sets.items()},
+        result.suites,
     )
     blocks: list[Block] = [
         *findings,
         Heading("Scores"),
         f"Method: {result.method}. Debiasing: {debias_text(result.debias)}. Temperature: {result.temperature:g}.",
-        sets_table(result),
+        *([sets_table(result)] if result.sets else []),
     ]
     blocks += [*set_notes(result), *notes]
+    for suite, of_suite in result.suites.items():
+        blocks += [*suite_blocks(suite, {"the model": of_suite}), *suite_notes(suite, of_suite)]
     for name, scores in result.sets.items():
         titles = column_titles(result.columns.get(name, {}))
         blocks += [
@@ -47,6 +53,11 @@ def evaluation_page(title: str, result: Evaluation, notes: Sequence[str] = ()) -
             Table(["from the row", "premise", "hypothesis", "label"], rows, 4),
         ]
     return Page(f"Evaluation of {title}", blocks)
+
+
+def all_findings(of_sets: Mapping[Any, list[str]], suites: Mapping[str, SuiteScores]) -> list[str]:
+    """Return the findings of each set, followed by one finding for each suite."""
+    return [*join_findings(of_sets), *(suite_finding(name, scores) for name, scores in suites.items())]
 
 
 def error_blocks(examples: Mapping[str, list[ErrorRow]], titles: Mapping[str, str]) -> Iterator[Block]:

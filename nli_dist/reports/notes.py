@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
 from nli_dist.plurals import counted
-from nli_dist.reports.text import debias_text, percent, points
+from nli_dist.reports.text import debias_text, difference_text, percent, points
 
 if TYPE_CHECKING:  # `--help` imports this module, and must stay quick.
     from nli_dist.evaluation.scores import Evaluation, ModelSummary, RowCounts, SetScores
@@ -20,6 +20,9 @@ def set_notes(evaluation: "Evaluation") -> list[str]:
         training.append(
             f"Before training, the initial model's validation accuracy was {before.accuracy:.1%}. Now it is {after:.1%}."
         )
+        if before.suite is not None:
+            after = evaluation.suites["validation"].mean
+            training.append(f"Its mean on the validation suite was {before.suite:.1%}. Now it is {after:.1%}.")
     return training + [note for name, scores in evaluation.sets.items() for note in score_notes(name, scores)]
 
 
@@ -59,7 +62,15 @@ def model_notes(name: Hashable, model: "ModelSummary") -> list[str]:
 
 
 def _strength_notes(run: "Evaluation") -> list[str]:
-    """Return a note if a run's validation set is too small to show that its debiasing gains anything."""
+    """Return a note if a run's validation data is too small to show that its debiasing gains anything."""
+    if suite := run.suites.get("validation"):
+        change = suite.debiasing
+        if change is None or not change.interval[0] <= 0 <= change.interval[1]:
+            return []
+        return [
+            f"Suite validation: the debiasing ({debias_text(run.debias)}) changes the mean by "
+            f"{difference_text(change.balanced_accuracy, change.interval)} points, which is within noise."
+        ]
     scores = run.sets.get("validation")
     if not (run.debias.strength and scores and scores.hard and scores.hard.n):
         return []

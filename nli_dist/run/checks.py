@@ -1,12 +1,15 @@
 """Checks of a run's data and settings that are made before it trains, and before any cluster starts."""
 
 import logging
+from collections.abc import Mapping
 
 import torch
 
 from nli_dist.config.schema import LoraSection
 from nli_dist.data.overlap import Overlap
+from nli_dist.data.rows import Rows
 from nli_dist.data.samples import sample_texts
+from nli_dist.data.suites import Suite
 from nli_dist.errors import InputError
 from nli_dist.io.cache import Cache
 from nli_dist.io.readers.columns import SLICE
@@ -26,7 +29,9 @@ _SHARED_TEXT_THRESHOLD = 0.25
 
 
 def check_objective(objective: str, setting: str, sets: RunSets) -> None:
-    """Check that the validation set has slices, if the objective needs them."""
+    """Check that the validation set has slices, or that there is a validation suite, if the objective needs that."""
+    if objective == "suite" and not sets.validation_suite:
+        raise InputError(f"{setting}=suite needs a folder of validation sets: data.validation_suite=DIR.")
     columns = sets.validation.shards.read(0).column_names
     if objective == "worst_slice" and not any(name.startswith(SLICE) for name in columns):
         raise InputError(f"{setting}=worst_slice needs a column of the validation set to slice by: data.slices=[NAME].")
@@ -40,6 +45,13 @@ def check_validation_is_new(sets: RunSets, cache: Cache) -> None:
             "scores would be too high. Leave data.validation out to get a hold-out, or remove those rows from "
             "the training set with `nli-dist curate TRAIN --against VALIDATION`."
         )
+    for name, rows in sets.validation_suite.items():
+        if (overlap := Overlap.cached(rows, sets.train.sets, cache)).exceeds_limit:
+            raise InputError(
+                f"{overlap.pairs:,} of the {counted(overlap.rows, 'row')} of {name}, in data.validation_suite, are "
+                "training rows too, so its scores would be too high. Move that set out of the suite, or remove those "
+                "rows from the training set with `nli-dist curate TRAIN --against SET`."
+            )
 
 
 def check_before_training(plan: Plan) -> None:
@@ -57,11 +69,15 @@ def check_before_training(plan: Plan) -> None:
         )
     _warn_of_leaks(plan.sets, plan.cache)
     training = zip((entry.path for entry in plan.config.data.training_sets), plan.sets.all_train.sets, strict=True)
-    for name, rows in (*training, *plan.sets.tests.items()):
+    for name, rows in (*training, *plan.sets.tests.items(), *_sets_of(plan.sets.suites).items()):
         premises, hypotheses = sample_texts(rows)
         plan.tokenizer.warn_of_unknown(name, premises, hypotheses)
         if not looks_english(premises + hypotheses):
             logger.warning("%s: %s", name, NOT_ENGLISH)
+
+
+def _sets_of(suites: Mapping[str, Suite]) -> dict[str, Rows]:
+    return {f"{name}/{set_name}": rows for name, suite in suites.items() for set_name, rows in suite.items()}
 
 
 def _check_lora(plan: Plan) -> None:
@@ -84,7 +100,8 @@ def _check_lora(plan: Plan) -> None:
 def _warn_of_leaks(sets: RunSets, cache: Cache) -> None:
     """Warn of each scored set that shares rows with the training sets, and of texts that the validation set shares."""
     tests = {f"The test set {name}": rows for name, rows in sets.tests.items()}
-    for name, rows in {"The validation set": sets.validation, **tests}.items():
+    in_suites = {f"The suite's set {name}": rows for name, rows in _sets_of(sets.suites).items()}
+    for name, rows in {"The validation set": sets.validation, **tests, **in_suites}.items():
         overlap = Overlap.cached(rows, sets.train.sets, cache)
         if overlap.pairs:
             logger.warning(

@@ -2,7 +2,7 @@
 
 | name | what it identifies |
 |---|---|
-| `train`, `validation`, `test.NAME` | The data. |
+| `train`, `validation`, `validation_suite`, `test.NAME`, `suites.NAME` | The data. |
 | `slices` | The setting `data.slices`, if the worst slice chooses the best checkpoint. |
 | `method` | The code of a method that the user wrote. |
 | `model.SETTING` | The content of the model that the setting names, such as `model.encoder`. |
@@ -15,6 +15,9 @@ from collections.abc import Mapping
 from nli_dist.run.old_runs.records import WEIGHTS_ONLY
 
 MODEL, COMMIT, INNER_PRECISION = "model.", "commit.", "inner_precision"
+TEST, SUITE, VALIDATION_SUITE = "test.", "suites.", "validation_suite"
+TEST_DATA = (TEST, SUITE)
+"""The prefixes of the data that chooses nothing, and so may change until the run has finished."""
 
 _DESCRIPTIONS = {
     "method": "the code of its method",
@@ -38,7 +41,7 @@ def changed_inputs(
     """Return a phrase for each input whose fingerprint has changed. `places` gives the paths of models, for the phrases."""
     # A record without `model.` fingerprints was written by an earlier release, and is compared by its old ones.
     ignored = (COMMIT, INNER_PRECISION, *(WEIGHTS_ONLY if with_prefix(MODEL, before) else [MODEL]))
-    ignored += () if with_tests else ("test.",)
+    ignored += () if with_tests else TEST_DATA
     changed = [name for name in {**before, **now} if not name.startswith(ignored) and before.get(name) != now.get(name)]
     return [_describe_change(name, places) for name in changed]
 

@@ -14,7 +14,7 @@ from nli_dist.config.run_format import FIXED_DEFAULTS, RUN_FORMAT
 from nli_dist.config.schema import Config
 from nli_dist.errors import DamagedFile, InputError
 from nli_dist.methods.factory import method_options
-from nli_dist.run.fingerprints import MODEL, changed_inputs, with_prefix
+from nli_dist.run.fingerprints import MODEL, TEST_DATA, changed_inputs, with_prefix
 from nli_dist.run.folder import RunFolder, refuse_foreign_files
 from nli_dist.run.old_runs.records import StoredRunFormat, guess_run_format
 
@@ -26,6 +26,7 @@ _MAY_CHANGE = (
     *("output_dir", "scale", "mlflow"),
     *("train.log_every", "train.checkpoint_every", "train.checkpoint_minutes", "train.keep_checkpoints"),
     *("data.train", "data.validation", "data.test", "data.cache_dir", "data.slices", "data.stress_rows"),
+    *("data.suites", "data.validation_suite"),
 )
 """The settings that a resumed run may change. Data is compared by its fingerprint instead, so its files may move."""
 
@@ -128,7 +129,7 @@ def check_same_run(
     if fingerprints is not None and stored.fingerprints is not None:
         changed += changed_inputs(stored.fingerprints, fingerprints, places or {}, with_tests=finished)
     if changed and (finished or (folder.has_steps and not folder.divergence.exists())):
-        only_tests = all(change.startswith("data.test.") for change in changed)
+        only_tests = all(change.removeprefix("data.").startswith(TEST_DATA) for change in changed)
         advice = (
             "Score its model on other sets with `nli-dist evaluate`."
             if only_tests

@@ -86,7 +86,7 @@ def plan_run(
         if format_rules(run_format).refuses_seen_validation and config.train.max_steps != 0:
             check_validation_is_new(sets, cache)
     else:
-        sets = replace(student.sets, tests={}, with_unlabelled=None)
+        sets = replace(student.sets.without_tests(), with_unlabelled=None)
         student_columns = method_columns(method_options(student.config.method))
         if set(user_columns) - set(student_columns) or head_labels not in (None, sets.labels):
             raise InputError("A teacher must have its student's labels, and read only columns that its student reads.")

@@ -85,6 +85,8 @@ def prepare(plan: Plan, backend: Backend, execute_inner: ExecuteInner) -> Prepar
         model_files={seen_pairs.FILE: _training_pairs(plan)},
         label_shares=(fixed_share,) * len(plan.sets.labels) if fixed_share else _label_shares(hard_by),
         added=added_rows(rows),
+        suites=plan.sets.suites,
+        validation_suite=tuple(with_columns(workspace, each, ()) for each in plan.sets.validation_suite.values()),
         column_names=plan.sets.column_names,
         may_calibrate=plan.rules.fits_temperature,
     )

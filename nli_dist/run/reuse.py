@@ -41,11 +41,14 @@ def reuse_weights(plan: Plan, source_run: RunFolder) -> None:
     folder, config, sets = plan.folder, plan.config, plan.sets
 
     def score(model: Classifier) -> DebiasChoice:
-        return choose_and_score(model, config.debias, sets.validation, sets.tests, config.data.stress_rows)
+        return choose_and_score(
+            model, config.debias, sets.validation, sets.tests, config.data.stress_rows, suites=sets.suites
+        )
 
     chosen = with_model(source_run.model, config, score)
     for source, target in ((source_run.history, folder.history), (source_run.evaluations, folder.evaluations)):
         target.file.write(source.file.read())
     folder.copy_dynamics(source_run)
     copy_model(source_run.model, folder.model, chosen.on(Card.read(source_run.model)))
-    folder.metrics.write_json(source_run.metrics.read_json() | chosen.metrics(), durable=True)
+    of_training = {key: value for key, value in source_run.metrics.read_json().items() if key != "suites"}
+    folder.metrics.write_json(of_training | chosen.metrics(), durable=True)

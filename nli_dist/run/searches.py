@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nli_dist.config.recipes import override_keys
-from nli_dist.config.schema import Config
+from nli_dist.config.schema import Config, has_validation_suite
 from nli_dist.config.search import TuneSection
 from nli_dist.errors import InputError
 from nli_dist.io.storage import Location
@@ -27,6 +27,8 @@ class Search:
         values = dict(values)
         if not values.get("tune"):
             raise InputError("A search needs tune.space, such as 'tune.space={train.lr: {loguniform: [1e-5, 1e-4]}}'.")
+        if has_validation_suite(values) and isinstance(values["tune"], dict):
+            values["tune"] = {"objective": "suite"} | values["tune"]
         search = Search(values, TuneSection.parse(values.pop("tune"), "tune."))
         for params in search.examples():
             try:

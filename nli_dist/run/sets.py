@@ -2,19 +2,22 @@
 
 import logging
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from nli_dist.cluster.large_sets import read_on_cluster
 from nli_dist.config.named_sets import MAX_REPEAT, NamedSet, TrainingSet, as_named_set
 from nli_dist.config.run_format import RUN_FORMAT, format_rules
-from nli_dist.config.schema import DataSection
+from nli_dist.config.schema import VALIDATION, DataSection
 from nli_dist.data.rows import Rows, labelled_part, load_rows
 from nli_dist.data.stages.mixture import Mixture
+from nli_dist.data.suites import Suite, check_suite_labels, load_suite, suite_fingerprint
 from nli_dist.errors import InputError
 from nli_dist.io.cache import Cache, digest
 from nli_dist.io.readers.columns import MissingColumn
 from nli_dist.io.readers.sources import Source, resolve
+from nli_dist.io.readers.suites import resolve_suite
 from nli_dist.labels import DROP, NLI, NOT_ENTAILMENT, label_set
+from nli_dist.run.fingerprints import SUITE, TEST, VALIDATION_SUITE
 from nli_dist.run.hold_out import HoldOut
 from nli_dist.run.old_runs.hold_out import PremiseHoldOut
 
@@ -31,6 +34,20 @@ class RunSets:
     """The hold-out, if the validation set was taken from the training rows."""
     with_unlabelled: Mixture | None = None
     """The training sets including their unlabelled rows, if they have any and the method learns from them."""
+    suites: dict[str, Suite] = field(default_factory=dict)
+    """The test suites, and the validation suite under the name `validation`."""
+
+    @property
+    def validation_suite(self) -> Suite:
+        """The sets of the validation suite. There are none if the run has no such suite."""
+        return self.suites.get(VALIDATION, {})
+
+    @property
+    def test_suites(self) -> dict[str, Suite]:
+        return {name: suite for name, suite in self.suites.items() if name != VALIDATION}
+
+    def without_tests(self) -> "RunSets":
+        return replace(self, tests={}, suites={VALIDATION: self.validation_suite} if self.validation_suite else {})
 
     @property
     def all_train(self) -> Mixture:
@@ -46,8 +63,10 @@ class RunSets:
 
     @property
     def fingerprints(self) -> dict[str, str]:
-        tests = {f"test.{name}": rows.fingerprint for name, rows in self.tests.items()}
-        return {"train": self.all_train.fingerprint, "validation": self.validation.fingerprint, **tests}
+        others = {TEST + name: rows.fingerprint for name, rows in self.tests.items()}
+        for name, suite in self.suites.items():
+            others[VALIDATION_SUITE if name == VALIDATION else SUITE + name] = suite_fingerprint(suite)
+        return {"train": self.all_train.fingerprint, "validation": self.validation.fingerprint, **others}
 
 
 def find_sources(data: DataSection, run_format: int) -> dict[str, Source]:
@@ -75,7 +94,7 @@ class SetReader:
             labels: The labels of the head that the run starts from. Without them, the training sets decide the labels.
             hold_out: A hold-out to use instead of a new one, so that all the trials of a search have the same.
         """
-        data = self.data
+        data, suites = self.data, self.suites()
         full_sets = self.training_sets(columns, labels)
         parts = zip(data.training_sets, (labelled_part(rows, self.cache) for rows in full_sets), strict=True)
         labelled = [(entry, rows) for entry, rows in parts if len(rows)]
@@ -83,6 +102,8 @@ class SetReader:
             raise InputError("No training row has a label. Add a set that has some to data.train.")
         entries, sets = [entry for entry, _ in labelled], [rows for _, rows in labelled]
         labels = labels or _labels(data, entries, sets)
+        if suites:
+            check_suite_labels(labels, "this run", "data.labels or train.init_labels")
         full_sets = full_sets if any(DROP in rows.label_counts for rows in full_sets) else []
         if isinstance(data.validation, int | None):
             kind = HoldOut if format_rules(self.run_format).respects_groups else PremiseHoldOut
@@ -94,7 +115,16 @@ class SetReader:
             validation = self._scored(as_named_set(data.validation), labels)
         tests = {name: self._scored(as_named_set(entry), labels) for name, entry in data.test.items()}
         with_unlabelled = _mixture(data.training_sets, full_sets) if full_sets else None
-        return RunSets(labels, _mixture(entries, sets), validation, tests, hold_out, with_unlabelled)
+        return RunSets(labels, _mixture(entries, sets), validation, tests, hold_out, with_unlabelled, suites)
+
+    def suites(self) -> dict[str, Suite]:
+        """Read every suite. A run of any format reads them as `evaluate` does."""
+        entries = self.data.all_suites
+        folders = {name: resolve_suite(entry.path) for name, entry in entries.items()}
+        return {
+            name: load_suite(folders[name], entry.over(self.data.reading).without("weight", "id"), self.cache)
+            for name, entry in entries.items()
+        }
 
     def training_sets(self, columns: Sequence[str], allowed: tuple[str, ...] | None) -> list[Rows]:
         """Read each training set in full, before a hold-out is removed. At least one must have each of `columns`."""

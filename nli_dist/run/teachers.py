@@ -80,7 +80,7 @@ def teacher_config(student: Config, settings: Mapping[str, Any], cache: Cache, p
         raise InputError(f"It cannot set {refused[0]}. A teacher may set only {', '.join(_TEACHER_SETTINGS)}.")
     baseline: dict[str, Any] = {"method": {"name": "baseline"}, "debias": {}, "mlflow": {}, "seed": student.data.seed}
     baseline |= {"data.augment": {}, "data.test": {}, "data.stress_rows": 0, "data.cache_dir": cache.root.uri}
-    baseline |= {"train.teacher": None, "train.teacher_labels": None}
+    baseline |= {"data.suites": {}, "train.teacher": None, "train.teacher_labels": None}
     baseline["scale.precision"] = precision
     baseline["output_dir"] = str(cache.root / "models" / "teacher")  # The real folder is known only after planning.
     if "encoder" in changes or "train.init_from" in changes:

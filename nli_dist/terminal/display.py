@@ -18,6 +18,7 @@ from rich.text import Text
 
 from nli_dist.progress import OnProgress, Progress
 from nli_dist.reports.notes import model_notes, set_notes
+from nli_dist.reports.suites import suite_notes, suite_table
 from nli_dist.reports.tables import sets_table, slice_table
 from nli_dist.reports.text import Table, debias_text, json_text
 
@@ -90,11 +91,15 @@ def print_scores(result: dict[str, Any], prefix: str = "", *, with_model_notes: 
     from nli_dist.evaluation.scores import Evaluation  # This import would slow down `--help`.
 
     evaluation = Evaluation.model_validate(result)
-    tables = [sets_table(evaluation)]
+    tables = [sets_table(evaluation)] if evaluation.sets else []
     for name, scores in evaluation.sets.items():
         tables += [slice_table(f"{name}: {column}", values) for column, values in scores.slices.items()]
+    notes = set_notes(evaluation)
+    for suite, of_suite in evaluation.suites.items():
+        tables.append(suite_table(suite, {"": of_suite}))
+        notes += suite_notes(suite, of_suite)
     print_summary(evaluation.findings, tables)
-    notes = set_notes(evaluation) + (model_notes("The model", evaluation) if with_model_notes else [])
+    notes += model_notes("The model", evaluation) if with_model_notes else []
     out.print("\n".join(["", f"{prefix}Debiasing: {debias_text(evaluation.debias)}.", *notes]))
 
 

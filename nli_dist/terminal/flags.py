@@ -91,6 +91,15 @@ def keep(
     return {"keep": keep or ()}
 
 
+def suites(
+    suites: Annotated[
+        list[str] | None,
+        Option("--suite", metavar="DIR", help="A folder in which each file is a set. NAME=DIR names it."),
+    ] = None,
+) -> dict[str, Any]:
+    return {"suites": suites or ()}
+
+
 def cluster(
     cluster: Annotated[
         bool, Option("--cluster", help="Run on Ray: the cluster in RAY_ADDRESS, or this machine.")

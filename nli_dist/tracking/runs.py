@@ -22,6 +22,7 @@ from nli_dist.config.schema import Config, flatten
 from nli_dist.errors import DamagedFile, InputError, NliDistError, RunError
 from nli_dist.io.storage import Location
 from nli_dist.run.events import Event, ResourcesSampled, RunFailed, RunFinished, RunStarted
+from nli_dist.run.fingerprints import TEST_DATA
 from nli_dist.run.folder import Log, RunFolder
 from nli_dist.run.identity import may_change
 from nli_dist.tracking.client import (
@@ -267,8 +268,9 @@ class MlflowCallback:
             self.run.begin()
             settings = self._config.flat()
             fingerprints = {f"fingerprint.{name}": value for name, value in self._fingerprints.items()}
+            of_tests = {f"fingerprint.{name}" for name in self._fingerprints if name.startswith(TEST_DATA)}
             params = {key: value for key, value in settings.items() if not may_change(key)}
-            params |= {key: value for key, value in fingerprints.items() if not key.startswith("fingerprint.test.")}
+            params |= {key: value for key, value in fingerprints.items() if key not in of_tests}
             tags = {key: value for key, value in settings.items() if may_change(key)}
             self.run.describe(params, tags | fingerprints | {"nli_dist.version": nli_dist.__version__})
             history = self.run.client.get_metric_history
@@ -305,6 +307,11 @@ def final_scores(metrics: Mapping[str, Any]) -> dict[str, float]:
         }
         picked |= {f"f1_{label}": label_scores["f1"] for label, label_scores in result["labels"].items()}
         scores |= flatten(picked, f"{name}/")
+    for name, suite in metrics.get("suites", {}).items():
+        of_sets = {f"sets/{set_name}": each["balanced_accuracy"] for set_name, each in suite["sets"].items()}
+        scores |= flatten(
+            {"mean": suite["mean"], "overlap_floor": suite["floors"]["overlap"], **of_sets}, f"suites/{name}/"
+        )
     return {key: value for key, value in scores.items() if value is not None}
 
 

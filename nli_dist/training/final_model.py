@@ -104,7 +104,15 @@ def finish(
         hard_by.expert = run.hard_by.load(device)
     debias = config.debias if run.may_calibrate else config.debias.model_copy(update={"calibrate": False})
     chosen = choose_and_score(
-        model, debias, run.validation.rows, run.tests, config.data.stress_rows, group, hard_by, card.calibration
+        model,
+        debias,
+        run.validation.rows,
+        run.tests,
+        config.data.stress_rows,
+        group,
+        hard_by,
+        card.calibration,
+        run.suites,
     )
 
     if group.leads:

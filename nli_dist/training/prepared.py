@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from nli_dist.config.schema import Config
 from nli_dist.data.corpus import Corpus
 from nli_dist.data.rows import Rows
+from nli_dist.data.suites import Suite
 from nli_dist.evaluation.scores import AddedRows
 from nli_dist.inference.initial_model import Origin
 from nli_dist.inference.saved import SavedExpert
@@ -35,6 +36,10 @@ class PreparedRun:
     """Each label's share of the rows that the hard subset's expert was fitted on. None means equal shares."""
     added: dict[str, AddedRows] = field(default_factory=dict)
     """Counts of the derived and teacher-labelled rows in `train`, by kind."""
+    suites: dict[str, Suite] = field(default_factory=dict)
+    """The test suites, and the validation suite under the name `validation`."""
+    validation_suite: tuple[Corpus, ...] = ()
+    """The sets of the validation suite with their tokens, for the evaluations during training."""
     column_names: dict[str, list[str]] = field(default_factory=dict)
     """The names that the training files use for the premise, hypothesis and id columns."""
     may_calibrate: bool = True
@@ -46,4 +51,4 @@ class PreparedRun:
 
     @property
     def schedule(self) -> Schedule:
-        return Schedule(self.config.train, len(self.train), len(self.validation))
+        return Schedule(self.config.train, len(self.train), sum(map(len, (self.validation, *self.validation_suite))))

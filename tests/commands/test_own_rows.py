@@ -76,7 +76,6 @@ def test_sets_are_told_apart_from_rows_and_named(tmp_path):
         ({"path": file, "colums": {"label": "x"}}, "Did you mean 'columns'"),
         ({"x": {"columns": {}}}, "needs the key `path`"),
         (frame.to_dict("list"), "DataFrame"),
-        ([], "at least one set"),
         (None, "DataFrame"),
     ]:
         with pytest.raises(nli_dist.InputError, match=message):

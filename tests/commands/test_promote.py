@@ -13,6 +13,7 @@ from nli_dist.inference.saved import CARD
 from nli_dist.run.identity import record_run
 from nli_dist.run.planning import plan_run
 from nli_dist.run.settings import resolve_config
+from tests.support.suites import expected_scores
 from tests.support.tiny import read_lines, write_rows
 
 pytestmark = pytest.mark.slow
@@ -89,3 +90,32 @@ def test_a_released_model_is_checked_against_the_files_that_its_run_names(regist
     assert seen(new + disguised(training[:60])) == ("refused", [60])
     assert seen(file.rename(tmp_path / "moved.jsonl")) == ("refused", [203])
     assert "only an exact copy" in caplog.text
+
+
+def test_a_suite_alone_decides_a_promotion(register, rows, cli, tmp_path):
+    def promote(*arguments):
+        code, out, _ = cli("promote", "nli", "--suite", "gate", "--json", *arguments)
+        result = json.loads(out)
+        assert code == (result["decision"] == "refused")
+        return result, [check["name"] for check in result["checks"] if not check["passed"]]
+
+    training, new = rows
+    (tmp_path / "gate").mkdir()
+    write_rows(tmp_path / "gate/a.jsonl", new[:200] + training[:5])
+    write_rows(tmp_path / "gate/b.jsonl", new[200:])
+    register("train.lr=1e-12", "train.max_steps=1")
+    assert promote()[1] == ["suite gate: beats the commonest label"]
+    good = register(*LEARNS)
+    code, _, err = cli("promote", "nli", "--suite", "gate", "--min", "gate.c=0.5")
+    assert code == 2 and "no score 'gate.c'" in err
+    result, failed = promote("--min", "gate=0.5", "--min", "gate.b=0.99", "--force")
+    mean = expected_scores(nli_dist.load_model(good), {"a": new[:200], "b": new[200:]})[1]
+    assert failed == ["gate.b: at least 99.00%"] and result["suites"]["gate"]["mean"] == pytest.approx(mean)
+
+    assert "suite gate: no set is significantly worse" in promote("--version", 1)[1]
+    allowed = promote("--version", 1, "--allow-worse-sets")[1]
+    assert allowed == ["suite gate: better mean", "suite gate: mean within 2 points"]
+    code, out, _ = cli("promote", "nli", "--version", 1, "--suite", "gate", "--on", "gate/b.jsonl")
+    assert code == 1 and "mean of 2 sets" in out and "it is worse on" in out and "better mean" not in out
+    write_rows(tmp_path / "gate/seen.jsonl", training)
+    assert promote("--version", 1)[1] == ["gate/seen: new to the candidate"]

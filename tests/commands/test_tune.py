@@ -34,6 +34,7 @@ def read_search(recipe, overrides):
         ("{method.fusion: {grid: [con, concat]}}", "method.fusion='concat' is not valid"),
         ("{seed: {grid: [1, 2, 3, 4, 5]}, train.epochs: {grid: [1, 2, 3, 4]}}", "the grid has 20 points"),
         ("{data.test.x: {choice: [a, b]}}", "cannot be searched"),
+        ("{data.validation_suite: {choice: [a, b]}}", "cannot be searched"),
         ("{data.max_length: {integer: [64, 600]}}", "more than the 160 tokens"),
         ("{seed: {grid: [1]}} tune.objective=worst_slice", "tune.objective=worst_slice needs a column"),
         ("{debias.expert: {choice: [hypothesis, nobody]}}", "neither an expert nor"),

@@ -30,8 +30,14 @@ def test_pages_render_offline_and_markup_stays_text(trained, tmp_path):
     rows = [row | {"hypothesis": f"{row['hypothesis']} {MARKUP}", "genre": MARKUP} for row in generate(400, 3)]
     data = write_rows(tmp_path / "data.jsonl", rows)
     nli_dist.audit(data, out=tmp_path / "audit")
-    scores = nli_dist.evaluate(trained(), data, out=tmp_path / "evaluate", slices=["genre"], stress_rows=20)
-    nli_dist.compare({"first": trained(), MARKUP: trained("method.name=ldcrn")}, data, out=tmp_path / "compare")
+    (tmp_path / "suite").mkdir()
+    write_rows(tmp_path / "suite/<b>$\\bold$.jsonl", rows[:50])
+    suites = {MARKUP: tmp_path / "suite"}
+    scores = nli_dist.evaluate(
+        trained(), data, suites=suites, out=tmp_path / "evaluate", slices=["genre"], stress_rows=20
+    )
+    models = {"first": trained(), MARKUP: trained("method.name=ldcrn")}
+    nli_dist.compare(models, data, suites=suites, out=tmp_path / "compare")
     variant = {
         "debias": [scores["debias"]] * 2,
         "scores": {MARKUP: over_seeds([0.5, 0.6], None)},

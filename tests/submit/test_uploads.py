@@ -29,6 +29,7 @@ from nli_dist.run.settings import resolve_config
 from tests.inference.test_folders import change_json, save_adapter, table
 from tests.support.classifiers import save_classifier
 from tests.support.jobs import local_job, run_here
+from tests.support.suites import write_suite
 from tests.support.tiny import write_rows
 
 STORED_MODEL = Path(__file__).parents[1] / "stored/v3/model"
@@ -105,6 +106,23 @@ def test_every_form_of_set_is_the_same_set_on_the_cluster(root, laptop):
         assert "/nli-dist-inputs/" in there.spec and there.files[0].is_local == root.is_local
         assert (there.name, there.file_names, there.fingerprint()) == (here.name, here.file_names, here.fingerprint())
     assert names_in(data["test"]["folder"]["path"]) == {"x-2.jsonl", "x-10.jsonl"}
+
+
+def test_a_suite_is_the_same_suite_on_the_cluster_and_a_bad_one_is_not_sent(root, laptop, encoders):
+    for name in ("dev", "far"):
+        write_suite(laptop / name, len(name) + ord(name[0]))
+        Path(name, "README.md").write_text("Some prose.")
+    suites = {"validation_suite": "dev/", "suites": {"grid": {"path": "far"}}}
+    recipe = {"encoder": encoders("bert"), "data": {"train": "train.jsonl", **suites}}
+    data = sent(root, recipe)["data"]
+    assert names_in(data["suites"]["grid"]["path"]) == {"facts.parquet", "three.jsonl", "two.csv", "wee.jsonl"}
+    here, there = (plan_run(resolve_config(each, [])).sets.fingerprints for each in (recipe, recipe | {"data": data}))
+    assert here == there and {"validation_suite", "suites.grid"} < here.keys()
+    assert "/nli-dist-inputs/" in data["validation_suite"]
+    write_rows(Path("far/wee.jsonl"), [row | {"label": "neutral"} for row in generate(3, 0)])
+    for train in ("train.jsonl", "snli:train"):
+        with pytest.raises(InputError, match=r"wee\.jsonl has no row that is entailed"):
+            packed(root, {"data": {"train": train, **suites}})
 
 
 def test_a_run_that_began_here_resumes_with_every_model_uploaded(root, laptop, encoders):

@@ -28,6 +28,7 @@ from nli_dist.training.setup import fit_initial_state, new_method
 from tests.support import jobs, stages
 from tests.support.jobs import assert_same_weights, last_weights, work
 from tests.support.own import claims, example, two_way
+from tests.support.suites import write_suite
 from tests.support.tiny import write_rows
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(2400)]  # the first test waits for all the runs
@@ -164,6 +165,7 @@ def runs(recipe, trained, tmp_path_factory):
         sys.path.append(str(root))  # only now, so that the workers cannot import the user's file
         taught = {"method.teacher": trained("debias={rule: expert, strength: 0.5}")}
         chosen = {name: {"method.name": name} | (taught if name in ("distill", "conf_reg") else {}) for name in METHODS}
+        chosen["ldcrn"] |= {"data.validation_suite": write_suite(root / "suite")}
         # 26 rows, 14 twins and 12 near premises make the same 52.
         chosen["derived"] = {
             "method.name": "ldcrn",
@@ -247,8 +249,9 @@ def test_two_workers_resume_exactly_with_dropout_on(runs, kind, stage):
 @pytest.mark.parametrize("method", KINDS)
 def test_each_row_counts_once_on_any_number_of_workers(runs, method):
     def counts(job):
-        sets = job.folder.metrics.read_json()["sets"]
-        return job.folder.evaluations.read(), {name: (found["n"], found["confusion"]) for name, found in sets.items()}
+        metrics = job.folder.metrics.read_json()
+        sets = {name: (found["n"], found["confusion"]) for name, found in metrics["sets"].items()}
+        return job.folder.evaluations.read(), sets, [suite["mean"] for suite in metrics.get("suites", {}).values()]
 
     alone = counts(runs[0][method, 1, 0])
     assert {name: n for name, (n, _) in alone[1].items()} == {"validation": 131, "test": 97, "two": 2}

@@ -97,7 +97,7 @@ def audit(
     if keep and not hard:
         raise InputError("--keep adds columns to the hard subset. Ask for that too, as with --hard.")
     dataset, training = InputSet.of(data, reading), expert_set(expert_data, reading)
-    others = named_sets(against, reading, ids=False, required=False)
+    others = named_sets(against, reading, ids=False)
     files = [HARD, "audit.json"] if hard else ["audit.json"]
     output = Output.at(out, files, [dataset, *others.values(), training], [expert_model])
     # When hard.jsonl is read as a set, a kept column must not be mistaken for one of these.

@@ -9,10 +9,10 @@ from nli_dist.terminal import flags, options
 from nli_dist.terminal.display import out, print_json, print_report_path, print_summary, progress_bar
 
 
-@flags.include(flags.subsets, flags.keep, flags.model_labels, flags.inference, flags.reading)
+@flags.include(flags.suites, flags.subsets, flags.keep, flags.model_labels, flags.inference, flags.reading)
 def compare(
     models: Annotated[list[str], Argument(metavar="MODEL MODEL...", help="The others are compared with the first.")],
-    on: Annotated[list[str], Option(metavar="DATA", help="A labelled set. NAME=DATA names it.")],
+    on: Annotated[list[str] | None, Option(metavar="DATA", help="A labelled set. NAME=DATA names it.")] = None,
     out_dir: options.Out = "reports/compare",
     json: options.Json = False,
     **shared: Any,

@@ -12,17 +12,21 @@ from nli_dist.arguments.kept_columns import KeptColumns
 from nli_dist.arguments.models import Model
 from nli_dist.arguments.output import Output
 from nli_dist.arguments.scoring import InferenceOptions, load_copy, share_expert, warn_of_language, with_progress
-from nli_dist.arguments.sets import OneSet, Reading, Sets, expert_set, named_sets, takes_sets
-from nli_dist.commands.compare.page import comparison_page, difference_findings
+from nli_dist.arguments.sets import OneSet, Reading, Sets, expert_set, takes_sets
+from nli_dist.arguments.suites import Suites, load_suites, sets_and_suites
+from nli_dist.commands.compare.page import comparison_page, difference_findings, suite_findings
 from nli_dist.data.rows import Rows
+from nli_dist.data.suites import Suite
 from nli_dist.errors import InputError
 from nli_dist.evaluation.examples import Examples
 from nli_dist.evaluation.intervals import Paired
 from nli_dist.evaluation.scored import NO_ANSWER, Scored, scoring_alignment
-from nli_dist.evaluation.scores import Change, ComparedScores, Comparison, Difference
+from nli_dist.evaluation.scores import Change, ComparedScores, ComparedSuite, Comparison, Difference
+from nli_dist.evaluation.suites import SetAnswers, suite_scores
 from nli_dist.inference.classifier import Classifier
 from nli_dist.inference.model_labels import ModelLabels
 from nli_dist.inference.scoring import score_rows, sum_scores
+from nli_dist.inference.suites import gather_answers, score_two_way
 from nli_dist.io.readers.columns import user_values
 from nli_dist.progress import OnProgress, ignore
 from nli_dist.reports.findings import model_findings
@@ -30,12 +34,15 @@ from nli_dist.reports.text import join_findings
 
 _EXAMPLES = 5
 
+Write = Callable[[Iterable[Any]], object]
+
 
 @takes_sets
 def compare(
     models: Sequence[Model] | Mapping[str, Model],
-    on: Sets,
+    on: Sets | None = None,
     *,
+    suites: Suites | None = None,
     out: str | os.PathLike[str] | None = None,
     slices: Sequence[str] = (),
     expert_data: OneSet | None = None,
@@ -49,7 +56,8 @@ def compare(
 
     Args:
         models: Two or more models, each as in `evaluate`. Use a mapping to name them.
-        on: One labelled set, or several.
+        on: One labelled set, or several. It may be left out if there is a suite.
+        suites: One suite or several, as in `evaluate`.
         out: A folder for `report.html`, `comparison.json` and `changes.jsonl`, which has each row that a model fixes or
             breaks. By default, nothing is written.
         slices: Columns whose values are also scored separately.
@@ -65,6 +73,7 @@ def compare(
     Returns:
         The content of `comparison.json`. `findings` is a list of sentences, and `sets[SET][MODEL]` has the scores. For
         each model but the first, these include its `difference` from the first, with a 95% interval and a p-value.
+        `suites[NAME]["mean"][MODEL]` is a suite's mean, and `suites[NAME]["models"][MODEL]` has all of its scores.
 
     Example:
         >>> result = nli_dist.compare({"plain": "runs/baseline", "robust": "runs/ldcrn"}, {"test": "test.jsonl"})
@@ -72,9 +81,11 @@ def compare(
     """
     if isinstance(models, str) or len(models) < 2:
         raise InputError("Give two models or more. The first is the one that the others are compared with.")
-    inputs, training = named_sets(on, reading), expert_set(expert_data, reading)
+    inputs, folders = sets_and_suites(on, suites, reading, [*slices, *keep])
+    training = expert_set(expert_data, reading)
+    read = [*inputs.values(), *folders.values(), training]
     named = models if isinstance(models, Mapping) else dict(zip(_model_names(models), models, strict=True))
-    output = Output.at(out, ["changes.jsonl", "comparison.json"], [*inputs.values(), training], named.values())
+    output = Output.at(out, ["changes.jsonl", "comparison.json"], read, named.values())
     kept = KeptColumns.of(keep, ["set", "model", *Change.model_fields])
     classifiers = {name: load_copy(model, model_labels, options) for name, model in named.items()}
     first_name, first = next(iter(classifiers.items()))
@@ -84,6 +95,7 @@ def compare(
             theirs, ours = (set(scoring_alignment(each.labels, rows.label_counts).labels) for each in (first, model))
             if ours != theirs:
                 raise InputError(f"{name} and {first_name} would be scored in different labels on {set_name}.")
+    loaded_suites = load_suites(folders, classifiers)
     hard_by = share_expert(list(classifiers.values()), training)
     for name, rows in loaded.items():
         warn_of_language(name, rows, classifiers)
@@ -92,6 +104,10 @@ def compare(
         sets = {
             name: _compare_on_set(name, rows, classifiers, hard_by, kept, write, examples[name], on_progress)
             for name, rows in loaded.items()
+        }
+        of_suites = {
+            name: _compare_on_suite(name, suite, classifiers, write, on_progress)
+            for name, suite in loaded_suites.items()
         }
     findings, errors = {}, {}
     for name, rows in loaded.items():
@@ -103,8 +119,9 @@ def compare(
         {
             "models": {name: model.summary() for name, model in classifiers.items()},
             "sets": sets,
+            "suites": of_suites,
             "columns": {name: rows.names for name, rows in loaded.items()},
-            "findings": join_findings(findings),
+            "findings": [*join_findings(findings), *suite_findings(of_suites)],
             "errors": errors,
         }
     )
@@ -161,33 +178,63 @@ def _compare_on_set(
     models: Mapping[str, Classifier],
     hard_by: Classifier | None,
     kept: KeptColumns,
-    write: Callable[[Iterable[Any]], object],
+    write: Write,
     examples: Mapping[str, Examples],
     on_progress: OnProgress,
 ) -> dict[str, ComparedScores]:
-    first, *others = models
-    first_labels = scoring_alignment(models[first].labels, rows.label_counts).labels
-    first_predicted: list[np.ndarray] = []  # This takes one byte for each row.
+    streams = {key: examples[key].watch(score_rows(model, rows, hard_by=hard_by)) for key, model in models.items()}
+    return {
+        key: ComparedScores(
+            **dict(sum_scores(models[key], rows, stream)),
+            difference=changes.differences() if changes else {},
+            examples=changes.examples if changes else {},
+        )
+        for key, stream, changes in _against_first(name, rows, streams, kept, write, on_progress)
+    }
 
-    def stream(key: str) -> Iterator[Scored]:
-        scored = examples[key].watch(score_rows(models[key], rows, hard_by=hard_by))
-        return with_progress(scored, f"scoring {key} on {name}", rows, on_progress)
 
-    def remember_first() -> Iterator[Scored]:
-        for scored in stream(first):
-            first_predicted.append(scored.predicted.astype(np.int8))
+def _compare_on_suite(
+    name: str, suite: Suite, models: Mapping[str, Classifier], write: Write, on_progress: OnProgress
+) -> ComparedSuite:
+    answers: dict[str, dict[str, SetAnswers]] = {key: {} for key in models}
+    for set_name, rows in suite.items():
+        streams = {key: score_two_way(model, rows) for key, model in models.items()}
+        for key, stream, _ in _against_first(f"{name}/{set_name}", rows, streams, KeptColumns({}), write, on_progress):
+            answers[key][set_name] = gather_answers(stream)
+    first = next(iter(answers.values()))
+    scores: dict[Any, Any] = {
+        key: suite_scores(suite, each, None if each is first else first) for key, each in answers.items()
+    }
+    return ComparedSuite(mean={key: each.mean for key, each in scores.items()}, models=scores)
+
+
+def _against_first(
+    name: str,
+    rows: Rows,
+    streams: Mapping[str, Iterator[Scored]],
+    kept: KeptColumns,
+    write: Write,
+    on_progress: OnProgress,
+) -> Iterator[tuple[str, Iterator[Scored], _Changes | None]]:
+    """Yield each model's name and its stream, which must be read to its end before the next one.
+
+    Each later model's stream writes the rows whose outcome differs from the first model's, and collects its changes.
+    """
+    first_predicted: list[tuple[tuple[str, ...], np.ndarray]] = []  # This takes one byte for each row.
+
+    def remembered(stream: Iterator[Scored]) -> Iterator[Scored]:
+        for scored in stream:
+            first_predicted.append((scored.alignment.labels, scored.predicted.astype(np.int8)))
             yield scored
 
-    def compared(key: str, changes: _Changes) -> Iterator[Scored]:
-        for scored, before in zip(stream(key), first_predicted, strict=True):
-            renumbered = np.array([*map(scored.alignment.index, first_labels), NO_ANSWER])
+    def compared(key: str, stream: Iterator[Scored], changes: _Changes) -> Iterator[Scored]:
+        for scored, (labels, before) in zip(stream, first_predicted, strict=True):
+            renumbered = np.array([*map(scored.alignment.index, labels), NO_ANSWER])
             changed = changes.add(renumbered[before], scored)
             user_columns = kept.values(scored.table)
             write(user_columns[row] | {"set": name, "model": key} | dict(change) for row, change in changed.items())
             yield scored
 
-    results = {first: ComparedScores(**dict(sum_scores(models[first], rows, remember_first())))}
-    for key in others:
-        scores = sum_scores(models[key], rows, compared(key, changes := _Changes()))
-        results[key] = ComparedScores(**dict(scores), difference=changes.differences(), examples=changes.examples)
-    return results
+    for number, (key, stream) in enumerate(streams.items()):
+        shown, changes = with_progress(stream, f"scoring {key} on {name}", rows, on_progress), _Changes()
+        yield (key, compared(key, shown, changes), changes) if number else (key, remembered(shown), None)

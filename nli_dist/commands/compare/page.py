@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
-from nli_dist.evaluation.scores import ComparedScores, Comparison, Difference
+from nli_dist.evaluation.scores import ComparedScores, ComparedSuite, Comparison
 from nli_dist.evaluation.significance import SIGNIFICANCE_LEVEL, SINGLE_TEST_LEVEL
 from nli_dist.plurals import counted
 from nli_dist.reports.evaluation import error_blocks
@@ -11,6 +11,8 @@ from nli_dist.reports.figures import new_figure
 from nli_dist.reports.frontier import FRONTIER_NOTE, draw_frontier, has_frontier
 from nli_dist.reports.notes import model_notes, score_notes
 from nli_dist.reports.page import Block, Heading, Page, Plot
+from nli_dist.reports.suite_page import suite_blocks
+from nli_dist.reports.suites import suite_finding, suite_notes, suite_table
 from nli_dist.reports.tables import with_extra_scores
 from nli_dist.reports.text import Table, column_titles, debias_text, difference_text, interval_text, p_text, percent
 
@@ -25,30 +27,46 @@ def difference_findings(scores: Mapping[str, ComparedScores]) -> Iterator[str]:
             "hard": ("on the hard subset", ours.hard_accuracy, theirs.hard_accuracy),
         }
         yield " ".join(
-            _sentence(model, first, difference, *parts[part]) for part, difference in ours.difference.items()
+            _sentence(model, first, each.accuracy, each.p_value, *parts[part]) for part, each in ours.difference.items()
         )
 
 
+def suite_findings(suites: Mapping[str, ComparedSuite]) -> Iterator[str]:
+    """Yield how each model differs from the first on a suite's mean and on its sets, and then how each model stands."""
+    for name, suite in suites.items():
+        first = next(iter(suite.models))
+        for model, scores in suite.models.items():
+            if change := scores.difference:
+                means = f"on the mean of the suite {name}", scores.mean, suite.mean[first]
+                sentence = _sentence(str(model), str(first), change.balanced_accuracy, change.p_value, *means)
+                ways = {"better": scores.significant_changes(1), "worse": scores.significant_changes(-1)}
+                sets = " and ".join(f"{way} on {', '.join(names)}" for way, names in ways.items() if names)
+                outcome = f"{model} is significantly {sets}" if sets else "no single set differs significantly"
+                yield f"{sentence} Allowing for the number of sets, {outcome}."
+        yield from (suite_finding(name, scores, str(model)) for model, scores in suite.models.items())
+
+
 def _sentence(
-    model: str, first: str, difference: Difference, where: str, score: float | None, other: float | None
+    model: str, first: str, gain: float, p_value: float, where: str, score: float | None, other: float | None
 ) -> str:
     """Describe one difference. It says "probably" if it is significant at 5%, but not at the stricter level of other
     findings."""
-    evidence = f"{score:.1%} against {other:.1%} ({p_text(difference.p_value)})"
-    if difference.p_value >= SINGLE_TEST_LEVEL:
+    evidence = f"{score:.1%} against {other:.1%} ({p_text(p_value)})"
+    if p_value >= SINGLE_TEST_LEVEL:
         return f"{model} and {first} do not differ significantly {where}: {evidence}."
-    hedge, way = (
-        "probably " if difference.p_value >= SIGNIFICANCE_LEVEL else "",
-        "better" if difference.accuracy > 0 else "worse",
-    )
-    return f"{model} is {hedge}{100 * abs(difference.accuracy):.1f} points {way} than {first} {where}: {evidence}."
+    hedge, way = "probably " if p_value >= SIGNIFICANCE_LEVEL else "", "better" if gain > 0 else "worse"
+    return f"{model} is {hedge}{100 * abs(gain):.1f} points {way} than {first} {where}: {evidence}."
 
 
 def tables_and_notes(result: dict[str, Any]) -> tuple[list[Table], list[str]]:
     """Return what the terminal shows of the result of `compare`."""
     comparison = Comparison.model_validate(result)
     slices = (table for name, models in comparison.sets.items() for table in _slice_tables(name, models))
-    return [_scores_table(comparison), *slices], _notes(comparison)
+    tables, notes = [_scores_table(comparison), *slices] if comparison.sets else [], _notes(comparison)
+    for name, suite in comparison.suites.items():
+        tables.append(suite_table(name, suite.models))
+        notes += _suite_notes(name, suite)
+    return tables, notes
 
 
 def _scores_table(comparison: Comparison) -> Table:
@@ -82,6 +100,14 @@ def _notes(comparison: Comparison) -> list[str]:
     return notes
 
 
+def _suite_notes(name: str, suite: ComparedSuite) -> list[str]:
+    """Return a suite's notes. They name a model only if they are not the same for all the models."""
+    first, *others = (suite_notes(name, scores) for scores in suite.models.values())
+    if all(notes == first for notes in others):
+        return first
+    return [note for model, scores in suite.models.items() for note in suite_notes(f"{name}, for {model}", scores)]
+
+
 def comparison_page(result: Comparison) -> Page:
     first, *others = result.models
     models = [[str(name), model.method, debias_text(model.debias)] for name, model in result.models.items()]
@@ -89,12 +115,14 @@ def comparison_page(result: Comparison) -> Page:
         *result.findings,
         Heading("Scores"),
         Table(["model", "method", "debiasing"], models, 3),
-        f"Differences are from {first}, in points, with 95% intervals from a paired bootstrap over groups of rows. "
-        "They do not cover the spread between training seeds, which `nli-dist study` measures. "
-        "All models are judged on one hard subset.",
-        _scores_table(result),
-        *_notes(result),
+        f"Differences are from {first}, in points, with paired 95% intervals that allow for groups of rows. "
+        "They do not cover the spread between training seeds, which `nli-dist study` measures.",
     ]
+    if result.sets:
+        blocks += ["All models are judged on one hard subset.", _scores_table(result)]
+    blocks += _notes(result)
+    for suite_name, suite in result.suites.items():
+        blocks += [*suite_blocks(suite_name, suite.models), *_suite_notes(suite_name, suite)]
     for name, scores in result.sets.items():
         blocks += [Heading(str(name)), *_slice_tables(name, scores)]
         titles = column_titles(result.columns.get(name, {}))

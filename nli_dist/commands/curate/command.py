@@ -82,7 +82,7 @@ def curate(
     limits, dataset = parse_drop(drop), InputSet.of(data, reading)
     if "doubted" in limits and run is None:
         raise InputError("--drop doubted needs a model that doubts. Train on this set, and name the run with --run.")
-    others = named_sets(against, reading, ids=False, required=False)
+    others = named_sets(against, reading, ids=False)
     kept_columns = KeptColumns.of(keep, [*KEYS, *RUN_KEYS])
     checker = None
     if run is not None:

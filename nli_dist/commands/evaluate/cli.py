@@ -9,10 +9,14 @@ from nli_dist.terminal import flags, options
 from nli_dist.terminal.display import print_json, print_report_path, print_scores, progress_bar
 
 
-@flags.include(flags.debias, flags.subsets, flags.keep, flags.model_labels, flags.inference, flags.reading)
+@flags.include(
+    flags.suites, flags.debias, flags.subsets, flags.keep, flags.model_labels, flags.inference, flags.reading
+)
 def evaluate(
     model: options.Model,
-    data: Annotated[list[str], Argument(metavar="DATA...", help="Labelled sets. NAME=DATA names one.")],
+    data: Annotated[
+        list[str] | None, Argument(metavar="[DATA]...", help="Labelled sets. NAME=DATA names one.", show_default=False)
+    ] = None,
     out_dir: options.Out = "reports/evaluate",
     stress_rows: Annotated[int, Option(help="How many rows of each set the stress tests use. 0 skips them.")] = 1000,
     json: options.Json = False,

@@ -8,19 +8,21 @@ from nli_dist.arguments.kept_columns import KeptColumns
 from nli_dist.arguments.models import Model
 from nli_dist.arguments.output import Output
 from nli_dist.arguments.scoring import InferenceOptions, load_copy, share_expert, warn_of_language, with_progress
-from nli_dist.arguments.sets import OneSet, Reading, Sets, expert_set, named_sets, takes_sets
+from nli_dist.arguments.sets import OneSet, Reading, Sets, expert_set, takes_sets
+from nli_dist.arguments.suites import Suites, load_suites, sets_and_suites
 from nli_dist.data.rows import Rows
 from nli_dist.errors import InputError
 from nli_dist.evaluation.examples import Examples
 from nli_dist.evaluation.scored import Scored
 from nli_dist.evaluation.scores import Evaluation
+from nli_dist.evaluation.suites import SetAnswers, suite_scores
 from nli_dist.inference.model_labels import ModelLabels
 from nli_dist.inference.scoring import score_rows, sum_scores
+from nli_dist.inference.suites import gather_answers, score_two_way
 from nli_dist.progress import OnProgress, Progress, ignore
-from nli_dist.reports.evaluation import evaluation_page
+from nli_dist.reports.evaluation import all_findings, evaluation_page
 from nli_dist.reports.findings import model_findings
 from nli_dist.reports.notes import model_notes
-from nli_dist.reports.text import join_findings
 
 _OUTPUT_KEYS = ("set", "premise", "hypothesis", "gold", "label", "probabilities", "hard", "truncated", "error")
 
@@ -28,8 +30,9 @@ _OUTPUT_KEYS = ("set", "premise", "hypothesis", "gold", "label", "probabilities"
 @takes_sets
 def evaluate(
     model: Model,
-    data: Sets,
+    data: Sets | None = None,
     *,
+    suites: Suites | None = None,
     out: str | os.PathLike[str] | None = None,
     rule: str | None = None,
     strength: float | None = None,
@@ -46,7 +49,9 @@ def evaluate(
 
     Args:
         model: A run's folder, an MLflow URI, a Hugging Face classifier, or a model from `load_model`.
-        data: One labelled set, or several.
+        data: One labelled set, or several. It may be left out if there is a suite.
+        suites: One suite or several: a folder in which each file is a set, a list of such folders, or a mapping from
+            names to them. A suite is scored by the mean over its sets of entailed-or-not balanced accuracy.
         out: A folder for `report.html`, `evaluation.json` and `predictions.jsonl`. By default, nothing is written.
         rule: A debiasing rule to use instead of the one saved with the model.
         strength: A debiasing strength to use instead of the one saved with the model.
@@ -61,7 +66,8 @@ def evaluate(
 
     Returns:
         The content of `evaluation.json`. `findings` is a list of sentences, `sets` has the scores of each set as in a
-        run's `metrics.json`, and `debias` has the rule and strength that were used.
+        run's `metrics.json`, `suites[NAME]["mean"]` is a suite's mean, and `debias` has the rule and strength that
+        were used.
 
     Example:
         >>> result = nli_dist.evaluate("runs/baseline", {"test": "test.jsonl"}, slices=["genre"])
@@ -69,11 +75,14 @@ def evaluate(
     """
     if stress_rows < 0:
         raise InputError("The number of rows for the stress tests cannot be negative.")
-    inputs, training = named_sets(data, reading), expert_set(expert_data, reading)
-    output = Output.at(out, ["predictions.jsonl", "evaluation.json"], [*inputs.values(), training], [model])
+    inputs, folders = sets_and_suites(data, suites, reading, [*slices, *keep])
+    training = expert_set(expert_data, reading)
+    read = [*inputs.values(), *folders.values(), training]
+    output = Output.at(out, ["predictions.jsonl", "evaluation.json"], read, [model])
     classifier = load_copy(model, model_labels, options)
     kept = KeptColumns.of(keep, [*_OUTPUT_KEYS, "evidence"] if classifier.windowing else _OUTPUT_KEYS)
     loaded = {name: each.load(classifier.labels, slices, kept.names) for name, each in inputs.items()}
+    loaded_suites = load_suites(folders, {"the model": classifier})
     hard_by = share_expert([classifier], training)
     classifier.debias = classifier.debias_with(rule, strength)
     notes = [note for name, rows in loaded.items() for note in warn_of_language(name, rows, {"": classifier})]
@@ -82,24 +91,34 @@ def evaluate(
 
     with output.lines("predictions.jsonl") as write:
 
-        def score_and_write(name: str, rows: Rows) -> Iterator[Scored]:
-            stream = examples[name].watch(score_rows(classifier, rows, hard_by=hard_by))
+        def written(name: str, rows: Rows, stream: Iterator[Scored], columns: KeptColumns) -> Iterator[Scored]:
             for scored in with_progress(stream, f"scoring {name}", rows, on_progress):
-                write(_prediction_lines(name, scored, classifier.labels, kept))
+                write(_prediction_lines(name, scored, classifier.labels, columns))
                 yield scored
+
+        def score_and_write(name: str, rows: Rows) -> Iterator[Scored]:
+            yield from written(name, rows, examples[name].watch(score_rows(classifier, rows, hard_by=hard_by)), kept)
             if stress_rows:
                 on_progress(Progress(f"stress-testing {name}"))
+
+        def answers(name: str, rows: Rows) -> SetAnswers:
+            return gather_answers(written(name, rows, score_two_way(classifier, rows), KeptColumns({})))
 
         sets = {
             name: sum_scores(classifier, rows, score_and_write(name, rows), stress_rows=stress_rows)
             for name, rows in loaded.items()
         }
+        of_suites = {
+            name: suite_scores(suite, {key: answers(f"{name}/{key}", rows) for key, rows in suite.items()})
+            for name, suite in loaded_suites.items()
+        }
     conclusions = {name: model_findings(sets[name], rows.names, examples[name]) for name, rows in loaded.items()}
     evaluation = Evaluation(
         **dict(classifier.summary()),
         sets=sets,
+        suites=of_suites,
         columns={name: dict(rows.names) for name, rows in loaded.items()},
-        findings=join_findings({name: each.findings for name, each in conclusions.items()}),
+        findings=all_findings({name: each.findings for name, each in conclusions.items()}, of_suites),
         examples={name: each.examples for name, each in conclusions.items()},
     )
     result = evaluation.model_dump()

@@ -3,18 +3,22 @@
 import json
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
+from typing import Any
 
 from nli_dist.arguments.models import load_model
 from nli_dist.arguments.scoring import warn_of_language, with_progress
 from nli_dist.arguments.sets import Reading, Sets, named_sets, takes_sets
+from nli_dist.arguments.suites import Suites, load_suites, sets_and_suites
 from nli_dist.commands.promote.candidate import Candidate
 from nli_dist.commands.promote.gate import Check, PairedScores, majority_check, minimum_check
 from nli_dist.commands.promote.minimums import full_path, load_sliced
+from nli_dist.commands.promote.suites import score_suite, suite_checks, unseen_suite
 from nli_dist.data.rows import Rows
+from nli_dist.data.suites import suite_fingerprint
 from nli_dist.errors import InputError
-from nli_dist.evaluation.score_paths import dummy_scores, score_at
+from nli_dist.evaluation.score_paths import by_path, dummy_scores, dummy_suite_scores, score_at
 from nli_dist.evaluation.scored import Scored
 from nli_dist.evaluation.scores import SetScores
 from nli_dist.inference.classifier import Classifier
@@ -22,6 +26,7 @@ from nli_dist.inference.scoring import score_rows, sum_scores
 from nli_dist.progress import OnProgress, Progress, ignore
 from nli_dist.reports.failures import serious_failures
 from nli_dist.reports.notes import count_notes
+from nli_dist.reports.suites import suite_notes
 from nli_dist.reports.text import column_titles
 from nli_dist.tracking.registry import CHALLENGER, CHAMPION, RegisteredModel
 
@@ -44,19 +49,23 @@ class Promotion:
     checks: list[Check]
     """The checks that were made. The candidate is promoted if all of them passed."""
     data: dict[str, str]
-    """The fingerprint of each set, by its name."""
+    """The fingerprint of each set by its name, and of each suite as `suites.NAME`."""
+    suites: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The candidate's scores on each suite, as `evaluate` gives them, with their differences from the champion's."""
 
 
 @takes_sets
 def promote(
     name: str,
-    on: Sets,
+    on: Sets | None = None,
     *,
+    suites: Suites | None = None,
     version: int | None = None,
     margin: float = 0.02,
     minimums: Mapping[str, float] | None = None,
     also: Sets = (),
     slices: Sequence[str] = (),
+    allow_worse_sets: bool = False,
     dry_run: bool = False,
     force: bool = False,
     reading: Reading = None,
@@ -69,11 +78,16 @@ def promote(
     Args:
         name: The name of a model in MLflow's registry.
         on: One labelled set, or several. The version must be better on each of them.
+        suites: One suite or several, as in `evaluate`. No set of a suite may get significantly worse. If there is no
+            `on`, each suite's mean must also be higher than the champion's.
         version: The version to test. By default, it is the one with the alias `challenger`.
-        margin: How much plain accuracy the version may lose, as a fraction. 0.02 is 2 points.
+        margin: How much plain accuracy, or how much of a suite's mean, the version may lose, as a fraction. 0.02 is 2
+            points.
         minimums: The lowest accuracy allowed, for each `SET` or `SET.COLUMN.VALUE` of the sets in `on` and `also`.
+            `SUITE` names a suite's mean, and `SUITE.SET` the balanced accuracy on one of its sets.
         also: More sets, to which only `minimums` apply.
         slices: Columns whose values are also scored separately.
+        allow_worse_sets: Whether single sets of a suite may get significantly worse.
         dry_run: Whether to make the decision without changing the registry.
         force: Whether to promote the version even if a check fails. The registry records that it was forced.
         reading: How to read the sets. See below.
@@ -91,10 +105,11 @@ def promote(
     for what, value in fractions.items():
         if not 0 <= value <= 1:
             raise InputError(f"{what} is a fraction from 0 to 1, such as 0.02 for 2 points, not {value:g}.")
-    compared, extra = named_sets(on, reading), named_sets(also, reading, required=False)
+    extra = named_sets(also, reading)
+    compared, folders = sets_and_suites(on, suites, reading, () if extra else slices)
     if duplicates := compared.keys() & extra.keys():
         raise InputError(f"Two sets are named '{duplicates.pop()}'. Name one yourself, as NAME=DATA.")
-    minimum_at = [(full_path(path, compared | extra), minimum) for path, minimum in minimums.items()]
+    minimum_at = [(full_path(path, compared | extra, folders), minimum) for path, minimum in minimums.items()]
     registered = RegisteredModel(name)
     version, current = _choose_version(registered, version), registered.alias(CHAMPION)
 
@@ -109,27 +124,42 @@ def promote(
         evidence = f"{', '.join(candidate.labels)} against {', '.join(champion.labels)}"
         checks.append(Check("the same labels", False, evidence, {}))
         champion = None
-    paths, scores = [path for path, _ in minimum_at], {}
+    paths, scores, of_suites = [path for path, _ in minimum_at], {}, {}
     sets = {key: load_sliced(key, each, candidate.labels, slices, paths) for key, each in (compared | extra).items()}
-    shapes = {key: dummy_scores(candidate.labels, rows) for key, rows in sets.items()}
+    all_suites = load_suites(folders, {"the candidate": candidate}, "data.labels when it is trained")
+    shapes = by_path(
+        {key: dummy_scores(candidate.labels, rows) for key, rows in sets.items()},
+        {key: dummy_suite_scores(suite) for key, suite in all_suites.items()},
+    )
     for path in paths:
         score_at(shapes, path)  # This refuses a wrong path before any scoring.
     unseen = {key: loaded.unseen(key, rows) for key, rows in sets.items()}
     usable = {key: rows for key, (rows, _) in unseen.items() if rows is not None}
-    if usable.keys() == sets.keys():
+    unseen_suites = {key: unseen_suite(loaded, key, suite) for key, suite in all_suites.items()}
+    usable_suites = {key: suite for key, (suite, _) in unseen_suites.items() if suite is not None}
+    if usable.keys() == sets.keys() and usable_suites.keys() == all_suites.keys():
         for set_name, rows in usable.items():
             baseline = champion if set_name in compared else None
             scores[set_name], comparison = _score(set_name, rows, candidate, baseline, on_progress)
             checks += comparison.checks(set_name, margin) if baseline else []
-        checks += [minimum_check(scores, path, minimum) for path, minimum in minimum_at]
+        for key, suite in usable_suites.items():
+            of_suites[key] = score_suite(key, suite, candidate, champion, on_progress)
+            checks += suite_checks(
+                key, of_suites[key], margin, must_gain=not compared, allow_worse_sets=allow_worse_sets
+            )
+            for note in suite_notes(key, of_suites[key]):
+                logger.warning("%s", note)
+        checks += [minimum_check(by_path(scores, of_suites), path, minimum) for path, minimum in minimum_at]
         checks += [majority_check(key, scores[key]) for key in compared if champion is None]
-    checks += [check for _, overlap_checks in unseen.values() for check in overlap_checks]
+    checks += [check for _, overlap_checks in (*unseen.values(), *unseen_suites.values()) for check in overlap_checks]
 
     decision = "promoted"
     if not all(check.passed for check in checks):
         decision = "forced" if force and current != version else "refused"
     fingerprints = {key: rows.fingerprint for key, rows in sets.items()}
-    result = Promotion(name, version, current, decision, dry_run, checks, fingerprints)
+    fingerprints |= {f"suites.{key}": suite_fingerprint(suite) for key, suite in all_suites.items()}
+    suite_values = {key: each.model_dump() for key, each in of_suites.items()}
+    result = Promotion(name, version, current, decision, dry_run, checks, fingerprints, suite_values)
     if not dry_run and current != version:
         _record(registered, result)
         if decision != "refused":

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from nli_dist.evaluation.debias import Hits
 from nli_dist.evaluation.intervals import Paired
-from nli_dist.evaluation.score_paths import score_at
+from nli_dist.evaluation.score_paths import Scores, score_at
 from nli_dist.evaluation.scored import Scored
 from nli_dist.evaluation.scores import SetScores
 from nli_dist.evaluation.significance import SINGLE_TEST_LEVEL, binomial_p_value
@@ -130,8 +130,8 @@ def majority_check(name: str, scores: SetScores) -> Check:
     )
 
 
-def minimum_check(sets: Mapping[str, SetScores], path: str, minimum: float) -> Check:
-    score = score_at(sets, path)
+def minimum_check(scores: Scores, path: str, minimum: float) -> Check:
+    score = score_at(scores, path)
     evidence = "it has no rows" if score is None else f"{score:.2%}"
     passed = score is not None and score >= minimum
     return Check(f"{path}: at least {minimum:.2%}", passed, evidence, {"score": score, "minimum": minimum})

@@ -1,4 +1,4 @@
-"""The `--min` option, whose paths name a set, or a slice of a set."""
+"""The `--min` option, whose paths name a set, a slice of a set, a suite, or a set of a suite."""
 
 from collections.abc import Collection, Iterable, Sequence
 
@@ -6,18 +6,20 @@ from nli_dist.arguments.sets import InputSet
 from nli_dist.config.recipes import is_within
 from nli_dist.data.rows import Rows
 from nli_dist.errors import InputError, suggestion
+from nli_dist.evaluation.score_paths import by_path
 from nli_dist.evaluation.scores import SetScores
 
 _SCORES = {*SetScores.model_fields, *SetScores.model_computed_fields}
 
 
-def full_path(path: str, sets: Collection[str]) -> str:
+def full_path(path: str, sets: Collection[str], suites: Collection[str]) -> str:
     """Expand the short form `SET.COLUMN.VALUE` to `SET.slices.COLUMN.VALUE`."""
-    name = max((name for name in sets if is_within(path, name)), key=len, default=None)
+    names = by_path(dict.fromkeys(sets), dict.fromkeys(suites))
+    name = max((name for name in names if is_within(path, name)), key=len, default=None)
     if name is None:
-        raise InputError(f"There is no score '{path}'. {suggestion(path.split('.')[0], sets)}")
+        raise InputError(f"There is no score '{path}'. {suggestion(path.split('.')[0], names)}")
     first, dot, rest = path[len(name) + 1 :].partition(".")
-    return f"{name}.slices.{first}.{rest}" if dot and first not in _SCORES else path
+    return f"{name}.slices.{first}.{rest}" if name in sets and dot and first not in _SCORES else path
 
 
 def load_sliced(

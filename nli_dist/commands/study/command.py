@@ -24,6 +24,7 @@ from nli_dist.run.backends import connect_for, open_backend, runs_locally
 from nli_dist.run.callbacks import ShowProgress
 from nli_dist.run.events import Event, RunFailed
 from nli_dist.run.execute import is_finished, prepare_run
+from nli_dist.run.fingerprints import TEST_DATA
 from nli_dist.run.folder import RunFolder, refuse_foreign_files
 from nli_dist.run.identity import may_change
 from nli_dist.run.plan import Plan
@@ -209,5 +210,5 @@ def _training_key(plan: Plan) -> str:
     `scale` counts, though a resume may change it: it sets the rounding and the dropout masks.
     """
     maths = {k: v for k, v in plan.config.flat().items() if not may_change(k) and k not in _CHOSEN_AFTER_TRAINING}
-    inputs = {name: value for name, value in plan.fingerprints.items() if not name.startswith("test.")}
+    inputs = {name: value for name, value in plan.fingerprints.items() if not name.startswith(TEST_DATA)}
     return digest(maths, plan.config.scale.model_dump(mode="json"), inputs)

@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 from nli_dist.config.schema import VALIDATION
 from nli_dist.reports.figures import BLUE, COLOURS, GREY, new_figure, to_png, with_minimum_span
 from nli_dist.reports.page import Heading, Page, Plot
+from nli_dist.reports.suites import FLOOR_TITLES
 from nli_dist.reports.text import Table, debias_text, difference_text, percent
 
 Study = Mapping[str, Any]
@@ -23,6 +24,13 @@ Study = Mapping[str, Any]
 _MARKERS = "osD^vP<>Xph"
 _MAX_SHOWN_LOSS = 3
 """Curves stop this many points below the least accurate variant. Their far ends would push the markers together."""
+
+
+def _floors(study: Study) -> dict[str, dict[str, float]]:
+    """Return each floor by its title, with its score in each column that belongs to a suite."""
+    floors = study.get("floors", {})
+    titles = FLOOR_TITLES if floors else {}
+    return {f"floor: {title}": {column: each[key] for column, each in floors.items()} for key, title in titles.items()}
 
 
 def _wide_table(study: Study) -> Table:
@@ -34,6 +42,8 @@ def _wide_table(study: Study) -> Table:
             spread = "" if summary.get("deviation") is None else f" ± {percent(summary['deviation'])}"
             difference = difference_text(summary.get("difference"), summary.get("interval"))
             rows[-1] += [percent(summary.get("mean")) + spread, difference]
+    for title, floors in _floors(study).items():
+        rows.append([title, *(cell for column in study["columns"] for cell in (percent(floors.get(column)), ""))])
     return Table(["variant", *(title for column in study["columns"] for title in (column, "difference"))], rows)
 
 
@@ -75,6 +85,8 @@ def study_csv(study: Study) -> bytes:
         for column, summary in variant["scores"].items():
             figures = len(summary["scores"]), summary["mean"], summary["deviation"], summary.get("difference")
             writer.writerow([name, column, *figures, *(summary.get("interval") or [None, None])])
+    for title, floors in _floors(study).items():
+        writer.writerows([title, column, None, score, *[None] * 4] for column, score in floors.items())
     return text.getvalue().encode()
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from nli_dist.commands.submit.cluster_access import ClusterAccess
 from nli_dist.commands.submit.local_models import checked_files, model_files
-from nli_dist.commands.submit.local_sets import check_rows, set_files
+from nli_dist.commands.submit.local_sets import check_rows, set_files, suite_files
 from nli_dist.commands.submit.recipe_paths import Kind, map_paths
 from nli_dist.commands.submit.uploads import Files, Upload
 from nli_dist.config.schema import Config
@@ -29,7 +29,8 @@ def for_cluster(
     inputs = _Inputs(access, Location.of(values["output_dir"]), cache, _reads_encoder(configs))
     inputs.place("output_dir", Kind.OUTPUT, values["output_dir"])
     recipe = map_paths(values, inputs.place)
-    check_rows(configs, [path for kind, path in inputs.uploaded if kind is Kind.SET])
+    sets, suites = ([path for kind, path in inputs.uploaded if kind is wanted] for wanted in (Kind.SET, Kind.SUITE))
+    check_rows(configs, sets, suites)
     if not access.same_machine and inputs.output.is_local and not recipe.setdefault("data", {}).get("cache_dir"):
         # The default cache is in one node's home folder.
         recipe["data"]["cache_dir"] = f"{access.mount_of(inputs.output)}/nli-dist-cache"
@@ -57,7 +58,8 @@ class _Inputs:
             return path  # A resumed run compares this setting as text.
         try:
             if (kind, path) not in self.uploaded:
-                self.uploaded[kind, path] = self._set(path) if kind is Kind.SET else self._model(path, kind)
+                is_data = kind in (Kind.SET, Kind.SUITE)
+                self.uploaded[kind, path] = self._data(path, kind) if is_data else self._model(path, kind)
         except InputError as error:
             raise InputError(f"{key}: {error}") from None
         return self.uploaded[kind, path]
@@ -67,8 +69,8 @@ class _Inputs:
         all_local = self._access.same_machine and (self.output.is_local or bool(self._cache and self._cache.is_local))
         return not location.is_local or all_local or self._access.mount_of(location) is not None
 
-    def _set(self, path: str) -> str:
-        files, top, pattern = set_files(path)
+    def _data(self, path: str, kind: Kind) -> str:
+        files, top, pattern = set_files(path) if kind is Kind.SET else suite_files(path)
         place = (self._add(path, files) / top).uri
         return glob.escape(place) + pattern if pattern else place
 

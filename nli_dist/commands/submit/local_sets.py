@@ -1,4 +1,4 @@
-"""The files of a local set that a job needs, and the checks of its rows before they are uploaded."""
+"""The files of a local set or suite that a job needs, and the checks of its rows before they are uploaded."""
 
 import os
 from collections import deque
@@ -9,12 +9,13 @@ from pathlib import Path
 
 from nli_dist.cluster.large_sets import LEAST_BYTES
 from nli_dist.config.named_sets import NamedSet, TrainingSet, as_named_set
-from nli_dist.config.schema import Config
+from nli_dist.config.schema import VALIDATION, Config, DataSection
 from nli_dist.errors import InputError
 from nli_dist.io.local_cache import local_cache
 from nli_dist.io.readers.columns import NoLabelColumn
 from nli_dist.io.readers.pair_reader import PairReader
 from nli_dist.io.readers.sources import Source, resolve
+from nli_dist.io.readers.suites import resolve_suite
 from nli_dist.io.storage import Location
 from nli_dist.methods.factory import method_options
 from nli_dist.run.sets import SetReader
@@ -43,10 +44,18 @@ def set_files(spec: str) -> tuple[dict[str, Location], str, str]:
     return {f"{top}/{path}": file for path, file in zip(paths, files, strict=True)}, top, "/**/*" if is_glob else ""
 
 
-def check_rows(configs: Iterable[Config], paths: Collection[str]) -> None:
+def suite_files(spec: str) -> tuple[dict[str, Location], str, str]:
+    """Return for a suite what `set_files` returns for a set."""
+    suite = resolve_suite(spec)
+    top = suite.name or "data"
+    return {f"{top}/{file.name}": file for file in suite.files}, top, ""
+
+
+def check_rows(configs: Iterable[Config], paths: Collection[str], suites: Collection[str]) -> None:
     """Read the sets in `paths` as these runs will, so that a wrong column or label is refused before any upload.
 
-    If all of a run's sets are local and small, they get every check. Otherwise the first rows of each are read.
+    If all of a run's sets are local and small, they get every check. Otherwise the first rows of each are read. The
+    folders in `suites` are always read in full.
     """
     sources = {path: resolve(path) for path in paths}
     readings = {
@@ -58,7 +67,7 @@ def check_rows(configs: Iterable[Config], paths: Collection[str]) -> None:
         for config in configs
     }
     for (_, unlabelled, init_from), config in readings.items():
-        data = config.data
+        data = _with_only_suites(config.data, suites)
         scored = [*data.test.values(), *([] if isinstance(data.validation, int | None) else [data.validation])]
         entries = [*data.training_sets, *map(as_named_set, scored)]
         local = [entry for entry in entries if entry.path in sources]
@@ -67,8 +76,17 @@ def check_rows(configs: Iterable[Config], paths: Collection[str]) -> None:
             with local_cache().temporary() as cache:
                 SetReader(data, sources, cache, with_unlabelled=unlabelled).read([], None, None)
         else:
+            if data.all_suites:
+                with local_cache().temporary() as cache:
+                    SetReader(data, sources, cache).suites()
             for entry in local:
                 _check_start(sources[entry.path], entry, config, unlabelled and isinstance(entry, TrainingSet))
+
+
+def _with_only_suites(data: DataSection, paths: Collection[str]) -> DataSection:
+    """Return the settings without the suites that are somewhere else, such as in a bucket."""
+    kept = {name: entry for name, entry in data.all_suites.items() if entry.path in paths}
+    return data.model_copy(update={"validation_suite": kept.pop(VALIDATION, None), "suites": kept})
 
 
 def _check_start(source: Source, entry: NamedSet, config: Config, unlabelled: bool) -> None:

@@ -17,6 +17,7 @@ class Kind(Enum):
 
     OUTPUT = auto()
     SET = auto()
+    SUITE = auto()
     ENCODER = auto()
     CLASSIFIER = auto()
     SAVED_MODEL = auto()
@@ -26,6 +27,7 @@ _TEACHER = r"method\.teacher|train\.teacher|data\.augment\.teacher"
 _KINDS = {
     r"output_dir|data\.cache_dir": Kind.OUTPUT,
     r"data\.(train(\.\d+)?|validation)(\.path)?|data\.test\..+": Kind.SET,
+    r"data\.validation_suite(\.path)?|data\.suites\..+": Kind.SUITE,
     r"encoder": Kind.ENCODER,
     rf"train\.init_from|{_TEACHER}": Kind.CLASSIFIER,
     r"debias\.expert|method\.vectors_from": Kind.SAVED_MODEL,
@@ -36,7 +38,7 @@ _KINDS = {
 def map_paths(node: Any, change: Callable[[str, Kind, str], str], key: str = "") -> Any:
     """Return a copy of a recipe in which each path or bucket URI is replaced by `change(key, kind, path)`."""
     kind = next((kind for pattern, kind in _KINDS.items() if re.fullmatch(pattern, key)), None)
-    if isinstance(node, dict) and kind is Kind.SET and "path" in node:
+    if isinstance(node, dict) and kind in (Kind.SET, Kind.SUITE) and "path" in node:
         return node | {"path": map_paths(node["path"], change, key)}  # The set's other settings are not paths.
     if isinstance(node, dict):
         return {name: map_paths(value, change, _child_key(key, str(name))) for name, value in node.items()}
@@ -51,7 +53,7 @@ def _child_key(key: str, name: str) -> str:
         return _child_key("", name)
     if key == "study.variants":
         return ""
-    if name in ("choice", "grid") and key != "data.test":
+    if name in ("choice", "grid") and key not in ("data.test", "data.suites"):
         return key
     child = f"{key}.{name}" if key else name
     return re.sub(rf"^(({_TEACHER})\.)+", "", child)  # A teacher has the same settings as a run.

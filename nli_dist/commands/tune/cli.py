@@ -25,6 +25,7 @@ def tune_and_print(recipe: str | dict[str, Any] | None, overrides: list[str], js
     if result.within_noise:
         others = f"{'trials' if len(result.within_noise) > 1 else 'trial'} {', '.join(map(str, result.within_noise))}"
         rows = counted(result.metrics["sets"]["validation"]["n"], "validation row")
+        rows = "the validation data" if "validation" in result.metrics.get("suites", {}) else rows
         out.print(f"That choice is within noise: on {rows}, its lead over {others} may be chance.")
     out.print()
     print_scores(result.metrics)

@@ -17,6 +17,7 @@ from nli_dist.errors import RunError
 from nli_dist.evaluation.scores import Evaluation
 from nli_dist.inference.saved import CARD
 from nli_dist.inference.scoring import score_sets
+from nli_dist.inference.suites import score_suites
 from nli_dist.io.lock import locked
 from nli_dist.plurals import counted
 from nli_dist.progress import OnProgress, Progress, ignore
@@ -93,7 +94,10 @@ def tune(recipe: Recipe = None, overrides: Overrides = (), *, on_progress: OnPro
 
 def within_noise(trials: list[Trial], best: Trial, evaluation: Evaluation, objective: str) -> tuple[int, ...]:
     """The numbers of the other trials that score about as well as the best one, whose `evaluation` this is."""
-    least = (best.score or 0) - evaluation.sets[VALIDATION].margin(objective)
+    if objective == "suite":
+        least = evaluation.suites[VALIDATION].interval[0]
+    else:
+        least = (best.score or 0) - evaluation.sets[VALIDATION].margin(objective)
     return tuple(each.number for each in trials if each is not best and each.score is not None and each.score >= least)
 
 
@@ -148,6 +152,9 @@ def _conclude(planned: SearchPlan, trials: list[Trial]) -> None:
         metrics["sets"] |= {
             name: each.model_dump() for name, each in with_model(folder.model, plan.config, work).items()
         }
+    if plan.sets.test_suites:
+        suites = with_model(folder.model, plan.config, partial(score_suites, suites=plan.sets.test_suites))
+        metrics["suites"] = metrics.get("suites", {}) | {name: each.model_dump() for name, each in suites.items()}
     entries = [trial.model_dump() for trial in trials]
     files = {
         "plots/parameters.png": parameter_plot(entries, best.number, search.settings),

@@ -10,7 +10,7 @@ from nli_dist.config.plain_yaml import to_yaml
 from nli_dist.errors import InputError
 from nli_dist.io.storage import Location
 from nli_dist.run.checks import check_objective
-from nli_dist.run.fingerprints import COMMIT, MODEL, changed_inputs
+from nli_dist.run.fingerprints import COMMIT, MODEL, VALIDATION_SUITE, changed_inputs
 from nli_dist.run.folder import RunFolder, refuse_foreign_files
 from nli_dist.run.identity import differences, may_change, unchanged_models
 from nli_dist.run.old_runs.records import StoredRunFormat
@@ -74,9 +74,9 @@ class SearchPlan:
         return plan
 
     def trial(self, number: int, params: dict[str, Any]) -> Plan:
-        """Return a trial's plan. A trial has no test sets, and registers no model."""
+        """Return a trial's plan. A trial has no test sets or test suites, and registers no model."""
         folder = str(self.search.trial_folder(number).root)
-        return self._plan(params, {"output_dir": folder, "data.test": {}, "mlflow.register": None})
+        return self._plan(params, {"output_dir": folder, "data.test": {}, "data.suites": {}, "mlflow.register": None})
 
     def with_tests(self, params: dict[str, Any]) -> Plan:
         """Return a plan that includes the test sets. Only its data is used, and nothing is written to its folder."""
@@ -113,7 +113,8 @@ class SearchPlan:
         shared = {k: v for k, v in fixed.config.flat().items() if not may_change(k) and k not in settings.space}
         space = {f"tune.space.{key}": each.model_dump(exclude_none=True) for key, each in settings.space.items()}
         tuning = {f"tune.{key}": value for key, value in settings.model_dump(exclude={*MAY_CHANGE, "space"}).items()}
-        data = {f"fingerprint.{name}": fixed.fingerprints[name] for name in ("train", "validation")}
+        names = [name for name in ("train", "validation", VALIDATION_SUITE) if name in fixed.fingerprints]
+        data = {f"fingerprint.{name}": fixed.fingerprints[name] for name in names}
         return shared | tuning | space | data
 
     def _plan(self, params: dict[str, Any], changes: dict[str, Any]) -> Plan:

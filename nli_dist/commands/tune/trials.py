@@ -227,11 +227,12 @@ class Trials:
         else:
             metrics = folder.metrics.read_json()
             validation = metrics["sets"]["validation"]
+            score = metrics["suites"]["validation"]["mean"] if objective == "suite" else validation[objective]
             trial.status = "stopped" if metrics["stopped"] == "search" else "finished"
-            trial.score, trial.steps, trial.debias = validation[objective], metrics["steps"], metrics["debias"]
+            trial.score, trial.steps, trial.debias = score, metrics["steps"], metrics["debias"]
             trial.accuracy, trial.hard_accuracy = validation["accuracy"], validation["hard"]["accuracy"]
             outcome = f"{trial.status} at step {trial.steps:,} after {running.elapsed}"
-            logger.info("Trial %d %s, with %s %.1f%%.", trial.number, outcome, objective, 100 * validation[objective])
+            logger.info("Trial %d %s, with %s %.1f%%.", trial.number, outcome, objective, 100 * score)
         self._save()
         folder.checkpoints.delete()  # an ended trial is never resumed
 

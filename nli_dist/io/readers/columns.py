@@ -52,6 +52,17 @@ class MissingColumn(InputError):
         return f"{self.file} has no column {self.kept!r} {self.purpose}; {self.has}."
 
 
+class NoNamedColumn(InputError):
+    """A file lacks the column that the user named for a role, such as the premise."""
+
+    def __init__(self, message: str, role: str) -> None:
+        super().__init__(message, role)
+        self.message, self.role = message, role
+
+    def __str__(self) -> str:
+        return self.message
+
+
 class NoLabelColumn(InputError):
     """The user named no label column, and no column of the file has one of the usual names for it."""
 
@@ -189,8 +200,10 @@ class ColumnRequest:
         if role.startswith(SLICE):
             return InputError(f"{file} has no column {given!r} to slice by; {has}.")
         what = f"column {given!r} for the {role}" if given else f"{role} column"
-        kind = NoLabelColumn if role == "label" and not given else InputError
-        return kind(f"{file} has no {what}; {has}. Name it with {setting_for(role)}.")
+        message = f"{file} has no {what}; {has}. Name it with {setting_for(role)}."
+        if given:
+            return NoNamedColumn(message, role)
+        return NoLabelColumn(message) if role == "label" else InputError(message)
 
 
 def holds_objects(file: str, role: str, field: Field, keys: Sequence[str]) -> InputError:

@@ -50,6 +50,12 @@ def unreadable_files(entries: Sequence[Location]) -> list[Location]:
     ]
 
 
+def folders_with_data(entries: Sequence[Location]) -> list[Location]:
+    """Return the folders that have a data file at any depth, except hidden ones and those that nli-dist wrote."""
+    folders = (entry for entry in entries if not _NEVER_DATA.fullmatch(entry.name) and entry.is_folder())
+    return [folder for folder in folders if not _is_output(folder) and any(map(_is_data, _files_under(folder)))]
+
+
 def check_left_out(spec: str, entries: Sequence[Location], chosen: Sequence[Location], *, is_glob: bool) -> None:
     """Refuse files and folders that were left out but may hold more of the set, and warn of the others."""
     taken = set(chosen)
@@ -71,8 +77,8 @@ def check_left_out(spec: str, entries: Sequence[Location], chosen: Sequence[Loca
                 left_out.append(entry.name)
         elif inside := [file for file in _files_under(entry) if file not in taken]:
             data = [file for file in inside if _is_data(file) or file.name.lower().endswith(UNSUPPORTED)]
-            is_output = any((entry / mark).exists() for mark in _OWN_FOLDER_MARKS)
-            if data and not is_output and (not is_glob or split_name(entry.name)[1]):  # Spark writes a.parquet/.
+            # Spark writes a set as a folder such as a.parquet/.
+            if data and not _is_output(entry) and (not is_glob or split_name(entry.name)[1]):
                 base = entry.uri.rpartition("/")[0] if is_glob else spec.rstrip("/")
                 raise InputError(
                     f"{spec} has the subfolder {entry.name}, with data such as {data[0].name}. To read that too, give "
@@ -85,6 +91,10 @@ def check_left_out(spec: str, entries: Sequence[Location], chosen: Sequence[Loca
 
 def listed(names: Sequence[str]) -> str:
     return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+
+
+def _is_output(folder: Location) -> bool:
+    return any((folder / mark).exists() for mark in _OWN_FOLDER_MARKS)
 
 
 def _files_under(folder: Location) -> list[Location]:

@@ -70,7 +70,7 @@ class Source:
 
     def stamps(self) -> list[tuple[int | None, int | None]]:
         """Return each file's size and modification time, which show whether it has been saved again."""
-        with _readable(self.spec), ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
+        with readable(self.spec), ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
             return [(info.size, info.mtime_ns) for info in pool.map(Location.info, self.files)]
 
     def fingerprint(self) -> str:
@@ -81,7 +81,7 @@ class Source:
             return hashlib.sha256(b"".join(pool.map(self._digest, self.files))).hexdigest()
 
     def _digest(self, file: Location) -> bytes:
-        with _readable(self.describe(file)):
+        with readable(self.describe(file)):
             return bytes.fromhex(file.sha256())
 
     def describe(self, file: Location) -> str:
@@ -137,7 +137,7 @@ def resolve(data: Data, *, run_format: int = RUN_FORMAT) -> Source:
         split = hub.HubSplit.parse(spec)
         return Source(spec, split.name, split.files())
     location, rules = Location.of(spec), old_runs.reading_rules(run_format)
-    with _readable(spec):
+    with readable(spec):
         if location.is_folder():
             return Source(spec, location.name, _folder(spec, location, rules))
         if location.info().is_file:
@@ -154,7 +154,7 @@ def resolve(data: Data, *, run_format: int = RUN_FORMAT) -> Source:
 def find_splits(folder: str) -> tuple[str, str, dict[str, str]]:
     """Return the paths of a folder's train file, its dev file, and its test files by name."""
     location = Location.of(folder)
-    with _readable(folder):
+    with readable(folder):
         if not location.is_folder():
             raise InputError(f"{folder} is not a folder. Give one with train, dev and test files.")
         children = location.children()
@@ -199,11 +199,19 @@ def _spec(data: object) -> str:
 
 
 @contextmanager
-def _readable(spec: str) -> Iterator[None]:
+def readable(spec: str) -> Iterator[None]:
+    """Turn a failure to read `spec` into an `InputError`."""
     try:
         yield
     except (OSError, ValueError, EOFError, zlib.error) as error:
         raise InputError(f"{spec} cannot be read: {first_line(error)}") from None
+
+
+def folder_entries(folder: Location) -> list[Location]:
+    """List a folder. Unlike `Location.children`, this includes broken links, which must be reported."""
+    if not folder.is_local:
+        return folder.children()
+    return [folder / name for name in sorted(path.name for path in Path(folder.path).iterdir())]
 
 
 def _folder(spec: str, folder: Location, rules: ReadingRules) -> tuple[Location, ...]:
@@ -216,9 +224,7 @@ def _folder(spec: str, folder: Location, rules: ReadingRules) -> tuple[Location,
             return tuple(folder / file["filename"] for file in (folder / "state.json").read_json()["_data_files"])
         except (KeyError, TypeError, ValueError):
             raise InputError(f"{base}/state.json is damaged: it does not list the dataset's files.") from None
-    children = folder.children()
-    if folder.is_local:  # `children` leaves out broken links, which must be reported.
-        children = [folder / name for name in sorted(path.name for path in Path(folder.path).iterdir())]
+    children = folder_entries(folder)
     files = data_files(children) if rules.strict_file_selection else old_runs.folder_files(folder)
     if not files:
         deeper, others = data_files(folder.children(recursive=True)), unreadable_files(children)
