@@ -180,18 +180,21 @@ EDITS: dict[Edit, tuple[float, float]] = {
 
 
 def edit_pair(premise: str, hypothesis: str, entailed: bool, lexicon: Lexicon, rng: Random) -> tuple[str, str]:
-    """Return a new pair that is one edit away from this pair, or from one of its texts paired with itself.
+    """Return a new pair that is one edit away from this pair, from its reverse, or from one of its texts paired with itself.
 
-    An edit is most likely to change the label of an entailed pair. So other pairs more often give way to a copied text.
+    An edit is most likely to change the label of an entailed pair. So other pairs usually give way to a copied text.
     """
-    if len(premise) <= _LONGEST_EDITED_PREMISE and rng.random() < (0.2 if entailed else 0.65):
+    is_short = len(premise) <= _LONGEST_EDITED_PREMISE
+    if is_short and rng.random() < (0.15 if entailed else 0.85):
         premise = hypothesis = premise if len(premise) <= _LONGEST_COPIED_PREMISE else hypothesis
         if rng.random() < 0.4:
             hypothesis = shorten(hypothesis, lexicon, rng) or hypothesis
+    if is_short and premise != hypothesis and rng.random() < 0.1:
+        premise, hypothesis = hypothesis, premise
     # Sorting by these keys draws the edits without replacement, in proportion to their weights.
     for edit in sorted(EDITS, key=lambda each: rng.expovariate(EDITS[each][0])):
-        edits_premise = len(premise) <= _LONGEST_EDITED_PREMISE and rng.random() < EDITS[edit][1]
-        edits_hypothesis = not edits_premise or (edit is negate and rng.random() < 0.4)
+        edits_premise = is_short and rng.random() < EDITS[edit][1]
+        edits_hypothesis = not edits_premise or (edit is negate and premise != hypothesis and rng.random() < 0.4)
         new_premise = edit(premise, lexicon, rng) if edits_premise else premise
         new_hypothesis = edit(hypothesis, lexicon, rng) if edits_hypothesis else hypothesis
         if new_premise and new_hypothesis and (new_premise, new_hypothesis) != (premise, hypothesis):

@@ -20,10 +20,12 @@ def check(sets: Sequence[Rows]) -> None:
 
 
 def make(window: pa.Table, count: int, seed: str) -> pa.Table:
-    """Make `count` rows. Every row of the window is edited once before any is edited again."""
+    """Make `count` rows. An entailed row is edited three times as often as another, since its label is easier to change."""
     premises, hypotheses, labels = (window[name].to_pylist() for name in ("premise", "hypothesis", "label"))
     lexicon, rng = Lexicon.of(premises + hypotheses), Random(seed)
-    order, rows = rng.sample(range(len(window)), len(window)), []
+    order = [row for row, label in enumerate(labels) for _ in range(3 if label == "entailment" else 1)]
+    rng.shuffle(order)
+    rows = []
     for number in range(count):
         row = order[number % len(order)]
         premise, hypothesis = edit_pair(premises[row], hypotheses[row], labels[row] == "entailment", lexicon, rng)

@@ -190,7 +190,8 @@ def test_edits_get_the_label_that_the_teacher_gives_them(job, trained):
     edited = [row for row in rows if row["derived"] == "edits"]
     answers = nli_dist.load_model(trained()).predict(*texts(edited))
     assert [row["label"] for row in edited] == [answer["label"] for answer in answers]
-    assert len({row["source_id"] for row in edited}) == len(edited) == 150
+    entailed = {row["id"] for row in rows if row["label"] == "entailment"}
+    assert len(edited) == 150 and 75 < sum(row["source_id"] in entailed for row in edited) < 105
     originals = {(row["premise"], row["hypothesis"]) for row in rows if not row["derived"]}
     assert sum((row["premise"], row["hypothesis"]) in originals for row in edited) < 5
 
