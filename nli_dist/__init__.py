@@ -9,7 +9,7 @@ Each function does what the command of the same name does:
 
 - `audit` finds the shortcuts in a data set, and `curate` writes a cleaner copy of it.
 - `train` trains one model, `tune` searches for its settings, and `study` compares variants over several seeds.
-- `evaluate` and `compare` score models, and `predict` labels a data set.
+- `evaluate` and `compare` score models, `predict` labels a data set, and `check` checks answers against passages.
 - `promote` and `rollback` choose the registered model to serve, and `export` writes a model for other tools.
 - `demo` shows these steps on a small example.
 
@@ -34,6 +34,7 @@ from nli_dist.errors import InputError, NliDistError, RunError
 if TYPE_CHECKING:
     from nli_dist.arguments.models import load_model
     from nli_dist.commands.audit.command import audit
+    from nli_dist.commands.check.command import check
     from nli_dist.commands.compare.command import compare
     from nli_dist.commands.curate.command import curate
     from nli_dist.commands.demo.command import demo
@@ -58,6 +59,7 @@ __all__ = [
     "Targets",
     "View",
     "audit",
+    "check",
     "compare",
     "curate",
     "demo",
@@ -72,7 +74,10 @@ __all__ = [
     "tune",
 ]
 
-_COMMANDS = ("audit", "compare", "curate", "demo", "evaluate", "export", "predict", "promote", "study", "train", "tune")
+_COMMANDS = (
+    *("audit", "check", "compare", "curate", "demo", "evaluate"),
+    *("export", "predict", "promote", "study", "train", "tune"),
+)
 _MODULES = {
     **{name: f"commands.{name}.command" for name in _COMMANDS},
     "rollback": "commands.promote.command",

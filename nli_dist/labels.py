@@ -79,6 +79,11 @@ def listed(labels: Iterable[str]) -> str:
     return ", ".join(label if label.isprintable() else repr(label) for label in labels)
 
 
+def is_nli(labels: Collection[str]) -> bool:
+    """Return whether a model with these labels says if a pair is entailed, and has no label that NLI lacks."""
+    return "entailment" in labels and set(labels) <= NLI_NAMES
+
+
 def label_set(seen: Collection[str]) -> tuple[str, ...]:
     """Return the labels for a model that trains on the `seen` labels, in the order of its logits.
 

@@ -36,16 +36,17 @@ def load_model(
         labels: A list names the logits of a Hugging Face model in order, for a model whose config does not name them.
             A mapping renames the labels of any model, as in `{"SUPPORTS": "entailment"}`.
         precision: "fp32", "bf16" or "int8". By default, a model is loaded in fp32.
-        long: What to do with a pair of more than `max_length` tokens. "cut", the default, truncates it. "window" scores
-            overlapping windows of the premise against the hypothesis, and takes the answer from one of them.
-        max_length: The number of tokens that the model reads at once, from 8 up to its encoder's limit. The default is
-            the length that it was trained with, or at most 512 for a Hugging Face model.
-        window: With `long="window"`, the largest number of premise tokens in a window. The default is the size that was
-            saved with the model, or else all the room that the hypothesis leaves.
-        window_label: With `long="window"`, the label that one window is enough to prove. The default is "entailment".
+        long: What to do with a pair of more than `max_length` tokens. "auto", the default, reads all of the premise in
+            windows, and gives no label to a pair that it would have to cut. "window" does the same, but refuses a model
+            whose labels give no way to combine windows. "cut" truncates the pair.
+        max_length: The most tokens to read at once, from 8 up to the encoder's limit. The default is the length that
+            the model was trained with, or at most 512 for a Hugging Face model, and more only for a long claim.
+        window: The largest number of premise tokens in a window. If it is given, a longer premise is split even if it
+            fits. The default is the size that was saved with the model, or else all the room that the claim leaves.
+        window_label: The label that one window is enough to prove. The default is "entailment".
 
     Returns:
-        A `Classifier`, with the attributes `labels` and `precision` and the methods `predict` and `unreadable`.
+        A `Classifier`, with the attributes `labels` and `precision` and the methods `predict`, `check` and `unreadable`.
 
     Raises:
         InputError: If the model is missing or damaged, or a setting does not suit it.
@@ -54,7 +55,7 @@ def load_model(
         >>> model = nli_dist.load_model("runs/first", precision="int8")
         >>> model.predict(["A man plays a guitar."], ["Nobody is making music."])[0]["label"]
         'contradiction'
-        >>> for_documents = nli_dist.load_model(model, long="window", window=64)
+        >>> for_documents = nli_dist.load_model(model, window=64)
     """
     check_precision(precision)
     return at_precision(_open(model, labels).reading(long, max_length, window, window_label), precision)

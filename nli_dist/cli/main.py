@@ -16,6 +16,7 @@ import nli_dist
 from nli_dist.addresses import RedactedStream, redact_library_text
 from nli_dist.commands import cache
 from nli_dist.commands.audit.cli import audit
+from nli_dist.commands.check.cli import check
 from nli_dist.commands.compare.cli import compare
 from nli_dist.commands.curate.cli import curate
 from nli_dist.commands.demo.cli import demo
@@ -37,7 +38,10 @@ app = Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (audit, curate, demo, train, tune, study, evaluate, compare, predict, export, promote, rollback, submit):
+for command in (
+    *(audit, curate, demo, train, tune, study, evaluate, compare),
+    *(predict, check, export, promote, rollback, submit),
+):
     app.command()(command)
 app.add_typer(jobs, name="jobs")
 app.add_typer(cache.app, name="cache")

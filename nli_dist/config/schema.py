@@ -57,7 +57,8 @@ class DebiasSection(Settings):
     it finds unlikely are the hard subset, and the rule `expert` subtracts its log-probabilities."""
     calibrate: bool = True
     """Whether to fit a temperature on the validation set for each rule and strength, so that probabilities match
-    accuracy. The default is false in a run with `train.init_from` and `train.max_steps=0`."""
+    accuracy, and the operating point that `check` and long premises use. The default is false in a run with
+    `train.init_from` and `train.max_steps=0`."""
 
 
 class AugmentSection(Settings):
@@ -100,8 +101,8 @@ class DataSection(ReadOptions):
     augment: AugmentSection = AugmentSection()
     """Extra training rows to derive from the training set."""
     max_length: Annotated[int, Field(ge=8)] = 128
-    """The largest number of tokens in a pair, special tokens included. In a longer pair, the longer text is cut first.
-    The run counts such pairs."""
+    """The largest number of tokens in a pair, special tokens included. In a longer training pair, the longer text is cut
+    first, and the run counts such pairs. The final scores read a longer premise in windows."""
     slices: tuple[str, ...] = ()
     """Columns of the validation and test sets, such as `genre`. Each value of such a column gets separate scores."""
     stress_rows: Count = 0

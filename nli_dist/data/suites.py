@@ -12,7 +12,7 @@ from nli_dist.io.readers import file_selection
 from nli_dist.io.readers.columns import GROUP, MissingColumn, NoNamedColumn
 from nli_dist.io.readers.sources import Source
 from nli_dist.io.readers.suites import suite_sets
-from nli_dist.labels import NLI, NLI_NAMES, NOT_ENTAILMENT, listed
+from nli_dist.labels import NLI, NOT_ENTAILMENT, is_nli, listed
 
 logger = logging.getLogger("nli_dist")
 
@@ -69,7 +69,7 @@ def suite_fingerprint(suite: Suite) -> str:
 
 def check_suite_labels(labels: Sequence[str], owner: str, setting: str) -> None:
     """Refuse a model that cannot say whether a pair is entailed. `setting` is the way to rename its labels."""
-    if "entailment" not in labels or not set(labels) <= NLI_NAMES:
+    if not is_nli(labels):
         raise InputError(
             f"A suite is scored as entailed or not, but the labels of {owner} are {listed(labels)}. They must be "
             f"entailment, and any of neutral, contradiction and non-entailment. Rename them with {setting}."

@@ -176,7 +176,14 @@ class PairTokenizer:
         return Ragged.joined(parts)
 
     def pairs(self, premises: Sequence[str], hypotheses: Sequence[str]) -> Pairs:
-        return Pairs(self.encode(premises), self.encode(hypotheses))
+        return Pairs(self._encode_once(premises), self._encode_once(hypotheses))
+
+    def _encode_once(self, texts: Sequence[str]) -> Ragged:
+        """Encode each distinct text once. A claim is repeated for every window, and a window for every claim."""
+        numbers: dict[str, int] = {}
+        rows = [numbers.setdefault(text, len(numbers)) for text in texts]
+        tokens = self.encode(list(numbers))
+        return tokens if len(numbers) == len(rows) else tokens.take(np.array(rows))
 
     def warn_of_unknown(self, name: str, premises: Sequence[str], hypotheses: Sequence[str]) -> bool:
         """Log a warning and return true if many tokens of the set called `name` are unknown to this tokenizer."""

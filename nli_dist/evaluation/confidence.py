@@ -31,7 +31,8 @@ def calibration(sums: np.ndarray) -> Calibration:
 
 def coverage_sums(scored: Scored) -> np.ndarray:
     """Return, for each value of `--min-confidence`, the number of rows that get a label and the number correct."""
-    answered = (scored.probabilities.max(1) >= np.array(THRESHOLDS)[:, None]) & scored.answered
+    of_label = scored.probabilities[np.arange(len(scored.choices)), scored.choices]
+    answered = (of_label >= np.array(THRESHOLDS)[:, None]) & scored.answered
     return np.column_stack([answered.sum(1), (answered & scored.correct).sum(1)])
 
 

@@ -1,13 +1,18 @@
 """Debias logits at inference as `main − strength·shortcut`, and choose the rule and the strength on validation data."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from nli_dist.config.schema import DebiasSection
+from nli_dist.errors import InputError
+
+if TYPE_CHECKING:
+    from nli_dist.evaluation.windows import Windows
 
 STRENGTHS = tuple(step / 20 for step in range(21))
 NONE = "none"
@@ -30,20 +35,30 @@ class Logits:
     rules: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
     cut: np.ndarray | None = None
     """Whether each row was truncated."""
-    evidence: np.ndarray | None = None
-    """If the premises were split into windows, the start and end of each row's deciding window, as `[rows, 2]`."""
+    windows: tuple["Windows", ...] = ()
+    """The windows of the rows that were not read whole. For those rows, `plain` and `rules` mean nothing."""
+    problems: Mapping[int, str] = field(default_factory=dict)
+    """By row, why a pair could be read neither whole nor in windows."""
+
+    @staticmethod
+    def zeros(rows: int, labels: int, rules: Iterable[str]) -> "Logits":
+        def blank() -> np.ndarray:
+            return np.zeros((rows, labels), np.float32)
+
+        return Logits(blank(), {rule: (blank(), blank()) for rule in rules}, np.zeros(rows, bool))
 
     @staticmethod
     def joined(parts: Sequence["Logits"]) -> "Logits":
         def side(rule: str, number: int) -> np.ndarray:
             return np.concatenate([part.rules[rule][number] for part in parts])
 
-        evidence = [part.evidence for part in parts if part.evidence is not None]
+        placed = list(zip(accumulate((len(part.plain) for part in parts), initial=0), parts, strict=False))
         return Logits(
             np.concatenate([part.plain for part in parts]),
             {rule: (side(rule, 0), side(rule, 1)) for rule in parts[0].rules},
             np.concatenate([part.cut_rows for part in parts]),
-            np.concatenate(evidence) if evidence else None,
+            tuple(replace(each, rows=each.rows + start) for start, part in placed for each in part.windows),
+            {start + row: problem for start, part in placed for row, problem in part.problems.items()},
         )
 
     @property
@@ -54,14 +69,23 @@ class Logits:
     def truncated(self) -> int:
         return int(self.cut_rows.sum())
 
-    def reading_details(self) -> list[dict[str, Any]]:
-        """Return a dict for each row with the key `truncated` and, if windows were used, the key `evidence`."""
-        rows = [{"truncated": cut} for cut in self.cut_rows.tolist()]
-        if self.evidence is None:
-            return rows
-        return [row | {"evidence": span} for row, span in zip(rows, self.evidence.tolist(), strict=True)]
+    @property
+    def whole(self) -> np.ndarray:
+        """Whether each row was read in one pass, so that its logits are in `plain` and `rules`."""
+        whole = np.ones(len(self.plain), bool)
+        whole[list(self.problems)] = False
+        for each in self.windows:
+            whole[each.rows] = False
+        return whole
+
+    def fill(self, rows: np.ndarray, other: "Logits") -> None:
+        """Write `other`, which has a row for each of `rows`, over those rows of these logits."""
+        self.plain[rows], self.cut_rows[rows] = other.plain, other.cut_rows
+        for rule, (main, shortcut) in other.rules.items():
+            self.rules[rule][0][rows], self.rules[rule][1][rows] = main, shortcut
 
     def take(self, rows: np.ndarray) -> "Logits":
+        """Return a copy of some rows that were read in one pass."""
         rules = {rule: (main[rows], shortcut[rows]) for rule, (main, shortcut) in self.rules.items()}
         return Logits(self.plain[rows], rules, self.cut_rows[rows])
 
@@ -71,9 +95,30 @@ class Logits:
         main, shortcut = self.rules[debias.rule]
         return main - debias.strength * shortcut
 
+    def scaled(self, debias: Debias, temperature: float) -> np.ndarray:
+        """Return the debiased logits divided by a temperature. Their softmax gives the probabilities."""
+        scores = self.at(debias).astype(np.float64) / temperature
+        if not np.isfinite(scores).all():
+            raise InputError("The model's logits are not finite: its weights or its debiasing strength are too large.")
+        return scores
+
+    def choices(self, debias: Debias) -> np.ndarray:
+        """Return the index of the label that each row gets."""
+        choices = self.at(debias).argmax(1)
+        for answers in (each.answers(debias) for each in self.windows):
+            choices[answers.rows] = answers.choices
+        return choices
+
+    def evidence(self, debias: Debias) -> dict[int, list[int]]:
+        """Return the start and the end of the window that decided, for each row that was read in windows."""
+        parts = (each.answers(debias) for each in self.windows)
+        return {
+            row: span for each in parts for row, span in zip(each.rows.tolist(), each.evidence.tolist(), strict=True)
+        }
+
     def correct(self, debias: Debias, possible: np.ndarray, from_model: Sequence[int]) -> np.ndarray:
         """Return which rows are correct with this debiasing. `from_model` maps each logit to a column of `possible`."""
-        return possible[np.arange(len(possible)), np.array(from_model)[self.at(debias).argmax(1)]]
+        return possible[np.arange(len(possible)), np.array(from_model)[self.choices(debias)]]
 
 
 def default_budget(validation_rows: int) -> float:

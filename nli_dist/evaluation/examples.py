@@ -47,11 +47,11 @@ class Examples:
 
 
 def _error_row(scored: Scored, row: int) -> ErrorRow:
-    table, labels, evidence = scored.table.slice(row, 1), scored.alignment.labels, scored.logits.evidence
+    table, labels, evidence = scored.table.slice(row, 1), scored.alignment.labels, scored.evidence
     premise = table["premise"][0].as_py()
     return ErrorRow(
         id=user_values(table.select(["id"]))[0]["id"],
-        premise=premise if evidence is None else premise[slice(*evidence[row])],
+        premise=premise[slice(*evidence[row])] if row in evidence else premise,
         hypothesis=table["hypothesis"][0].as_py(),
         gold=scored.gold_name(row),
         label=labels[scored.predicted[row]],

@@ -50,7 +50,7 @@ class Scored:
     expert_correct: np.ndarray | None = None
     """Whether the shortcut expert alone answers each row correctly."""
     unreadable: Sequence[str | None] = ()
-    """None for each readable row of a labelled set, or else the reason. An unreadable row counts as wrong."""
+    """For each row of a labelled set, None if the tokenizer can read it, or else the reason."""
 
     @cached_property
     def possible(self) -> np.ndarray:
@@ -67,13 +67,33 @@ class Scored:
         return Groups().keys(self.table)
 
     @cached_property
+    def choices(self) -> np.ndarray:
+        """The model's label for each row, as an index of its own labels."""
+        return self.logits.choices(self.debias)
+
+    @cached_property
     def predicted(self) -> np.ndarray:
-        """The model's most likely label for each row, mapped to the set's labels, or `NO_ANSWER` for an unreadable row."""
-        return np.where(self.answered, np.array(self.alignment.from_model)[self.probabilities.argmax(1)], NO_ANSWER)
+        """The model's label for each row, mapped to the set's labels, or `NO_ANSWER` for a row that has a problem."""
+        return np.where(self.answered, np.array(self.alignment.from_model)[self.choices], NO_ANSWER)
+
+    @cached_property
+    def problems(self) -> list[str | None]:
+        """For each row, None if it has a label, or else the reason. A row without a label counts as wrong."""
+        unreadable = self.unreadable or [None] * len(self.table)
+        return [reason or self.logits.problems.get(row) for row, reason in enumerate(unreadable)]
 
     @cached_property
     def answered(self) -> np.ndarray:
-        return np.array([reason is None for reason in self.unreadable or [None] * len(self.table)], bool)
+        return np.array([reason is None for reason in self.problems], bool)
+
+    @cached_property
+    def too_long(self) -> np.ndarray:
+        """Whether each row has no label although the tokenizer can read it."""
+        return ~self.answered & [reason is None for reason in self.unreadable or [None] * len(self.table)]
+
+    @cached_property
+    def evidence(self) -> dict[int, list[int]]:
+        return self.logits.evidence(self.debias)
 
     @property
     def correct(self) -> np.ndarray:
@@ -101,11 +121,8 @@ class Scored:
         return None if prediction == NO_ANSWER else self.alignment.labels[prediction]
 
     def frontier(self, strengths: Iterable[float] = ()) -> Frontier:
-        """Score every rule at the standard strengths, at that of `debias`, and at `strengths`.
-
-        With windows the result is empty, because another strength might choose another window.
-        """
-        if self.hard is None or self.logits.evidence is not None:
+        """Score every rule at the standard strengths, at that of `debias`, and at `strengths`."""
+        if self.hard is None:
             return Frontier()
         possible, tried = self.possible & self.answered[:, None], [self.debias.strength, *strengths]
         return Frontier.of(self.logits, possible, self.hard, self.alignment.from_model, tried)

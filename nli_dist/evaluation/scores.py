@@ -171,7 +171,11 @@ class SetScores(RowCounts):
     accuracy: float
     interval: list[float]
     unreadable: int = 0
-    """The number of rows in which the tokenizer knows no word of one text. They get no label, and count as wrong."""
+    """The number of rows that the model cannot read. They get no label, and count as wrong."""
+    too_long: int = 0
+    """How many of those can be read neither whole nor in windows. In the rest, the tokenizer knows no word of one text."""
+    windowed: int = 0
+    """The number of rows that were read in windows."""
     groups: Grouping | None = None
     """The set's groups, or None if no two rows are in the same group."""
     shortcut: Difference | None = None
@@ -270,6 +274,7 @@ class SuiteSetScores(RowCounts):
     not_entailed: Accuracy
     floors: Floors
     unreadable: int = 0
+    too_long: int = 0
     groups: Grouping | None = None
     difference: BalancedDifference | None = None
     """The difference from the first model in `compare`, or from the champion in `promote`."""
@@ -310,7 +315,7 @@ class ModelSummary(Record):
     debias: Debias
     temperature: float = 1.0
     windows: dict[str, int | None] | None = None
-    """The `size` of a window and the `max_length` of a pair, if `--long window` was used."""
+    """The `size` of a window and the `max_length` of a pair, if the user asked for windows."""
     precision: str | None = None
     """The precision in which `evaluate` or `compare` ran the model. In `metrics.json`, it is that of training."""
 

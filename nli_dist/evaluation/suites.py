@@ -20,7 +20,7 @@ FOLDS = 5
 
 
 class SetAnswers(NamedTuple):
-    """What a suite's scores need to know of each row of one set. It takes 20 bytes a row."""
+    """What a suite's scores need to know of each row of one set. It takes 21 bytes a row."""
 
     keys: np.ndarray
     entailed: np.ndarray
@@ -28,12 +28,14 @@ class SetAnswers(NamedTuple):
     overlap: np.ndarray
     truncated: np.ndarray
     answered: np.ndarray
+    too_long: np.ndarray = np.zeros(0, bool)
 
     @staticmethod
     def of(scored: Scored) -> "SetAnswers":
         """Take the answers from a table that was scored as entailed or not."""
         entailed, overlap = scored.gold == scored.alignment.index("entailment"), scored.artifacts.overlap
-        return SetAnswers(scored.group_keys, entailed, scored.correct, overlap, scored.logits.cut_rows, scored.answered)
+        reading = scored.logits.cut_rows, scored.answered, scored.too_long
+        return SetAnswers(scored.group_keys, entailed, scored.correct, overlap, *reading)
 
     @staticmethod
     def joined(parts: Iterable["SetAnswers"]) -> "SetAnswers":
@@ -56,6 +58,7 @@ def suite_scores(suite: Suite, answers: SuiteAnswers, baseline: SuiteAnswers | N
             bad_rows=rows.bad,
             truncated=int(each.truncated.sum()),
             unreadable=int((~each.answered).sum()),
+            too_long=int(each.too_long.sum()),
             balanced_accuracy=estimate.value,
             interval=estimate.interval(),
             entailed=_accuracy(each.correct[each.entailed]),

@@ -64,7 +64,7 @@ class Tally:
             subsets[_EXPERT_CORRECT] = scored.expert_correct
         self._add_confusions(subsets, scored.gold, scored.predicted)
         self.answers.append(AnswersPart.of(scored.group_keys, scored.gold, scored.predicted, subsets))
-        self._merge(_confidence_sums(scored) | {("truncated",): np.array(scored.logits.truncated)})
+        self._merge(_confidence_sums(scored) | _reading_counts(scored))
         if len(self.alignment.labels) == 2:
             self.ranked.append((scored.merged[:, 0].copy(), scored.gold == 0))
         self.frontier += scored.frontier()
@@ -110,6 +110,8 @@ class Tally:
             robust_accuracy=None if hard is None else headline.robust_accuracy,
             labels=_label_scores(confusion, labels),
             unreadable=int(confusion[:, -1].sum()),
+            too_long=int(self.counts["too long",]),
+            windowed=int(self.counts["windowed",]),
             confusion=confusion[:, :-1].tolist(),
             high_overlap_confusion=self.counts["artifact", "overlap"][:, :-1].tolist(),
             errors=_mistakes(confusion[:, :-1], labels),
@@ -191,6 +193,14 @@ def _surface_subsets(artifacts: Artifacts) -> Counts:
     for name, rows in _buckets(np.abs(artifacts.length_difference), LENGTH_BUCKETS):
         subsets["length", name] = rows
     return subsets
+
+
+def _reading_counts(scored: Scored) -> Counts:
+    return {
+        ("truncated",): np.array(scored.logits.truncated),
+        ("too long",): scored.too_long.sum(),
+        ("windowed",): (~scored.logits.whole & scored.answered).sum(),
+    }
 
 
 def _confidence_sums(scored: Scored) -> Counts:

@@ -3,7 +3,8 @@
 import copy
 import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Integral
 from types import MappingProxyType
 from typing import Any, Self
@@ -17,19 +18,25 @@ from nli_dist.errors import InputError, suggestion
 from nli_dist.evaluation.calibration import MAX_STRENGTH, Temperatures
 from nli_dist.evaluation.debias import EXPERT, NONE, Debias, Logits
 from nli_dist.evaluation.scores import ModelSummary
+from nli_dist.evaluation.support import OperatingPoint
+from nli_dist.evaluation.windows import Combination
+from nli_dist.inference.checking import Checker
+from nli_dist.inference.long_pairs import Windowing, read_pairs
 from nli_dist.inference.model_labels import ModelLabelsError
 from nli_dist.inference.requests import AnswerOptions, failed, listed_texts, text_problem
 from nli_dist.inference.tokenization import TokenizingModel
 from nli_dist.inference.unreadable import find_unreadable
-from nli_dist.inference.windows import WindowedPair, Windowing, choose_windows
+from nli_dist.inference.windows import WindowReader
 from nli_dist.io.sizes import runs
 from nli_dist.models.experts import Expert
 from nli_dist.plurals import counted
+from nli_dist.text.windows import WindowSizes
 
 logger = logging.getLogger("nli_dist")
 
 _LEAST_LENGTH = 8
-_LONG = ("cut", "window")
+_LONGEST_BY_DEFAULT = 2048
+_LONG = ("auto", "window", "cut")
 
 
 def check_rule(rule: str, offered: Collection[str], what: str) -> None:
@@ -39,17 +46,13 @@ def check_rule(rule: str, offered: Collection[str], what: str) -> None:
 
 def warn_of_truncation(count: int) -> None:
     if count:
-        logger.warning(
-            "%s longer than the model takes, and %s truncated. --long window reads all of a long premise.",
-            counted(count, "pair was", "pairs were"),
-            "was" if count == 1 else "were",
-        )
+        logger.warning("%s not read in full. See `truncated`.", counted(count, "pair was", "pairs were"))
 
 
 class Classifier(TokenizingModel):
     """A loaded model that labels pairs of a premise and a hypothesis. Get one from `nli_dist.load_model`.
 
-    Only `predict`, `unreadable` and the two attributes below are public.
+    Only `predict`, `check`, `unreadable` and the two attributes below are public.
 
     Attributes:
         labels: The names of the model's labels, such as `("entailment", "neutral", "contradiction")`.
@@ -63,7 +66,9 @@ class Classifier(TokenizingModel):
     precision = "fp32"
     debias = Debias()
     temperatures = Temperatures()
-    windowing: Windowing | None = None
+    operating_point: OperatingPoint | None = None
+    """The calibration of support over a whole document, and its thresholds, if they were fitted."""
+    windowing: Windowing | None = Windowing()
     """How a long premise is split into windows. If this is None, a long pair is truncated."""
     default_window: int | None = None
     """The window size, in tokens, that was saved with the model."""
@@ -77,6 +82,11 @@ class Classifier(TokenizingModel):
     """The debiasing rules that the training method offers, apart from `expert`."""
     merged: tuple[int, ...] | None = None
     """The index in `labels` of each logit, if the user gave several logits the same label."""
+    reads_both_texts = True
+    """It is false for a baseline that sees one text alone. Windows mean nothing to it, so it truncates a long pair."""
+    cuts_for_expert = True
+    """Whether the expert gets only the text that is left of a truncated pair, as the network does."""
+    _length_is_given = False
     _told_of_unknown = False
 
     def predict(
@@ -101,23 +111,23 @@ class Classifier(TokenizingModel):
             rule: The debiasing rule, such as "expert" or "none". The default is the rule that was saved with the model.
             strength: How much of the shortcut's prediction to subtract, from 0 to 100. The default is the saved strength,
                 so another rule needs a strength too. For a model without a rule, a strength selects the rule "expert".
-            long: "cut" or "window". This and the next three override the settings of `load_model` for this call.
+            long: "auto", "window" or "cut". This and the next three override the settings of `load_model` for this call.
             max_length: The number of tokens that the model reads at once.
             window: The largest number of premise tokens in a window.
             window_label: The label that one window is enough to prove.
-            min_confidence: A probability from 0 to 1. If no label is at least this likely, the pair's label is None.
+            min_confidence: A probability from 0 to 1. A label that is less likely than this is replaced by None.
             on_error: What to do with a pair that cannot be scored, such as one with an empty text. "raise" raises an
                 error. "report" puts the reason in that pair's answer, and scores the other pairs.
 
         Returns:
             A list with one dict for each pair, in the order of the input. It has these keys:
 
-            - `label`: the most likely label.
+            - `label`: the most likely label. With windows, it is entailment if that reaches the model's threshold.
             - `probabilities`: a dict from each label to its probability, after debiasing and calibration.
             - `truncated`: whether the model left any of the text unread.
-            - `evidence`, only with windows: `[start, end]`, where `premise[start:end]` is the window that decided.
-            - `error`: why the pair was not scored, in which case the other values are None. An `unreadable` pair always
-              has this key. With `on_error="report"` every pair has it, and it is None for a pair that was scored.
+            - `evidence`, except with `long="cut"`: `[start, end]`, where `premise[start:end]` is the text that decided.
+            - `error`: why the pair was not scored, in which case the other values are None. A pair that is `unreadable`
+              or too long always has this key. With `on_error="report"` every pair has it, if only as None.
 
         Raises:
             InputError: If an argument is not valid, or if a pair cannot be scored and `on_error` is "raise".
@@ -136,20 +146,51 @@ class Classifier(TokenizingModel):
         model = copy.copy(self.reading(long, max_length, window, window_label))
         model.debias = self.debias_with(rule, strength)
         problems = [text_problem(number, *pair) for number, pair in enumerate(zip(*texts, strict=True), 1)]
-        if answering.reports:
-            problems = model.with_window_problems(*texts, problems)
-        elif any(problems):
+        if any(problems) and not answering.reports:
             raise InputError(next(filter(None, problems)))
         if not self._told_of_unknown:
             self._told_of_unknown = self.warn_of_unknown("the pairs given", *_without(problems, *texts))
         problems = model.with_unreadable(*texts, problems)
         verdicts = []
         if not all(problems):
-            logits = model.logits(*_without(problems, *texts), [model.debias.rule])
+            usable = _without(problems, *texts)
+            logits = model.read(*usable, [model.debias.rule])
             warn_of_truncation(logits.truncated)
-            verdicts = model.verdicts(logits, model.debias)
+            verdicts = model.verdicts(usable[0], logits)
         answers = map(answering.finished, verdicts)
         return [failed(problem, windowed=bool(model.windowing)) if problem else next(answers) for problem in problems]
+
+    def check(
+        self, answer: str, passages: str | Iterable[str], *, min_precision: float | None = None
+    ) -> dict[str, Any]:
+        """Check each sentence of an answer against some passages. The model needs NLI's labels.
+
+        Args:
+            answer: The text to check. It may be written in Markdown.
+            passages: One text of any length, or a list of them.
+            min_precision: The precision, such as 0.95, that "supported" must have had on the model's validation data.
+
+        Returns:
+            A dict with `supported` (whether every claim is), `score` (that of the weakest claim) and `claims`. With
+            `min_precision`, `threshold` has the lowest `score` that counts, its `precision` and its `recall`. A claim has:
+
+            - `text` and `span`: the claim, which is `answer[start:end]`.
+            - `verdict`: "supported", "contradicted" or "unsupported".
+            - `score`: the probability that the passages support the claim.
+            - `evidence`: the `passage`, from 0, and the `span` in it that decided. It is None for an unsupported claim.
+            - `conflict`: a place in another passage that says the opposite, or None.
+
+            What cannot be checked, such as an empty answer, is not supported, and has the reason in `error`.
+
+        Raises:
+            InputError: If an argument is not valid, or if the validation data did not reach `min_precision`.
+
+        Examples:
+            >>> result = model.check("Masks reduce spread. Bleach is a cure.", ["Masks cut the spread of the virus."])
+            >>> result["supported"], [claim["verdict"] for claim in result["claims"]]
+            (False, ['supported', 'unsupported'])
+        """
+        return next(Checker(self, min_precision).check([(answer, passages)]))
 
     def reading(self, long: str | None, max_length: int | None, window: int | None, window_label: str | None) -> Self:
         """Return a copy that shares the weights and has these settings for long pairs. Without any, return the model."""
@@ -164,16 +205,24 @@ class Classifier(TokenizingModel):
                     f"--max-length must be from {_LEAST_LENGTH} to this encoder's limit, {longest:,}, not {max_length}."
                 )
             other._read_up_to(int(max_length))
+            other._length_is_given = True
         if window is not None and (not isinstance(window, Integral) or window < 1):
             raise InputError(f"--window must be a positive number of tokens, not {window}.")
-        if long == "window" or (long is None and self.windowing):
-            before = self.windowing or Windowing(self.default_window)
-            other.windowing = Windowing(window or before.size, window_label or before.label)
-            other.windowing.deciding_labels(self.labels)
+        if long != "cut" and (long or self.windowing):
+            before = self.windowing or Windowing()
+            required = long == "window" if long else before.required
+            other.windowing = Windowing(window or before.size, window_label or before.label, required)
+            other.windowing.proves(self.labels)
         elif window or window_label:
-            raise InputError("--window and --window-label apply only with --long window.")
+            raise InputError("--window and --window-label do not apply with --long cut.")
         else:
             other.windowing = None
+        return other
+
+    def as_teacher(self) -> Self:
+        """Return a copy that reads as a teacher does: it truncates a long pair, and its expert reads all of it."""
+        other = copy.copy(self)
+        other.windowing, other.cuts_for_expert = None, False
         return other
 
     def unreadable(self, premises: Sequence[str], hypotheses: Sequence[str]) -> list[str | None]:
@@ -199,15 +248,19 @@ class Classifier(TokenizingModel):
         reasons = iter(self.unreadable(*_without(problems, premises, hypotheses)))
         return [problem or next(reasons) for problem in problems]
 
-    def with_window_problems(
-        self, premises: Sequence[str], hypotheses: Sequence[str], problems: Sequence[str | None]
-    ) -> list[str | None]:
-        """Return a copy of `problems` in which each further pair that cannot be split into windows has its reason."""
-        if not self.windowing or all(problems):
-            return list(problems)
-        results = self.windowing.spans(self, *_without(problems, premises, hypotheses))
-        reasons = (result if isinstance(result, str) else None for result in results)
-        return [problem or next(reasons) for problem in problems]
+    @property
+    def longest(self) -> int:
+        """The most tokens that are ever read at once. Unless the user set `max_length`, it is the encoder's limit."""
+        if self._length_is_given:
+            return self.max_length
+        limits = self.architecture.longest, self.architecture.stock_tokenizer.model_max_length, _LONGEST_BY_DEFAULT
+        return max(self.max_length, min(limits))
+
+    def at_longest(self) -> Self:
+        """Return a copy that shares the weights, and that truncates no pair of up to `longest` tokens."""
+        other = copy.copy(self)
+        other._read_up_to(self.longest)
+        return other
 
     def _read_up_to(self, max_length: int) -> None:
         raise NotImplementedError
@@ -220,6 +273,8 @@ class Classifier(TokenizingModel):
         """Return a copy that shares the weights and has new label names. Labels with the same new name are merged."""
         other, old = copy.copy(self), self.labels
         other._name_logits(names)
+        if [name == "entailment" for name in names] != [name == "entailment" for name in old]:
+            other.operating_point = None
         if self.aligned_labels is not None:
             other.aligned_labels = {key: names[old.index(label)] for key, label in self.aligned_labels.items()}
         if len(other.labels) < len(old):
@@ -244,16 +299,23 @@ class Classifier(TokenizingModel):
         if len(self.labels) < len(names):
             self.merged = tuple(self.labels.index(names[place]) for place in self.merged or range(len(names)))
 
-    def verdicts(self, logits: Logits, debias: Debias) -> list[dict[str, Any]]:
+    def verdicts(self, premises: Sequence[str], logits: Logits) -> list[dict[str, Any]]:
         """Return each row's answer as a dict, in the form that `predict` documents."""
-        answers = []
-        for row, details in zip(self.probabilities(logits, debias), logits.reading_details(), strict=True):
-            by_label = dict(zip(self.labels, row.tolist(), strict=True))
-            answers.append({"label": self.labels[row.argmax()], "probabilities": by_label, **details})
+        probabilities, choices = self.probabilities(logits, self.debias).tolist(), logits.choices(self.debias).tolist()
+        evidence, answers = logits.evidence(self.debias), []
+        for row, cut in enumerate(logits.cut_rows.tolist()):
+            if row in logits.problems:
+                answers.append(failed(logits.problems[row], windowed=True))
+                continue
+            by_label = dict(zip(self.labels, probabilities[row], strict=True))
+            span = {"evidence": evidence.get(row, [0, len(premises[row])])} if self.windowing else {}
+            answers.append({"label": self.labels[choices[row]], "probabilities": by_label, "truncated": cut, **span})
         return answers
 
     def summary(self) -> ModelSummary:
-        windows = {"size": self.windowing.size, "max_length": self.max_length} if self.windowing else None
+        windows = None
+        if self.windowing and (self.windowing.required or self.windowing.size):
+            windows = {"size": self.windowing.size or self.default_window, "max_length": self.max_length}
         settings = {"debias": self.debias, "temperature": self.temperature, "precision": self.precision}
         return ModelSummary.model_validate({"method": self.method_name, **settings, "windows": windows})
 
@@ -281,23 +343,28 @@ class Classifier(TokenizingModel):
             raise InputError(f"This model's strength was not chosen for the rule '{rule}'. Give a strength too.")
         return Debias() if rule == NONE else Debias(rule, self.debias.strength if strength is None else strength)
 
+    def read(self, premises: Sequence[str], hypotheses: Sequence[str], rules: Collection[str] = ()) -> Logits:
+        """Return the logits of each pair and of `rules`. A long pair is read in windows, unless `long` is "cut"."""
+        if self.windowing and self.reads_both_texts and len(premises):
+            return read_pairs(self, self.windowing, premises, hypotheses, rules)
+        return self.logits(premises, hypotheses, rules)
+
+    def window_reader(self, windowing: Windowing, rules: Collection[str]) -> WindowReader:
+        proves = windowing.proves(self.labels)
+        assert proves is not None
+        sizes = WindowSizes(self.max_length, self.longest, self.overhead, self.default_window, windowing.size)
+        point = self.operating_point or OperatingPoint()
+        combination = Combination(self.labels, proves, windowing.is_nli(self.labels), self.temperatures, point)
+        return WindowReader(self, sizes, combination, partial(self.at_longest().logits, rules=rules))
+
+    def recalibrated(self, logits: Logits) -> Logits:
+        """Return logits that were read earlier, with their windows combined by this model's present calibration."""
+        changes: dict[str, Any] = {"temperatures": self.temperatures, "point": self.operating_point or OperatingPoint()}
+        windows = (replace(each, combination=replace(each.combination, **changes)) for each in logits.windows)
+        return replace(logits, windows=tuple(windows))
+
     def logits(self, premises: Sequence[str], hypotheses: Sequence[str], rules: Collection[str] = ()) -> Logits:
-        """Return the logits of each pair and of `rules`. With windows, they are the logits of the window that decides."""
-        if not self.windowing:
-            return self.cut_logits(premises, hypotheses, rules)
-        deciding = self.windowing.deciding_labels(self.labels)
-        batches = self.windowing.batches(self, premises, hypotheses)
-        return Logits.joined([self._window_logits(pairs, {*rules, self.debias.rule}, deciding) for pairs in batches])
-
-    def _window_logits(self, pairs: list[WindowedPair], rules: Collection[str], deciding: Sequence[int]) -> Logits:
-        premises = [premise[start:end] for premise, _, spans in pairs for start, end in spans]
-        hypotheses = [hypothesis for _, hypothesis, spans in pairs for _ in spans]
-        logits = self.cut_logits(premises, hypotheses, rules)
-        unread = np.array([bool(reason) for reason in find_unreadable(self, premises, hypotheses, whole=True)])
-        return choose_windows(pairs, logits, self.probabilities(logits, self.debias), unread, deciding)
-
-    def cut_logits(self, premises: Sequence[str], hypotheses: Sequence[str], rules: Collection[str] = ()) -> Logits:
-        """Return the logits of each pair, truncated to `max_length` and never split into windows."""
+        """Return the logits of each pair and of `rules` from one pass, in which a pair is truncated to `max_length`."""
         sizes = (len(premise) + len(hypothesis) for premise, hypothesis in zip(premises, hypotheses, strict=True))
         parts = [self._logits(premises[rows], hypotheses[rows], rules) for rows in runs(sizes, CHARACTERS_AT_ONCE)]
         return Logits.joined(parts)
@@ -309,18 +376,22 @@ class Classifier(TokenizingModel):
             summed = _merge(logits.plain / temperature, self.merged)  # this sums the calibrated probabilities
             logits = Logits(summed * temperature, cut=logits.cut)
         if EXPERT in rules and self.expert is not None:
-            logits.rules[EXPERT] = logits.plain, self.expert.log_probabilities(premises, hypotheses)
+            seen = list(premises), list(hypotheses)
+            for row in np.flatnonzero(logits.cut_rows & self.cuts_for_expert & self.reads_both_texts).tolist():
+                seen[0][row], seen[1][row] = self.truncated_pair(premises[row], hypotheses[row])
+            logits.rules[EXPERT] = logits.plain, self.expert.log_probabilities(*seen)
         return logits
 
     def probabilities(self, logits: Logits, debias: Debias) -> np.ndarray:
-        scores = logits.at(debias).astype(np.float64) / self.temperatures.at(debias)
-        if not np.isfinite(scores).all():
-            raise InputError("The model's logits are not finite: its weights or its debiasing strength are too large.")
-        return softmax(scores, axis=1)
+        probabilities = softmax(logits.scaled(debias, self.temperatures.at(debias)), axis=1)
+        probabilities[list(logits.problems)] = 1 / len(self.labels)
+        for answers in (each.answers(debias) for each in logits.windows):
+            probabilities[answers.rows] = answers.probabilities
+        return probabilities
 
     def log_probabilities(self, premises: Sequence[str], hypotheses: Sequence[str]) -> np.ndarray:
         """Return calibrated log-probabilities without debiasing, so that this model can be another model's expert."""
-        return log_softmax(self.cut_logits(premises, hypotheses).plain / self.temperatures.at(Debias()), axis=1)
+        return log_softmax(self.logits(premises, hypotheses).plain / self.temperatures.at(Debias()), axis=1)
 
     def move_to(self, device: torch.device) -> None:
         """Move the network and the expert to a device. A network in int8 stays on the CPU."""

@@ -1,4 +1,4 @@
-"""Choose a trained model's debiasing and temperatures on validation data, and score every set with them."""
+"""Choose a trained model's debiasing and calibration on validation data, and score every set with them."""
 
 import copy
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,10 +18,13 @@ from nli_dist.evaluation.debias import Debias, Frontier, Logits
 from nli_dist.evaluation.scored import Scored, scoring_alignment
 from nli_dist.evaluation.scores import SetScores, SuiteScores
 from nli_dist.evaluation.suites import differences, suite_scores
+from nli_dist.evaluation.support import OperatingPoint
 from nli_dist.inference.classifier import Classifier
+from nli_dist.inference.operating_point import fit_on
 from nli_dist.inference.saved import Card
 from nli_dist.inference.scoring import ALONE, Workers, score_rows, score_sets, sum_scores
 from nli_dist.inference.suites import gather_answers, score_suites, score_two_way
+from nli_dist.labels import is_nli
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class DebiasChoice:
 
     debias: Debias
     temperatures: Temperatures
+    operating_point: OperatingPoint | None
     sets: dict[str, SetScores]
     suites: dict[str, SuiteScores]
 
@@ -38,8 +42,9 @@ class DebiasChoice:
         return self.temperatures.at(self.debias)
 
     def on(self, card: Card) -> Card:
-        """Return a copy of the model card with this debiasing and these temperatures."""
-        return card.calibrated(self.debias, self.temperatures)
+        """Return a copy of the model card with this debiasing and this calibration."""
+        calibrated = card.calibrated(self.debias, self.temperatures)
+        return calibrated.model_copy(update={"operating_point": self.operating_point})
 
     def metrics(self) -> dict[str, Any]:
         """Return the entries `debias`, `temperature` and `sets` of `metrics.json`, and `suites` if there are any."""
@@ -55,10 +60,10 @@ class _ValidationSuite:
 
     def __init__(self, model: Classifier, suite: Suite, workers: Workers) -> None:
         self._suite, self._workers = suite, workers
-        self._plain = {name: list(score_two_way(model, rows, workers, every_rule=True)) for name, rows in suite.items()}
+        self.plain = {name: list(score_two_way(model, rows, workers, every_rule=True)) for name, rows in suite.items()}
         self._from_model = [int(label != "entailment") for label in model.labels]
         self._whole = []
-        for share in self._plain.values():
+        for share in self.plain.values():
             parts = [(each.logits, each.possible & each.answered[:, None], each.possible[:, 0]) for each in share]
             logits, possible, entailed = zip(*chain.from_iterable(workers.gather(parts)), strict=True)
             self._whole.append((Logits.joined(logits), np.concatenate(possible), np.concatenate(entailed)))
@@ -71,10 +76,14 @@ class _ValidationSuite:
 
     def scores(self, model: Classifier) -> SuiteScores:
         """Return the scores with the model's debiasing, and how much that changes the mean."""
-        answers = {name: gather_answers(_debiased(model, share), self._workers) for name, share in self._plain.items()}
+        answers = {name: gather_answers(_debiased(model, share), self._workers) for name, share in self.plain.items()}
         scores = suite_scores(self._suite, answers)
         if model.debias.strength:
-            plain = {name: gather_answers(share, self._workers) for name, share in self._plain.items()}
+            without = copy.copy(model)
+            without.debias = Debias()
+            plain = {
+                name: gather_answers(_debiased(without, share), self._workers) for name, share in self.plain.items()
+            }
             scores.debiasing = differences(answers, plain)[0]
         return scores
 
@@ -94,10 +103,13 @@ def choose_and_score(
 
     If `hard_by` is set, its expert selects the hard validation rows, in place of the expert of `model`. If `wanted` turns
     calibration off, `temperatures` are used, or else a temperature of 1. `suites` are scored too. If one of them is
-    named `validation`, its mean chooses the debiasing, in place of the accuracy on the hard validation rows.
+    named `validation`, its mean chooses the debiasing, in place of the accuracy on the hard validation rows. The
+    operating point is fitted on `validation` and on that suite. Without calibration, the model's own is kept.
     """
     model = copy.copy(model)
     model.debias, model.temperatures = Debias(), temperatures or Temperatures()
+    if wanted.calibrate or temperatures is None:
+        model.operating_point = None
     plain = list(score_rows(model, validation, hard_by=hard_by, workers=workers))
     local, whole = Frontier(), Frontier()
     for scored in plain:
@@ -108,17 +120,28 @@ def choose_and_score(
     choosing = _ValidationSuite(model, test_suites.pop(VALIDATION), workers) if VALIDATION in test_suites else None
     model.debias = debias = whole.choose(wanted, model.method_rules, choosing.mean if choosing else None)
     if wanted.calibrate:
-        gathered = workers.gather([(scored.logits, scored.possible) for scored in plain])
-        logits, possible = zip(*chain.from_iterable(gathered), strict=True)
-        from_model = scoring_alignment(model.labels, validation.label_counts).from_model
-        model.temperatures = fit_temperatures(Logits.joined(logits), np.concatenate(possible), from_model, debias)
+        model.temperatures = _fit_temperatures(model, validation, plain, workers)
+        if is_nli(model.labels) and model.windowing and model.reads_both_texts:
+            shares = [plain, *(choosing.plain.values() if choosing else ())]
+            model.operating_point = fit_on(model, [list(_debiased(model, share)) for share in shares], workers)
 
     sets = {VALIDATION: sum_scores(model, validation, _debiased(model, plain), workers=workers)}
     sets |= score_sets(model, tests, stress_rows=stress_rows, workers=workers)
     of_suites = ({VALIDATION: choosing.scores(model)} if choosing else {}) | score_suites(model, test_suites, workers)
-    return DebiasChoice(debias, model.temperatures, sets, of_suites)
+    return DebiasChoice(debias, model.temperatures, model.operating_point, sets, of_suites)
+
+
+def _fit_temperatures(model: Classifier, validation: Rows, plain: list[Scored], workers: Workers) -> Temperatures:
+    """Fit the temperatures on the rows that were read in one pass. If there is none, they stay as they are."""
+    whole = [(each.logits.take(each.logits.whole), each.possible[each.logits.whole]) for each in plain]
+    logits, possible = zip(*chain.from_iterable(workers.gather(whole)), strict=True)
+    if not sum(map(len, possible)):
+        return model.temperatures
+    from_model = scoring_alignment(model.labels, validation.label_counts).from_model
+    return fit_temperatures(Logits.joined(logits), np.concatenate(possible), from_model, model.debias)
 
 
 def _debiased(model: Classifier, plain: Iterable[Scored]) -> Iterator[Scored]:
     for each in plain:
-        yield replace(each, debias=model.debias, probabilities=model.probabilities(each.logits, model.debias))
+        logits = model.recalibrated(each.logits)
+        yield replace(each, logits=logits, debias=model.debias, probabilities=model.probabilities(logits, model.debias))

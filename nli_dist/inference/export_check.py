@@ -32,7 +32,7 @@ def check_export(model: Classifier, tokenizer: Any, run: Run, precision: str) ->
     """Compare the two models on batches of several shapes, and return the largest difference in a probability."""
     differences = []
     for pairs in _BATCHES:
-        expected = model.probabilities(model.cut_logits(*map(list, zip(*pairs, strict=True))), Debias())
+        expected = model.probabilities(model.logits(*map(list, zip(*pairs, strict=True))), Debias())
         try:
             exported = softmax(run(_encoded(tokenizer, pairs)).astype(np.float64), axis=1)
         except Exception as error:  # ONNX Runtime's errors have no common base class

@@ -32,7 +32,9 @@ class AnswerOptions:
 
     def finished(self, verdict: dict[str, Any]) -> dict[str, Any]:
         """Return the answer without its label if it is below `min_confidence`, and with `error` if errors are reported."""
-        unsure = max(verdict["probabilities"].values()) < (self.min_confidence or 0)
+        if verdict["label"] is None:
+            return verdict
+        unsure = verdict["probabilities"][verdict["label"]] < (self.min_confidence or 0)
         return verdict | ({"label": None} if unsure else {}) | ({"error": None} if self.reports else {})
 
 
@@ -52,7 +54,8 @@ def listed_texts(texts: Any) -> list[Any]:
 def text_problem(number: int, premise: Any, hypothesis: Any) -> str | None:
     for side, text in (("premise", premise), ("hypothesis", hypothesis)):
         if not isinstance(text, str) or not text.strip() or len(text) > MAX_TEXT:
-            return f"The {side} of pair {number} must be text of 1 to {MAX_TEXT:,} characters."
+            advice = " `check` takes a list of passages." if isinstance(text, list) else ""
+            return f"The {side} of pair {number} must be text of 1 to {MAX_TEXT:,} characters.{advice}"
         if SURROGATE.search(text):
             return f"The {side} of pair {number} is not valid Unicode: it has a lone surrogate."
     return None

@@ -24,6 +24,7 @@ from nli_dist.config.schema import MethodSection
 from nli_dist.errors import DamagedFile, InputError, check_version, first_line
 from nli_dist.evaluation.calibration import Temperatures
 from nli_dist.evaluation.debias import Debias
+from nli_dist.evaluation.support import OperatingPoint
 from nli_dist.inference.trained import TrainedClassifier
 from nli_dist.io.storage import Location
 from nli_dist.methods import METHODS
@@ -70,6 +71,8 @@ class Card(BaseModel):
     """The fitted temperatures, by rule and then by strength. Formats 1 to 3 have none."""
     window: Annotated[int, Field(ge=1)] | None = None
     """The default number of premise tokens in a window."""
+    operating_point: OperatingPoint | None = None
+    """The calibration of support over a whole document, and its thresholds. It is None if none was fitted."""
     columns: dict[str, list[str]] = {}
     """The names that the premise, hypothesis and id columns had in the training sets."""
     expert: str
@@ -263,6 +266,7 @@ def assemble(
     model = TrainedClassifier(method.to(device), architecture, card.labels, expert, card.aligned_labels, card.debias)
     model.method_name = card.trained_with or options.name
     model.temperatures, model.default_window, model.columns = card.calibration, card.window, card.columns
+    model.operating_point = card.operating_point
     return model
 
 

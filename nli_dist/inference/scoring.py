@@ -117,7 +117,7 @@ def _score_table(
 ) -> Scored:
     """Score one table. `labels` has the number of rows of each label in the whole set, and is empty if it has no labels."""
     texts = table["premise"].to_pylist(), table["hypothesis"].to_pylist()
-    logits = model.logits(*texts, model.rules if every_rule else [model.debias.rule])
+    logits = model.read(*texts, model.rules if every_rule else [model.debias.rule])
     probabilities = model.probabilities(logits, model.debias)
     scored = Scored(table, logits, probabilities, scoring_alignment(model.labels, labels), model.debias)
     if labels:
@@ -125,7 +125,7 @@ def _score_table(
     hard_by = hard_by or model
     if not every_rule or hard_by.expert is None:
         return scored
-    already_computed = hard_by is model and not model.windowing
+    already_computed = hard_by is model and logits.whole.all() and not (logits.truncated and model.cuts_for_expert)
     shortcut = logits.rules[EXPERT][1] if already_computed else hard_by.expert.log_probabilities(*texts)
     expert = scoring_alignment(hard_by.labels, labels)
     possible = possible_labels(table["label"], expert.labels)[:, expert.from_model]

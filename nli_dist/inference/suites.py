@@ -16,7 +16,7 @@ from nli_dist.inference.scoring import ALONE, Workers, score_rows
 def score_two_way(
     model: Classifier, rows: Rows, workers: Workers = ALONE, *, every_rule: bool = False
 ) -> Iterator[Scored]:
-    """Yield this worker's share of a suite's set. A row is predicted entailed if that is its most likely label."""
+    """Yield this worker's share of a suite's set. A row is predicted entailed if `predict` gives it that label."""
     return score_rows(model, replace(rows, label_counts=class_counts(rows)), workers=workers, every_rule=every_rule)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nli_dist.data.packing import truncate
 from nli_dist.data.tokens import Ragged
 from nli_dist.models.pretrained import Architecture
 
@@ -37,3 +38,20 @@ class TokenizingModel:
     def shortened(self, premises: Sequence[str], hypotheses: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:
         """Return the pairs without text that truncation to `max_length` is sure to remove, so that they tokenize faster."""
         raise NotImplementedError
+
+    def truncated_pair(self, premise: str, hypothesis: str) -> list[str]:
+        """Return what is left of the two texts of a pair after truncation to `max_length`."""
+        tokenizer = self.architecture.stock_tokenizer
+        texts = [side[0] for side in self.shortened([premise], [hypothesis])]
+        has_offsets = hasattr(tokenizer, "backend_tokenizer")
+        tokens = tokenizer(texts, add_special_tokens=False, return_offsets_mapping=has_offsets, verbose=False)
+        first, second = (np.array([len(ids)]) for ids in tokens["input_ids"])
+        for side, (count,) in enumerate(truncate(first, second, self.max_length - self.overhead)):
+            ids = tokens["input_ids"][side]
+            kept = slice(count) if self.keeps_start else slice(len(ids) - count, None)
+            if count < len(ids) and has_offsets and count:
+                offsets = tokens["offset_mapping"][side][kept]
+                texts[side] = texts[side][offsets[0][0] : offsets[-1][1]]
+            elif count < len(ids):
+                texts[side] = tokenizer.decode(ids[kept])
+        return texts

@@ -37,6 +37,7 @@ class TrainedClassifier(Classifier):
         self.debias = debias
         self.method_rules = method.options.rules
         self.unknown_id = method.encoder.tokenizer.unknown_id
+        self.reads_both_texts = getattr(method.options, "input", "pair") not in ("hypothesis", "premise")
 
     @property
     def method(self) -> Method[Any]:

@@ -37,11 +37,25 @@ def find_unreadable(
                 unread[index].append(name)
     for row, names in zip(rows, unread, strict=True):
         if names:
-            reasons[row] = (
-                f"The model's tokenizer knows no word of the {' or the '.join(names)}, so the pair has no label. "
-                "Use a model made for this language."
-            )
+            reasons[row] = unreadable_reason(names)
     return reasons
+
+
+def find_readable(model: TokenizingModel, texts: Sequence[str]) -> np.ndarray:
+    """Return which texts the model can read, if it is given all of each."""
+    readable = _starts_with_known_word(model, texts)
+    if rows := np.flatnonzero(~readable).tolist():
+        tokens = model.token_ids([texts[row] for row in rows])
+        for row, ids in zip(rows, np.split(tokens.values, tokens.starts[1:]), strict=True):
+            readable[row] = _is_readable(model, texts[row], ids, cut=False)
+    return readable
+
+
+def unreadable_reason(names: Sequence[str]) -> str:
+    return (
+        f"The model's tokenizer knows no word of the {' or the '.join(names)}, so the pair has no label. "
+        "Use a model made for this language."
+    )
 
 
 def _starts_with_known_word(model: TokenizingModel, texts: Sequence[str]) -> np.ndarray:

@@ -1,101 +1,181 @@
-"""Split a long premise into windows for `--long window`, and choose the window whose answer stands for the pair."""
+"""Run a model on every window of some passages, for each of some claims. `predict` and `check` both read through this."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
-from nli_dist.errors import InputError
 from nli_dist.evaluation.debias import Logits
+from nli_dist.evaluation.windows import Combination, Windows
 from nli_dist.inference.tokenization import TokenizingModel
-from nli_dist.labels import label_key, listed
-from nli_dist.text.windows import MAX_WINDOWS, Span, windows
+from nli_dist.inference.unreadable import find_readable, unreadable_reason
+from nli_dist.io.sizes import runs
+from nli_dist.text.relevance import stems
+from nli_dist.text.sentences import Span
+from nli_dist.text.windows import Document, Overlap, WindowSizes
 
-LEAST_ROOM = 8
-"""A hypothesis must leave room for at least this many premise tokens."""
-_WINDOWS_AT_ONCE = 1024
+MAX_WINDOWS = 10_000
+"""The most windows that one claim may have."""
+MAX_ROW_WINDOWS = 100_000
+"""The most windows that the claims of one pair or answer may have together."""
+_NO_TEXT = "There is no text to check the claim against."
+_WINDOWS_AT_ONCE = 2048
+_DOCUMENTS_KEPT = 16
+_CLOSE_SENTENCES, _CLOSE_OVERLAP = 2, 0.6
 
-WindowedPair = tuple[str, str, list[Span]]
-"""A premise, its hypothesis, and the start and end of each window of the premise."""
+RunNetwork = Callable[[Sequence[str], Sequence[str]], Logits]
+"""A function from premises and hypotheses to their logits."""
+
+
+class Row(NamedTuple):
+    """The claims of one pair or answer, and the passages that they are read against."""
+
+    number: int
+    claims: Sequence[str]
+    passages: Sequence[str]
+
+
+class ReadRows(NamedTuple):
+    """The result for a batch of rows."""
+
+    windows: Windows | None
+    """The windows of the claims that were read, in order, or None if none was."""
+    problems: dict[int, list[str | None]]
+    """By the row's number, None for each of its claims that was read, and the reason for each that was not."""
+    partly_read: set[int]
+    """The numbers of the rows in which a window was left out, because the tokenizer knows no word of it."""
+
+
+class _Window(NamedTuple):
+    passage: int
+    document: Document
+    span: Span
+
+
+@dataclass
+class _Batch:
+    claims: list[tuple[int, str, list[_Window]]] = field(default_factory=list)
+    size: int = 0
+    problems: dict[int, list[str | None]] = field(default_factory=dict)
+    partly_read: set[int] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
-class Windowing:
-    size: int | None = None
-    """The largest number of premise tokens in a window. None uses all the room that the hypothesis leaves."""
-    label: str | None = None
-    """The label that one window is enough to prove. None means entailment."""
+class WindowReader:
+    """Reads rows in batches of a bounded size, each of which has the windows of many claims and rows."""
 
-    def deciding_labels(self, labels: Sequence[str]) -> list[int]:
-        """Return the indices of the labels with which one window can decide a pair, in order of priority."""
-        keys, name = [label_key(label) for label in labels], label_key(self.label or "entailment")
-        if name not in keys:
-            raise InputError(
-                f"--long window needs the label that one window can establish, and this model has no '{name}'. "
-                f"Name one of {listed(labels)} with --window-label."
-            )
-        wanted = [name, "contradiction"] if name == "entailment" else [name]
-        return [keys.index(label) for label in wanted if label in keys]
+    model: TokenizingModel
+    sizes: WindowSizes
+    combination: Combination
+    run: RunNetwork
 
-    def spans(
-        self, model: TokenizingModel, premises: Sequence[str], hypotheses: Sequence[str]
-    ) -> Iterator[list[Span] | str]:
-        """Yield each pair's windows, or the reason why it cannot be split. A premise that fits is a single window."""
-        rooms = model.max_length - model.overhead - model.count_tokens(hypotheses)
-        lengths = model.count_tokens(premises)
-        for premise, hypothesis, length, room in zip(premises, hypotheses, lengths, rooms, strict=True):
-            if length <= room or not premise.strip():
-                yield [(0, len(premise))]
-            elif room < LEAST_ROOM:
-                yield (
-                    f"the hypothesis {hypothesis[:40]!r}... leaves no room for a window in {model.max_length} tokens, and "
-                    f"is never cut. Shorten it, or raise --max-length (this encoder takes {model.architecture.longest:,})."
-                )
-            elif len(spans := windows(premise, model.count_tokens, self.size or int(room), int(room))) > MAX_WINDOWS:
-                yield (
-                    f"the premise {premise[:40]!r}... makes {len(spans):,} windows, and the limit is {MAX_WINDOWS:,}. "
-                    "Split it, or raise --window and --max-length."
-                )
+    def read(self, rows: Iterable[Row], *, all_or_none: bool = False) -> Iterator[ReadRows]:
+        """Yield the rows' results in order. With `all_or_none`, one claim that cannot be read stops its whole row."""
+        document = lru_cache(_DOCUMENTS_KEPT)(partial(Document, count=self.model.count_tokens))
+
+        @lru_cache(_DOCUMENTS_KEPT)
+        def readable(document: Document, size: int, room: int) -> list[Span]:
+            spans = document.windows(size, room)
+            known = find_readable(self.model, [document.text[start:end] for start, end in spans])
+            return [span for span, is_known in zip(spans, known, strict=True) if is_known]
+
+        batch = _Batch()
+        for row in rows:
+            documents = {at: document(text) for at, text in enumerate(row.passages) if text.strip()}
+            planned, partly_read = self._plan(row.claims, documents, readable)
+            problems = batch.problems[row.number] = [each if isinstance(each, str) else None for each in planned]
+            if not (all_or_none and any(problems)):
+                read = [(row.number, *each) for each in zip(row.claims, planned, strict=True)]
+                batch.claims += [(number, claim, each) for number, claim, each in read if not isinstance(each, str)]
+                batch.size += sum(len(each) for each in planned if not isinstance(each, str))
+                batch.partly_read.update([row.number] if partly_read else [])
+            if max(batch.size, len(batch.problems)) >= _WINDOWS_AT_ONCE:
+                yield self._run(batch)
+                batch = _Batch()
+        if batch.problems:
+            yield self._run(batch)
+
+    def _plan(
+        self, claims: Sequence[str], documents: dict[int, Document], readable: Callable[..., list[Span]]
+    ) -> tuple[list[list[_Window] | str], bool]:
+        """Return each claim's windows or the reason why it has none, and whether an unreadable window was left out."""
+        if not claims:
+            return [], False
+        planned: list[list[_Window] | str] = []
+        by_fit: dict[tuple[int, int], list[_Window]] = {}
+        total, partly_read = 0, False
+        lengths = self.model.count_tokens(claims).tolist()
+        for length, is_known in zip(lengths, find_readable(self.model, claims), strict=True):
+            if not (fit := self.sizes.beside(length)):
+                planned.append(too_long_reason("claim", length, self.sizes.longest))
+                continue
+            if fit not in by_fit:
+                by_fit[fit] = [
+                    _Window(at, each, span) for at, each in documents.items() for span in readable(each, *fit)
+                ]
+                partly_read |= len(by_fit[fit]) < sum(len(each.windows(*fit)) for each in documents.values())
+            windows = by_fit[fit]
+            if len(windows) > MAX_WINDOWS:
+                return [_too_many("one claim", MAX_WINDOWS)] * len(claims), False
+            if (total := total + len(windows)) > MAX_ROW_WINDOWS:
+                return [_too_many("all claims", MAX_ROW_WINDOWS)] * len(claims), False
+            if not is_known:
+                planned.append(unreadable_reason(["hypothesis"]))
             else:
-                yield spans
+                planned.append(windows or (unreadable_reason(["premise"]) if partly_read else _NO_TEXT))
+        return planned, partly_read
 
-    def batches(
-        self, model: TokenizingModel, premises: Sequence[str], hypotheses: Sequence[str]
-    ) -> Iterator[list[WindowedPair]]:
-        """Yield the pairs with their windows, in batches that are small enough to score at once."""
-        batch, count = [], 0
-        for row, spans in enumerate(self.spans(model, premises, hypotheses)):
-            if isinstance(spans, str):
-                raise InputError(f"A pair cannot be read in windows: {spans}")
-            batch.append((premises[row], hypotheses[row], spans))
-            if (count := count + len(spans)) >= _WINDOWS_AT_ONCE or row == len(premises) - 1:
-                yield batch
-                batch, count = [], 0
+    def _run(self, batch: _Batch) -> ReadRows:
+        if not batch.claims:
+            return ReadRows(None, batch.problems, batch.partly_read)
+        numbers, claims, _ = zip(*batch.claims, strict=True)
+        windows: list[_Window] = []
+        overlaps: list[tuple[float, float]] = []
+        claim: list[int] = []
+        context: list[int] = []
+        for number, (_, text, own) in enumerate(batch.claims):
+            words = stems(text)
+            found = [each.document.overlap(each.span, words) for each in own]
+            close = _close_sentences(own, found) if self.combination.is_nli else []
+            context += [-1] * len(own) + [len(windows) + at for at in close]
+            windows += [*own, *(own[at]._replace(span=found[at].sentence) for at in close)]
+            overlaps += [*(each[:2] for each in found), *((found[at].of_sentence,) * 2 for at in close)]
+            claim += [number] * (len(own) + len(close))
+        parts = [
+            self.run(
+                [each.document.text[slice(*each.span)] for each in windows[part]], [claims[at] for at in claim[part]]
+            )
+            for part in runs([1] * len(windows), 2 * _WINDOWS_AT_ONCE)
+        ]
+        places = np.array([(each.passage, *each.span) for each in windows])
+        arrays = np.array(claim), places, np.array(overlaps), np.array(context), np.array(numbers)
+        read = Windows(Logits.joined(parts), *arrays, self.combination)
+        return ReadRows(read, batch.problems, batch.partly_read)
 
 
-def choose_windows(
-    pairs: Sequence[WindowedPair], logits: Logits, probabilities: np.ndarray, unread: np.ndarray, labels: Sequence[int]
-) -> Logits:
-    """Return the logits of the window that decides each pair. `logits`, `probabilities` and `unread` cover all windows.
+def _close_sentences(windows: Sequence[_Window], overlaps: Sequence[Overlap]) -> list[int]:
+    """Return the windows whose closest sentence is also read alone.
 
-    A window that the model cannot read is passed over, and its pair counts as truncated.
+    A model that was trained on single sentences often misses even a claim's own words when other sentences surround them.
     """
-    starts, chosen = np.cumsum([0, *(len(spans) for *_, spans in pairs)])[:-1], []
-    for rows in np.split(np.arange(len(unread)), starts[1:]):
-        candidates = rows if unread[rows].all() else rows[~unread[rows]]
-        chosen.append(candidates[deciding_window(probabilities[candidates], labels)])
-    evidence = np.array([span for *_, spans in pairs for span in spans])[chosen]
-    cut = np.logical_or.reduceat(logits.cut_rows | unread, starts)
-    return replace(logits.take(np.array(chosen)), cut=cut, evidence=evidence)
+    inside = {
+        (each.passage, found.sentence): at
+        for at, (each, found) in enumerate(zip(windows, overlaps, strict=True))
+        if found.of_sentence >= _CLOSE_OVERLAP
+        and each.span != found.sentence
+        and each.span[0] <= found.sentence[0] < found.sentence[1] <= each.span[1]
+    }
+    return sorted(inside.values(), key=lambda at: -overlaps[at].of_sentence)[:_CLOSE_SENTENCES]
 
 
-def deciding_window(probabilities: np.ndarray, labels: Sequence[int]) -> int:
-    """Return the index of the most confident window that predicts one of `labels`, which are tried in order.
+def too_long_reason(name: str, tokens: int, longest: int) -> str:
+    return (
+        f"The {name} has {tokens:,} tokens, which leaves no room for a window in the {longest:,} that the model can read "
+        "at once. A claim is never cut."
+    )
 
-    If no window predicts any of them, take the window with the highest probability of the first label.
-    """
-    answers = probabilities.argmax(1)
-    for label in labels:
-        if (answers == label).any():
-            return int(np.where(answers == label, probabilities[:, label], -1).argmax())
-    return int(probabilities[:, labels[0]].argmax())
+
+def _too_many(what: str, limit: int) -> str:
+    return f"The text makes too many windows: for {what}, the limit is {limit:,}. Split it, or raise --window."

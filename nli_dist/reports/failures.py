@@ -37,9 +37,14 @@ def serious_failures(scores: SetScores, titles: Mapping[str, str]) -> list[Findi
 
 
 def _unreadable(scores: SetScores) -> Iterator[Finding]:
-    if scores.unreadable:
+    if scores.too_long:
         yield Finding(
-            f"It cannot read {counted(scores.unreadable, 'row')} of {scores.n:,}, since its tokenizer knows no word of one "
+            f"It cannot read {counted(scores.too_long, 'row')} of {scores.n:,} either whole or in windows, and it cuts no "
+            "text. Such rows get no label, and count as wrong. `predict` gives the reason for each."
+        )
+    if unknown := scores.unreadable - scores.too_long:
+        yield Finding(
+            f"It cannot read {counted(unknown, 'row')} of {scores.n:,}, since its tokenizer knows no word of one "
             "of the two texts. Such rows get no label, and count as wrong."
         )
 

@@ -33,8 +33,8 @@ def count_notes(name: Hashable, counts: "RowCounts") -> list[str]:
 
 def score_notes(name: Hashable, scores: "SetScores") -> list[str]:
     notes = count_notes(name, scores)
-    if scores.truncated:
-        notes[0] += " --long window reads all of a long premise."
+    if scores.windowed:
+        notes.append(f"{name}: {counted(scores.windowed, 'pair was', 'pairs were')} read in windows.")
     if scores.groups and scores.groups.too_few:
         notes.append(
             f"{name}: its {scores.n:,} rows come in only {counted(scores.groups.n, 'group')}, so its intervals hold for "

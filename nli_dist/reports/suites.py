@@ -56,17 +56,18 @@ def suite_finding(name: Hashable, scores: "SuiteScores", owner: str = "the model
 def suite_notes(name: Hashable, scores: "SuiteScores") -> list[str]:
     """Return a note for each kind of row that was cut, skipped or not read, with its count in each set that has any."""
     kinds = {
-        "truncated": ("pair", "truncated", " --long window reads all of a long premise."),
-        "unreadable": ("row", "unreadable, and counted as wrong", ""),
-        "skipped": ("row", "left out for having no label", ""),
-        "bad_rows": ("bad row", "skipped", ""),
+        "truncated": ("pair", "truncated"),
+        "unreadable": ("row", "unreadable, and counted as wrong"),
+        "too_long": ("unreadable row", "too long to read either whole or in windows"),
+        "skipped": ("row", "left out for having no label"),
+        "bad_rows": ("bad row", "skipped"),
     }
     notes = []
-    for key, (noun, verb, advice) in kinds.items():
+    for key, (noun, verb) in kinds.items():
         if counts := {set_name: count for set_name, each in scores.sets.items() if (count := getattr(each, key))}:
             total = counted(sum(counts.values()), f"{noun} was", f"{noun}s were")
             where = ", ".join(f"{count:,} in {set_name}" for set_name, count in counts.items())
-            notes.append(f"Suite {name}: {total} {verb} ({where}).{advice}")
+            notes.append(f"Suite {name}: {total} {verb} ({where}).")
     if few := [set_name for set_name, each in scores.sets.items() if each.groups and each.groups.too_few]:
         notes.append(
             f"Suite {name}: the rows of {', '.join(few)} come in very few groups, so the intervals hold for new rows of "

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import partial
 
 from nli_dist.config.schema import Config
@@ -91,7 +92,7 @@ def is_finished(folder: RunFolder) -> bool:
 
 def _execute_inner(backend: Backend, emit: Callback, name: str, plan: Plan) -> None:
     """An inner run lives in the cache, uses its outer run's backend, and is not sent to MLflow."""
-    execute(plan, lambda *_: nullcontext(backend), [ForwardProgress(name, emit)])
+    execute(replace(plan, is_inner=True), lambda *_: nullcontext(backend), [ForwardProgress(name, emit)])
     plan.folder.checkpoints.delete()
 
 

@@ -46,6 +46,8 @@ class Plan:
     """The model that labels the unlabelled rows, or the plan of the run that trains that model."""
     old_fingerprints: dict[str, str] = field(default_factory=dict)
     """The further fingerprints that a run of an old format has in its record."""
+    is_inner: bool = False
+    """Whether the run trains another run's teacher or shallow expert."""
 
     @property
     def rules(self) -> FormatRules:

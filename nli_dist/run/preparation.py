@@ -89,6 +89,7 @@ def prepare(plan: Plan, backend: Backend, execute_inner: ExecuteInner) -> Prepar
         validation_suite=tuple(with_columns(workspace, each, ()) for each in plan.sets.validation_suite.values()),
         column_names=plan.sets.column_names,
         may_calibrate=plan.rules.fits_temperature,
+        is_inner=plan.is_inner,
     )
 
 

@@ -131,6 +131,8 @@ def _records(layout: str, data: Any) -> list[dict[str, Any]]:
             raise _bad_request("The request has two columns with the same name.")
         return [dict(zip(names, row, strict=True)) for row in rows]
     if isinstance(data, dict) and layout != "dataframe_records":  # Each column is a list, or one value for all rows.
+        if "passages" in data and isinstance(data.get("answer"), str):
+            return [data]
         lengths = {len(values) for values in data.values() if isinstance(values, list)} or {1}
         if len(lengths) > 1:
             raise _bad_request("The request's columns have different lengths.")

@@ -10,8 +10,10 @@ from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType, Array, Object, Property
 
 from nli_dist.errors import InputError
+from nli_dist.inference.checking import Checker
 from nli_dist.inference.classifier import Classifier
 from nli_dist.inference.saved import Card
+from nli_dist.io.readers.passages import passages_in
 from nli_dist.io.readers.values import plain_value
 from nli_dist.serving.mlflow_patches import Cell
 
@@ -19,7 +21,7 @@ PRECISION_VARIABLE = "NLI_DIST_SERVE_PRECISION"
 # MLflow needs a default of the right type for each parameter. A parameter with this value is not passed to `predict`.
 DEFAULT_PARAMS = {
     **{"strength": -1.0, "rule": "", "min_confidence": 0.0, "on_error": "raise"},
-    **{"long": "cut", "max_length": 0, "window": 0, "window_label": ""},
+    **{"long": "auto", "max_length": 0, "window": 0, "window_label": "", "min_precision": 0.0},
 }
 _PARAM_TYPES = {float: "double", int: "long", str: "string"}
 _ROLES = ("premise", "hypothesis", "id")
@@ -32,9 +34,11 @@ def signature(card: Card) -> ModelSignature:
     value does not have to fail the whole batch.
     """
     names = dict.fromkeys(name for aliases in _accepted_names(card.columns).values() for name in aliases)
+    names |= dict.fromkeys(["answer", "passages"])
     probabilities = Object([Property(label, "double") for label in card.labels])
     outputs = {"id": AnyType(), "label": "string", "probabilities": probabilities, "truncated": "boolean"}
     outputs |= {"evidence": Array("long"), "error": "string"}
+    outputs |= {"supported": "boolean", "score": "double", "claims": AnyType(), "threshold": AnyType()}
     return ModelSignature(
         Schema([ColSpec(AnyType(), name, required=False) for name in names]),
         Schema([ColSpec(kind, name, required=name == "id") for name, kind in outputs.items()]),
@@ -51,13 +55,36 @@ def answer_request(model: Classifier, request: pd.DataFrame, params: Mapping[str
     request = pd.DataFrame(cells, index=range(len(request)), dtype=object)
     if len(request) == 1 and all(isinstance(cell, list | np.ndarray) for cell in request.iloc[0]):
         request = _explode(request.iloc[0])
-    columns = {role: _column(request, role, names) for role, names in _accepted_names(model.columns).items()}
     options = {name: value for name, value in params.items() if value != DEFAULT_PARAMS[name]}
-    answers = model.predict(columns["premise"], columns["hypothesis"], **options)
-    if any("error" in answer for answer in answers):  # Pandas would fill missing errors with NaN, which is not JSON.
-        answers = [answer | {"error": answer.get("error")} for answer in answers]
-    rows = [{"id": plain_value(row_id), **answer} for row_id, answer in zip(columns["id"], answers, strict=True)]
+    names = _accepted_names(model.columns)
+    if "passages" in request and "passages" not in names["premise"]:
+        answers = _check(model, request, names, options)
+    elif "min_precision" in options:
+        raise InputError("min_precision applies only to a request with the columns 'answer' and 'passages'.")
+    else:
+        answers = model.predict(*(_column(request, role, names[role]) for role in _ROLES[:2]), **options)
+    keys = dict.fromkeys(
+        key for answer in answers for key in answer
+    )  # Pandas would fill gaps with NaN, which is not JSON.
+    ids = _column(request, "id", names["id"])
+    rows = [{"id": plain_value(row_id), **keys, **answer} for row_id, answer in zip(ids, answers, strict=True)]
     return pd.DataFrame(rows, columns=None if rows else ["id", "label", "probabilities", "truncated"], dtype=object)
+
+
+def _check(
+    model: Classifier, request: pd.DataFrame, names: Mapping[str, list[str]], options: Mapping[str, Any]
+) -> list[dict[str, Any]]:
+    """Check a request's answers against their passages, as `nli-dist check` does."""
+    for name in options.keys() - {"max_length", "window", "min_precision", "on_error"}:
+        raise InputError(f"The parameter {name} does not apply to a request with passages.")
+    model = model.reading(None, options.get("max_length"), options.get("window"), None)
+    checker = Checker(model, options.get("min_precision"), options.get("on_error", "raise"))
+    answers, cells = (
+        _column(request, "answer", ["answer", *names["hypothesis"]]),
+        _column(request, "passages", ["passages"]),
+    )
+    passages = (passages_in(cell) if isinstance(cell, str) else cell for cell in cells)
+    return list(checker.check(zip(answers, passages, strict=True)))
 
 
 def _accepted_names(trained: Mapping[str, list[str]]) -> dict[str, list[str]]:

@@ -123,7 +123,10 @@ def inference(
     precision: Annotated[
         str, Option(metavar="fp32|bf16|int8", help="A lower precision is faster, and slightly less exact.")
     ] = "fp32",
-    long: Annotated[str, Option(metavar="cut|window", help="`window` reads all of a long premise, in parts.")] = "cut",
+    long: Annotated[
+        str,
+        Option(metavar="auto|window|cut", help="`auto` reads all of a long premise, in windows. `cut` truncates it."),
+    ] = "auto",
     max_length: Annotated[
         int | None, Option(metavar="TOKENS", help="The most tokens to read at once, up to the encoder's limit.")
     ] = None,

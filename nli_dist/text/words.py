@@ -130,7 +130,7 @@ _ONLY_ENGLISH = _word_set(
     what which who would could should does did isn't aren't doesn't don't didn't nobody nothing some someone people"""
 )
 _ALSO_ENGLISH = _word_set("a an is are was has had in on at of to for by no he her we i all")
-_NEVER_ENGLISH = _word_set(
+NEVER_ENGLISH = _word_set(
     """der das ein eine einen ist sind und nicht mit auf im le les un une est sont et pas dans des du sur el los las
     una es está en que y con de la il di che è um uma não em het een niet van och är ett og er ikke egy az nem"""
 )
@@ -144,7 +144,7 @@ def looks_english(texts: Sequence[str]) -> bool:
     counts = Counter(word for text in chosen for word in words(text[:_JUDGED_CHARACTERS]) if not word.isdigit())
     total = counts.total()
     only, also = (sum(counts[word] for word in listed) for listed in (_ONLY_ENGLISH, _ALSO_ENGLISH))
-    foreign = sum(count for word, count in counts.items() if word in _NEVER_ENGLISH or _OTHER_SCRIPT(word))
+    foreign = sum(count for word, count in counts.items() if word in NEVER_ENGLISH or _OTHER_SCRIPT(word))
     if foreign > only / 2 + 0.02 * total:
         return False
     # Captions such as "A dog runs" have only words that other languages have too, and a few words may have neither.

@@ -32,7 +32,7 @@ logger = logging.getLogger("nli_dist")
 FORMAT_VERSION = 1
 REQUIREMENTS = (
     *("mlflow", "torch", "transformers", "tokenizers", "safetensors"),
-    *("numpy", "scipy", "scikit-learn", "pandas", "pyarrow", "pydantic", "regex"),
+    *("numpy", "scipy", "scikit-learn", "pandas", "pyarrow", "pydantic", "regex", "sentencex"),
 )
 """The packages that a server needs. It needs neither Ray nor DeepSpeed."""
 _DIGEST_TAG, _WAS_CHALLENGER_TAG = "nli_dist.digest", "nli_dist.was_challenger"

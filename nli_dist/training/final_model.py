@@ -53,9 +53,14 @@ def model_card(run: PreparedRun, method: Method[Any], architecture: Architecture
         aligned_labels=statistics.aligned_labels(run.labels),
         fitted=state.fitted,
     )
-    if initial and config.train.init_from and not state.step:  # Unchanged weights keep their temperatures.
-        return card.calibrated(Debias(), initial.calibration)
-    return card
+    if not config.train.init_from or state.step:
+        return card
+    # Unchanged weights keep their calibration, and the size of the text that they were trained on.
+    if not initial:
+        return card.model_copy(update={"window": None})
+    point = None if config.train.init_labels else initial.operating_point
+    kept = {"window": initial.window, "operating_point": point}
+    return card.calibrated(Debias(), initial.calibration).model_copy(update=kept)
 
 
 def _predicts_like_baseline(method: Method[Any], architecture: Architecture, lora: LoraSection) -> bool:
@@ -98,6 +103,8 @@ def finish(
     device = _scoring_device(weights, state, group)
     with reporting_user_errors(config.method.name, RunError):
         model = assemble(card, architecture, weights, run.expert.load(device), device, lean=True)
+    if run.is_inner:
+        model = model.as_teacher()
     hard_by = None
     if run.hard_by is not None:
         hard_by = copy.copy(model)

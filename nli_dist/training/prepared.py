@@ -44,6 +44,8 @@ class PreparedRun:
     """The names that the training files use for the premise, hypothesis and id columns."""
     may_calibrate: bool = True
     """Whether the run's format lets it fit temperatures, if `debias.calibrate` asks for them."""
+    is_inner: bool = False
+    """Whether the model is a teacher or a shallow expert. It is then calibrated on truncated pairs, as it is used."""
     shipped: dict[str, bytes] = field(default_factory=dict)
     """The user's pickled methods, for workers that cannot import them. They go into `plugins.SHIPPED_METHODS`."""
     searched: bool = False

@@ -89,8 +89,8 @@ def test_text_that_the_tokenizer_does_not_know_gives_one_notice(model, caplog):
 
 
 def test_a_truncated_pair_gives_a_notice(model, caplog):
-    model.predict(["man " * 600, "man"], ["man", "man"])
-    assert "1 pair was longer than the model takes" in caplog.text
+    model.predict(["man " * 600, "man"], ["man", "man"], long="cut")
+    assert "1 pair was not read in full" in caplog.text
 
 
 def test_no_strength_gives_nan():

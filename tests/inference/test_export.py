@@ -105,7 +105,8 @@ def onnx_probabilities(folder, pairs):
 
 
 def predicted(model, pairs):
-    return np.array([list(answer["probabilities"].values()) for answer in nli_dist.load_model(model).predict(*pairs)])
+    answers = nli_dist.load_model(model, long="cut").predict(*pairs)
+    return np.array([list(answer["probabilities"].values()) for answer in answers])
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,6 @@ UNREADABLE = [
     (ENGLISH, THAI, "the hypothesis"),
     (ENGLISH, f"{THAI} . {THAI} ...", "the hypothesis"),
     (ENGLISH, "🐈 .", "the hypothesis"),
-    (f"{THAI} " * 300 + ENGLISH, ENGLISH, "the premise"),  # what is left of it after the cut
 ]
 
 
@@ -41,6 +40,12 @@ def test_an_unreadable_pair_gets_no_label_and_the_others_are_answered(model, pre
     assert f"knows no word of {side}, so" in found["error"]
     assert model.predict([premise], [hypothesis], on_error=on_error) == [found]
     assert model.unreadable([premises[0], premise], [hypotheses[0], hypothesis]) == [None, found["error"]]
+
+
+def test_with_cut_only_what_is_left_of_a_text_counts(model):
+    pair = [f"{THAI} " * 300 + ENGLISH], [ENGLISH]
+    assert "knows no word of the premise" in model.predict(*pair, long="cut")[0]["error"]
+    assert model.predict(*pair)[0]["label"] in model.labels
 
 
 @pytest.mark.parametrize("erased", ["\u0301", "\u0301 \u0301"])

@@ -42,13 +42,11 @@ def served(encoders, tmp_path_factory):
     rows.rename_axis("ref").to_csv(folder / "claims.csv")
     columns = "data.columns={id: ref, premise: source, hypothesis: statement, label: verdict}"
     encoder = with_words(encoders("bert"), ["music"], folder / "encoder")  # else it could not read the README's claim
-    (train,) = readme_commands("Checking claims against documents")
+    (train,) = readme_commands("Serving a model")
     (folder / train[1]).parent.mkdir(parents=True)
     (folder / train[1]).write_text(f"encoder: {encoder}\ndata: {{train: claims.csv}}\ntrain: {{max_steps: 5}}")
     run(*train, columns, cwd=folder)
-    serve = next(
-        line for line in readme_block("Checking claims against documents").splitlines() if "models serve" in line
-    )
+    serve = next(line for line in readme_block("Serving a model").splitlines() if "models serve" in line)
     variable, _, *words = serve.removesuffix("&").split()
     command = [BIN / "mlflow", *words, "--host", "127.0.0.1", "--port", port]
     with Server(command, folder, lambda: answers(f"http://127.0.0.1:{port}/ping"), dict([variable.split("=")])):
@@ -67,7 +65,7 @@ def predictions(served, **request):
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
 def test_the_readmes_request_is_answered(served):
-    block = readme_block("Checking claims against documents")
+    block = readme_block("Serving a model")
     curl = block[block.index("curl") :].replace("127.0.0.1:5000", served[0])
     first, second = json.loads(subprocess.run(["sh", "-c", curl], capture_output=True, check=True).stdout)[
         "predictions"
@@ -79,11 +77,24 @@ def test_the_readmes_request_is_answered(served):
 def test_long_documents_and_abstaining_are_as_in_python(served):
     document = " ".join(row["premise"] for row in generate(200, 1))
     records = [PAIR, {"premise": document, "hypothesis": PAIR["statement"]}]
-    for params in ({}, {"long": "window", "window": 20, "max_length": 64}, {"min_confidence": 1}):
+    for params in ({}, {"long": "cut"}, {"long": "window", "window": 20, "max_length": 64}, {"min_confidence": 1}):
         wanted = served[1].predict([PAIR["source"], document], [PAIR["statement"]] * 2, **params)
         found = predictions(served, json={"dataframe_records": records, "params": params})
         for number, (own, answer) in enumerate(zip(found, wanted, strict=True), 1):
             assert own == answer | {"id": number, "probabilities": pytest.approx(answer["probabilities"], abs=1e-5)}
+
+
+def test_answers_are_checked_against_their_passages_as_in_python(served):
+    answer, passages = "The man is running. A boy is singing.", [PAIR["source"], "A boy is at the beach."]
+    wanted = json.loads(
+        json.dumps(served[1].check(answer, passages)), parse_float=lambda n: pytest.approx(float(n), abs=1e-5)
+    )
+    record = {"answer": answer, "passages": passages}
+    assert predictions(served, json={"inputs": record}) == [{"id": 1} | wanted]
+    found, empty = predictions(served, json={"dataframe_records": [record, {"statement": answer, "passages": []}]})
+    assert found == {"id": 1, "error": None} | wanted and not empty["supported"] and "no text" in empty["error"]
+    response = post(served, json={"inputs": [record], "params": {"min_precision": 1.0}})
+    assert response.status_code == 400 and "precision" in response.json()["message"]
 
 
 def test_every_form_of_request_gives_the_same_answers(served):

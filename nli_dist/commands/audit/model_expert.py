@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
-from scipy.special import log_softmax
 
 from nli_dist.arguments.models import Model
 from nli_dist.arguments.scoring import load_copy
@@ -31,6 +30,6 @@ def log_probabilities(model: Classifier, name: str, rows: Rows) -> Iterator[tupl
     truncated = 0
     for scored in score_rows(model, rows.shards):
         truncated += scored.logits.truncated
-        yield scored.table, log_softmax(scored.logits.plain / model.temperature, axis=1)
+        yield scored.table, np.log(np.maximum(scored.probabilities, 1e-30))
     if truncated:
         logger.warning("%s: %s truncated for the expert model.", name, counted(truncated, "pair was", "pairs were"))

@@ -69,7 +69,7 @@ class LabelChecker:
                 span, aligned = slice(done, done := done + len(scored.table)), replace(scored, alignment=alignment)
                 final = aligned.merged[np.arange(len(scored.table)), aligned.gold]
                 reasons = self.model.unreadable(*scored.table.select(["premise", "hypothesis"]).to_pydict().values())
-                final = np.where([reason is None for reason in reasons], final, np.nan)
+                final = np.where(replace(scored, unreadable=reasons).answered, final, np.nan)
                 doubt[span], suggested[span] = 1 - final, aligned.merged.argmax(1)
                 if self.dynamics is not None:
                     passes, total, squares = self.dynamics.of(scored.table).T

@@ -29,7 +29,9 @@ def findings(result: Mapping[str, Any]) -> list[str]:
         sentences.append(f"The run's model gives the label of {rows} a probability under 10%.")
     if unreadable := result.get("unreadable"):
         rows = counted(unreadable, "row")
-        sentences.append(f"It does not judge {rows} in whose premise or hypothesis its tokenizer knows no word.")
+        sentences.append(
+            f"It does not judge {rows} that are too long, or in whose premise or hypothesis its tokenizer knows no word."
+        )
     dropped = [
         f"{counted(d['n'], *_DROPPED[why])} ({d['share']:.1%})" for why, d in result["dropped"].items() if d["n"]
     ]

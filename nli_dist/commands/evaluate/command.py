@@ -16,6 +16,7 @@ from nli_dist.evaluation.examples import Examples
 from nli_dist.evaluation.scored import Scored
 from nli_dist.evaluation.scores import Evaluation
 from nli_dist.evaluation.suites import SetAnswers, suite_scores
+from nli_dist.inference.classifier import Classifier
 from nli_dist.inference.model_labels import ModelLabels
 from nli_dist.inference.scoring import score_rows, sum_scores
 from nli_dist.inference.suites import gather_answers, score_two_way
@@ -93,7 +94,7 @@ def evaluate(
 
         def written(name: str, rows: Rows, stream: Iterator[Scored], columns: KeptColumns) -> Iterator[Scored]:
             for scored in with_progress(stream, f"scoring {name}", rows, on_progress):
-                write(_prediction_lines(name, scored, classifier.labels, columns))
+                write(_prediction_lines(name, scored, classifier, columns))
                 yield scored
 
         def score_and_write(name: str, rows: Rows) -> Iterator[Scored]:
@@ -127,18 +128,19 @@ def evaluate(
     return result
 
 
-def _prediction_lines(name: str, scored: Scored, labels: Sequence[str], kept: KeptColumns) -> Iterator[dict[str, Any]]:
-    pairs, read = scored.table.select(["premise", "hypothesis"]).to_pylist(), scored.logits.reading_details()
+def _prediction_lines(name: str, scored: Scored, model: Classifier, kept: KeptColumns) -> Iterator[dict[str, Any]]:
+    pairs = scored.table.select(["premise", "hypothesis"]).to_pylist()
+    verdicts = model.verdicts([pair["premise"] for pair in pairs], scored.logits)
     for row, (user_columns, pair) in enumerate(zip(kept.values(scored.table), pairs, strict=True)):
-        error = scored.unreadable[row]
+        error, verdict = scored.problems[row], verdicts[row]
         yield {
             **user_columns,
             "set": name,
             **pair,
             "gold": scored.gold_name(row),
             "label": scored.name_of(scored.predicted[row]),
-            "probabilities": None if error else dict(zip(labels, scored.probabilities[row].tolist(), strict=True)),
+            "probabilities": None if error else verdict["probabilities"],
             "hard": None if scored.hard is None else bool(scored.hard[row]),
-            **read[row],
+            **{key: verdict[key] for key in ("truncated", "evidence") if key in verdict},
             **({"error": error} if error else {}),
         }

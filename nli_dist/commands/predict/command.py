@@ -47,7 +47,7 @@ def predict(
         rule: A debiasing rule to use instead of the one saved with the model.
         strength: A debiasing strength to use instead of the one saved with the model.
         model_labels: The model's labels in the order of its logits, or a mapping that renames them.
-        min_confidence: If the highest probability is below this, the label is None.
+        min_confidence: A label that is less likely than this is replaced by None.
         on_error: "raise" stops at a pair that cannot be scored. "report" yields it with the reason in `error`.
         cluster: Whether to score on every GPU of a Ray cluster, or on its CPUs if it has no GPU.
         keep: Columns to copy into each result.
@@ -56,11 +56,11 @@ def predict(
 
     Yields:
         A dict for each pair, in input order, with `id`, the kept columns, `premise`, `hypothesis`, `label`,
-        `probabilities` and `truncated`. Windows add `evidence`, and a precision other than fp32 adds `precision`. A
-        pair that the model cannot read always gets no label, and has the reason in `error`.
+        `probabilities`, `truncated` and, unless `long` is "cut", `evidence`. A precision other than fp32 adds
+        `precision`. A pair that the model cannot read always gets no label, and has the reason in `error`.
 
     Example:
-        >>> for line in nli_dist.predict("runs/baseline", "claims.csv", long="window"):
+        >>> for line in nli_dist.predict("runs/baseline", "claims.csv"):
         ...     print(line["id"], line["label"])
     """
     dataset, answering = InputSet.of(data, reading), AnswerOptions(min_confidence, on_error)
@@ -93,10 +93,8 @@ def _predictions(
         """Yield the pairs that the model can score, and add every row to `waiting`, which keeps the input order."""
         for table in chain([first], tables):
             pairs = table.select(["premise", "hypothesis"])
-            problems: list[str | None] = [None] * len(table)
+            problems = table[PROBLEM].to_pylist() if answering.reports else [None] * len(table)
             premises, hypotheses = pairs.to_pydict().values()
-            if answering.reports:
-                problems = classifier.with_window_problems(premises, hypotheses, table[PROBLEM].to_pylist())
             problems = classifier.with_unreadable(premises, hypotheses, problems)
             starts = (start | pair for start, pair in zip(kept.values(table), pairs.to_pylist(), strict=True))
             waiting.extend(zip(starts, problems, strict=True))
@@ -111,7 +109,8 @@ def _predictions(
     with spreader(cluster) as spread, spread.pool(classifier) as pool:
         for scored in score_rows(classifier, usable_pairs(), pool=pool):
             truncated += scored.logits.truncated
-            for verdict in classifier.verdicts(scored.logits, scored.debias):
+            failures += len(scored.logits.problems)
+            for verdict in classifier.verdicts(scored.table["premise"].to_pylist(), scored.logits):
                 yield from failed_lines()
                 yield waiting.popleft()[0] | answering.finished(verdict) | precision
     yield from failed_lines()

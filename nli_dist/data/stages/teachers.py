@@ -156,7 +156,7 @@ def _open(teacher: Teacher, labels: Sequence[str], skip_unreadable: bool) -> _Pr
     """
     from nli_dist.inference.scoring import score_rows  # This imports torch, which other stages' tasks do not need.
 
-    model = teacher.load()
+    model = teacher.load().as_teacher()
     alignment = align(model.labels, labels)
     shares = np.array([[alignment.labels[place] == label for label in labels] for place in alignment.from_model])
 

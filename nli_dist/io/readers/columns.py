@@ -32,6 +32,8 @@ USUAL_NAMES = {
     "label": ("gold_label", "label", "entailment_judgment", "entailment_label", "gold", "labels", "is_duplicate"),
     "id": ("id", "pairID", "uid", "guid", "idx", "index"),
 }
+_OF_ANSWERS = {"premise": ("passages",), "hypothesis": ("answer",)}
+"""The names that come first when a set is read as answers and their passages."""
 
 # The numerical-reasoning stress test has plain sentences under this header. In any other file these columns are parses.
 _MISNAMED = ["goldlabel", "sentence1binaryparse", "sentence2binaryparse"]
@@ -118,6 +120,8 @@ class ColumnRequest:
     keep: tuple[str, ...] = ()
     with_unlabelled: bool = False
     """Whether rows without a label are kept for training."""
+    answers: bool = False
+    """Whether the hypotheses are answers to check. A premise may then be a list of passages."""
 
     @cached_property
     def required(self) -> tuple[str, ...]:
@@ -146,6 +150,9 @@ class ColumnRequest:
     def given(self, role: str) -> str | None:
         """Return the column name that the user gave for a role, if any."""
         return role.partition(":")[2] if role.startswith((SLICE, KEEP)) else getattr(self.columns, role)
+
+    def takes_list(self, role: str) -> bool:
+        return self.answers and role == "premise"
 
     def texts_in(self, header: Sequence[str]) -> int:
         """Count how many of the premise and hypothesis columns a row names. A header names both."""
@@ -188,7 +195,8 @@ class ColumnRequest:
             return [[i for i, name in enumerate(header) if name == given]]
         if role in TEXTS and not given and [name for name in names if name] == _MISNAMED:
             return [[names.index(_MISNAMED[1 + TEXTS.index(role)])]]
-        candidates = map(plain, [given] if given else USUAL_NAMES.get(role, ()))
+        usual = (*(_OF_ANSWERS.get(role, ()) if self.answers else ()), *USUAL_NAMES.get(role, ()))
+        candidates = map(plain, [given] if given else usual)
         return [[i for i, name in enumerate(names) if name == wanted] for wanted in candidates if wanted in names]
 
     def _missing(self, role: str, header: Sequence[str], file: str) -> InputError:
@@ -199,7 +207,8 @@ class ColumnRequest:
             return MissingColumn(file, str(given), has, "to group its rows by")
         if role.startswith(SLICE):
             return InputError(f"{file} has no column {given!r} to slice by; {has}.")
-        what = f"column {given!r} for the {role}" if given else f"{role} column"
+        name = _OF_ANSWERS.get(role, [role])[0] if self.answers else role
+        what = f"column {given!r} for the {name}" if given else f"{name} column"
         message = f"{file} has no {what}; {has}. Name it with {setting_for(role)}."
         if given:
             return NoNamedColumn(message, role)

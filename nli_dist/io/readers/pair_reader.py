@@ -71,6 +71,7 @@ class PairReader:
         every_row: Keep every row that could be split into cells, and add the columns `POSITION` (in the set), `FILE`
             (its index), `NUMBER` (in that file) and `PROBLEM` (null for a good row). A bad row gets the label "-". If
             no labels are read, a bad row is not an error.
+        answers: Read the columns `answer` and `passages` as the hypothesis and the premise. See `passages.py`.
         piece: Read only this part. The meaning of its labels is still decided from the whole set.
         on_ids: Receives the hashes of the piece's ids, because only the whole set shows whether they repeat.
         bounded: Refuse a tiny file that expands to gigabytes of repeated text. Set it if rows will be held in memory.
@@ -89,6 +90,7 @@ class PairReader:
         quiet: bool = False,
         with_unlabelled: bool = False,
         every_row: bool = False,
+        answers: bool = False,
         piece: Piece | None = None,
         on_ids: Callable[[np.ndarray], None] | None = None,
         bounded: bool = False,
@@ -110,7 +112,7 @@ class PairReader:
         """Whether this piece raised a doubt that only counts over the whole set can settle."""
         self._every_row, self._piece, self._on_ids = every_row, piece, on_ids
         self._bounded, self._rules = bounded, old_runs.reading_rules(run_format)
-        self._wanted = ColumnRequest(options.columns, labelled, tuple(slices), tuple(keep), with_unlabelled)
+        self._wanted = ColumnRequest(options.columns, labelled, tuple(slices), tuple(keep), with_unlabelled, answers)
         self._allowed, self._quiet, self._with_unlabelled = allowed, quiet, with_unlabelled
 
     def __iter__(self) -> Iterator[pa.Table]:

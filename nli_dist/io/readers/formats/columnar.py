@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from nli_dist.errors import InputError, first_line
 from nli_dist.io.readers.columns import GROUP, Field, holds_json, holds_objects
 from nli_dist.io.readers.formats.base import CHUNK_CHARACTERS, CHUNK_ROWS, MAX_ROW, Chunk, File
+from nli_dist.io.readers.passages import passages_cell
 from nli_dist.io.readers.values import group_text, to_json
 from nli_dist.io.sizes import cut, row_bytes
 
@@ -62,6 +63,8 @@ def _column(file: File, role: str, name: str, values: pa.ChunkedArray) -> pa.Arr
     try:
         if holds_json(role):
             return _json(values, exact=file.rules.exact_numbers)
+        if file.wanted.takes_list(role) and pa.types.is_nested(values.type):
+            return pa.array([passages_cell(cell or []) for cell in values.to_pylist()], pa.string())
         return _groups(values) if role == GROUP else _text(values)
     except (pa.ArrowException, ValueError, OverflowError) as error:
         if role not in file.wanted.required:

@@ -7,6 +7,7 @@ from typing import Any
 from nli_dist.io.readers.columns import GROUP, Field, holds_json, holds_objects
 from nli_dist.io.readers.formats.base import HEADER_ROWS, MAX_COLUMNS, Chunk, File, Record, chunked
 from nli_dist.io.readers.formats.changing_keys import ChangingKeys
+from nli_dist.io.readers.passages import passages_cell
 from nli_dist.io.readers.values import SURROGATE, Number, group_text, plain_value, to_json
 
 Objects = Iterator[tuple[int, Any]]
@@ -102,6 +103,8 @@ def _cell(file: File, role: str, field: Field, found: Mapping[Any, Any]) -> str:
     try:
         if holds_json(role):
             return to_json(value, exact=file.rules.exact_numbers)
+        if file.wanted.takes_list(role) and isinstance(passages := plain_value(value), list):
+            value = passages_cell(passages)
         return group_text(value) if role == GROUP else _text(value)
     except ValueError as error:
         if role in file.wanted.required:

@@ -1,0 +1,1 @@
+"""`nli-dist check` checks answers against their passages."""
