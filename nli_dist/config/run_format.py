@@ -7,21 +7,28 @@ A run keeps the format that it began with, so that a later release resumes it wi
 - Formats 1 and 2 choose the hold-out by premise, without regard to labels or groups. They assign rows to the experts'
   folds by their text, and do not mix the rows of a single training set. They count a row as hard if the expert gives
   its label less than 0.35, however common that label is. They have fixed defaults where format 3 has `auto`.
+- Formats 1 to 3 cut long pairs, so in them `data.long=auto` means `cut`. Format 4 differs from 3 in nothing else.
 """
 
 from dataclasses import dataclass
 
-RUN_FORMAT = 3
+RUN_FORMAT = 4
 
 FIXED_DEFAULTS = {"train.warmup_steps": 1000, "train.eval_every": 1000, "debias.budget": 0.005}
 """The defaults of formats 1 and 2, for the settings whose default is now `auto`."""
+
+
+def old_defaults(run_format: int) -> dict[str, object]:
+    """Return what `auto` stands for in a run of this format, for each setting in which that has changed since."""
+    return {**(FIXED_DEFAULTS if run_format < 3 else {}), **({"data.long": "cut"} if run_format < 4 else {})}
 
 
 @dataclass(frozen=True)
 class FormatRules:
     """The rules by which a run of one format is planned and prepared. The defaults are those of the current format."""
 
-    number: int = RUN_FORMAT
+    number: int = 3
+    """The first format with these rules. Cache keys hold it, so that formats with the same rules share their entries."""
     respects_groups: bool = True
     """Whether the hold-out and the experts' folds keep groups of rows whole."""
     mixes_evenly: bool = True

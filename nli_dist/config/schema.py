@@ -74,6 +74,12 @@ class AugmentSection(Settings):
     """How many rows to add that are one small edit away from a training row, as a multiple of the number of training
     rows, from 0 to 5. An edit changes a negation, a number, a quantifier, a name, a word or the order of words. A
     teacher labels these rows, and they need English text."""
+    unrelated: Annotated[Number, Field(le=MAX_DERIVED_SHARE)] = 0.0
+    """How many rows to add that put a training hypothesis under an unrelated premise, as a multiple of the number of
+    training rows, from 0 to 5. Their label is neutral, or with two labels non-entailment."""
+    distractors: Annotated[Number, Field(le=MAX_DERIVED_SHARE)] = 0.0
+    """How many rows to add that hide a training row's premise among unrelated sentences, as a multiple of the number of
+    training rows, from 0 to 5. They keep that row's label, and need NLI's labels."""
     teacher: TeacherSource | None = None
     """The teacher that labels the `near_premise` and `edits` rows: a trained model, or the settings of one to train
     first. By default, it is `method.teacher` or `train.teacher`."""
@@ -101,8 +107,14 @@ class DataSection(ReadOptions):
     augment: AugmentSection = AugmentSection()
     """Extra training rows to derive from the training set."""
     max_length: Annotated[int, Field(ge=8)] = 128
-    """The largest number of tokens in a pair, special tokens included. In a longer training pair, the longer text is cut
-    first, and the run counts such pairs. The final scores read a longer premise in windows."""
+    """The largest number of tokens in a pair, special tokens included. `long` says what happens to a longer pair."""
+    long: Literal["auto", "window", "cut"] = "auto"
+    """How a longer pair is read in training, by teachers and in every score. With `auto`, a training row becomes the
+    windows that carry its label, or is read whole if the labels are not NLI's. `window` refuses such labels. `cut`
+    truncates the longer text."""
+    evidence: Text | None = None
+    """The column of the training sets with each row's gold evidence, which chooses the window of a long row. A cell is
+    a text of the premise, a list of such texts, or a list of alternative lists. Some of the sets may lack the column."""
     slices: tuple[str, ...] = ()
     """Columns of the validation and test sets, such as `genre`. Each value of such a column gets separate scores."""
     stress_rows: Count = 0

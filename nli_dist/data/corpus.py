@@ -141,6 +141,19 @@ def column_matrix(column: pa.ChunkedArray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
+class LongRows:
+    """What became of the training rows that do not fit `data.max_length`."""
+
+    max_length: int
+    """The length that no row now exceeds. It is above `data.max_length` if long rows are read whole."""
+    windowed: int = 0
+    by_evidence: int = 0
+    """How many of the `windowed` rows had their window chosen by gold evidence."""
+    too_long: int = 0
+    """The number of rows that were left out."""
+
+
+@dataclass(frozen=True)
 class Corpus:
     """A prepared set. Its text, its tokens and its other columns are stored apart, with the same rows in each shard."""
 

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nli_dist.config.read_options import ReadOptions
-from nli_dist.config.run_format import RUN_FORMAT
+from nli_dist.config.run_format import RUN_FORMAT, format_rules
 from nli_dist.errors import InputError
 from nli_dist.io.cache import Cache, Shards, digest, write_shard
 from nli_dist.io.readers.columns import SLICE, NoLabelColumn, setting_for
@@ -132,7 +132,7 @@ def load_rows(
         allowed and sorted(allowed),
         source.is_scitail,
         source.file_names,
-        run_format,
+        format_rules(run_format).number,
         *(["with unlabelled"] if with_unlabelled else []),
         *(["every row"] if every_row else []),
     )

@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from tokenizers import Tokenizer
 
 from nli_dist.io.sizes import runs
@@ -245,3 +246,34 @@ class PairTokenizer:
             else:
                 text_types[text], gap = kind, text + 1
         return Template(tuple(map(tuple, specials)), tuple(map(tuple, special_types)), tuple(text_types))
+
+
+@dataclass(frozen=True)
+class PairLimit:
+    """The length of the pairs that a model reads at once, and the tokenizer that measures it."""
+
+    tokenizer: PairTokenizer
+    max_length: int
+
+    @property
+    def key(self) -> tuple[str, int]:
+        return self.tokenizer.fingerprint, self.max_length
+
+    @property
+    def room(self) -> int:
+        """The number of tokens that the two texts may have together."""
+        return self.max_length - self.tokenizer.pair.overhead
+
+    def count(self, texts: Sequence[str]) -> np.ndarray:
+        return self.tokenizer.encode(texts).lengths
+
+    def exceeded_by(self, table: pa.Table) -> np.ndarray:
+        """Return which rows are too long. Short ASCII texts are not tokenised: they have at most one token more than
+        they have bytes."""
+        sides = table["premise"], table["hypothesis"]
+        long = sum(pc.binary_length(side).to_numpy() + 1 for side in sides) > self.room
+        long |= ~pc.and_(*map(pc.string_is_ascii, sides)).to_numpy()
+        if len(rows := np.flatnonzero(long)):
+            pairs = self.tokenizer.pairs(*(side.take(rows).to_pylist() for side in sides))
+            long[rows] = pairs.premise.lengths + pairs.hypothesis.lengths > self.room
+        return long

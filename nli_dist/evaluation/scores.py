@@ -165,6 +165,13 @@ class RowCounts(Record):
     truncated: int
 
 
+class TrainingCounts(RowCounts):
+    windowed: int = 0
+    """The number of long rows that were replaced by their windows."""
+    too_long: int = 0
+    """The number of long rows that were left out."""
+
+
 class SetScores(RowCounts):
     """One model's scores on one labelled set. `hard` and `robust_accuracy` are set only if the model has an expert."""
 
@@ -360,7 +367,7 @@ class Evaluation(ModelSummary):
     findings: list[str] = []
     examples: dict[Hashable, dict[str, list[ErrorRow]]] = {}
     """Only `evaluate` stores `findings` and `examples`. A run's findings are worked out again from its `sets`."""
-    train: RowCounts | None = None
+    train: TrainingCounts | None = None
     before_training: Headline | None = None
     """The validation scores of a run's initial model, if it started from `train.init_from`."""
     added: dict[str, AddedRows] = {}

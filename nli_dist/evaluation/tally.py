@@ -49,13 +49,20 @@ class Tally:
     answers: list[AnswersPart] = field(default_factory=list)
     """The answer and the group of each row, which intervals and significance tests need."""
 
-    def add_logits(self, logits: np.ndarray, gold: np.ndarray, hard: np.ndarray | None, table: pa.Table) -> None:
+    def add_logits(
+        self,
+        logits: np.ndarray,
+        gold: np.ndarray,
+        hard: np.ndarray | None,
+        table: pa.Table,
+        answered: np.ndarray | bool = True,
+    ) -> None:
         """Count only what `headline` needs, which is quick.
 
         `logits` are over the model's labels, and `gold` indexes `alignment.labels`. Only the slice columns of `table` are
-        read.
+        read. A row that is not `answered` counts as wrong.
         """
-        predicted = np.array(self.alignment.from_model)[logits.argmax(1)]
+        predicted = np.where(answered, np.array(self.alignment.from_model)[logits.argmax(1)], NO_ANSWER)
         self._add_confusions(_headline_subsets(len(gold), hard, table), gold, predicted)
 
     def add(self, scored: Scored) -> None:

@@ -32,6 +32,8 @@ class Combination:
     """Whether that label is entailment, among NLI's labels. If not, a pair gets the answer of one window as it is."""
     temperatures: Temperatures
     point: OperatingPoint
+    ignores_unrelated: bool = False
+    """Whether the model's contradictions count whatever a window's words are."""
 
 
 class Verdicts(NamedTuple):
@@ -91,7 +93,8 @@ class Windows:
         support = Support(next(sums), next(sums), penalty)
         score = point.scores(support)
 
-        against *= np.interp(self.overlap[:, 1], _MAY_CONTRADICT, (0, 1))
+        if not self.combination.ignores_unrelated:
+            against *= np.interp(self.overlap[:, 1], _MAY_CONTRADICT, (0, 1))
         most_against, supported = self._highest(against), score >= point.threshold
         contradicted = ~supported & (against[most_against] > 0.5)
         deciding = np.where(contradicted, most_against, self._highest(log_odds + log_weights))

@@ -35,7 +35,6 @@ from nli_dist.text.windows import WindowSizes
 logger = logging.getLogger("nli_dist")
 
 _LEAST_LENGTH = 8
-_LONGEST_BY_DEFAULT = 2048
 _LONG = ("auto", "window", "cut")
 
 
@@ -68,6 +67,8 @@ class Classifier(TokenizingModel):
     temperatures = Temperatures()
     operating_point: OperatingPoint | None = None
     """The calibration of support over a whole document, and its thresholds, if they were fitted."""
+    ignores_unrelated = False
+    """Whether the model was found to call no unrelated text a contradiction, so that any window may contradict."""
     windowing: Windowing | None = Windowing()
     """How a long premise is split into windows. If this is None, a long pair is truncated."""
     default_window: int | None = None
@@ -220,7 +221,7 @@ class Classifier(TokenizingModel):
         return other
 
     def as_teacher(self) -> Self:
-        """Return a copy that reads as a teacher does: it truncates a long pair, and its expert reads all of it."""
+        """Return a copy that reads as a teacher with `data.long=cut` does: it truncates, but its expert reads all the text."""
         other = copy.copy(self)
         other.windowing, other.cuts_for_expert = None, False
         return other
@@ -251,10 +252,7 @@ class Classifier(TokenizingModel):
     @property
     def longest(self) -> int:
         """The most tokens that are ever read at once. Unless the user set `max_length`, it is the encoder's limit."""
-        if self._length_is_given:
-            return self.max_length
-        limits = self.architecture.longest, self.architecture.stock_tokenizer.model_max_length, _LONGEST_BY_DEFAULT
-        return max(self.max_length, min(limits))
+        return self.max_length if self._length_is_given else self.architecture.longest_pair(self.max_length)
 
     def at_longest(self) -> Self:
         """Return a copy that shares the weights, and that truncates no pair of up to `longest` tokens."""
@@ -275,6 +273,7 @@ class Classifier(TokenizingModel):
         other._name_logits(names)
         if [name == "entailment" for name in names] != [name == "entailment" for name in old]:
             other.operating_point = None
+        other.ignores_unrelated = self.ignores_unrelated and tuple(names) == old
         if self.aligned_labels is not None:
             other.aligned_labels = {key: names[old.index(label)] for key, label in self.aligned_labels.items()}
         if len(other.labels) < len(old):
@@ -354,12 +353,14 @@ class Classifier(TokenizingModel):
         assert proves is not None
         sizes = WindowSizes(self.max_length, self.longest, self.overhead, self.default_window, windowing.size)
         point = self.operating_point or OperatingPoint()
-        combination = Combination(self.labels, proves, windowing.is_nli(self.labels), self.temperatures, point)
+        is_nli = windowing.is_nli(self.labels)
+        combination = Combination(self.labels, proves, is_nli, self.temperatures, point, self.ignores_unrelated)
         return WindowReader(self, sizes, combination, partial(self.at_longest().logits, rules=rules))
 
     def recalibrated(self, logits: Logits) -> Logits:
         """Return logits that were read earlier, with their windows combined by this model's present calibration."""
         changes: dict[str, Any] = {"temperatures": self.temperatures, "point": self.operating_point or OperatingPoint()}
+        changes["ignores_unrelated"] = self.ignores_unrelated
         windows = (replace(each, combination=replace(each.combination, **changes)) for each in logits.windows)
         return replace(logits, windows=tuple(windows))
 

@@ -24,7 +24,8 @@ from nli_dist.inference.operating_point import fit_on
 from nli_dist.inference.saved import Card
 from nli_dist.inference.scoring import ALONE, Workers, score_rows, score_sets, sum_scores
 from nli_dist.inference.suites import gather_answers, score_suites, score_two_way
-from nli_dist.labels import is_nli
+from nli_dist.inference.unrelated import ignores_unrelated
+from nli_dist.labels import NLI, is_nli
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class DebiasChoice:
     operating_point: OperatingPoint | None
     sets: dict[str, SetScores]
     suites: dict[str, SuiteScores]
+    ignores_unrelated: bool
 
     @property
     def temperature(self) -> float:
@@ -44,7 +46,8 @@ class DebiasChoice:
     def on(self, card: Card) -> Card:
         """Return a copy of the model card with this debiasing and this calibration."""
         calibrated = card.calibrated(self.debias, self.temperatures)
-        return calibrated.model_copy(update={"operating_point": self.operating_point})
+        found = {"operating_point": self.operating_point, "ignores_unrelated": self.ignores_unrelated}
+        return calibrated.model_copy(update=found)
 
     def metrics(self) -> dict[str, Any]:
         """Return the entries `debias`, `temperature` and `sets` of `metrics.json`, and `suites` if there are any."""
@@ -98,13 +101,16 @@ def choose_and_score(
     hard_by: Classifier | None = None,
     temperatures: Temperatures | None = None,
     suites: Mapping[str, Suite] | None = None,
+    *,
+    saw_unrelated: bool = False,
 ) -> DebiasChoice:
     """Choose the debiasing and fit the temperatures on `validation`, then score it and `tests`. `model` is not changed.
 
     If `hard_by` is set, its expert selects the hard validation rows, in place of the expert of `model`. If `wanted` turns
     calibration off, `temperatures` are used, or else a temperature of 1. `suites` are scored too. If one of them is
     named `validation`, its mean chooses the debiasing, in place of the accuracy on the hard validation rows. The
-    operating point is fitted on `validation` and on that suite. Without calibration, the model's own is kept.
+    operating point is fitted on `validation` and on that suite. Without calibration, the model's own is kept. A model
+    that `saw_unrelated` premises in training is tested for whether its contradictions still need the claim's words.
     """
     model = copy.copy(model)
     model.debias, model.temperatures = Debias(), temperatures or Temperatures()
@@ -124,11 +130,13 @@ def choose_and_score(
         if is_nli(model.labels) and model.windowing and model.reads_both_texts:
             shares = [plain, *(choosing.plain.values() if choosing else ())]
             model.operating_point = fit_on(model, [list(_debiased(model, share)) for share in shares], workers)
+    if saw_unrelated and NLI[2] in model.labels and model.reads_both_texts:
+        model.ignores_unrelated = ignores_unrelated(model, validation, workers)
 
     sets = {VALIDATION: sum_scores(model, validation, _debiased(model, plain), workers=workers)}
     sets |= score_sets(model, tests, stress_rows=stress_rows, workers=workers)
     of_suites = ({VALIDATION: choosing.scores(model)} if choosing else {}) | score_suites(model, test_suites, workers)
-    return DebiasChoice(debias, model.temperatures, model.operating_point, sets, of_suites)
+    return DebiasChoice(debias, model.temperatures, model.operating_point, sets, of_suites, model.ignores_unrelated)
 
 
 def _fit_temperatures(model: Classifier, validation: Rows, plain: list[Scored], workers: Workers) -> Temperatures:

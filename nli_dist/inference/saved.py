@@ -73,6 +73,8 @@ class Card(BaseModel):
     """The default number of premise tokens in a window."""
     operating_point: OperatingPoint | None = None
     """The calibration of support over a whole document, and its thresholds. It is None if none was fitted."""
+    ignores_unrelated: bool = False
+    """Whether the model was trained on unrelated premises, and then called no unrelated text a contradiction."""
     columns: dict[str, list[str]] = {}
     """The names that the premise, hypothesis and id columns had in the training sets."""
     expert: str
@@ -266,7 +268,7 @@ def assemble(
     model = TrainedClassifier(method.to(device), architecture, card.labels, expert, card.aligned_labels, card.debias)
     model.method_name = card.trained_with or options.name
     model.temperatures, model.default_window, model.columns = card.calibration, card.window, card.columns
-    model.operating_point = card.operating_point
+    model.operating_point, model.ignores_unrelated = card.operating_point, card.ignores_unrelated
     return model
 
 

@@ -31,6 +31,7 @@ logger = logging.getLogger("nli_dist")
 # Like RoBERTa, these families number their positions from just after the padding id.
 _POSITIONS_AFTER_PADDING = ("camembert", "data2vec-text", "ibert", "longformer", "luke", "mpnet", "xmod")
 # These settings of a Transformers tokenizer change a model's input, but are not in the JSON of its `tokenizers` backend.
+_LONGEST_BY_DEFAULT = 2048
 _TOKENIZER_SETTINGS = ("split_special_tokens", "truncation_side", "model_max_length", "model_input_names")
 
 
@@ -190,6 +191,10 @@ class Architecture:
             return self.stock_tokenizer.model_max_length
         skips = "roberta" in kind or kind in _POSITIONS_AFTER_PADDING
         return positions - (self.config.pad_token_id + 1 if skips else 0)
+
+    def longest_pair(self, max_length: int) -> int:
+        """Return the length up to which a pair is read in one pass if it cannot be split, for a model of `max_length`."""
+        return max(max_length, min(self.longest, self.stock_tokenizer.model_max_length, _LONGEST_BY_DEFAULT))
 
     def pretrained(self, name: str, max_length: int) -> Encoder:
         with loading("encoder", name):

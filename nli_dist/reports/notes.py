@@ -7,14 +7,14 @@ from nli_dist.plurals import counted
 from nli_dist.reports.text import debias_text, difference_text, percent, points
 
 if TYPE_CHECKING:  # `--help` imports this module, and must stay quick.
-    from nli_dist.evaluation.scores import Evaluation, ModelSummary, RowCounts, SetScores
+    from nli_dist.evaluation.scores import Evaluation, ModelSummary, RowCounts, SetScores, TrainingCounts
 
 _NOTABLE_DESIGN_EFFECT = 1.5
 
 
 def set_notes(evaluation: "Evaluation") -> list[str]:
     """Return the notes for all sets of an evaluation, including the training set if it is the result of a run."""
-    training = [*count_notes("train", evaluation.train), *_strength_notes(evaluation)] if evaluation.train else []
+    training = [*_training_notes(evaluation.train), *_strength_notes(evaluation)] if evaluation.train else []
     if before := evaluation.before_training:
         after = evaluation.sets["validation"].accuracy
         training.append(
@@ -29,6 +29,12 @@ def set_notes(evaluation: "Evaluation") -> list[str]:
 def count_notes(name: Hashable, counts: "RowCounts") -> list[str]:
     kinds = {"truncated": (counts.truncated, "pair"), "skipped": (counts.bad_rows, "bad row")}
     return [f"{name}: {counted(n, f'{noun} was', f'{noun}s were')} {verb}." for verb, (n, noun) in kinds.items() if n]
+
+
+def _training_notes(counts: "TrainingCounts") -> list[str]:
+    kinds = {"read in windows": counts.windowed, "too long, and left out": counts.too_long}
+    long = [f"train: {counted(n, 'pair was', 'pairs were')} {what}." for what, n in kinds.items() if n]
+    return count_notes("train", counts) + long
 
 
 def score_notes(name: Hashable, scores: "SetScores") -> list[str]:

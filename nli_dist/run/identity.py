@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from nli_dist.config.plain_yaml import from_yaml, to_yaml
 from nli_dist.config.recipes import is_within, override_keys
-from nli_dist.config.run_format import FIXED_DEFAULTS, RUN_FORMAT
+from nli_dist.config.run_format import RUN_FORMAT, old_defaults
 from nli_dist.config.schema import Config
 from nli_dist.errors import DamagedFile, InputError
 from nli_dist.methods.factory import method_options
@@ -79,11 +79,9 @@ def with_method_defaults(config: Config) -> Config:
 
 def with_defaults_of(run_format: int, config: Config) -> Config:
     """Replace `auto` by the fixed defaults of an older format, so that the recipe that began a run resumes it."""
-    if run_format >= 3:
-        return config
     settings = config.flat()
-    fixed = {key: value for key, value in FIXED_DEFAULTS.items() if settings[key] == "auto"}
-    return Config.parse(override_keys(config.model_dump(), fixed))
+    fixed = {key: value for key, value in old_defaults(run_format).items() if settings[key] == "auto"}
+    return Config.parse(override_keys(config.model_dump(), fixed)) if fixed else config
 
 
 def differences(before: Mapping[str, Any], now: Mapping[str, Any], moved: Collection[str] = ()) -> list[str]:
@@ -125,7 +123,10 @@ def check_same_run(
     if before.method.name == config.method.name:  # Looking up another method might import its module.
         before = with_method_defaults(before)
     moved = unchanged_models(stored.fingerprints or {}, fingerprints)
-    changed = differences(before.flat(), with_defaults_of(run_format_of(folder), config).flat(), moved)
+    run_format = run_format_of(folder)
+    changed = differences(
+        with_defaults_of(run_format, before).flat(), with_defaults_of(run_format, config).flat(), moved
+    )
     if fingerprints is not None and stored.fingerprints is not None:
         changed += changed_inputs(stored.fingerprints, fingerprints, places or {}, with_tests=finished)
     if changed and (finished or (folder.has_steps and not folder.divergence.exists())):

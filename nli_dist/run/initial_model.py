@@ -8,11 +8,11 @@ import logging
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from nli_dist.arguments.models import is_stock, load_model, locate_saved
 from nli_dist.config.schema import Config
-from nli_dist.data.tokens import PairTokenizer
+from nli_dist.data.tokens import PairLimit, PairTokenizer
 from nli_dist.errors import InputError
 from nli_dist.inference.classifier import Classifier
 from nli_dist.inference.content import ModelContent
@@ -56,7 +56,7 @@ def _classifier(name: str, config: Config, cache: Cache, commits: Mapping[str, s
     new_labels = config.train.init_labels
     if is_stock(name):
         content = ModelContent.of_stock(absolute_name(name), commits)
-        return Origin(content.name, None, read_labels(content, json.dumps(new_labels))[1], content), name
+        return Origin(content.name, None, describe(content, json.dumps(new_labels)).logit_names, content), name
     saved = saved_model_folder(name, cache)
     card = Card.read(saved)
     labels = card.labels if new_labels is None else renamed(name, card.labels, new_labels)
@@ -73,11 +73,16 @@ def _classifier(name: str, config: Config, cache: Cache, commits: Mapping[str, s
 
 def checked_tokenizer(origin: Origin, max_length: int, options: MethodOptions) -> PairTokenizer:
     """Return the initial model's tokenizer, after checking that its encoder suits `max_length` and the method."""
-    tokenizer, longest, config = _inspect(origin)
+    tokenizer, longest, config, _ = _inspect(origin)
     if max_length > longest:
         raise InputError(f"data.max_length={max_length} is more than the {longest} tokens that {origin.name} takes.")
     options.check_encoder(config, tokenizer)
     return tokenizer
+
+
+def longest_pair(origin: Origin, max_length: int) -> int:
+    """Return the length up to which the run's model will read a pair in one pass, if it cannot be split."""
+    return max(max_length, _inspect(origin)[3])
 
 
 def open_model(content: ModelContent, labels: ModelLabels | None) -> Classifier:
@@ -85,11 +90,23 @@ def open_model(content: ModelContent, labels: ModelLabels | None) -> Classifier:
         return load_model(content.name, labels=labels)
 
 
+class Description(NamedTuple):
+    labels: tuple[str, ...]
+    logit_names: tuple[str, ...]
+    """The label of each logit."""
+    limit: PairLimit | None
+    """The length that the model reads at once, unless its tokenizer is written in Python."""
+
+
 @lru_cache(maxsize=_CACHED_MODELS)
-def read_labels(content: ModelContent, labels: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Return a classifier's labels, and the label of each of its logits. `labels` is the user's renaming, as JSON."""
+def describe(content: ModelContent, labels: str) -> Description:
+    """Return what a plan needs to know of a classifier. `labels` is the user's renaming, as JSON."""
     model = open_model(content, json.loads(labels))
-    return model.labels, tuple(model.labels[place] for place in model.merged or range(len(model.labels)))
+    names = tuple(model.labels[place] for place in model.merged or range(len(model.labels)))
+    is_fast = hasattr(model.architecture.stock_tokenizer, "backend_tokenizer")
+    return Description(
+        model.labels, names, PairLimit(model.architecture.tokenizer, model.max_length) if is_fast else None
+    )
 
 
 @lru_cache(maxsize=_CACHED_MODELS)
@@ -98,9 +115,9 @@ def _check_network(origin: Origin) -> None:
 
 
 @lru_cache(maxsize=_CACHED_MODELS)
-def _inspect(origin: Origin) -> tuple[PairTokenizer, int, Any]:
+def _inspect(origin: Origin) -> tuple[PairTokenizer, int, Any, int]:
     architecture = origin.architecture()
-    return architecture.tokenizer, architecture.longest, architecture.config
+    return architecture.tokenizer, architecture.longest, architecture.config, architecture.longest_pair(0)
 
 
 def _encoder(name: str, cache: Cache, commits: Mapping[str, str]) -> Origin:

@@ -55,6 +55,7 @@ class Plan:
 
     @property
     def steps(self) -> int:
+        """The number of steps if each row stays one row. A long row may become several, or be left out."""
         rows = sum(self.sets.all_train.sizes)
         return Schedule(self.config.train, rows + sum(counts(self.config.data.augment, rows).values())).steps
 
@@ -122,14 +123,14 @@ class Plan:
 
     @property
     def training_key(self) -> str:
-        """A digest that is the same for all runs that give the same model."""
+        """A digest that is the same for all runs that give the same model, unless `data.long` sets them apart."""
         settings = changed_settings(self.config, maths_only=True)
         # These settings have had two defaults, which `changed_settings` cannot tell apart.
         settings |= {key: value for key, value in self.config.flat().items() if key in FIXED_DEFAULTS}
         # A model counts by its content, which is in the fingerprints, and not by its name.
         settings = {key: value for key, value in settings.items() if key not in self.models}
         inputs = {name: value for name, value in self.fingerprints.items() if name not in self.old_fingerprints}
-        return digest(settings, inputs, self.run_format, self.config.scale.precision)
+        return digest(settings, inputs, self.rules.number, self.config.scale.precision)
 
 
 def origin_setting(config: Config) -> str:

@@ -10,6 +10,7 @@ from nli_dist.config.schema import Config, TeacherSource
 from nli_dist.data.corpus import TEACHER
 from nli_dist.data.stages import COLUMNS
 from nli_dist.data.stages.augmentation import check_augment, kinds_for_a_teacher
+from nli_dist.data.stages.long_rows import check_long
 from nli_dist.data.stages.weights import class_weights
 from nli_dist.errors import InputError, suggestion
 from nli_dist.inference.content import ModelContent, check_saved
@@ -97,6 +98,7 @@ def plan_run(
     expert = _find_expert(config.debias.expert, sets.labels)
     options.check_rows(sets.all_train.sets)
     check_augment(data.augment, sets.all_train.sets, sets.labels)
+    check_long(data, sets.all_train.sets, sets.labels)
     assert origin.content is not None
     models = {origin_setting(config): origin.content} | ({"debias.expert": expert} if expert else {})
     if options.earlier_run is not None:

@@ -1,6 +1,8 @@
 """Run the data stages that turn a plan's sets into the cached tables that the workers train on."""
 
+import json
 import logging
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -8,17 +10,19 @@ from typing import Any
 
 from nli_dist.config.recipes import override_keys
 from nli_dist.data import seen_pairs
-from nli_dist.data.corpus import BY_RULE, ID, POSSIBLE_LABELS, ROW_WEIGHT, SECOND_TWIN, TEACHER
-from nli_dist.data.rows import Rows
+from nli_dist.data.corpus import BY_RULE, ID, POSSIBLE_LABELS, ROW_WEIGHT, SECOND_TWIN, TEACHER, Corpus, LongRows
+from nli_dist.data.rows import Rows, labelled_part
 from nli_dist.data.seen_pairs import SeenPairs
 from nli_dist.data.stages import with_columns
 from nli_dist.data.stages.added_rows import added_rows
-from nli_dist.data.stages.augmentation import derive
+from nli_dist.data.stages.augmentation import counts, derive
 from nli_dist.data.stages.experts import predicted
+from nli_dist.data.stages.long_rows import fit_rows, has_long, without_long
 from nli_dist.data.stages.mixture import mix
 from nli_dist.data.stages.teachers import label_rows
 from nli_dist.data.stages.tokens import tokenise
 from nli_dist.data.stages.workspace import Teacher, Workspace
+from nli_dist.data.tokens import PairLimit
 from nli_dist.inference.content import CheckedExpert
 from nli_dist.inference.precision import at_precision
 from nli_dist.inference.saved import MODEL_EXPERT, Card, SavedExpert, load_saved, weights_digest
@@ -30,6 +34,7 @@ from nli_dist.models.expert_cache import fit_expert
 from nli_dist.models.experts import FEATURES, label_shares
 from nli_dist.run.backends import Backend
 from nli_dist.run.folder import RunFolder
+from nli_dist.run.initial_model import longest_pair
 from nli_dist.run.pins import Pins
 from nli_dist.run.plan import Plan
 from nli_dist.run.planning import plan_run
@@ -61,11 +66,13 @@ def prepare(plan: Plan, backend: Backend, execute_inner: ExecuteInner) -> Prepar
         content.check()
     precision = plan.config.train.teacher_precision
     teacher, labeller = (
-        _teacher(each, precision, execute_inner) if each else None for each in (plan.teacher, plan.labeller)
+        _teacher(each, precision, backend, execute_inner) if each else None for each in (plan.teacher, plan.labeller)
     )
     workspace = replace(_workspace(plan, backend, execute_inner), teacher=teacher, labeller=labeller)
     labelled = mix(workspace, plan.sets.train)
-    rows = label_rows(workspace, derive(workspace, mix(workspace, plan.sets.all_train)))
+    rows, original, long = _training_rows(plan, workspace, labelled)
+    validation = with_columns(workspace, plan.sets.validation, ())
+    suite = tuple(with_columns(workspace, each, ()) for each in plan.sets.validation_suite.values())
     expert = hard_by = _saved_expert(plan, labelled)
     if reference := plan.reference_plan:
         hard_by = _saved_expert(reference, mix(_workspace(reference, backend, execute_inner), reference.sets.train))
@@ -76,8 +83,8 @@ def prepare(plan: Plan, backend: Backend, execute_inner: ExecuteInner) -> Prepar
         plan.folder,
         plan.sets.labels,
         plan.origin,
-        replace(with_columns(workspace, rows, _training_columns(plan, rows)), original=tokenise(workspace, labelled)),
-        replace(with_columns(workspace, plan.sets.validation, ()), columns={"expert": hard}),
+        replace(with_columns(workspace, rows, _training_columns(plan, rows)), original=tokenise(workspace, original)),
+        replace(validation, columns={"expert": hard}),
         plan.sets.tests,
         expert,
         None if hard_by == expert else hard_by,
@@ -86,17 +93,58 @@ def prepare(plan: Plan, backend: Backend, execute_inner: ExecuteInner) -> Prepar
         label_shares=(fixed_share,) * len(plan.sets.labels) if fixed_share else _label_shares(hard_by),
         added=added_rows(rows),
         suites=plan.sets.suites,
-        validation_suite=tuple(with_columns(workspace, each, ()) for each in plan.sets.validation_suite.values()),
+        validation_suite=suite,
         column_names=plan.sets.column_names,
         may_calibrate=plan.rules.fits_temperature,
         is_inner=plan.is_inner,
+        long=long,
+        extra_windows=sum(_extra_windows(each, workspace.limit) for each in (validation, *suite)) if long else 0,
     )
 
 
-def _teacher(teacher: NamedTeacher | Plan, precision: str, execute_inner: ExecuteInner) -> Teacher:
+def _training_rows(plan: Plan, workspace: Workspace, labelled: Rows) -> tuple[Rows, Rows, LongRows | None]:
+    """Return the rows to train on, the user's labelled rows among them, and what became of long rows unless they are cut."""
+    config, given = plan.config, mix(workspace, plan.sets.all_train)
+    reads_one_text = getattr(method_options(config.method), "input", "pair") in ("hypothesis", "premise")
+    if config.data.long == "cut" or reads_one_text:
+        return label_rows(workspace, derive(workspace, given)), labelled, None
+    if config.train.max_steps == 0:  # No row is trained on, so none needs a window.
+        return label_rows(workspace, derive(workspace, given)), labelled, LongRows(config.data.max_length)
+    model = workspace.teacher or workspace.labeller or _initial_model(plan)
+    fitted, long = fit_rows(workspace, given, model, longest_pair(plan.origin, config.data.max_length))
+    rows, long = without_long(workspace, label_rows(workspace, derive(workspace, fitted)), long)
+    return rows, labelled if fitted is given else labelled_part(fitted, plan.cache), long
+
+
+def _initial_model(plan: Plan) -> Teacher | None:
+    """Return the model of `train.init_from`, to be asked as a teacher is."""
+    origin, train = plan.origin, plan.config.train
+    if origin.content is None or origin.head_labels is None:
+        return None
+    model = NamedTeacher(origin.content, json.dumps(train.init_labels), origin.head_labels, train.teacher_precision)
+    return Teacher(model.key, model.load)
+
+
+def _extra_windows(corpus: Corpus, limit: PairLimit) -> int:
+    lengths = corpus.statistics().lengths
+    return sum(count * (math.ceil(length / limit.room) - 1) for length, count in lengths.items() if length > limit.room)
+
+
+def _may_read_long_rows(plan: Plan, workspace: Workspace) -> bool:
+    """Return whether `data.long` may give a run's model other weights or another calibration than cutting would."""
+    sets = plan.sets
+    if plan.config.data.long == "cut":
+        return False
+    if plan.teachers or counts(plan.config.data.augment, 0):
+        return True
+    read = mix(workspace, sets.all_train), sets.validation, *sets.validation_suite.values()
+    return any(has_long(workspace, rows, workspace.limit) for rows in read)
+
+
+def _teacher(teacher: NamedTeacher | Plan, precision: str, backend: Backend, execute_inner: ExecuteInner) -> Teacher:
     """Return a teacher for the stages. If it is a plan, it is first trained as an ordinary run in the cache."""
     if isinstance(teacher, NamedTeacher):
-        return Teacher(teacher.key, teacher.load)
+        return Teacher(teacher.key, teacher.load, teacher.limit)
 
     def build(folder: Location) -> dict[str, Any]:
         logger.info("Training the teacher for %s steps, in %s.", f"{teacher.steps:,}", folder / "run")
@@ -104,9 +152,11 @@ def _teacher(teacher: NamedTeacher | Plan, precision: str, execute_inner: Execut
         execute_inner("the teacher", replace(teacher, config=config, folder=RunFolder(folder / "run")))
         return {"source": f"a teacher: {teacher.config.method.name} on {teacher.origin.name}"}
 
-    folder, _ = teacher.cache.entry("models", ("teacher", teacher.training_key), build)
-    key = weights_digest(folder / "run/model") + teacher.training_key + precision_key(precision)
-    return Teacher(key, lambda: at_precision(load_saved(folder / "run/model"), precision))
+    workspace = _workspace(teacher, backend, execute_inner)
+    training_key = teacher.training_key + (" uncut" if _may_read_long_rows(teacher, workspace) else "")
+    folder, _ = teacher.cache.entry("models", ("teacher", training_key), build)
+    key = weights_digest(folder / "run/model") + training_key + precision_key(precision)
+    return Teacher(key, lambda: at_precision(load_saved(folder / "run/model"), precision), workspace.limit)
 
 
 def _training_columns(plan: Plan, rows: Rows) -> list[str]:

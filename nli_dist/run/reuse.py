@@ -42,7 +42,13 @@ def reuse_weights(plan: Plan, source_run: RunFolder) -> None:
 
     def score(model: Classifier) -> DebiasChoice:
         return choose_and_score(
-            model, config.debias, sets.validation, sets.tests, config.data.stress_rows, suites=sets.suites
+            model.reading(config.data.long, None, None, None),
+            config.debias,
+            sets.validation,
+            sets.tests,
+            config.data.stress_rows,
+            suites=sets.suites,
+            saw_unrelated=config.data.augment.unrelated > 0,
         )
 
     chosen = with_model(source_run.model, config, score)

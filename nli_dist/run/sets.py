@@ -128,7 +128,8 @@ class SetReader:
 
     def training_sets(self, columns: Sequence[str], allowed: tuple[str, ...] | None) -> list[Rows]:
         """Read each training set in full, before a hold-out is removed. At least one must have each of `columns`."""
-        lacking: dict[str, list[MissingColumn]] = {name: [] for name in columns}
+        wanted = list(dict.fromkeys([*columns, *filter(None, [self.data.evidence])]))
+        lacking: dict[str, list[MissingColumn]] = {name: [] for name in wanted}
         slices = self.data.slices if isinstance(self.data.validation, int | None) else ()
 
         def load(entry: TrainingSet, keep: list[str]) -> Rows:
@@ -140,13 +141,12 @@ class SetReader:
                 lacking[error.kept].append(error)
                 return load(entry, [name for name in keep if name != error.kept])
 
-        sets = [load(entry, list(columns)) for entry in self.data.training_sets]
+        sets = [load(entry, wanted) for entry in self.data.training_sets]
         for name, errors in lacking.items():
             if len(errors) == len(sets):
-                raise InputError(
-                    f"The method reads the column {name!r}, which {errors[0].file} lacks: {errors[0].has}."
-                )
-            for error in errors:
+                reader = "The method reads" if name in columns else "data.evidence names"
+                raise InputError(f"{reader} the column {name!r}, which {errors[0].file} lacks: {errors[0].has}.")
+            for error in errors if name in columns else ():
                 logger.warning("%s has no column %r, so the method sees NaN or None for its rows.", error.file, name)
         return sets
 

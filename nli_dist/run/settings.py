@@ -59,7 +59,7 @@ def changed_settings(config: Config, *, maths_only: bool = False) -> dict[str, A
     """Return the settings that decide a run's result and are not at their defaults.
 
     Defaults are left out so that digests stay the same when a release adds a setting. With `maths_only`, the paths of
-    the data are left out too.
+    the data are left out too, and so is `data.long`, which changes nothing unless a row is long.
     """
     defaults = Config.parse({"data": {"train": "-"}, "method": config.method.name}).flat()
     fields = type(method_options(config.method)).model_construct(name=config.method.name).model_dump(mode="json")
@@ -67,7 +67,8 @@ def changed_settings(config: Config, *, maths_only: bool = False) -> dict[str, A
     old_defaults = defaults | FIXED_DEFAULTS  # A recipe that states an old default must keep the name of its folder.
     changed = {k: v for k, v in config.flat().items() if v not in (defaults.get(k), old_defaults.get(k))}
     if maths_only:
-        return {k: v for k, v in changed.items() if not may_change(k)} | {"method.name": config.method.name}
+        kept = {k: v for k, v in changed.items() if not may_change(k) and k != "data.long"}
+        return kept | {"method.name": config.method.name}
     return {k: v for k, v in changed.items() if not may_change(k) or k.startswith("data.")}
 
 

@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from nli_dist.arguments.models import is_stock
 from nli_dist.config.recipes import is_within, override_keys
 from nli_dist.config.schema import Config, flatten
+from nli_dist.data.tokens import PairLimit
 from nli_dist.errors import InputError
 from nli_dist.inference.classifier import Classifier
 from nli_dist.inference.content import ModelContent
@@ -16,7 +17,7 @@ from nli_dist.inference.model_labels import ModelLabels, ModelLabelsError
 from nli_dist.inference.precision import at_precision
 from nli_dist.io.cache import Cache, digest
 from nli_dist.labels import BINARY, NLI, listed
-from nli_dist.run.initial_model import absolute_name, open_model, read_labels, saved_model_folder
+from nli_dist.run.initial_model import absolute_name, describe, open_model, saved_model_folder
 from nli_dist.run.settings import check_config
 
 _TEACHER_SETTINGS = ("encoder", "seed", "method", "train", "lora", "debias", "data.augment", "data.max_length")
@@ -31,6 +32,7 @@ class NamedTeacher:
     """The user's new names for the model's labels, as JSON."""
     logit_names: tuple[str, ...]
     precision: str
+    limit: PairLimit | None = field(default=None, compare=False, repr=False)
 
     @property
     def key(self) -> str:
@@ -59,7 +61,7 @@ def find_teacher(
     saved = None if is_stock(name) else saved_model_folder(name, cache)
     content = ModelContent.of_saved(saved) if saved else ModelContent.of_stock(absolute_name(name), commits)
     renaming = json.dumps(new_labels)
-    teacher_labels, logit_names = read_labels(content, renaming)
+    teacher_labels, logit_names, limit = describe(content, renaming)
     if set(teacher_labels) != set(labels) and (set(teacher_labels), set(labels)) != (set(NLI), set(BINARY)):
         raise ModelLabelsError(
             "{name} has the labels {theirs}, and this run has {ours}. Rename the teacher's with {setting}={{A: B}}.",
@@ -67,7 +69,7 @@ def find_teacher(
             theirs=listed(teacher_labels),
             ours=listed(labels),
         )
-    return NamedTeacher(content, renaming, logit_names, precision)
+    return NamedTeacher(content, renaming, logit_names, precision, limit)
 
 
 def teacher_config(student: Config, settings: Mapping[str, Any], cache: Cache, precision: str) -> Config:

@@ -68,7 +68,7 @@ class Document:
     """A premise that is split into sentences and tokenised once, however many claims are checked against it."""
 
     def __init__(self, text: str, count: CountTokens) -> None:
-        self.text, self._count = text, count
+        self.text, self.count = text, count
         self.sentences = sentences(text)
         self._windows: dict[tuple[int, int], list[Span]] = {}
         self._stems: dict[Span, tuple[set[str], dict[Span, set[str]]]] = {}
@@ -100,7 +100,7 @@ class Document:
         return Overlap(share(claim, whole), share(claim, each[closest]), closest)
 
     def _sizes(self, spans: list[Span]) -> list[int]:
-        return self._count([self.text[start:end] for start, end in spans]).tolist()
+        return self.count([self.text[start:end] for start, end in spans]).tolist()
 
     def _pack(self, size: int, room: int) -> list[Span]:
         spans, tokens = self._within(self.sentences, self._tokens, room, max(size // _PARTS_OF_A_WINDOW, 1))

@@ -30,7 +30,6 @@ from nli_dist.training.writer import BackgroundWriter
 
 FORMAT_VERSION = 1
 _MAX_SHARE_OF_FREE_MEMORY = 0.8
-_MIN_WINDOW_TOKENS = 32
 
 
 def model_card(run: PreparedRun, method: Method[Any], architecture: Architecture, state: State) -> Card:
@@ -48,19 +47,16 @@ def model_card(run: PreparedRun, method: Method[Any], architecture: Architecture
         max_length=config.data.max_length,
         debias=Debias(),
         expert=run.expert.kind,
-        window=max(statistics.usual_length(), _MIN_WINDOW_TOKENS),
+        window=run.window,
         columns=run.column_names,
         aligned_labels=statistics.aligned_labels(run.labels),
         fitted=state.fitted,
     )
-    if not config.train.init_from or state.step:
+    if not (config.train.init_from and initial) or state.step:
         return card
-    # Unchanged weights keep their calibration, and the size of the text that they were trained on.
-    if not initial:
-        return card.model_copy(update={"window": None})
-    point = None if config.train.init_labels else initial.operating_point
-    kept = {"window": initial.window, "operating_point": point}
-    return card.calibrated(Debias(), initial.calibration).model_copy(update=kept)
+    # Unchanged weights keep their calibration, and what is known of them under their own labels.
+    kept = {"operating_point": initial.operating_point, "ignores_unrelated": initial.ignores_unrelated}
+    return card.calibrated(Debias(), initial.calibration).model_copy(update={} if config.train.init_labels else kept)
 
 
 def _predicts_like_baseline(method: Method[Any], architecture: Architecture, lora: LoraSection) -> bool:
@@ -103,8 +99,8 @@ def finish(
     device = _scoring_device(weights, state, group)
     with reporting_user_errors(config.method.name, RunError):
         model = assemble(card, architecture, weights, run.expert.load(device), device, lean=True)
-    if run.is_inner:
-        model = model.as_teacher()
+    needs_no_windows = run.is_inner and not run.extra_windows  # An inner model then gets no operating point.
+    model = model.as_teacher() if needs_no_windows else model.reading(config.data.long, None, None, None)
     hard_by = None
     if run.hard_by is not None:
         hard_by = copy.copy(model)
@@ -120,6 +116,7 @@ def finish(
         hard_by,
         card.calibration,
         run.suites,
+        saw_unrelated=config.data.augment.unrelated > 0,
     )
 
     if group.leads:
@@ -128,6 +125,7 @@ def finish(
         except DamagedFile as error:
             state.add_notices(f"The run has no training dynamics, since {error}")
     max_tokens = config.data.max_length - architecture.tokenizer.pair.overhead
+    long = {"windowed": run.long.windowed, "too_long": run.long.too_long} if run.long else {}
     metrics = {
         "format_version": FORMAT_VERSION,
         "method": config.method.name,
@@ -145,7 +143,8 @@ def finish(
             "n": len(run.train),
             "skipped": run.train.rows.unlabelled,
             "bad_rows": run.train.rows.bad,
-            "truncated": run.train.statistics().longer_than(max_tokens),
+            "truncated": 0 if run.long else run.train.statistics().longer_than(max_tokens),
+            **{name: count for name, count in long.items() if count},
         },
         **({"added": {kind: added.model_dump() for kind, added in run.added.items()}} if run.added else {}),
         "notices": state.notices,

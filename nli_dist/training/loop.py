@@ -18,6 +18,7 @@ from nli_dist.methods.base import Method
 from nli_dist.methods.lookup import reporting_user_errors
 from nli_dist.methods.targets import Targets
 from nli_dist.methods.teacher_loss import with_teacher_loss
+from nli_dist.models.pretrained import Architecture
 from nli_dist.run.events import CheckpointTaken, Evaluated, StepLogged, StepsTaken
 from nli_dist.training.checkpoint.saver import CheckpointSaver
 from nli_dist.training.dataloader import LocalBatch, prefetch
@@ -56,7 +57,9 @@ class TrainingLoop:
         group: Group,
         reporter: Reporter,
         saver: CheckpointSaver,
+        architecture: Architecture,
     ) -> None:
+        self.architecture = architecture
         self.prepared, self.method, self.engine, self.state = run, method, engine, state
         self.group, self.reporter, self.saver, self.writer = group, reporter, saver, saver.writer
         self.settings, self.schedule = run.config.train, run.schedule
@@ -177,7 +180,7 @@ class TrainingLoop:
         if may_be_long or self.reporter.is_idle():
             self.report_progress("validating", goes_on=not may_be_long)
         started = time.perf_counter()
-        scores = validate(self.prepared, self.method, self.engine, self.group).model_dump()
+        scores = validate(self.prepared, self.method, self.engine, self.group, self.architecture).model_dump()
         self._validation_seconds = time.perf_counter() - started
         if may_be_long:  # This also reads a notice of pre-emption that came meanwhile.
             self.report_progress("training")

@@ -1,17 +1,19 @@
 """Everything that a worker is told about a run. It is small, because the data stays in the cache."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from nli_dist.config.schema import Config
-from nli_dist.data.corpus import Corpus
+from nli_dist.data.corpus import Corpus, LongRows
 from nli_dist.data.rows import Rows
 from nli_dist.data.suites import Suite
 from nli_dist.evaluation.scores import AddedRows
 from nli_dist.inference.initial_model import Origin
-from nli_dist.inference.saved import SavedExpert
+from nli_dist.inference.saved import Card, SavedExpert
 from nli_dist.io.storage import Location
 from nli_dist.run.folder import RunFolder
 from nli_dist.training.schedule import Schedule
+
+_MIN_WINDOW_TOKENS = 32
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,11 @@ class PreparedRun:
     may_calibrate: bool = True
     """Whether the run's format lets it fit temperatures, if `debias.calibrate` asks for them."""
     is_inner: bool = False
-    """Whether the model is a teacher or a shallow expert. It is then calibrated on truncated pairs, as it is used."""
+    """Whether the model is a teacher or a shallow expert."""
+    long: LongRows | None = None
+    """What became of the long training rows, or None if training and its evaluations cut them."""
+    extra_windows: int = 0
+    """About how many more windows than rows an evaluation reads. It is 0 if no row of one is read in windows."""
     shipped: dict[str, bytes] = field(default_factory=dict)
     """The user's pickled methods, for workers that cannot import them. They go into `plugins.SHIPPED_METHODS`."""
     searched: bool = False
@@ -53,4 +59,13 @@ class PreparedRun:
 
     @property
     def schedule(self) -> Schedule:
-        return Schedule(self.config.train, len(self.train), sum(map(len, (self.validation, *self.validation_suite))))
+        validated = sum(map(len, (self.validation, *self.validation_suite))) + self.extra_windows
+        return Schedule(self.config.train, len(self.train), validated)
+
+    @property
+    def window(self) -> int | None:
+        """The size of the model's windows, which is that of the text that it was trained on."""
+        if self.config.train.init_from and self.config.train.max_steps == 0:
+            return Card.read(self.origin.saved).window if self.origin.saved else None
+        corpus = replace(self.train, original=None) if self.config.data.augment.distractors else self.train
+        return max(corpus.statistics().usual_length(), _MIN_WINDOW_TOKENS)

@@ -95,7 +95,10 @@ def _copy_from_leader(
 
 
 def new_method(run: PreparedRun, architecture: Architecture, *, hollow: bool = False) -> Method[Any]:
-    return build_network(run.config, run.origin, architecture, len(run.labels), hollow=hollow)
+    method = build_network(run.config, run.origin, architecture, len(run.labels), hollow=hollow)
+    if run.long:
+        method.encoder.max_length = run.long.max_length
+    return method
 
 
 def build_network(

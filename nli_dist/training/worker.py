@@ -97,4 +97,4 @@ def _build_loop(
     release_free_memory()
     keep = run.config.train.keep_checkpoints
     saver = CheckpointSaver(checkpoints, keep, engine, group, writer, setup.attributes, frozen)
-    return TrainingLoop(run, method, engine, state, group, reporter, saver)
+    return TrainingLoop(run, method, engine, state, group, reporter, saver, architecture)

@@ -106,7 +106,8 @@ class Bench:
 
     def overrides(self, run="run", cache="warm", **more):
         places = {"output_dir": str(self.root / run), "data.cache_dir": str(self.root / cache)}
-        return self.settings(str(self.folder)) | places | {"data.max_length": 32} | more
+        lengths = {"data.max_length": 32, "data.long": "cut"}  # The model's 14 tokens leave no room for a window.
+        return self.settings(str(self.folder)) | places | lengths | more
 
     def plan(self, *places, **more):
         return plan_run(resolve_config(self.recipe, self.overrides(*places, **more)))

@@ -112,7 +112,8 @@ def test_the_validation_suite_chooses_the_checkpoint_and_is_held_fixed_on_a_resu
 
 def test_every_worker_makes_the_same_passes_over_the_validation_suite(recipe, suites, tmp_path):
     job = local_job(recipe, [f"output_dir={tmp_path / 'run'}", suites[0]])
-    method = new_method(job, job.origin.architecture(0.0))
+    architecture = job.origin.architecture(0.0)
+    method = new_method(job, architecture)
 
     def work(rank, size, others=()):
         """Return a worker's scores, its passes, and what it sent. `others` is what the other workers sent."""
@@ -126,7 +127,8 @@ def test_every_worker_makes_the_same_passes_over_the_validation_suite(recipe, su
             passes.append(batch)
             return method(batch)
 
-        return validate(job, method, forward, SimpleNamespace(rank=rank, size=size, gather=gather)), len(passes), sent
+        group = SimpleNamespace(rank=rank, size=size, gather=gather)
+        return validate(job, method, forward, group, architecture), len(passes), sent
 
     others = [work(rank, 3) for rank in (1, 2)]
     scores, passes, _ = work(0, 3, [sent for *_, sent in others])

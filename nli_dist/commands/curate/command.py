@@ -1,6 +1,5 @@
 """The function `nli_dist.curate`."""
 
-import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -30,13 +29,10 @@ from nli_dist.io.readers.filtered_copy import Copy
 from nli_dist.io.readers.pair_reader import PairReader
 from nli_dist.io.readers.sources import as_files
 from nli_dist.io.storage import Location
-from nli_dist.plurals import counted
 from nli_dist.progress import OnProgress, Progress, ignore
 
 if TYPE_CHECKING:
     from nli_dist.arguments.models import Model
-
-logger = logging.getLogger("nli_dist")
 
 _ROWS, _RESULT = "rows.jsonl", "curation.json"
 _EXAMPLES, _DOUBTED_EXAMPLES = 8, 25
@@ -113,8 +109,6 @@ def curate(
         if checker:
             checker.model.warn_of_unknown(dataset.source.spec, *sample_texts(rows))
             doubts = checker.doubts(rows, spread, partial(step, "scoring the rows", len(rows)))
-            if doubts.truncated:
-                logger.warning("%s truncated for the run's model.", counted(doubts.truncated, "pair was", "pairs were"))
         on_progress(Progress("choosing the rows to drop"))
         curation = Curation(marks, doubts, choose_reasons(rows, marks, doubts.doubt if doubts else None, limits))
         before, kept = audited("auditing the set", rows, spread), curation.reasons == 0

@@ -20,7 +20,7 @@ if TYPE_CHECKING:  # Without a run, `curate` must not import torch.
 KEYS = ("label", "duplicate_of", "conflict", "leak", "shortcut", "dropped", "problem")
 RUN_KEYS = ("label_doubt", "suggested_label", "confidence", "variability")
 _UNREADABLE = "its cells could not be read."
-_UNKNOWN_WORDS = "the run's tokenizer knows no word of its premise or of its hypothesis, so its label is not judged."
+_NOT_READ = "it is too long for the run's model, or that knows no word of some of its text, so its label is not judged."
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Curation:
                         ids[index] = user_columns["id"]
                     line |= values | {"label": row["label"], "duplicate_of": ids.get(original[index])}
                     if self.doubts and values["label_doubt"] is None:
-                        line["problem"] = _UNKNOWN_WORDS
+                        line["problem"] = _NOT_READ
                 lines.append(line)
             done += count
             yield lines

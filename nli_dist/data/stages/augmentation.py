@@ -21,7 +21,7 @@ from nli_dist.config.schema import AugmentSection
 from nli_dist.data.corpus import DERIVED, ID, SECOND_TWIN, SOURCE_ID
 from nli_dist.data.groups import Groups
 from nli_dist.data.rows import Rows
-from nli_dist.data.stages import edits, near_premise, word_order
+from nli_dist.data.stages import edits, near_premise, unrelated, word_order
 from nli_dist.data.stages.workspace import Workspace
 from nli_dist.io.cache import Shards, write_shard
 from nli_dist.io.storage import Location
@@ -33,19 +33,23 @@ _WINDOW_SHARDS = 8
 class Kind:
     """A kind of derived row."""
 
-    make: Callable[[pa.Table, int, str], pa.Table]
+    make: Callable[..., pa.Table]
     """Takes a window's rows, a count and a seed, and returns that many new rows. Their columns are `premise`,
     `hypothesis`, `label` and `source`, which is the position of the row that each was made from."""
     together: int = 1
     """The number of consecutive rows that belong together, which is 2 for twins."""
     needs_teacher: bool = True
     """Whether the rows are made without a label, for a teacher to give them one."""
+    needs_run: bool = False
+    """Whether `make` also takes the `RunFacts`, with which it makes rows that fit `data.max_length`."""
 
 
 KINDS = {
     "word_order": Kind(word_order.make, together=2, needs_teacher=False),
     "near_premise": Kind(near_premise.make),
     "edits": Kind(edits.make),
+    "unrelated": Kind(unrelated.make_unrelated, needs_teacher=False, needs_run=True),
+    "distractors": Kind(unrelated.make_distractors, needs_teacher=False, needs_run=True),
 }
 
 
@@ -62,6 +66,7 @@ def check_augment(augment: AugmentSection, sets: Sequence[Rows], labels: Sequenc
         word_order.check(sets, labels)
     if augment.edits:
         edits.check(sets)
+    unrelated.check(augment, labels)
 
 
 def kinds_for_a_teacher(augment: AugmentSection) -> list[str]:
@@ -77,14 +82,17 @@ def derive(workspace: Workspace, rows: Rows) -> Rows:
         return rows
     gains = [{name: after[name] - before[name] for name in after} for before, after in pairwise(totals)]
     windows = [part.tolist() for part in np.array_split(range(len(sizes)), math.ceil(len(sizes) / _WINDOW_SHARDS))]
+    needs_run = any(KINDS[name].needs_run for name in totals[-1])
+    run = unrelated.RunFacts(workspace.limit, workspace.labels, augment.distractors > 0) if needs_run else None
 
     def build(folder: Location) -> dict[str, Any]:
-        work = partial(_write_windows, rows.shards, workspace.groups(), folder, windows, gains, seed)
+        work = partial(_write_windows, rows.shards, workspace.groups(), folder, windows, gains, seed, run)
         labels = sum(workspace.map_shards(work, len(windows), per_task=1), Counter(rows.label_counts))
         grown = [size + sum(gain.values()) for size, gain in zip(sizes, gains, strict=True)]
         return {"source": "with derived rows", "sizes": grown, "label_counts": labels}
 
-    entry = workspace.cache.entry("rows", ("derived, with groups", rows.key, gains, seed), build)
+    key = ("derived, with groups", rows.key, gains, seed, *([run.limit.key, run.labels] if run else []))
+    entry = workspace.cache.entry("rows", key, build)
     return replace(Rows.of(*entry, rows.fingerprint), unlabelled=rows.unlabelled, bad=rows.bad)
 
 
@@ -107,6 +115,7 @@ def _write_windows(
     windows: Sequence[list[int]],
     gains: Sequence[Mapping[str, int]],
     seed: int,
+    run: unrelated.RunFacts | None,
     numbers: range,
 ) -> Counter[str]:
     """Write the shards of these windows with their new rows, and return the count of each label among the new rows."""
@@ -118,7 +127,7 @@ def _write_windows(
         for name in gains[0]:
             edges = np.cumsum([0, *(gains[index][name] for index in indices)]).tolist()
             if edges[-1]:
-                new = _rows_of_kind(name, window, edges[-1], f"{seed} {number}", number)
+                new = _rows_of_kind(name, window, edges[-1], f"{seed} {number}", number, run)
                 labels.update(new["label"].to_pylist())
                 tables = [
                     pa.concat_tables([old, new[a:b]]) for old, (a, b) in zip(tables, pairwise(edges), strict=True)
@@ -128,9 +137,11 @@ def _write_windows(
     return labels
 
 
-def _rows_of_kind(name: str, window: pa.Table, count: int, seed: str, number: int) -> pa.Table:
+def _rows_of_kind(
+    name: str, window: pa.Table, count: int, seed: str, number: int, run: unrelated.RunFacts | None
+) -> pa.Table:
     """Make `count` new rows. Each inherits the group, the weight and the kept columns of the row that it is made from."""
-    made = KINDS[name].make(window, count, seed)
+    made = KINDS[name].make(window, count, seed, *([run] if KINDS[name].needs_run else []))
     changed = {
         **{column: made[column] for column in ("premise", "hypothesis", "label")},
         ID: [json.dumps(f"{name}:{number}:{row}") for row in range(count)],

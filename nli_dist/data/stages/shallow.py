@@ -66,7 +66,7 @@ def _recipe(workspace: Workspace, folder: Location, half: int, labels: list[str]
         "output_dir": f"{folder}/{half}",
         "encoder": workspace.encoder,
         **({"lora": config.lora.model_dump()} if config.lora.rank else {}),
-        "data": files | {"labels": labels, "max_length": config.data.max_length},
+        "data": files | {"labels": labels, "max_length": config.data.max_length, "long": config.data.long},
         "train": schedule | {"eval_every": 10**9},
         "debias": {"calibrate": False},
     }

@@ -1,8 +1,9 @@
 """The stages that run a teacher: one labels the rows that have no label, and one makes the column `teacher`.
 
-The predictions include the teacher's debiasing rule. A teacher makes no prediction for a row that its tokenizer cannot
-read. Such a row is trained on its own label, or is dropped if it has none. Runs of formats 1 and 2 used the teacher's
-output for those rows too, and they still do when they are resumed.
+The predictions include the teacher's debiasing rule. A teacher reads a row that is too long for it as `predict` does,
+unless `data.long` is `cut`. It makes no prediction for a row that it cannot read in full. Such a row is trained on its
+own label, or is dropped if it has none. Runs of formats 1 and 2 used the teacher's output for those rows too, and they
+still do when they are resumed.
 """
 
 import json
@@ -19,8 +20,8 @@ import pyarrow.compute as pc
 
 from nli_dist.data.corpus import BY_RULE, BY_TEACHER, DERIVED, TEACHER, column_matrix, matrix_column, possible_labels
 from nli_dist.data.rows import Rows
-from nli_dist.data.stages.augmentation import derived_markers
-from nli_dist.data.stages.workspace import Compute, LoadOnce, Teacher, Workspace
+from nli_dist.data.stages.augmentation import KINDS, derived_markers
+from nli_dist.data.stages.workspace import Compute, LoadOnce, Teacher, Workspace, without_empty
 from nli_dist.errors import InputError
 from nli_dist.io.cache import Shards, write_shard
 from nli_dist.io.storage import Location
@@ -32,7 +33,7 @@ logger = logging.getLogger("nli_dist")
 _UNREAD = "unread_by_teacher"
 _MIN_PROBABILITY = 1e-30
 
-_Predict = Callable[[pa.Table], tuple[np.ndarray, np.ndarray]]
+Predict = Callable[[pa.Table], tuple[np.ndarray, np.ndarray]]
 """Returns a teacher's log-probabilities for a table's rows, and a mask of the rows that it could not read."""
 
 
@@ -42,36 +43,34 @@ def label_rows(workspace: Workspace, rows: Rows) -> Rows:
         return rows
     labeller, labels, skip_unreadable = workspace.labeller, workspace.labels, workspace.rules.skips_unreadable
     assert labeller is not None
+    reads_long = _reads_long_rows(workspace, labeller, rows)
 
     def build(folder: Location) -> dict[str, Any]:
-        load = LoadOnce(partial(_open, labeller, labels, skip_unreadable))
+        load = LoadOnce(partial(open_teacher, labeller, labels, skip_unreadable, cuts=not reads_long))
         work = partial(_write_labelled, rows.shards, folder, load, labels)
         counts = [shard for task in workspace.map_with_model(work, len(rows.shards.sizes)) for shard in task]
         return {
             "source": "labelled by a teacher",
-            "sizes": _without_empty(Shards(folder, tuple(shard.total() for shard in counts))),
+            "sizes": without_empty(Shards(folder, tuple(shard.total() for shard in counts))),
             "label_counts": sum(counts, Counter[str]()),
         }
 
-    entry = workspace.cache.entry("rows", ("labelled", rows.key, labeller.key, labels, skip_unreadable), build)
+    key = ("labelled", rows.key, labeller.key, labels, skip_unreadable, *(["uncut"] if reads_long else []))
+    entry = workspace.cache.entry("rows", key, build)
     labelled = Rows.of(*entry, rows.fingerprint)
     if dropped := len(rows) - len(labelled):
         logger.warning(
-            "%s left out of training, because %s no label and the teacher's tokenizer knows no word of the premise or "
-            "of the hypothesis.",
+            "%s left out of training, because %s no label and the teacher cannot read it: the hypothesis is too long, "
+            "or its tokenizer knows no word of one text.",
             counted(dropped, "row is", "rows are"),
             "it has" if dropped == 1 else "they have",
         )
     return replace(labelled, unlabelled=rows.unlabelled + dropped, bad=rows.bad)
 
 
-def _without_empty(shards: Shards) -> list[int]:
-    """Renumber the shards so that none is empty, and return their sizes. Files after the last one are never read."""
-    kept = [index for index, size in enumerate(shards.sizes) if size]
-    for new, old in enumerate(kept):
-        if new != old:
-            write_shard(shards.folder, new, shards.read(old))
-    return [shards.sizes[index] for index in kept]
+def _reads_long_rows(workspace: Workspace, teacher: Teacher, rows: Rows) -> bool:
+    """Return whether the teacher must read a row that does not fit it. Only then does `data.long` change its answers."""
+    return workspace.config.data.long != "cut" and (teacher.limit is None or workspace.exceeds(rows, teacher.limit))
 
 
 def answers(workspace: Workspace, rows: Rows) -> Shards:
@@ -79,18 +78,18 @@ def answers(workspace: Workspace, rows: Rows) -> Shards:
     teacher, labeller, skip_unreadable = workspace.teacher, workspace.labeller, workspace.rules.skips_unreadable
     if teacher is None:
         return workspace.add_columns(rows, (BY_TEACHER,), lambda: _flags)
-    load = partial(
-        _load, teacher, workspace.labels, labeller is not None and labeller.key == teacher.key, skip_unreadable
-    )
-    key = (TEACHER, teacher.key, workspace.labels, skip_unreadable)
+    reads_long = _reads_long_rows(workspace, teacher, rows)
+    open_it = partial(open_teacher, teacher, workspace.labels, skip_unreadable, cuts=not reads_long)
+    load = partial(_load, open_it, workspace.labels, labeller is not None and labeller.key == teacher.key)
+    key = (TEACHER, teacher.key, workspace.labels, skip_unreadable, *(["uncut"] if reads_long else []))
     shards = workspace.add_columns(rows, key, load, kind="predictions", runs_model=True)
     unread = sum(int(shards.read(index, [_UNREAD])[_UNREAD].to_numpy().sum()) for index in range(len(shards.sizes)))
     if unread == len(rows):
-        raise InputError("The teacher's tokenizer can read none of the training rows. Use one made for this language.")
+        raise InputError("The teacher can read none of the training rows. Use one made for this language and length.")
     if unread:
         logger.warning(
-            "The teacher's tokenizer knows no word of the premise or of the hypothesis in %s. There, the row's own "
-            "label stands in for the teacher's answer.",
+            "The teacher's tokenizer knows no word of one text, or the text is too long for it, in %s. There, the row's "
+            "own label stands in for the teacher's answer.",
             counted(unread, "training row"),
         )
     return shards
@@ -98,13 +97,14 @@ def answers(workspace: Workspace, rows: Rows) -> Shards:
 
 def _flags(table: pa.Table) -> dict[str, np.ndarray]:
     guessed = table[BY_TEACHER].to_numpy() if BY_TEACHER in table.column_names else np.zeros(len(table))
-    by_rule = np.asarray(pc.equal(derived_markers(table)[DERIVED], json.dumps("word_order")))
+    kinds = pa.array([json.dumps(name) for name, kind in KINDS.items() if not kind.needs_teacher])
+    by_rule = np.asarray(pc.is_in(derived_markers(table)[DERIVED], kinds))
     return {BY_TEACHER: guessed.astype(np.float32), BY_RULE: by_rule.astype(np.float32)}
 
 
-def _load(teacher: Teacher, labels: Sequence[str], is_labeller: bool, skip_unreadable: bool) -> Compute:
+def _load(open_it: Callable[[], Predict], labels: Sequence[str], is_labeller: bool) -> Compute:
     """Open the teacher. If it is also the labeller, the predictions that it made as the labeller are reused."""
-    predict = _open(teacher, labels, skip_unreadable)
+    predict = open_it()
 
     def compute(table: pa.Table) -> dict[str, Any]:
         flags, log_p = _flags(table), _uniform(table, labels)
@@ -123,7 +123,7 @@ def _load(teacher: Teacher, labels: Sequence[str], is_labeller: bool, skip_unrea
 
 
 def _write_labelled(
-    shards: Shards, folder: Location, load: Callable[[], _Predict], labels: Sequence[str], indices: range
+    shards: Shards, folder: Location, load: Callable[[], Predict], labels: Sequence[str], indices: range
 ) -> list[Counter[str]]:
     """Write these shards with their missing labels filled in, and return each shard's label counts."""
     predict, counts = load(), []
@@ -149,24 +149,26 @@ def _uniform(table: pa.Table, labels: Sequence[str]) -> np.ndarray:
     return np.full((len(table), len(labels)), -np.log(len(labels)), np.float32)
 
 
-def _open(teacher: Teacher, labels: Sequence[str], skip_unreadable: bool) -> _Predict:
-    """Load the teacher, and return a function that predicts the student's labels with it.
+def open_teacher(teacher: Teacher, labels: Sequence[str], skip_unreadable: bool, *, cuts: bool) -> Predict:
+    """Load the teacher, and return a function that predicts the student's labels with it. With `cuts`, it truncates.
 
     For a student with two labels, the probabilities of `neutral` and `contradiction` are added up.
     """
     from nli_dist.inference.scoring import score_rows  # This imports torch, which other stages' tasks do not need.
 
-    model = teacher.load().as_teacher()
+    model = teacher.load().as_teacher() if cuts else teacher.load()
     alignment = align(model.labels, labels)
     shares = np.array([[alignment.labels[place] == label for label in labels] for place in alignment.from_model])
 
     def predict(table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
-        scored = score_rows(model, [table.select(["premise", "hypothesis"])])
+        scored = list(score_rows(model, [table.select(["premise", "hypothesis"])]))
         log_p = _log(np.concatenate([part.probabilities for part in scored]) @ shares)
-        unread = np.zeros(len(table), bool)
+        unread = np.concatenate([~part.answered for part in scored])
+        if not cuts and model.reads_both_texts:
+            unread |= np.concatenate([part.logits.cut_rows for part in scored])
         if skip_unreadable:
             reasons = model.unreadable(table["premise"].to_pylist(), table["hypothesis"].to_pylist())
-            unread = np.array([reason is not None for reason in reasons])
+            unread |= np.array([reason is not None for reason in reasons])
         return log_p, unread
 
     return predict

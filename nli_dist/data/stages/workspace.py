@@ -13,7 +13,7 @@ from nli_dist.config.schema import Config
 from nli_dist.data.corpus import matrix_column
 from nli_dist.data.groups import Groups
 from nli_dist.data.rows import Rows
-from nli_dist.data.tokens import PairTokenizer
+from nli_dist.data.tokens import PairLimit, PairTokenizer
 from nli_dist.io.cache import Cache, Shards, write_shard
 from nli_dist.io.storage import Location
 
@@ -67,6 +67,8 @@ class Teacher:
     key: str
     """Identifies the model's predictions in cache keys."""
     load: Callable[[], "Classifier"]
+    limit: PairLimit | None = None
+    """The length that the model reads at once, or None if only the loaded model can measure it."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,19 @@ class Workspace:
     """The model whose log-probabilities fill the column `teacher`."""
     labeller: Teacher | None = None
     """The model that labels rows that have no label."""
+
+    @property
+    def limit(self) -> PairLimit:
+        return PairLimit(self.tokenizer, self.config.data.max_length)
+
+    def exceeds(self, rows: Rows, limit: PairLimit) -> bool:
+        """Return whether any of the rows is too long for the limit. The answer is cached."""
+
+        def build(folder: Location) -> dict[str, Any]:
+            work = partial(_any_too_long, rows.shards, limit)
+            return {"rows": rows.key, "exceeds": any(list(self.map_shards(work, len(rows.shards.sizes))))}
+
+        return self.cache.entry("columns", (rows.key, "exceeds", limit.key), build)[1]["exceeds"]
 
     def map_with_model(self, work: Callable[[range], T], shards: int) -> Iterator[T]:
         """Call `map_shards` for work that runs a model. A model is slow, so shards are handed out one at a time."""
@@ -125,6 +140,19 @@ class Workspace:
 
 
 ColumnStage = Callable[[Workspace, Rows], Shards]
+
+
+def without_empty(shards: Shards) -> list[int]:
+    """Renumber the shards so that none is empty, and return their sizes. Files after the last one are never read."""
+    kept = [index for index, size in enumerate(shards.sizes) if size]
+    for new, old in enumerate(kept):
+        if new != old:
+            write_shard(shards.folder, new, shards.read(old))
+    return [shards.sizes[index] for index in kept]
+
+
+def _any_too_long(rows: Shards, limit: PairLimit, indices: range) -> bool:
+    return any(limit.exceeded_by(rows.read(index, ["premise", "hypothesis"])).any() for index in indices)
 
 
 def _write_columns(rows: Shards, folder: Location, load: Callable[[], Compute], indices: range) -> int:

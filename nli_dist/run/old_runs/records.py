@@ -19,5 +19,7 @@ WEIGHTS_ONLY = {
 
 def guess_run_format(config: Config) -> int:
     """Return a run's format from the keys in its `config.yaml`, for a run whose `run.json` is damaged."""
-    # The key `data.header` came with format 2, and `data.columns.group` with format 3.
-    return 1 + ("header" in config.data.model_fields_set) + ("group" in config.data.columns.model_fields_set)
+    # The key `data.header` came with format 2, `data.columns.group` with format 3, and `data.long` with format 4.
+    return (
+        1 + len({"header", "long"} & config.data.model_fields_set) + ("group" in config.data.columns.model_fields_set)
+    )
