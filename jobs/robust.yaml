@@ -20,7 +20,6 @@ train:
   warmup_steps: 75
   weight_decay: 0.01
   dropout: 0
-  eval_every: 94
-  average_last: 4
+  eval_every: 750
   teacher_precision: int8
 mlflow: {experiment: robust}

@@ -23,12 +23,22 @@ def read_recipe(recipe: Recipe, overrides: Overrides, schema: type[Settings]) ->
     """Return the recipe's values with the overrides applied, unchecked. `schema` says which keys take text."""
     values = _copy(recipe or {}) if recipe is None or isinstance(recipe, Mapping) else _read_file(Location.of(recipe))
     if isinstance(overrides, Mapping):
-        return override_keys(values, overrides)
+        return override_keys(for_encoder(values, overrides), overrides)
     types = schema.key_types()
-    for override in overrides:
-        key, value = _parse_override(override, types)
+    parsed = [_parse_override(override, types) for override in overrides]
+    values = for_encoder(values, dict(parsed))
+    for key, value in parsed:
         values = override_keys(values, {key: value})
     return values
+
+
+def for_encoder(values: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a recipe without its `train.init_from` if the overrides set `encoder`, which it would otherwise win over."""
+    train = values.get("train")
+    if "encoder" not in overrides or "train.init_from" in overrides or not isinstance(train, dict):
+        return values
+    of_initial_model = ("init_from", "init_labels", "keep_initial") if train.get("init_from") else ()
+    return values | {"train": {key: value for key, value in train.items() if key not in of_initial_model}}
 
 
 def override_keys(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:

@@ -33,23 +33,12 @@ def read_command_recipe(command: str, recipe: Recipe, overrides: Overrides) -> t
     """Read a recipe for `train`, `tune` or `study`. Return its unchecked values, and its checked `k8s` section."""
     overrides = overrides if isinstance(overrides, Mapping) else list(overrides)
     values = read_recipe(recipe, overrides, WholeRecipe)
-    keys = [key.partition("=")[0].strip() for key in overrides]
     if command == "study":
-        _drop_overridden(values.get("study"), keys)
-    if "encoder" in keys and not {"train", "train.init_from"} & set(keys):
-        _drop_initial_model(values.get("train"))
+        _drop_overridden(values.get("study"), [key.partition("=")[0].strip() for key in overrides])
     for section, what in _COMMAND_SECTIONS.items():
         if section != command and values.pop(section, None):
             raise InputError(f"This recipe is {what}. Run it with `nli-dist {section}`, or add {section}=null.")
     return values, K8sSection.parse(values.pop("k8s", None) or {}, "k8s.")
-
-
-def _drop_initial_model(train: Any) -> None:
-    """Remove a recipe's `train.init_from`, which would otherwise win over the `encoder` that an override asks for."""
-    if isinstance(train, dict) and (model := train.pop("init_from", None)):
-        logger.info("The run starts from the encoder that you gave, and not from the recipe's %s.", model)
-        for key in ("init_labels", "keep_initial"):
-            train.pop(key, None)
 
 
 def _drop_overridden(study: Any, keys: list[str]) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nli_dist.config.schema import MethodSection
+from nli_dist.config.schema import Config, MethodSection
 from nli_dist.methods.base import Method, MethodOptions
 from nli_dist.methods.lookup import find_method
 from nli_dist.models.encoder import Encoder
@@ -13,6 +13,11 @@ DEFAULT_HEAD_DROPOUT = 0.1
 def method_options(section: MethodSection, *, may_import: bool = True) -> MethodOptions:
     """Check the `method` section against the options of the method that it names, and return them."""
     return find_method(section.name, may_import=may_import).schema.parse(section.model_dump(), prefix="method.")
+
+
+def keeps_unlabelled_rows(config: Config) -> bool:
+    """Return whether a run keeps the training rows that have no label, for a teacher to label them."""
+    return method_options(config.method).learns_from_unlabelled or config.train.teacher is not None
 
 
 def method_columns(options: MethodOptions) -> tuple[str, ...]:

@@ -60,6 +60,17 @@ class Plan:
         return Schedule(self.config.train, rows + sum(counts(self.config.data.augment, rows).values())).steps
 
     @property
+    def cuts_long_rows(self) -> bool:
+        """Whether long rows are truncated. They always are for a baseline that sees one text alone."""
+        reads_one_text = getattr(method_options(self.config.method), "input", "pair") in ("hypothesis", "premise")
+        return self.config.data.long == "cut" or reads_one_text
+
+    @property
+    def fits_long_rows(self) -> bool:
+        """Whether long training rows are made to fit. A run without steps trains on no row, so it has no need to."""
+        return not self.cuts_long_rows and self.config.train.max_steps != 0
+
+    @property
     def teachers(self) -> "dict[str, NamedTeacher | Plan]":
         """The teachers, by the setting that names each. A labeller that no setting names is the method's teacher."""
         labeller = self.labeller if self.config.data.augment.teacher is not None else None

@@ -10,8 +10,9 @@ from nli_dist.config.schema import Config, TeacherSource
 from nli_dist.data.corpus import TEACHER
 from nli_dist.data.stages import COLUMNS
 from nli_dist.data.stages.augmentation import check_augment, kinds_for_a_teacher
-from nli_dist.data.stages.long_rows import check_long
+from nli_dist.data.stages.long_rows import check_long, check_room
 from nli_dist.data.stages.weights import class_weights
+from nli_dist.data.tokens import PairLimit
 from nli_dist.errors import InputError, suggestion
 from nli_dist.inference.content import ModelContent, check_saved
 from nli_dist.inference.model_labels import ModelLabels, ModelLabelsError
@@ -21,7 +22,7 @@ from nli_dist.io.cache import Cache
 from nli_dist.io.storage import Location
 from nli_dist.labels import label_set
 from nli_dist.methods.base import TeacherOptions
-from nli_dist.methods.factory import method_columns, method_options
+from nli_dist.methods.factory import keeps_unlabelled_rows, method_columns, method_options
 from nli_dist.models.devices import loading_on_cpu
 from nli_dist.models.experts import FEATURES
 from nli_dist.run.checks import check_objective, check_validation_is_new
@@ -81,8 +82,7 @@ def plan_run(
     user_columns = [name for name in method_columns(options) if name not in COLUMNS]
     head_labels = None if origin.head_labels is None else label_set(origin.head_labels)
     if student is None:
-        keeps_unlabelled = options.learns_from_unlabelled or config.train.teacher is not None
-        reader = SetReader(data, sources, cache, run_format, keeps_unlabelled)
+        reader = SetReader(data, sources, cache, run_format, keeps_unlabelled_rows(config))
         sets = reader.read(user_columns, head_labels, reference_plan.sets.hold_out if reference_plan else None)
         if format_rules(run_format).refuses_seen_validation and config.train.max_steps != 0:
             check_validation_is_new(sets, cache)
@@ -107,6 +107,9 @@ def plan_run(
     plan = _with_teachers(
         Plan(config, folder, cache, origin, tokenizer, sets, models, pins, run_format, reference_plan)
     )
+    if plan.fits_long_rows:
+        has_model = bool(plan.teacher or plan.labeller or origin.head_labels)
+        check_room(PairLimit(tokenizer, data.max_length), sets.all_train, sets.labels, splits_claims=has_model)
     plan = replace(plan, old_fingerprints=old_fingerprints(plan))
     check_same_run(folder, config, plan.fingerprints, plan.places)
     return plan

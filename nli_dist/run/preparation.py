@@ -105,15 +105,13 @@ def prepare(plan: Plan, backend: Backend, execute_inner: ExecuteInner) -> Prepar
 def _training_rows(plan: Plan, workspace: Workspace, labelled: Rows) -> tuple[Rows, Rows, LongRows | None]:
     """Return the rows to train on, the user's labelled rows among them, and what became of long rows unless they are cut."""
     config, given = plan.config, mix(workspace, plan.sets.all_train)
-    reads_one_text = getattr(method_options(config.method), "input", "pair") in ("hypothesis", "premise")
-    if config.data.long == "cut" or reads_one_text:
-        return label_rows(workspace, derive(workspace, given)), labelled, None
-    if config.train.max_steps == 0:  # No row is trained on, so none needs a window.
-        return label_rows(workspace, derive(workspace, given)), labelled, LongRows(config.data.max_length)
+    if not plan.fits_long_rows:
+        untouched = None if plan.cuts_long_rows else LongRows(config.data.max_length)
+        return label_rows(workspace, derive(workspace, given)), labelled, untouched
     model = workspace.teacher or workspace.labeller or _initial_model(plan)
     fitted, long = fit_rows(workspace, given, model, longest_pair(plan.origin, config.data.max_length))
-    rows, long = without_long(workspace, label_rows(workspace, derive(workspace, fitted)), long)
-    return rows, labelled if fitted is given else labelled_part(fitted, plan.cache), long
+    rows, long = without_long(workspace, derive(workspace, fitted), long)
+    return label_rows(workspace, rows), labelled if fitted is given else labelled_part(fitted, plan.cache), long
 
 
 def _initial_model(plan: Plan) -> Teacher | None:

@@ -18,10 +18,17 @@ T = TypeVar("T")
 
 
 def with_model(folder: Location, config: Config, work: Callable[[Classifier], T]) -> T:
-    """Call `work` on a saved model. It runs as a task on a shared cluster, and wherever Ray hands out the GPUs."""
+    """Call `work` on a saved model, which reads long pairs as `data.long` says.
+
+    It runs as a task on a shared cluster, and wherever Ray hands out the GPUs.
+    """
+
+    def run(model: Classifier) -> T:
+        return work(model.reading(config.data.long, None, None, None))
+
     uses_gpu = config.scale.use_gpu is not False and torch.cuda.is_available()
     if is_private() and not (uses_gpu and is_connected()):
-        return work(load_saved(folder, torch.device("cuda" if uses_gpu else "cpu")))
+        return run(load_saved(folder, torch.device("cuda" if uses_gpu else "cpu")))
     # These import Ray, which a local run does not need.
     from nli_dist.cluster.placement import fit_or_explain
     from nli_dist.cluster.tasks import map_shards
@@ -30,7 +37,7 @@ def with_model(folder: Location, config: Config, work: Callable[[Classifier], T]
 
     def in_task(_: range) -> T:
         torch.set_num_threads(placement.threads)
-        return work(load_saved(folder))
+        return run(load_saved(folder))
 
     (result,) = map_shards(in_task, 1, gpus=int(placement.use_gpu))
     return result
@@ -42,7 +49,7 @@ def reuse_weights(plan: Plan, source_run: RunFolder) -> None:
 
     def score(model: Classifier) -> DebiasChoice:
         return choose_and_score(
-            model.reading(config.data.long, None, None, None),
+            model,
             config.debias,
             sets.validation,
             sets.tests,

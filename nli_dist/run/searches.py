@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from nli_dist.config.recipes import override_keys
+from nli_dist.config.recipes import for_encoder, override_keys
 from nli_dist.config.schema import Config, has_validation_suite
 from nli_dist.config.search import TuneSection
 from nli_dist.errors import InputError
@@ -64,7 +64,7 @@ class Search:
         ]
 
     def trial_config(self, params: dict[str, Any], **changes: Any) -> Config:
-        return check_config(override_keys(self.values, params | changes))
+        return check_config(override_keys(for_encoder(self.values, params), params | changes))
 
     def trial_folder(self, number: int) -> RunFolder:
         return RunFolder(self.folder.root / "trials" / f"{number:03d}")

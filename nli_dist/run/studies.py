@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from nli_dist.config.recipes import override_keys
+from nli_dist.config.recipes import for_encoder, override_keys
 from nli_dist.config.schema import Config
 from nli_dist.config.study import StudySection
 from nli_dist.errors import InputError
@@ -48,7 +48,8 @@ class Study:
             for name, overrides in self.settings.variants.items():
                 run = {"seed": seed, "output_dir": str(self.root / f"{name}-seed{seed}")}
                 try:
-                    configs[name, seed] = check_config(override_keys(self.values, (overrides or {}) | run))
+                    changes = (overrides or {}) | run
+                    configs[name, seed] = check_config(override_keys(for_encoder(self.values, changes), changes))
                 except InputError as error:
                     raise InputError(f"{error} (in the variant '{name}')") from None
         return configs

@@ -26,7 +26,7 @@ from nli_dist.training.dataloader import pack_rows
 from nli_dist.training.prepared import PreparedRun
 from nli_dist.training.process_group import Group
 
-_ROWS_PER_PASS = 128
+_ROWS_PER_PASS, _TOKENS_PER_PASS = 128, 128 * 512
 
 Forward = Callable[[Batch], Outputs]
 
@@ -99,7 +99,7 @@ def _run(
     method: Method[Any], forward: Forward, group: Group, table: pa.Table
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield the positions of this worker's rows of a table of tokens, with their logits."""
-    size = _ROWS_PER_PASS * group.size
+    size = min(_ROWS_PER_PASS, max(1, _TOKENS_PER_PASS // method.encoder.max_length)) * group.size
     for start in range(0, len(table), size):
         rows = np.arange(start + group.rank, min(start + size, len(table)), group.size)
         logits = forward(pack_rows(table.take(rows), method, training=False))["logits"]

@@ -12,7 +12,8 @@ from nli_dist.data.synthetic import generate
 from nli_dist.evaluation import audit as auditing
 from nli_dist.evaluation import partial_input as one_text
 from nli_dist.labels import NLI
-from nli_dist.run.settings import resolve_config
+from nli_dist.run.settings import read_values, resolve_config
+from nli_dist.run.studies import Study
 from tests.support.claims import crossed_claims, fixed_claims, repeated_claims
 from tests.support.tiny import read_lines, write_rows
 
@@ -206,5 +207,9 @@ def test_a_small_set_with_nlis_labels_starts_from_a_model_that_knows_nli_unless_
     assert (train.init_from, train.keep_initial) == ("cross-encoder/nli-deberta-v3-small", 0.5)
     config = resolve_config(tmp_path / "nli/recipe.yaml", ["encoder=mine"])
     assert (config.encoder, config.train.init_from, config.train.keep_initial) == ("mine", None, 0)
+    study = Study.check(
+        read_values("study", tmp_path / "nli/recipe.yaml", ["study.variants={a: {}, b: {encoder: mine}}"])
+    )
+    assert [study.configs()[name, 0].train.init_from for name in "ab"] == [train.init_from, None]
     nli_dist.audit([row | {"label": row["label"][-3:]} for row in generate(90, 0)], out=tmp_path / "other")
     assert "init_from" not in recipe_in(tmp_path / "other")["train"]

@@ -42,7 +42,13 @@ from tests.support.tiny import texts
 def test_stock_transformers_gives_the_same_logits(cli, trained, encoders, architecture, settings):
     import transformers
 
-    folder = trained(f"encoder={encoders(architecture)}", "data.max_length=18", "train.max_steps=4", *settings.split())
+    folder = trained(
+        f"encoder={encoders(architecture)}",
+        "data.max_length=18",
+        "data.long=cut",
+        "train.max_steps=4",
+        *settings.split(),
+    )
     assert cli("export", folder, "stock")[0] == 0
     stock = transformers.AutoModelForSequenceClassification.from_pretrained("stock")
     pairs, model = texts(generate(20, 7)), nli_dist.load_model(folder)
@@ -121,7 +127,11 @@ def predicted(model, pairs):
 )
 def test_onnx_gives_the_calibrated_probabilities(cli, trained, encoders, tmp_path, architecture):
     folder = trained(
-        f"encoder={encoders(architecture)}", "data.max_length=18", "train.max_steps=4", "method.name=baseline"
+        f"encoder={encoders(architecture)}",
+        "data.max_length=18",
+        "data.long=cut",
+        "train.max_steps=4",
+        "method.name=baseline",
     )
     code, _, err = cli("export", folder, "onnx", "--format", "onnx")
     assert code == 0 and "no probability differs" in err, err

@@ -74,7 +74,13 @@ def test_bf16_follows_fp32(encoders, trained, family):
 
 def test_a_decoders_pair_is_a_start_token_and_two_lines_and_is_saved_so(encoders, trained):
     model = nli_dist.load_model(
-        trained(f"encoder={encoders('gpt2')}", "data.max_length=18", "train.max_steps=4", "method.name=baseline")
+        trained(
+            f"encoder={encoders('gpt2')}",
+            "data.max_length=18",
+            "data.long=cut",
+            "train.max_steps=4",
+            "method.name=baseline",
+        )
     )
     tokenizer = model.architecture.stock_tokenizer
     assert tokenizer.convert_ids_to_tokens(tokenizer("A man", "A boy")["input_ids"]) == [
@@ -85,9 +91,21 @@ def test_a_decoders_pair_is_a_start_token_and_two_lines_and_is_saved_so(encoders
 
 @pytest.mark.parametrize("method", ["baseline", "ldcrn"])
 def test_training_goes_on_from_a_stock_decoder_with_its_logits(cli, recipe, encoders, trained, tmp_path, method):
-    run = trained(f"encoder={encoders('gpt2')}", "data.max_length=18", "train.max_steps=4", "method.name=baseline")
+    run = trained(
+        f"encoder={encoders('gpt2')}",
+        "data.max_length=18",
+        "data.long=cut",
+        "train.max_steps=4",
+        "method.name=baseline",
+    )
     assert cli("export", run, "stock")[0] == 0
-    settings = ["train.init_from=stock", "data.max_length=18", f"method.name={method}", "output_dir=next"]
+    settings = [
+        "train.init_from=stock",
+        "data.max_length=18",
+        "data.long=cut",
+        f"method.name={method}",
+        "output_dir=next",
+    ]
     job = jobs.local_job({key: value for key, value in recipe.items() if key != "encoder"}, settings)
     network = new_method(job, job.origin.architecture())
     fit_initial_state(network, job)

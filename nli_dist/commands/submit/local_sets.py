@@ -17,7 +17,7 @@ from nli_dist.io.readers.pair_reader import PairReader
 from nli_dist.io.readers.sources import Source, resolve
 from nli_dist.io.readers.suites import resolve_suite
 from nli_dist.io.storage import Location
-from nli_dist.methods.factory import method_options
+from nli_dist.methods.factory import keeps_unlabelled_rows
 from nli_dist.run.sets import SetReader
 
 _DATASET_FILES = ("state.json", "dataset_info.json")
@@ -61,7 +61,7 @@ def check_rows(configs: Iterable[Config], paths: Collection[str], suites: Collec
     readings = {
         (
             config.data.model_dump_json(),
-            method_options(config.method).learns_from_unlabelled,
+            keeps_unlabelled_rows(config),
             config.train.init_from,
         ): config
         for config in configs

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -18,21 +19,25 @@ from nli_dist.config.schema import DataSection
 from nli_dist.data.corpus import SECOND_TWIN, Corpus, LongRows
 from nli_dist.data.groups import Groups
 from nli_dist.data.rows import Rows
+from nli_dist.data.samples import sample_texts
+from nli_dist.data.stages.mixture import Mixture
 from nli_dist.data.stages.teachers import open_teacher
 from nli_dist.data.stages.tokens import tokenise
-from nli_dist.data.stages.window_choice import Choice, Pair, WindowChooser
+from nli_dist.data.stages.window_choice import Choice, Pair, WindowChooser, least_room
 from nli_dist.data.stages.workspace import LoadOnce, Teacher, Workspace, without_empty
 from nli_dist.data.tokens import PairLimit
 from nli_dist.errors import InputError
 from nli_dist.io.cache import Shards, write_shard
 from nli_dist.io.readers.columns import KEEP
 from nli_dist.io.storage import Location
-from nli_dist.labels import DROP, is_nli, listed
+from nli_dist.labels import DROP, NOT_ENTAILMENT, is_nli, listed
 from nli_dist.plurals import counted
+from nli_dist.text.claims import claims
 from nli_dist.text.evidence import alternatives
 
 logger = logging.getLogger("nli_dist")
 
+_CHECKED_ROWS, _REFUSED_SHARE = 200, 0.65
 _ADVICE = "Raise data.max_length, or set data.long=cut to truncate such rows."
 
 
@@ -50,6 +55,24 @@ def check_long(data: DataSection, sets: Sequence[Rows], labels: Sequence[str]) -
                 alternatives(json.loads(cell))
             except ValueError as error:
                 raise InputError(f"data.evidence: the column {data.evidence!r} has {cell[:60]}. {error}") from None
+
+
+def check_room(limit: PairLimit, mixture: Mixture, labels: Sequence[str], *, splits_claims: bool) -> None:
+    """Refuse early, from a sample, training rows of which `fit_rows` would leave out well over half."""
+    shares = []
+    for rows in mixture.sets if is_nli(labels) else ():
+        premises, hypotheses = sample_texts(rows, _CHECKED_ROWS)
+        long = limit.exceeded_by(pa.table({"premise": premises, "hypothesis": hypotheses}))
+        texts = [
+            [claim.statement for claim in (claims(text) if splits_claims else ())] or [text]
+            for text in compress(hypotheses, long)
+        ]
+        shares.append(sum(limit.room - limit.count(each).max() < least_room(limit) for each in texts) / len(long))
+    if shares and (share := np.average(shares, weights=mixture.sizes)) > _REFUSED_SHARE:
+        raise InputError(
+            f"About {share:.0%} of the training rows are too long: the claim leaves no room in {limit.max_length} "
+            f"tokens. {_ADVICE}"
+        )
 
 
 def has_long(workspace: Workspace, rows: Rows, limit: PairLimit) -> bool:
@@ -70,7 +93,8 @@ def fit_rows(workspace: Workspace, rows: Rows, model: Teacher | None, longest: i
         return rows, LongRows(limit.max_length)
     if is_nli(labels):
         load = LoadOnce(partial(open_teacher, model, labels, skip_unreadable=True, cuts=False)) if model else None
-        chooser = WindowChooser(limit, labels, data.evidence and KEEP + data.evidence, data.seed, load)
+        two_way = bool(data.evidence) or NOT_ENTAILMENT in rows.label_counts
+        chooser = WindowChooser(limit, labels, data.evidence and KEEP + data.evidence, data.seed, load, two_way)
         fitted, found = _rewritten(
             workspace, rows, limit, chooser, (labels, data.evidence, data.seed, model and model.key)
         )

@@ -66,6 +66,11 @@ class _Row(NamedTuple):
     claims: list[_Claim]
 
 
+def least_room(limit: PairLimit) -> float:
+    """Return the number of tokens that a claim must leave for a window."""
+    return max(LEAST_ROOM, _LEAST_SHARE * limit.max_length)
+
+
 @dataclass(frozen=True)
 class WindowChooser:
     """Chooses by a row's gold evidence, else by a model's answers, else by the claim's words."""
@@ -77,6 +82,8 @@ class WindowChooser:
     seed: int
     model: Callable[[], Predict] | None
     """Loads the model to ask. It is called only if a row needs it."""
+    adds_two_way_rows: bool = True
+    """Whether a contradiction may also give a `non-entailment` row, which a loss for plain three-way data may not expect."""
 
     def choose(self, table: pa.Table) -> list[Choice]:
         document = lru_cache(_DOCUMENTS_KEPT)(partial(Document, count=self.limit.count))
@@ -86,7 +93,7 @@ class WindowChooser:
 
     def _room(self, claim: str) -> int | None:
         room = self.limit.room - int(self.limit.count([claim])[0])
-        return room if room >= max(LEAST_ROOM, _LEAST_SHARE * self.limit.max_length) else None
+        return room if room >= least_room(self.limit) else None
 
     def _candidates(self, row: dict[str, Any], document: Document) -> _Row:
         hypothesis, label = row["hypothesis"], row["label"]
@@ -142,5 +149,5 @@ class WindowChooser:
         claim = max(row.claims, key=lambda each: each.against.max(initial=-np.inf))
         window = row.gold or claim.windows[int(claim.against.argmax())]
         # Without the label neutral, `non-entailment` would teach that the other window contradicts the claim too.
-        others = claim.best(1, without=window) if _NEUTRAL in self.labels else []
+        others = claim.best(1, without=window) if _NEUTRAL in self.labels and self.adds_two_way_rows else []
         return [Pair(window, claim.text, label), *(Pair(other, claim.text, NOT_ENTAILMENT) for other in others)]

@@ -11,6 +11,7 @@ import nli_dist
 from nli_dist import InputError
 from nli_dist.data.sampler import Order
 from nli_dist.data.stages import near_premise
+from nli_dist.evaluation.debias import Logits
 from nli_dist.evaluation.scores import Evaluation
 from nli_dist.reports.evaluation import evaluation_page
 from nli_dist.run.planning import plan_run
@@ -172,7 +173,7 @@ def test_a_search_can_vary_the_shares_and_the_new_methods_settings(recipe):
 
 def test_the_probe_scores_each_half_of_the_twins(trained, tmp_path, monkeypatch):
     model, data = nli_dist.load_model(trained()), write_rows(tmp_path / "a.jsonl", captions(90, 1))
-    monkeypatch.setattr(model, "probabilities", lambda logits, _: np.tile([0.4, 0.3, 0.3], (len(logits.plain), 1)))
+    monkeypatch.setattr(model, "_network_logits", lambda texts, *_: Logits(np.tile([0.4, 0.3, 0.3], (len(texts), 1))))
     (scores,) = nli_dist.evaluate(model, data, stress_rows=40, out=tmp_path / "out")["sets"].values()
     assert {name: own for name, own in scores["stress"].items() if name.startswith("word_order")} == {
         "word_order": {"n": 40, "accuracy": 0.5},

@@ -253,8 +253,16 @@ def test_bad_evidence_and_a_set_that_would_mostly_be_lost_are_refused(config, jo
         plan_run(config(rows, **{"data.evidence": "gold"}))
     with pytest.raises(InputError, match=r"the column 'gold' has \[3, ?4\]"):
         plan_run(config([each | {"gold": [3, 4]} for each in rows], **{"data.evidence": "gold"}))
-    with pytest.raises(InputError, match="9 of the 9 training rows are too long"):
-        job([each | {"hypothesis": "the girl " * 20} for each in rows])
+    long = [each | {"hypothesis": "the girl " * 20} for each in rows]
+    with pytest.raises(InputError, match="About 100% of the training rows are too long"):
+        plan_run(config(long))
+    with pytest.raises(InputError, match="5 of the 9 training rows are too long"):
+        job(long[:5] + rows[5:])
+
+
+def test_plain_three_way_rows_never_gain_a_two_way_label(job):
+    rows = [each | {"premise": " ".join([each["premise"]] * 12)} for each in generate(30, 0)]
+    assert set(job(rows).train.rows.label_counts) == set(NLI)
 
 
 @pytest.mark.slow
