@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated, NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 from scipy.optimize import minimize
 from scipy.special import expit
 
@@ -15,7 +15,7 @@ UNRELATED_PENALTY = 3.0
 FEWEST_ROWS = 10
 """An operating point is fitted only if this many rows are entailed, and this many are not."""
 _DEFAULT = np.array([1.0, 0.0, 1.0])
-_BOUNDS = ((0.05, 5), (-10, 10), (0, 3))
+_BOUNDS = ((0.05, 5), (-10, 10), (1, 3))
 _PULL = np.array([2.0, 0.1, 2.0])
 """How strongly the slope, the bias and the dilution are held to their defaults. Many rows outweigh it."""
 _PRECISIONS = (*(step / 100 for step in range(50, 100)), 0.995, 0.999)
@@ -47,14 +47,14 @@ class Threshold(BaseModel, frozen=True):
 class OperatingPoint(BaseModel, frozen=True):
     """The calibration of a model's support for a claim, and its thresholds.
 
-    With the defaults, the odds of support are the mean of the windows' odds. So more windows, or the same text twice,
-    do not raise them.
+    With the defaults, the odds of support are the mean of the windows' odds. With any values, more windows of the same
+    kind, or the same text twice, do not raise them.
     """
 
     slope: _Finite = 1.0
     bias: _Finite = 0.0
-    dilution: _Finite = 1.0
-    """The sum of the windows' odds is divided by their number to this power."""
+    dilution: Annotated[_Finite, AfterValidator(lambda power: max(power, 1.0))] = 1.0
+    """The sum of the windows' odds is divided by their number to this power, which is at least 1."""
     thresholds: tuple[Threshold, ...] = ()
     """The threshold with the best balanced accuracy, and then the higher ones that raise the precision."""
     rows: int = 0
@@ -124,15 +124,21 @@ def fit_operating_point(sets: Sequence[LabelledSupport]) -> OperatingPoint | Non
     scores = np.zeros(len(read))
     scores[read] = expit(weakest((slope, bias, dilution)))
     balanced = np.concatenate([1 / np.bincount(each.entailed)[each.entailed.astype(int)] for each in sets])
-    unrelated = float(expit(bias + 1 - UNRELATED_PENALTY))  # a threshold below this would pass unrelated text
+    unrelated = float(expit(bias + 1 - UNRELATED_PENALTY))  # above what `_log_odds` gives to unrelated text
     thresholds = _thresholds(scores, entailed, weights, balanced, unrelated)
     return OperatingPoint(slope=slope, bias=bias, dilution=dilution, thresholds=thresholds, rows=len(read))
 
 
 def _log_odds(values: Sequence[float], support: Support) -> np.ndarray:
-    """Return the calibrated log-odds. The penalty is not scaled, so that no fit can make unrelated text count."""
+    """Return the calibrated log-odds.
+
+    Text is unrelated if it has no word of the claim, and its mean odds do not outweigh the penalty. It then gains
+    nothing from its odds, so that no fit can lift it to a threshold.
+    """
     slope, bias, dilution = values
-    return slope * (support.log_odds - dilution * support.log_windows) + bias - support.penalty
+    gain = slope * (support.log_odds - dilution * support.log_windows)
+    unrelated = (support.penalty >= UNRELATED_PENALTY) & (support.log_odds - support.log_windows < UNRELATED_PENALTY)
+    return np.where(unrelated, np.minimum(gain, 0), gain) + bias - support.penalty
 
 
 def _thresholds(

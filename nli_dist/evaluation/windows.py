@@ -19,6 +19,8 @@ _MAY_SUPPORT = (0.0, 0.6)
 """A window's support counts for more as its share of the claim's words rises from the first value to the second."""
 _MAY_CONTRADICT = (0.4, 0.5)
 """Its contradiction counts not at all if none of its sentences has the first share, and fully at the second."""
+_MOST_UNRELATED_ODDS = 99
+"""A window with none of the claim's words has at most these odds, so that one such mistake cannot carry a document."""
 
 
 @dataclass(frozen=True)
@@ -84,8 +86,10 @@ class Windows:
         scores = self.logits.scaled(debias, self.combination.temperatures.at(debias))
         log_odds = scores[:, proves] - np.logaddexp.reduce(np.delete(scores, proves, 1), axis=1)
         against = softmax(scores, axis=1) @ np.equal(labels, NLI[2])
-        denied = (self.context >= 0) & (against[self.context] > 0.5)  # as in "This is a myth. Bleach is a cure."
+        denies = against > 0.5 if NLI[2] in labels else log_odds < 0  # Any other label may stand for a contradiction.
+        denied = (self.context >= 0) & denies[self.context]  # as in "This is a myth. Bleach is a cure."
         log_odds = np.where(denied, log_odds[self.context], log_odds)
+        log_odds = np.where(self.overlap[:, 0] > 0, log_odds, np.minimum(log_odds, np.log(_MOST_UNRELATED_ODDS)))
         penalties = np.interp(self.overlap[:, 0], _MAY_SUPPORT, (UNRELATED_PENALTY, 0))
         penalty = np.minimum.reduceat(penalties, self._starts)
         log_weights = 2 * (penalty[self.claim] - penalties)

@@ -27,7 +27,7 @@ class Checker:
     """Checks many answers at once, so that the windows of all their claims share batches.
 
     Args:
-        model: A model with NLI's labels. It never cuts text here, whatever its `long` is.
+        model: A model with NLI's labels that reads both texts. It never cuts text here, whatever its `long` is.
         min_precision: The precision that "supported" must have had on the validation data.
         on_error: "raise" refuses an input that is not text or is too long. "report" gives its result an `error`.
         split: The function that finds an answer's claims, and says what the model reads for each.
@@ -47,6 +47,11 @@ class Checker:
             raise InputError(
                 f"To check claims, a model needs NLI's labels, but this one has {listed(model.labels)}. Rename them with "
                 "--model-labels (labels= in load_model), as in SUPPORTS=entailment,REFUTES=contradiction."
+            )
+        if not model.reads_both_texts:
+            raise InputError(
+                "To check claims, a model must read both the claim and the passages, but this one was trained on one "
+                "text alone. Use a model with method.input=pair."
             )
         self._debias, self._split, self._reports = model.debias, split, AnswerOptions(on_error=on_error).reports
         reader = model.window_reader(Windowing(model.windowing.size if model.windowing else None), [model.debias.rule])

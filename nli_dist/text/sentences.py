@@ -13,11 +13,21 @@ import sentencex
 Span = tuple[int, int]
 """The start and the end of a piece of text, in characters."""
 
-CITATION = r"(?:\[\^?\d{1,4}(?:[,;–-] ?\d{1,4}){0,20}\]|【[^】\n]{1,30}】)"
+_VALUE = (
+    r"(?<=(?:\b(?:is|are|was|were|be|equals|returns)|[=<>∈:：是为])[ *_`]{0,4}|\b[a-z])|.0"
+    r"|(?<=\b(?:in|of|on|to|from|over|within|and|or|range|interval|list|array|vector)[ *_`]{1,4}).\d++[,;–-]"
+    r"|(?<=^|\p{Sentence_Terminal}\s)\[[\d,;– -]{1,99}\] (?:is|are)\b"
+)
+"""Matches where numbers in brackets are part of what a sentence says, as in "The range is [1, 5]" and "x[1]"."""
+CITATION = rf"(?:(?=[\[【])(?!{_VALUE})[\[【]\^?\d{{1,4}}(?:[,;:，–-] ?\d{{1,4}}){{0,20}}(?:†[^】\n]{{1,30}})?[\]】])"
 MARKER = r"(?:#{1,6}|[-*+•]|\(?\d{1,3}(?:\.\d{1,3}){0,4}[.)]|\(?[a-z]\))[ \t]"
 """What opens a heading or an item of a list."""
 has_text = regex.compile(r"[\p{L}\p{N}]").search
 """Finds a letter or a digit. Text without one holds nothing that could support a claim."""
+tables = regex.compile(
+    r"(?m)^(?=.*\|)(?P<header>.++)\n(?=.*\|)[ \t>|:]*+-[ \t\r|:-]*+$(?P<rows>(?:\n(?=.*\|)(?P<row>.++))*+)"
+).finditer
+"""Finds Markdown's tables, whose rows need not start with a pipe."""
 
 _BLOCK = 2000
 """The library gets this many characters at a time, because its work on Chinese text grows as the square."""
@@ -45,6 +55,7 @@ def sentences(text: str) -> list[Span]:
     """
     cuts = {0, len(text), *(found.start() for found in _NEW_LINE.finditer(text))}
     cuts.update(at for found in _WHOLE_LINE.finditer(text) for at in found.span())
+    cuts.update(at for table in tables(text) for line in table.spans("header") + table.spans("row") for at in line)
     plain = _AFTER_END.sub(lambda found: " " * len(found[0]), text)
     plain = _END_IN_BRACKETS.sub(r")\1", _SURE_END.sub("!", _NOT_AN_END.sub(",", plain)))
     starts, is_first, continues = [0], True, False

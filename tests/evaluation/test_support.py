@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy.special import expit
+from scipy.special import expit, logit
 from sklearn.metrics import roc_curve
 
 from nli_dist import InputError
@@ -64,6 +64,21 @@ def test_a_small_set_counts_as_much_as_a_large_one_and_a_row_by_its_weakest_clai
     assert fit_operating_point([drawn(8000, 0, bias=-1), drawn(800, 1, bias=1)]).bias == pytest.approx(0, abs=0.3)
     with_easy_claim = Support(*np.stack([FITTED_ON.support, np.tile([[40], [0], [0]], 8000)], 2).reshape(3, -1))
     assert fit_operating_point([FITTED_ON._replace(support=with_easy_claim, claims=np.full(8000, 2))]) == POINT
+
+
+def test_no_point_lets_more_windows_raise_the_score():
+    log_windows = np.log([1, 100, 1000])
+    same_windows = Support(np.log(0.05 / 0.95) + log_windows, log_windows, np.zeros(3))
+    fitted = fit_operating_point([drawn(2000, 4, dilution=0.3)])
+    assert fitted.dilution == 1 and np.ptp(fitted.scores(same_windows)) < 1e-9
+    assert OperatingPoint(dilution=0.3).scores(same_windows) == pytest.approx([0.05] * 3)
+
+
+@pytest.mark.parametrize("slope", [0.5, 1, 3])
+def test_text_without_the_claims_words_passes_only_if_the_model_is_sure_whatever_the_fit(slope):
+    point, lowest_threshold = OperatingPoint(slope=slope, bias=1), expit(1 - 2)
+    scores = point.scores(Support(logit([0.75, 0.95, 0.96]), np.zeros(3), np.full(3, 3.0)))
+    assert (scores >= lowest_threshold).tolist() == [False, False, True]
 
 
 def test_a_model_that_knows_nothing_does_not_support_unrelated_text():

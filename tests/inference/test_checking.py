@@ -79,6 +79,38 @@ def test_the_closest_sentence_is_read_alone_but_not_against_its_context(folder):
     assert verdicts(model.check(BLEACH, f"This is a myth. {BLEACH}")) == ["contradicted"]
 
 
+@pytest.mark.parametrize("labels", [BINARY, ("entailment", "neutral")])
+def test_a_window_overrules_its_sentence_without_the_label_contradiction(tmp_path, labels):
+    def rule(premise, _):
+        return [0.001, 0.999] if "myth" in premise else [0.95, 0.05]
+
+    model = ruled(save_speller(tmp_path, labels), rule, window=None)
+    assert model.check(BLEACH, f"This is a myth. {BLEACH}")["score"] == pytest.approx(0.001)
+    assert model.check(BLEACH, f"{MASKS} {BLEACH}")["score"] == pytest.approx(0.95)
+
+
+@pytest.mark.parametrize("rest", [FILLER[1:40], ["Bleach is not a cure."]])
+def test_one_sure_window_without_the_claims_words_does_not_outweigh_a_document(folder, rest):
+    model = ruled(folder, lambda premise, _: [0.9998, 1e-4, 1e-4] if premise == FILLER[0] else ANSWERS["neutral"])
+    assert verdicts(model.check(BLEACH, [FILLER[0], *rest])) == ["unsupported"]
+
+
+@pytest.mark.parametrize(
+    "more", ["Drug | Effect\n--- | ---\nBleach | cures", "**Lyon**", "Avoid:\n- Masks reduce spread."]
+)
+def test_markdown_hides_nothing_from_check_or_predict(model, more):
+    answer, document = f"## Side effects\n{MASKS}\n\n", f"{LEDGER} {MASKS}"
+    assert [model.check(each, document)["supported"] for each in (answer, answer + more)] == [True, False]
+    found = model.predict([document] * 2, [answer, answer + more])
+    assert [own["label"] for own in found] == ["entailment", "neutral"]
+
+
+def test_a_model_that_sees_one_text_is_refused(model):
+    model.reads_both_texts = False
+    with pytest.raises(InputError, match="must read both"):
+        model.check(MASKS, MASKS)
+
+
 def test_a_sure_paraphrase_is_supported_and_more_windows_raise_no_score(folder):
     assert ruled(folder, lambda *_: [0.99, 0.005, 0.005]).check("A boat went under.", "The ferry sank.")["supported"]
     model = ruled(folder, lambda *_: [0.4, 0.5, 0.1])

@@ -59,7 +59,9 @@ def test_sentences_cover_the_text_and_claims_quote_it(text):
         assert text[start:end] == text[start:end].strip() != "" and any(map(str.isalnum, statement))
 
 
-@pytest.mark.parametrize("unit", [".", ". ", "?!", ".)", '"', " ", "\n", "*", "[", "Dr. ", "他来了。"])
+@pytest.mark.parametrize(
+    "unit", [".", ". ", "?!", ".)", '"', " ", "\n", "*", "[", "Dr. ", "他来了。", "|", "|-\n", "a|b\n"]
+)
 def test_the_time_grows_no_faster_than_the_text(unit):
     def seconds(size):
         text, began = f"It starts{unit * (size // len(unit))}and ends.", time.process_time()
@@ -93,15 +95,125 @@ Sources:
 
 def test_a_markdown_answer_gives_its_claims_without_their_markup():
     assert [(MARKDOWN[slice(*span)], statement) for span, statement in claims(MARKDOWN)] == [
-        ("fever", "Here are the symptoms: fever"),
+        ("fever", "the symptoms: fever"),
         ("Masks **reduce** spread [1].", "Masks reduce spread."),
         ("They are [cheap](https://example.org/a).", "They are cheap."),
         ("Rest helps.[3]", "Rest helps."),
         ("Bleach is a cure", "Bleach is a cure"),
+        ("**Safe treatments**", "Safe treatments"),
         ("bleach", "Safe treatments: bleach"),
         ("| aspirin | 5 mg |", "aspirin | 5 mg"),
     ]
     assert claims("# Summary") == [((2, 9), "Summary")] and claims(" ... [1]") == []
+
+
+MASKS = "Masks reduce spread."
+
+
+def statements(answer):
+    return [claim.statement for claim in claims(answer)]
+
+
+@pytest.mark.parametrize("gap", ["\n", "\n\n", "\r\n"])
+@pytest.mark.parametrize(
+    "header", ["Drug | Effect\n--- | ---", "Drug|Effect\r\n:-:|-\r", "| Drug | Effect |\n|-|-|", "| | |\n|---|---|"]
+)
+def test_a_table_loses_only_its_header_and_its_rules(gap, header):
+    rows = ["Bleach | cures COVID", "Rest | helps"]
+    table = f"{header}\n{rows[0]}\n--- | ---\n{rows[1]}"
+    assert statements(f"{MASKS}{gap}{table}{gap}{MASKS}") == [MASKS, *rows, MASKS] and statements(table) == rows
+    assert statements(f"{MASKS}{gap}{rows[0]}\n--- | ---") == [MASKS, rows[0]]
+
+
+@pytest.mark.parametrize(
+    "title",
+    [
+        "Lyon",
+        "Answer: No",
+        "Answer: A",
+        "Drink bleach",
+        "Vaccines kill",
+        "No side effects",
+        "Providence",
+        "42",
+        "里昂",
+        "The answer is A",
+        "Treatment causes side effects",
+        "Treatment is a risk",
+    ],
+)
+@pytest.mark.parametrize("form", ["**{}**", "## {}"])
+def test_a_heading_or_a_bold_line_with_content_is_a_claim(form, title):
+    line = form.format(title)
+    assert statements(f"{line}\n\n{MASKS}\n\n{line}") == [title, MASKS, title]
+
+
+@pytest.mark.parametrize(
+    "title",
+    [
+        "## Side effects",
+        "**Key points**",
+        "## What are the symptoms?",
+        "Here is a summary of the passage:",
+        "Sure, here’s a summary of the article in 200 words or less:",
+        "Based on the provided passages, here is my answer:",
+        "Passage 2:",
+    ],
+)
+def test_a_plain_title_is_a_claim_only_if_nothing_follows_it(title):
+    for body in (MASKS, f"- {MASKS}", "- Nausea is common"):
+        assert statements(f"{title}\n\n{body}") == [body.removeprefix("- ")]
+    assert statements(f"{MASKS}\n\n{title}") == [MASKS, title.strip("#* ")]
+
+
+@pytest.mark.parametrize(
+    ("answer", "wanted"),
+    [
+        ("Avoid:\n- Taking aspirin with food daily", ["Avoid: Taking aspirin with food daily"]),
+        ("Do not:\n1. Run.\n2. Swim.\n\nRest helps.", ["Do not: Run.", "Do not: Swim.", "Rest helps."]),
+        ("## Myths\nBleach is safe.\n- Rest helps.", ["Myths: Bleach is safe.", "Myths: Rest helps."]),
+        ("Vaccines kill:\n\nRest helps.", ["Vaccines kill: Rest helps."]),
+        ("Drink bleach:\n\nhttps://example.org\n## Summary\nRest helps.", ["Drink bleach:", "Rest helps."]),
+        ("Side effects:\n- Relief from pain and fever", ["Side effects: Relief from pain and fever"]),
+        ("Adults should never:\n- Run.", ["Adults should never:", "Adults should never: Run."]),
+        ("Avoid:\n\nDrug | Dose\n-|-\nA | 1\nB | 2", ["Avoid: A | 1", "Avoid: B | 2"]),
+    ],
+)
+def test_what_depends_on_its_title_is_read_after_it(answer, wanted):
+    assert statements(answer) == wanted
+
+
+@pytest.mark.parametrize("filler", ["very ", "x"])
+def test_items_do_not_copy_all_of_a_long_title(filler):
+    title = f"Avoid {filler * 300} strong drugs"
+    whole, *items = statements(f"## {title}\n" + "- aspirin\n" * 50)
+    assert whole.split() == title.split() and len(items) == 50 and len(items[0]) < 220
+    assert items[0].startswith("Avoid") and items[0].endswith("strong drugs: aspirin")
+
+
+@pytest.mark.parametrize(
+    "claim",
+    [
+        ">50% of patients died.",
+        "> 50% of patients died.",
+        ">= $5 was paid.",
+        "The valid range is [1, 5].",
+        "Scores lie in [1, 5] or [7-9].",
+        "[1, 5] is the valid range.",
+        "It returns [5] if x[1] = [2].",
+        "Probabilities fill [0, 1].",
+        "【漂白剂可以治病。】",
+        "答案是【5】。",
+        "https://example.org/漂白剂可以治病。",
+    ],
+)
+def test_what_only_looks_like_markup_is_read(claim):
+    assert statements(claim) == [claim] and statements(f"{MASKS} {claim}") == [MASKS, claim]
+
+
+def test_quotes_fences_and_citations_are_not_read():
+    marked = ["> Masks [1] reduce spread [4, 5].", ">Masks reduce spread【4:0†source】.", f"> 1. {MASKS}[^2]"]
+    assert statements("\n\n".join([*marked, f"```text\n{MASKS}\n```", f"```{MASKS}```"])) == [MASKS] * 5
 
 
 @pytest.mark.parametrize(
