@@ -147,3 +147,11 @@ def test_the_distill_recipes_teacher_is_the_robust_recipe(tmp_path):
     for part in ("encoder", "method", "train", "debias", "seed"):
         assert getattr(teacher, part) == getattr(robust, part)
     assert teacher.data.augment == robust.data.augment
+
+
+def test_the_transfer_study_measures_the_robust_recipe():
+    shipped = resolve_config(JOBS / "robust.yaml", [])
+    measured = Study.check(read_command_recipe("study", JOBS / "study-transfer.yaml", [])[0]).configs()["robust", 0]
+    free = ("output_dir", "mlflow.", "data.suites")
+    first, second = ({k: v for k, v in own.flat().items() if not k.startswith(free)} for own in (shipped, measured))
+    assert first == second
