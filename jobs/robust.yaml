@@ -1,4 +1,4 @@
-# The 6-layer MiniLM that transfers best to outside sets. docs/results.md gives its scores, and what else was tried.
+# A 6-layer MiniLM that does better than a plain one on outside sets. docs/results.md gives its scores, and what else was tried.
 # It trains on three corpora, on small edits of their rows, and on word-order twins. A strong teacher labels the edits.
 # docs/data.md shows how to download data/new_protocols. On one CPU core, the teacher and the training take about 20 minutes.
 # On a GPU, add train.teacher_precision=bf16. On an Arm CPU, add train.teacher_precision=fp32.
