@@ -4,6 +4,7 @@
 Version 2's run mixes two weighted sets, and has Chinese words, which the two versions of words read differently.
 Version 3's is calibrated, and its checkpoint is in the shares of two workers at ZeRO stage 3.
 Version 4's has checksums, and its hold-out and its expert's folds keep repeated claims whole.
+`v4-windows` has run format 4, and trains on the windows of long rows.
 
 `v3-defaults` has two more runs of version 3, with their recipes. These leave the hold-out, the warm-up and the folder
 to the defaults, and between them have a named teacher, one trained in the cache, a shallow expert and `init_from`.
@@ -23,7 +24,7 @@ from tests.support.tiny import read_lines, texts
 
 V1 = Path(__file__).parent / "v1"
 
-VERSIONS = ["v1", "v2", "v3", "v4"]
+VERSIONS = ["v1", "v2", "v3", "v4", "v4-windows"]
 
 each_version = pytest.mark.parametrize("stored", [V1.with_name(name) for name in VERSIONS], ids=VERSIONS)
 
