@@ -34,7 +34,7 @@ class DistillOptions(TeacherOptions):
 class Distill(Method[DistillOptions]):
     """The loss is (1 − w)·CE(z, y) + w·T²·CE(z / T, t^(1/T) normalised), where w is `weight` and T is `temperature`.
 
-    w is 1 for a row that only a teacher has labelled, and 0 for a word-order twin, whose label is true by construction.
+    w is 1 for a row that only a teacher has labelled, and 0 for one that a rule labelled, such as a word-order twin.
     """
 
     schema = DistillOptions

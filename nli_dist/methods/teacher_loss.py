@@ -14,7 +14,7 @@ def teacher_cross_entropy(logits: Tensor, targets: Targets, temperature: float =
 def with_teacher_loss(terms: dict[str, Tensor], logits: Tensor, targets: Targets, weight: float) -> dict[str, Tensor]:
     """Return a method's loss terms with `weight` times the teacher's loss added, and logged as `teacher_loss`.
 
-    The teacher does not answer word-order twins, so their own label stands in for its answer.
+    The teacher does not answer rows that a rule labelled, such as word-order twins, so their own label stands in for its answer.
     """
     gold = -targets.log_probability(logits.log_softmax(1))
     loss = targets.mean(teacher_cross_entropy(logits, targets).where(targets[BY_RULE] == 0, gold))

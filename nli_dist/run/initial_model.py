@@ -23,6 +23,7 @@ from nli_dist.io.cache import Cache
 from nli_dist.io.storage import Location, is_bucket_uri
 from nli_dist.methods.base import MethodOptions
 from nli_dist.methods.factory import method_options
+from nli_dist.models.pretrained import Architecture
 from nli_dist.run.folder import RunFolder
 from nli_dist.tracking.registry import download, is_mlflow_uri
 
@@ -73,16 +74,17 @@ def _classifier(name: str, config: Config, cache: Cache, commits: Mapping[str, s
 
 def checked_tokenizer(origin: Origin, max_length: int, options: MethodOptions) -> PairTokenizer:
     """Return the initial model's tokenizer, after checking that its encoder suits `max_length` and the method."""
-    tokenizer, longest, config, _ = _inspect(origin)
+    architecture = _architecture(origin)
+    tokenizer, longest = architecture.tokenizer, architecture.longest
     if max_length > longest:
         raise InputError(f"data.max_length={max_length} is more than the {longest} tokens that {origin.name} takes.")
-    options.check_encoder(config, tokenizer)
+    options.check_encoder(architecture.config, tokenizer)
     return tokenizer
 
 
 def longest_pair(origin: Origin, max_length: int) -> int:
     """Return the length up to which the run's model will read a pair in one pass, if it cannot be split."""
-    return max(max_length, _inspect(origin)[3])
+    return _architecture(origin).longest_pair(max_length)
 
 
 def open_model(content: ModelContent, labels: ModelLabels | None) -> Classifier:
@@ -115,9 +117,8 @@ def _check_network(origin: Origin) -> None:
 
 
 @lru_cache(maxsize=_CACHED_MODELS)
-def _inspect(origin: Origin) -> tuple[PairTokenizer, int, Any, int]:
-    architecture = origin.architecture()
-    return architecture.tokenizer, architecture.longest, architecture.config, architecture.longest_pair(0)
+def _architecture(origin: Origin) -> Architecture:
+    return origin.architecture()
 
 
 def _encoder(name: str, cache: Cache, commits: Mapping[str, str]) -> Origin:

@@ -2,9 +2,6 @@
 
 import json
 import pickle
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import pytest
 
@@ -19,6 +16,7 @@ from nli_dist.inference.scoring import score_rows, score_sets
 from nli_dist.io.cache import Cache
 from nli_dist.io.readers.suites import resolve_suite
 from tests.support.suites import write_suite
+from tests.support.threads import on_threads
 
 
 @pytest.fixture
@@ -54,32 +52,22 @@ def test_workers_count_every_row_once_even_if_one_has_no_row(trained, sets, tmp_
     model, (validation, test) = nli_dist.load_model(trained()), sets
     suite = load_suite(resolve_suite(write_suite(tmp_path / "suite")), ReadOptions(), Cache.at())
     suites = dict.fromkeys(["validation", "far"], suite)
-    barrier, values = threading.Barrier(3, timeout=60), [None] * 3
 
-    def score(rank):
-        def gather(value):
-            values[rank] = value
-            barrier.wait()
-            gathered = list(values)
-            barrier.wait()
-            return gathered
-
-        workers = SimpleNamespace(rank=rank, size=3, gather=gather)
+    def score(workers):
         return choose_and_score(
             model, DebiasSection(rule="expert"), validation, {"test": test}, 2, workers, suites=suites
         )
 
     alone = choose_and_score(model, DebiasSection(rule="expert"), validation, {"test": test}, 2, suites=suites)
     counted = {"n", "confusion", "hard", "frontier", "stress", "artifacts"}
-    with ThreadPoolExecutor(3) as pool:
-        for chosen in pool.map(score, range(3)):
-            assert (chosen.debias, chosen.temperature) == (alone.debias, alone.temperature)
-            for name, scores in alone.sets.items():
-                assert chosen.sets[name].model_dump(include=counted) == scores.model_dump(include=counted)
-            for found in chosen.suites.values():
-                expected = alone.suites["far"]
-                assert (found.mean, found.floors, found.n) == (expected.mean, expected.floors, expected.n)
-                assert found.interval == pytest.approx(expected.interval)
+    for chosen in on_threads(3, score):
+        assert (chosen.debias, chosen.temperature) == (alone.debias, alone.temperature)
+        for name, scores in alone.sets.items():
+            assert chosen.sets[name].model_dump(include=counted) == scores.model_dump(include=counted)
+        for found in chosen.suites.values():
+            expected = alone.suites["far"]
+            assert (found.mean, found.floors, found.n) == (expected.mean, expected.floors, expected.n)
+            assert found.interval == pytest.approx(expected.interval)
 
 
 def test_the_work_and_its_results_can_be_sent_to_other_processes(trained, sets):

@@ -20,7 +20,7 @@ from nli_dist.io.readers.filtered_copy import Copy
 from nli_dist.io.readers.pair_reader import PairReader
 from nli_dist.io.readers.sources import as_files, is_hub
 from nli_dist.io.storage import Location
-from nli_dist.labels import BINARY, NLI, NLI_NAMES
+from nli_dist.labels import BINARY, NLI, is_nli
 from nli_dist.text.twins import make_twins
 from nli_dist.text.words import length
 
@@ -66,12 +66,7 @@ def recipe_text(dataset: InputSet, path: str, rows: Rows, audit: Audit, slices: 
 
 def _starting_point(rows: int, audit: Audit) -> tuple[dict[str, Any], list[str]]:
     """Return the settings that choose the initial model and how long it trains, and the reasons for them."""
-    if (
-        audit["english"]
-        and rows < _LARGE_SET_ROWS
-        and "entailment" in audit["labels"]
-        and audit["labels"].keys() <= NLI_NAMES
-    ):
+    if audit["english"] and rows < _LARGE_SET_ROWS and is_nli(audit["labels"]):
         train = {"init_from": _KNOWS_NLI, "keep_initial": 0.5, "epochs": 3, "batch_size": 16, "lr": 3e-5}
         return {"train": train | {"weight_decay": 0.01}}, [
             "The run starts from a model that knows NLI, since this set is too small to teach it. That model was "

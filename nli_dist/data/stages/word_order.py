@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from nli_dist.data.rows import Rows, sample
 from nli_dist.errors import InputError
-from nli_dist.labels import NLI_NAMES, NOT_ENTAILMENT, listed
+from nli_dist.labels import NOT_ENTAILMENT, is_nli, listed
 from nli_dist.text.phrases import Clause
 from nli_dist.text.twins import make_twins
 from nli_dist.text.words import looks_english
@@ -21,7 +21,7 @@ _TOO_FEW = (
 
 def check(sets: Sequence[Rows], labels: Sequence[str]) -> None:
     """Refuse training data whose labels or language are not suitable for word-order twins."""
-    if "entailment" not in labels or not set(labels) <= NLI_NAMES:
+    if not is_nli(labels):
         raise InputError(
             f"data.augment.word_order makes rows that are entailed or not, and this run's labels are {listed(labels)}. "
             "If they mean NLI's, rename them with data.labels={A: entailment, ...}."

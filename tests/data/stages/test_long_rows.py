@@ -2,10 +2,7 @@
 
 import copy
 import json
-from concurrent.futures import ThreadPoolExecutor
 from random import Random
-from threading import Barrier
-from types import SimpleNamespace
 
 import cloudpickle
 import numpy as np
@@ -34,6 +31,7 @@ from nli_dist.training.setup import new_method
 from nli_dist.training.validation import validate
 from tests.support.checkers import by_words, ruled, save_speller
 from tests.support.jobs import InThisGroup, local_job, prepare_here, run_here
+from tests.support.threads import on_threads
 from tests.support.tiny import texts, write_rows
 
 LENGTH = 32
@@ -290,31 +288,17 @@ def test_evaluations_read_long_rows_as_predict_does_on_any_number_of_workers(job
     right = [answer["label"] == each["label"] for answer, each in zip(model.predict(*texts(rows)), rows, strict=True)]
     assert made.schedule.validation_rows > 3 * len(rows)
 
-    def on_workers(size):
-        barrier, sent = Barrier(size, timeout=60), [None] * size
+    def work(group):
+        method, passes = copy.deepcopy(saved.method), []
 
-        def work(rank):
-            method, passes = copy.deepcopy(saved.method), []
+        def forward(batch):
+            passes.append(batch)
+            return method(batch)
 
-            def gather(value):
-                sent[rank] = value
-                barrier.wait()
-                values = list(sent)
-                barrier.wait()
-                return values
-
-            def forward(batch):
-                passes.append(batch)
-                return method(batch)
-
-            group = SimpleNamespace(rank=rank, size=size, gather=gather)
-            return validate(made, method, forward, group, saved.architecture).accuracy, len(passes)
-
-        with ThreadPoolExecutor(size) as pool:
-            return set(pool.map(work, range(size)))
+        return validate(made, method, forward, group, saved.architecture).accuracy, len(passes)
 
     for size in (1, 3):
-        ((accuracy, _),) = on_workers(size)
+        ((accuracy, _),) = set(on_threads(size, work))
         assert accuracy == pytest.approx(np.mean(right))
 
 
