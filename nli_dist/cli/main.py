@@ -24,6 +24,7 @@ from nli_dist.commands.evaluate.cli import evaluate
 from nli_dist.commands.export.cli import export
 from nli_dist.commands.predict.cli import predict
 from nli_dist.commands.promote.cli import promote, rollback
+from nli_dist.commands.serve.cli import serve
 from nli_dist.commands.study.cli import study, study_and_print
 from nli_dist.commands.submit.cli import jobs, submit
 from nli_dist.commands.train.cli import train, train_and_print
@@ -40,7 +41,7 @@ app = Typer(
 )
 for command in (
     *(audit, curate, demo, train, tune, study, evaluate, compare),
-    *(predict, check, export, promote, rollback, submit),
+    *(predict, check, serve, export, promote, rollback, submit),
 ):
     app.command()(command)
 app.add_typer(jobs, name="jobs")

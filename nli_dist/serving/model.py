@@ -11,7 +11,7 @@ from nli_dist.inference.precision import at_precision
 from nli_dist.inference.saved import load_saved
 from nli_dist.io.storage import Location
 from nli_dist.serving.mlflow_patches import UncheckedPythonModel, patch_request_parsing
-from nli_dist.serving.requests import PRECISION_VARIABLE, answer_request
+from nli_dist.serving.mlflow_requests import PRECISION_VARIABLE, answer_request
 
 
 class ServedModel(UncheckedPythonModel):

@@ -103,7 +103,7 @@ def _copy_custom_code(method: str, folder: Path) -> tuple[str, list[Path]]:
 def _upload(folder: RunFolder, run: TrackedRun, path: str) -> str:
     """Store the model in the MLflow run, with a copy of this package to serve it, and return its URI."""
     mlflow = import_mlflow()
-    from nli_dist.serving.requests import PRECISION_VARIABLE, example_request, signature  # This imports MLflow.
+    from nli_dist.serving.mlflow_requests import PRECISION_VARIABLE, example_request, signature  # This imports MLflow.
 
     package = Path(nli_dist.__file__).parent
     with (

@@ -1,0 +1,1 @@
+"""`nli-dist serve` answers requests over HTTP."""

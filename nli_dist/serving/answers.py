@@ -1,0 +1,76 @@
+"""Answer a batch of requests with one call of the model."""
+
+from collections.abc import Hashable, Sequence
+from itertools import islice
+from typing import Any
+
+from nli_dist.inference.checking import Checker
+from nli_dist.inference.classifier import Classifier
+from nli_dist.inference.requests import text_problem
+from nli_dist.io.readers.values import plain_value
+from nli_dist.serving.metrics import Metrics
+from nli_dist.serving.schemas import CheckParams, CheckRequest, PredictParams, PredictRequest, Request
+from nli_dist.serving.versions import Version
+
+_BYTES_PER_TOKEN, _CHARACTERS_PER_CLAIM, _LEAST_TOKENS = 4, 100, 4
+
+
+def kind_of(request: Request) -> Hashable:
+    """Return a value that is equal for requests that may share a batch.
+
+    A request with a bad pair runs alone, so that its error counts the pairs of that request and of no other.
+    """
+    if isinstance(request, CheckRequest):
+        return request.params or CheckParams()
+    if any(text_problem(0, pair.premise, pair.hypothesis) for pair in request.records):
+        return object()
+    return request.params or PredictParams()
+
+
+def estimated_tokens(request: Request) -> int:
+    """Estimate a request's work without tokenizing it. Each claim is read against all of the passages."""
+
+    def size(text: str) -> int:
+        return len(text.encode(errors="replace")) // _BYTES_PER_TOKEN + _LEAST_TOKENS
+
+    return sum(
+        size(answer) + sum(map(size, passages)) * (1 + len(answer) // _CHARACTERS_PER_CLAIM)
+        for passages, answer in (record.texts for record in request.records)
+    )
+
+
+def answer_batch(version: Version, metrics: Metrics, requests: Sequence[Request]) -> list[dict[str, Any]]:
+    """Return the body of each request's answer. The requests must be of one kind."""
+    model, first = version.classifier, requests[0]
+    records: list[Any] = [record for request in requests for record in request.records]
+    if isinstance(first, PredictRequest):
+        options = first.params.model_dump() if first.params else {}
+        results = model.predict([each.premise for each in records], [each.hypothesis for each in records], **options)
+        route, verdicts = "/predict", [result["label"] or "none" for result in results]
+    else:
+        params = first.params or CheckParams()
+        reading = model.reading(None, params.max_length, params.window, None)
+        checker = Checker(reading, params.min_precision, params.on_error)
+        results = list(checker.check((each.answer, each.passages) for each in records))
+        route, verdicts = "/check", [claim["verdict"] for result in results for claim in result["claims"]]
+    metrics.record_batch(route, _tokens(model, records, results), verdicts)
+    remaining = iter(results)
+    return [
+        {
+            "model": {"name": version.name, "version": version.number},
+            "results": [
+                {"id": plain_value(record.id) if "id" in record.model_fields_set else position} | result
+                for position, (record, result) in enumerate(
+                    zip(request.records, islice(remaining, len(request.records)), strict=True), 1
+                )
+            ],
+        }
+        for request in requests
+    ]
+
+
+def _tokens(model: Classifier, records: Sequence[Any], results: Sequence[dict[str, Any]]) -> int:
+    """Return the number of tokens in the texts of the records that were answered without an error."""
+    read = (record.texts for record, result in zip(records, results, strict=True) if not result.get("error"))
+    texts = [text for passages, answer in read for text in (*passages, answer)]
+    return int(model.count_tokens(texts).sum()) if texts else 0
