@@ -154,19 +154,20 @@ def progress_bar() -> Iterator[OnProgress]:
 
 
 class _TimeEstimate:
-    """Estimates the remaining time from the average speed since the count last started."""
+    """Estimates the end from the average speed since the count last started, and counts down to it."""
 
     def __init__(self) -> None:
-        self._start: tuple[float, int] | None = None
+        self._last = Progress("")
+        self._start_time, self._start_count, self._end = 0.0, 0, 0.0
 
     def seconds_left(self, progress: Progress) -> float | None:
-        if progress.total is None or self._start is None or progress.done < self._start[1]:
-            self._start = None if progress.total is None else (time.monotonic(), progress.done)
-            return None
-        start_time, start_count = self._start
-        if progress.done == start_count:
-            return None
-        return (time.monotonic() - start_time) / (progress.done - start_count) * (progress.total - progress.done)
+        now, last, self._last = time.monotonic(), self._last, progress
+        if progress.total is None or progress.total != last.total or progress.done < last.done:
+            self._start_time, self._start_count, self._end = now, progress.done, now
+        elif progress.done > last.done:
+            seconds_each = (now - self._start_time) / (progress.done - self._start_count)
+            self._end = now + seconds_each * (progress.total - progress.done)
+        return max(self._end - now, 0) if progress.seconds_left is None else progress.seconds_left
 
 
 def _details(progress: Progress, seconds_left: float | None) -> str:

@@ -121,7 +121,8 @@ def test_a_search_is_killed_resumes_stops_more_trials_than_it_has_slots_and_free
     first_trial = (root / "trials/000/metrics.json").stat().st_mtime_ns
 
     with connect(Location.of(tmp_path / "ray.log"), 2):
-        result = nli_dist.tune(file, settings)
+        shown = []
+        result = nli_dist.tune(file, settings, on_progress=shown.append)
         wait_for(
             lambda: all(
                 ray.available_resources().get(name) == ray.cluster_resources()[name] for name in ("CPU", "memory")
@@ -136,6 +137,8 @@ def test_a_search_is_killed_resumes_stops_more_trials_than_it_has_slots_and_free
         ("stopped", 80),
         ("stopped", 80),
     ]
+    left = [each.seconds_left for each in shown if each.done == 2 and each.parts]
+    assert left == sorted(left, reverse=True) and left[0] > left[-1]
     assert result.trials == trials() and "diverged" in trials()[1]["error"]
     assert (root / "trials/000/metrics.json").stat().st_mtime_ns == first_trial
     assert list(json.loads((root / "trials/000/metrics.json").read_text())["sets"]) == ["validation"]

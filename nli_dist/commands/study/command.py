@@ -3,6 +3,7 @@
 import json
 import logging
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -19,7 +20,7 @@ from nli_dist.errors import InputError, NliDistError, RunError
 from nli_dist.io.cache import digest
 from nli_dist.io.lock import locked
 from nli_dist.io.storage import Location
-from nli_dist.progress import OnProgress, Progress, ignore
+from nli_dist.progress import OnProgress, Progress, ignore, time_left
 from nli_dist.run.backends import connect_for, open_backend, runs_locally
 from nli_dist.run.callbacks import ShowProgress
 from nli_dist.run.events import Event, RunFailed
@@ -142,6 +143,8 @@ def _train_all(
     ]
     cancelled, failures, ended = threading.Event(), [], [plan for plan in plans if plan not in unfinished]
     latest: dict[str, Progress] = {}
+    began: dict[int, float] = {}  # Time is measured by family, since all but one of a family's runs are only scored.
+    durations: list[float] = []
 
     def stop_if_cancelled(event: Event) -> None:
         if cancelled.is_set() and not isinstance(event, RunFailed):
@@ -167,16 +170,26 @@ def _train_all(
             finally:
                 latest.pop(name, None)
 
+    def timed(number: int, at_once: int) -> None:
+        began[number] = time.monotonic()
+        try:
+            train_family(pending[number], at_once)
+        finally:
+            durations.append(time.monotonic() - began.pop(number))
+
     with (
         _sharing_a_cluster(planned, to_train, len(pending), on_progress) as at_once,
         ThreadPoolExecutor(at_once) as pool,
     ):
         try:
-            futures = [pool.submit(train_family, family, at_once) for family in pending]
+            futures = [pool.submit(timed, number, at_once) for number in range(len(pending))]
             while wait(futures, timeout=0.5).not_done:
                 check_lock()
                 parts = tuple(f"{name}: {progress}" for name, progress in latest.copy().items())
-                on_progress(Progress(f"training, {at_once} at a time", len(ended), len(plans), parts=parts))
+                ages = [time.monotonic() - start for start in began.copy().values()]
+                left = time_left(durations.copy(), ages, len(pending) - len(durations), at_once)
+                activity = f"training, {at_once} at a time"
+                on_progress(Progress(activity, len(ended), len(plans), parts=parts, seconds_left=left))
             for future in futures:
                 future.result()
         finally:

@@ -27,7 +27,7 @@ from nli_dist.commands.tune.suggest import Trial, suggest
 from nli_dist.config.schema import Config
 from nli_dist.errors import NliDistError, RunError
 from nli_dist.io.storage import Location
-from nli_dist.progress import OnProgress, Progress
+from nli_dist.progress import OnProgress, Progress, time_left
 from nli_dist.run.callbacks import LogNotices, ShowProgress
 from nli_dist.run.events import Callback, Event, Notice
 from nli_dist.run.execute import execute, prepare_run
@@ -140,6 +140,7 @@ class Trials:
         self._with_tune: set[int] = set()
         self._log_notices = LogNotices()
         self._updated_at = 0.0
+        self._durations: list[float] = []
 
     def next(self) -> Assignment | None:
         """Trials that a kill cut short come first, and go on from their checkpoints."""
@@ -170,13 +171,17 @@ class Trials:
     def tick(self) -> None:
         self._check_lock()
         for number in [number for number, running in self._running.items() if running.execution.done()]:
+            self._durations.append(time.monotonic() - self._running[number].began)
             self._record(self._trials[number], self._running.pop(number))
         if time.monotonic() - self._updated_at > _SECONDS_BETWEEN_UPDATES:
             self._updated_at = time.monotonic()
             ended = sum(trial.status != "running" for trial in self._trials)
             total = max(self._search.settings.budget, len(self._trials))
             parts = tuple(f"trial {n}: {running.progress}, {running.elapsed}" for n, running in self._running.items())
-            self._on_progress(Progress(f"searching, {self._concurrency} at a time", ended, total, parts=parts))
+            ages = [self._updated_at - running.began for running in self._running.values()]
+            left = time_left(self._durations, ages, total - ended, self._concurrency)
+            activity = f"searching, {self._concurrency} at a time"
+            self._on_progress(Progress(activity, ended, total, parts=parts, seconds_left=left))
 
     def stop(self, error: BaseException) -> None:
         """End the trials' threads with the error that ended the search, so that their MLflow runs say why."""
