@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from nli_dist.evaluation.debias import Debias
 from nli_dist.evaluation.scores import Accuracy, ArtifactScores, ErrorRow, Evaluation, SetScores, SuiteScores
 from nli_dist.plurals import counted
 from nli_dist.reports.confidence import confidence_blocks
@@ -18,33 +19,35 @@ from nli_dist.reports.suite_page import suite_blocks
 from nli_dist.reports.suites import suite_finding, suite_notes
 from nli_dist.reports.tables import sets_table, slice_table
 from nli_dist.reports.text import Table, column_titles, debias_text, join_findings, percent, points
+from nli_dist.reports.training import Records, training_blocks
 from nli_dist.text.stress import CHANGES
 
 _MAX_LABELS_DRAWN = 12
 
 
-def evaluation_page(title: str, result: Evaluation, notes: Sequence[str] = ()) -> Page:
+def evaluation_page(title: str, result: Evaluation, notes: Sequence[str] = (), training: Sequence[Block] = ()) -> Page:
     findings = result.findings or all_findings(
         {name: model_findings(scores, result.columns.get(name, {})).findings for name, scores in result.sets.items()},
         result.suites,
     )
     blocks: list[Block] = [
         *findings,
-        Heading("Scores"),
+        Heading("Scores", unfolded=True),
         f"Method: {result.method}. Debiasing: {debias_text(result.debias)}. Temperature: {result.temperature:g}.",
         *([sets_table(result)] if result.sets else []),
     ]
-    blocks += [*set_notes(result), *notes]
+    blocks += [*set_notes(result), *notes, *training]
     for suite, of_suite in result.suites.items():
         blocks += [*suite_blocks(suite, {"the model": of_suite}), *suite_notes(suite, of_suite)]
     for name, scores in result.sets.items():
         titles = column_titles(result.columns.get(name, {}))
         blocks += [
-            Heading(str(name)),
+            Heading(str(name), unfolded=len(result.sets) == 1 and not training),
             *_label_blocks(scores, titles),
             *error_blocks(result.examples.get(name, {}), titles),
         ]
-        blocks += [*_shortcut_blocks(scores, titles), *_slice_blocks(scores, titles), *confidence_blocks(scores)]
+        blocks += _shortcut_blocks(scores, result.debias, titles)
+        blocks += [*_slice_blocks(scores, titles), *confidence_blocks(scores)]
     for kind, added in result.added.items():
         rows = [[str(row.source_id), row.premise, row.hypothesis, row.label] for row in added.samples]
         blocks += [
@@ -53,6 +56,12 @@ def evaluation_page(title: str, result: Evaluation, notes: Sequence[str] = ()) -
             Table(["from the row", "premise", "hypothesis", "label"], rows, 4),
         ]
     return Page(f"Evaluation of {title}", blocks)
+
+
+def run_page(title: str, metrics: Mapping[str, Any], history: Records, evaluations: Records) -> Page:
+    """Return the page of a run, from the content of its `metrics.json`, `history.jsonl` and `evaluations.jsonl`."""
+    training = training_blocks(history, evaluations, metrics.get("averaged_steps") or [metrics["best_step"]])
+    return evaluation_page(title, Evaluation.model_validate(metrics), training=training)
 
 
 def all_findings(of_sets: Mapping[Any, list[str]], suites: Mapping[str, SuiteScores]) -> list[str]:
@@ -77,11 +86,14 @@ def _label_blocks(scores: SetScores, titles: Mapping[str, str]) -> Iterator[Bloc
         for name, label in labels.items()
     ]
     yield Table([titles["label"], "rows", "precision %", "recall %", "F1 %"], rows)
-    with new_figure(8, 3.2) as figure:
-        all_rows, overlapping = figure.subplots(1, 2)
-        _draw_confusion(all_rows, scores.confusion, list(labels), "all rows")
-        _draw_confusion(overlapping, scores.high_overlap_confusion, list(labels), "rows with high overlap")
-        yield Plot.of(figure, "Confusion matrices")
+    matrices = {"all rows": scores.confusion}
+    if scores.high_overlap_confusion != scores.confusion:
+        matrices["rows with high overlap"] = scores.high_overlap_confusion
+    if matrices := {title: counts for title, counts in matrices.items() if np.any(counts)}:
+        with new_figure(4 * len(matrices), 3.2) as figure:
+            for axes, title in zip(figure.subplots(1, len(matrices), squeeze=False)[0], matrices, strict=True):
+                _draw_confusion(axes, matrices[title], list(labels), title)
+            yield Plot.of(figure, f"The confusion of {', and of '.join(matrices)}")
     if scores.errors:
         rows = [[e.gold, e.predicted, f"{e.n:,}", percent(e.share)] for e in scores.errors[:12]]
         yield Table(["gold", "predicted", "errors", "% of errors"], rows, 2)
@@ -92,20 +104,21 @@ def _artifact_cells(artifact: ArtifactScores) -> list[str]:
     return [_cell(part) for part in (artifact, *aligned, artifact.conflicting, artifact.conflicting_control)]
 
 
-def _shortcut_blocks(scores: SetScores, titles: Mapping[str, str]) -> Iterator[Block]:
+def _shortcut_blocks(scores: SetScores, debias: Debias, titles: Mapping[str, str]) -> Iterator[Block]:
     yield Heading("Artifacts", 3)
     rest = scores.no_artifact
-    yield (
+    rows = [[name, part.aligned_label, *_artifact_cells(part)] for name, part in scores.artifacts.items() if part.n]
+    explanation = (
         "Aligned rows have the label that the artifact usually has. Each control has rows of the same labels without the "
         "artifact. A model that leans on it beats the control on aligned rows, and trails it on conflicting ones. "
         + (f"On rows with no artifact, it scores {_cell(rest)}." if rest.n else "Every row has an artifact.")
     )
-    rows = [[name, part.aligned_label, *_artifact_cells(part)] for name, part in scores.artifacts.items() if part.n]
+    yield explanation if rows else "No row has an artifact."
     yield Table(["artifact", "usual label", "all % (rows)", "aligned", "control", "conflicting", "control"], rows, 2)
     if has_frontier(scores):
         yield from (Heading("Debiasing", 3), FRONTIER_NOTE)
-        with new_figure(7, 3.4) as figure:
-            draw_frontier(figure, {"": scores})
+        with new_figure(8, 4) as figure:
+            draw_frontier(figure, {"": (scores, debias)})
             yield Plot.of(figure, "Ordinary against hard accuracy")
     if stress := scores.stress:
         yield Heading("Stress tests and probes", 3)
@@ -137,11 +150,12 @@ def _word_order_blocks(probe: Mapping[str, Accuracy]) -> Iterator[Block]:
 
 def _slice_blocks(scores: SetScores, titles: Mapping[str, str]) -> Iterator[Block]:
     yield Heading("Length", 3)
-    rows = [[name, _cell(part)] for name, part in scores.length_buckets.items()]
+    rows = [[name, _cell(part)] for name, part in scores.length_buckets.items() if part.n]
     yield Table(["difference in words", "accuracy % (rows)"], rows)
     rows = [
         [name, _cell(part), percent(part.confidence), *map(percent, part.probabilities.values())]
         for name, part in scores.hypothesis_length.items()
+        if part.n
     ]
     means = (f"mean p({name}) %" for name in scores.labels)
     yield Table([f"words in the {titles['hypothesis']}", "accuracy % (rows)", "confidence %", *means], rows)

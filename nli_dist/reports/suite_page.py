@@ -20,7 +20,7 @@ _MAX_NAME_LENGTH = 32
 
 
 def suite_blocks(name: Hashable, models: Mapping[Any, SuiteScores]) -> list[Block]:
-    return [Heading(f"Suite {name}"), _METHOD, suite_table(name, models), _plot(name, models)]
+    return [Heading(f"Suite {name}", unfolded=True), _METHOD, suite_table(name, models), _plot(name, models)]
 
 
 def _parts(suite: SuiteScores) -> list[SuiteScores | SuiteSetScores]:

@@ -3,7 +3,6 @@
 import logging
 from dataclasses import dataclass, field, replace
 
-from nli_dist.evaluation.scores import Evaluation
 from nli_dist.progress import OnProgress, Progress
 from nli_dist.run.events import Callback, Event, Notice, PhaseStarted, RunFinished, StepsTaken, Waiting
 from nli_dist.run.folder import RunFolder
@@ -46,12 +45,13 @@ class WritePage:
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, RunFinished) and not self.folder.report.exists():
-            from nli_dist.reports.evaluation import (
-                evaluation_page,  # so that the first step need not wait for Matplotlib
-            )
+            from nli_dist.reports.evaluation import run_page  # The first step need not wait for Matplotlib.
 
-            scores = self.folder.metrics.read_stored(Evaluation)
-            self.folder.report.write(evaluation_page(self.folder.root.name, scores).html())
+            folder = self.folder
+            page = run_page(
+                folder.root.name, folder.metrics.read_json(), folder.history.read(), folder.evaluations.read()
+            )
+            folder.report.write(page.html())
 
 
 @dataclass

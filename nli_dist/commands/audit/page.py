@@ -16,7 +16,7 @@ from nli_dist.reports.text import Table, checked_artifacts, column_titles, inter
 
 def audit_page(title: str, audit: Audit) -> Page:
     balance = [[name, f"{label['n']:,}", percent(label["share"])] for name, label in audit["labels"].items()]
-    blocks: list[Block] = [*audit["findings"], Heading("Labels")]
+    blocks: list[Block] = [*audit["findings"], Heading("Labels", unfolded=True)]
     blocks += [
         f"{counted(audit['n'], 'labelled row')}, and {audit['skipped']:,} with no label.",
         Table([column_titles(audit["columns"])["label"], "rows", "%"], balance),
@@ -24,7 +24,8 @@ def audit_page(title: str, audit: Audit) -> Page:
     blocks += [*_groups(audit), *_one_text(audit), *_words(audit), *_artifacts(audit)]
     for table in slice_tables(audit):
         blocks += [Heading(f"By {table.header[0]}"), table]
-    return Page(f"Audit of {title}", [*blocks, *_repeats(audit), Heading("What to do next"), *audit["next"]])
+    next_steps = [Heading("What to do next", unfolded=True), *audit["next"]] if "next" in audit else []
+    return Page(f"Audit of {title}", [*blocks, *_repeats(audit), *next_steps])
 
 
 def _examples(audit: Audit, rows: Sequence[Mapping[str, str]], *more: str) -> Iterator[Table]:
@@ -56,7 +57,7 @@ def _one_text(audit: Audit) -> Iterator[Block]:
     }
     titles = column_titles(audit["columns"])
     if any(place_scores["hypothesis_only"] for place_scores in places.values()):
-        yield Heading("One text alone")
+        yield Heading("One text alone", unfolded=True)
         yield (
             "Each model reads the word 1- and 2-grams of one text, and is fitted on this set, or on a sample if it is large. "
             "The lines are 95% intervals that count groups. "
@@ -66,7 +67,7 @@ def _one_text(audit: Audit) -> Iterator[Block]:
         if measured := {
             f"{titles[text][:30]} only": place_scores[f"{text}_only"] for text in TEXTS if place_scores[f"{text}_only"]
         }:
-            yield from (Heading(place, 3), _one_text_plot(measured), _one_text_table(measured))
+            yield from (Heading(place, 3, unfolded=True), _one_text_plot(measured), _one_text_table(measured))
 
 
 def _one_text_plot(measured: Mapping[str, Mapping[str, Any]]) -> Plot:

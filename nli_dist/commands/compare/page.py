@@ -113,7 +113,7 @@ def comparison_page(result: Comparison) -> Page:
     models = [[str(name), model.method, debias_text(model.debias)] for name, model in result.models.items()]
     blocks: list[Block] = [
         *result.findings,
-        Heading("Scores"),
+        Heading("Scores", unfolded=True),
         Table(["model", "method", "debiasing"], models, 3),
         f"Differences are from {first}, in points, with paired 95% intervals that allow for groups of rows. "
         "They do not cover the spread between training seeds, which `nli-dist study` measures.",
@@ -124,11 +124,11 @@ def comparison_page(result: Comparison) -> Page:
     for suite_name, suite in result.suites.items():
         blocks += [*suite_blocks(suite_name, suite.models), *_suite_notes(suite_name, suite)]
     for name, scores in result.sets.items():
-        blocks += [Heading(str(name)), *_slice_tables(name, scores)]
+        blocks += [Heading(str(name), unfolded=True), *_slice_tables(name, scores)]
         titles = column_titles(result.columns.get(name, {}))
         if has_frontier(scores[first]):
-            with new_figure(9, 4.4) as figure:
-                draw_frontier(figure, scores)
+            with new_figure(10, 5) as figure:
+                draw_frontier(figure, {key: (each, result.models[key].debias) for key, each in scores.items()})
                 blocks += [FRONTIER_NOTE, Plot.of(figure, f"Ordinary against hard accuracy on {name}")]
         for model in others:
             difference = scores[model].difference["all"]

@@ -27,7 +27,11 @@ _MAX_PLOTTED_ROWS = 200_000
 
 
 def curation_page(title: str, result: Mapping[str, Any], doubts: "Doubts | None") -> Page:
-    blocks: list[Block] = [*result["findings"], Heading("The audit, before and after"), before_and_after_table(result)]
+    blocks: list[Block] = [
+        *result["findings"],
+        Heading("The audit, before and after", unfolded=True),
+        before_and_after_table(result),
+    ]
     blocks += (
         _data_map(doubts) if doubts else ["With --run, this page also has the most doubted labels and the data map."]
     )
@@ -46,11 +50,11 @@ def curation_page(title: str, result: Mapping[str, Any], doubts: "Doubts | None"
         ]
         blocks += [Heading(_KINDS[kind][0]), _KINDS[kind][1]]
         blocks.append(Table([*texts.values(), "dropped", *numbers.values()], cells, len(texts) + 1))
-    return Page(f"Mapping[str,Any] of {title}", blocks)
+    return Page(f"Curation of {title}", blocks)
 
 
 def _data_map(doubts: "Doubts") -> Iterator[Block]:
-    yield Heading("The data map")
+    yield Heading("The data map", unfolded=True)
     stride = len(doubts.doubt) // _MAX_PLOTTED_ROWS + 1
     confidence, variability = doubts.confidence[::stride], doubts.variability[::stride]
     trained = ~np.isnan(confidence)

@@ -59,9 +59,8 @@ def promote(
         print_json(asdict(result))
     else:
         _print_suites(result.suites)
-        if result.checks:
-            rows = [[check.name, "passed" if check.passed else "FAILED", check.evidence] for check in result.checks]
-            print_table(["check", "result", "evidence"], rows, text_columns=3)
+        for check in result.checks:  # A table's column would leave the evidence a third of the terminal's width.
+            out.print(f"{'passed' if check.passed else 'FAILED'}  {check.name}\n        {check.evidence}")
         before = "There was no champion." if result.champion is None else f"The champion was version {result.champion}."
         if result.decision == "refused" or dry_run:
             before = "No alias has changed."

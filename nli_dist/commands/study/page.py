@@ -10,11 +10,14 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from nli_dist.config.schema import VALIDATION
-from nli_dist.reports.figures import BLUE, COLOURS, GREY, new_figure, to_png, with_minimum_span
+from nli_dist.reports.figures import BLUE, COLOURS, GREY, ORANGE, new_figure, to_png, with_minimum_span
+from nli_dist.reports.frontier import leave_room, mark_strengths
 from nli_dist.reports.page import Heading, Page, Plot
+from nli_dist.reports.point_labels import PointLabel, label_points
 from nli_dist.reports.suites import FLOOR_TITLES
 from nli_dist.reports.text import Table, debias_text, difference_text, percent
 
@@ -24,6 +27,10 @@ Study = Mapping[str, Any]
 _MARKERS = "osD^vP<>Xph"
 _MAX_SHOWN_LOSS = 3
 """Curves stop this many points below the least accurate variant. Their far ends would push the markers together."""
+_SUITE_NOTE = (
+    "A suite's sets are scored by entailed-or-not balanced accuracy, and its mean gives each set the same weight. Its floors "
+    "are the scores of rules that understand nothing, which a useful model must beat."
+)
 
 
 def _floors(study: Study) -> dict[str, dict[str, float]]:
@@ -105,12 +112,14 @@ def study_page(title: str, study: Study) -> Page:
         [
             _note(study),
             narrow_table(study),
-            "A dot is one run, and the line is the baseline's mean.",
+            *([_SUITE_NOTE] if study.get("floors") else []),
+            "A dot is one run, and the dashed line is the baseline's mean."
+            + (" The dotted line is the higher floor." if study.get("floors") else ""),
             _runs_plot(study),
-            Heading("The frontier"),
+            Heading("The frontier", unfolded=True),
             "A curve follows a variant's debiasing rule as its strength grows, and a marker is where the variant stands. "
-            "Both are means over the seeds. Up and to the right is better, and variants are comparable only at equal "
-            "ordinary accuracy.",
+            "Both are means over the seeds, and the numbers are strengths. Up and to the right is better, and variants are "
+            "comparable only at equal ordinary accuracy.",
             frontier,
             Heading("Each run's debiasing"),
             Table(header, chosen, len(header)),
@@ -128,19 +137,29 @@ def _frontier(study: Study) -> Iterator[Figure]:
     across = min(len(panels), 2)
     down = math.ceil(len(panels) / across)
     lowest = min(100 * curves[first]["chosen"]["accuracy"] for curves in variants.values()) - _MAX_SHOWN_LOSS
-    with new_figure(3.9 * across + 1.6, max(3.2 * down, 0.22 * len(variants))) as figure:
+    labels: dict[Axes, list[PointLabel]] = {}
+    drawn = sum(len(curves[first]["curve"]) > 1 for curves in variants.values())
+    with new_figure(4.2 * across + 1.6, max(3.5 * down, 0.22 * len(variants))) as figure:
         for position, (name, score) in enumerate(panels, 1):
             axes = figure.add_subplot(down, across, position)
+            labels[axes] = []
             for number, curves in enumerate(variants.values()):
                 colour, marker = COLOURS[number % len(COLOURS)], _MARKERS[number % len(_MARKERS)]
                 x, y = _percentages(curves[first], "accuracy"), _percentages(curves[name], score)
                 shown = np.flatnonzero(x[1:] >= lowest) + 1
                 axes.plot(x[shown], y[shown], color=colour, linewidth=1.2)
                 axes.plot(x[0], y[0], color=colour, marker=marker, ms=8, mfc="none", mew=1.8, zorder=3)
+                chosen, *strengths = (point["strength"] for point in (curves[name]["chosen"], *curves[name]["curve"]))
+                if len(strengths) > 1:
+                    labels[axes].append(PointLabel(x[0], y[0], f"{round(chosen, 2):g}", colour, is_chosen=True))
+                    labels[axes] += mark_strengths(
+                        axes, [strengths[at - 1] for at in shown], x[shown], y[shown], colour, drawn
+                    )
             subset = f"{name}'s hard subset" if score == "hard_accuracy" else name
             axes.set(xlabel=f"accuracy on {first} (%)", ylabel=f"accuracy on {subset} (%)")
-            axes.set(xlim=with_minimum_span(axes.get_xlim()), ylim=with_minimum_span(axes.get_ylim()))
+            leave_room(axes)
         figure.legend(figure.axes[0].lines[1::2], list(variants), loc="outside right upper")
+        label_points(labels)
         yield figure
 
 
@@ -162,6 +181,8 @@ def _runs_plot(study: Study) -> Plot:
                     axes.scatter(scores, [row] * len(scores), color=BLUE, s=18, alpha=0.7)
                     if name == study["baseline"]:
                         axes.axvline(100 * summary["mean"], color=GREY, linewidth=1, linestyle="--")
+            if floors := study.get("floors", {}).get(column):
+                axes.axvline(100 * max(floors.values()), color=ORANGE, linewidth=1.4, linestyle=":")
             title = "\n".join(textwrap.wrap(column.replace(".", ". "), 24)).replace(". ", ".")
             axes.set(xlabel=f"{title} (%)", yticks=range(len(names)), yticklabels=names, ylim=(len(names) - 0.5, -0.5))
             axes.set_xlim(with_minimum_span(axes.get_xlim()))

@@ -9,6 +9,8 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from nli_dist.config.search import Dimension, TuneSection
 from nli_dist.reports.figures import BLUE, GREY, ORANGE, new_figure, to_png
+from nli_dist.reports.frontier import leave_room
+from nli_dist.reports.point_labels import PointLabel, label_points
 
 Entry = Mapping[str, Any]
 _COLUMNS = 3
@@ -37,11 +39,14 @@ def tradeoff_plot(trials: Sequence[Entry], best: int) -> bytes:
     with new_figure(6, 4.2) as figure:
         axes = figure.subplots()
         _scatter(axes, shown, best, lambda trial: 100 * trial["accuracy"], lambda trial: 100 * trial["hard_accuracy"])
-        for trial in shown:
-            where = 100 * trial["accuracy"], 100 * trial["hard_accuracy"]
-            axes.annotate(str(trial["number"]), where, xytext=(6, 4), textcoords="offset points", fontsize=8)
         axes.set(xlabel="validation accuracy (%)", ylabel="accuracy on its hard subset (%)")
+        leave_room(axes)
         figure.legend(loc="outside upper center", ncols=3)
+        labels = [
+            PointLabel(100 * t["accuracy"], 100 * t["hard_accuracy"], str(t["number"]), is_chosen=t["number"] == best)
+            for t in shown
+        ]
+        label_points({axes: labels})
         return to_png(figure)
 
 
