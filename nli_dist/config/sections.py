@@ -14,7 +14,7 @@ from nli_dist.errors import InputError
 logger = logging.getLogger("nli_dist")
 
 _COMMAND_SECTIONS = {"tune": "a search", "study": "a study"}
-"""Each of these sections belongs to the command of the same name, and other commands refuse a recipe that has it."""
+"""Each of these sections belongs to the command of the same name, and other commands refuse a recipe that needs it."""
 
 
 class WholeRecipe(Config):
@@ -33,12 +33,29 @@ def read_command_recipe(command: str, recipe: Recipe, overrides: Overrides) -> t
     """Read a recipe for `train`, `tune` or `study`. Return its unchecked values, and its checked `k8s` section."""
     overrides = overrides if isinstance(overrides, Mapping) else list(overrides)
     values = read_recipe(recipe, overrides, WholeRecipe)
+    keys = [key.partition("=")[0].strip() for key in overrides]
     if command == "study":
-        _drop_overridden(values.get("study"), [key.partition("=")[0].strip() for key in overrides])
+        _drop_overridden(values.get("study"), keys)
+    if command != "tune" and _has_optional_search(values) and not any(is_within(key, "tune") for key in keys):
+        logger.info("The recipe's `tune` section is not used. Only a search reads it.")
+        del values["tune"]
     for section, what in _COMMAND_SECTIONS.items():
         if section != command and values.pop(section, None):
             raise InputError(f"This recipe is {what}. Run it with `nli-dist {section}`, or add {section}=null.")
     return values, K8sSection.parse(values.pop("k8s", None) or {}, "k8s.")
+
+
+def _has_optional_search(values: Mapping[str, Any]) -> bool:
+    """Return whether a recipe has a search, and is also one whole run, since it gives every searched key a value."""
+
+    def value_at(key: str) -> Any:
+        value: Any = values
+        for name in key.split("."):
+            value = value.get(name) if isinstance(value, dict) else None
+        return value
+
+    space = value_at("tune.space")
+    return isinstance(space, dict) and bool(space) and all(value_at(str(key)) is not None for key in space)
 
 
 def _drop_overridden(study: Any, keys: list[str]) -> None:

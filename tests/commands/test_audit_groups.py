@@ -12,6 +12,7 @@ from nli_dist.data.synthetic import generate
 from nli_dist.evaluation import audit as auditing
 from nli_dist.evaluation import partial_input as one_text
 from nli_dist.labels import NLI
+from nli_dist.run.searches import Search
 from nli_dist.run.settings import read_values, resolve_config
 from nli_dist.run.studies import Study
 from tests.support.claims import crossed_claims, fixed_claims, repeated_claims
@@ -161,17 +162,27 @@ def test_two_way_and_three_way_sets_are_scored_as_entailed_or_not():
     assert "on the 40 rows of test with this set's labels" in audit["findings"][-1]
 
 
-def test_the_next_steps_train_on_the_clean_file_that_they_make(cli, tmp_path):
-    rows = generate(60, 0)
+def test_every_next_step_uses_the_clean_file_that_the_first_one_makes(cli, tmp_path):
+    rows, clean = generate(60, 0), "reports/curate/clean.jsonl"
     write_rows(tmp_path / "set.jsonl", rows + rows[:5])
-    curate, train = (
-        shlex.split(step.partition(": ")[2]) for step in nli_dist.audit("set.jsonl", out="out")["next"][:2]
-    )
-    assert cli(*curate[1:])[0] == 0 and train[:3] == ["nli-dist", "train", "out/recipe.yaml"]
-    assert train[3:] == ["data.train=reports/curate/clean.jsonl"]
-    assert len(read_lines(tmp_path / "reports/curate/clean.jsonl")) == 60
-    resolve_config(tmp_path / train[2], [*train[3:], "debias.rule=none"])
-    assert nli_dist.audit(write_rows(tmp_path / "tidy.jsonl", rows), out="out")["next"][0].endswith("out/recipe.yaml")
+    steps = nli_dist.audit("set.jsonl", out="out")["next"]
+    curate, train, tune, _, doubts = (shlex.split(step.partition(": nli-dist ")[2]) for step in steps)
+    assert cli(*curate)[0] == 0 and len(read_lines(tmp_path / clean)) == 60
+    assert b"<h1>Curation of set.jsonl<" in (tmp_path / "reports/curate/report.html").read_bytes()
+    assert (train, tune) == tuple([command, "out/recipe.yaml", f"data.train={clean}"] for command in ("train", "tune"))
+    assert doubts[:4] == ["curate", clean, "--run", "RUN"] and cli(*doubts[:2], *doubts[4:])[0] == 0
+
+    config, search = resolve_config(train[1], train[2:]), Search.check(read_values("tune", tune[1], tune[2:]))
+    trials = [search.trial_config(params) for params in search.examples()]
+    assert {each.data.train for each in (config, *trials)} == {clean}
+    assert min(each.train.lr for each in trials) < config.train.lr < max(each.train.lr for each in trials)
+    for overrides in (["tune.trials=2"], ["train.lr=null"]):
+        with pytest.raises(nli_dist.InputError, match="This recipe is a search"):
+            resolve_config(train[1], overrides)
+
+    (tmp_path / "out/recipe.yaml").write_text("seed: 3\n")
+    assert any(step.endswith(f"add data.train={clean}") for step in nli_dist.audit("set.jsonl", out="out")["next"])
+    assert nli_dist.audit(write_rows(tmp_path / "tidy.jsonl", rows), out="new")["next"][0].endswith("new/recipe.yaml")
 
 
 @pytest.mark.parametrize("own_expert", [True, False])

@@ -30,7 +30,9 @@ _LARGE_SET_ROWS = 20_000
 _ENOUGH_STEPS, _MAX_EPOCHS = 1500, 5
 _TOKENS_PER_WORD = 1.4
 _MAX_IMBALANCE = 3  # This is the ratio of the commonest label's rows to the rarest label's.
+_TRIALS = 8
 _CURATE_OUT = "reports/curate"
+_DOUBTS_OUT = "reports/doubts"  # `curate` may not write to the folder of the clean file that it reads.
 
 
 def recipe_text(dataset: InputSet, path: str, rows: Rows, audit: Audit, slices: Sequence[str]) -> str:
@@ -60,6 +62,10 @@ def recipe_text(dataset: InputSet, path: str, rows: Rows, audit: Audit, slices: 
     if max(counts) > _MAX_IMBALANCE * min(counts):
         recipe["train"] |= {"class_weights": "balanced", "select_by": "macro_f1"}
         reasons.append("The labels are weighted, since one is much rarer than another.")
+    recipe["tune"] = _search(recipe["train"])
+    reasons.append(
+        "`nli-dist tune` searches around these settings, as the section `tune` says. `train` does not read it."
+    )
     comments = ["Written by `nli-dist audit`. It holds out validation rows, unless you set data.validation.", *reasons]
     return "".join(f"# {line}\n" for comment in comments for line in textwrap.wrap(comment, 118)) + to_yaml(recipe)
 
@@ -78,6 +84,15 @@ def _starting_point(rows: int, audit: Audit) -> tuple[dict[str, Any], list[str]]
     train = {"epochs": epochs, "batch_size": batch, "lr": 1e-4 if audit["english"] else 3e-5, "weight_decay": 0.01}
     reasons = [] if audit["english"] else ["The encoder is multilingual, since the text does not look English."]
     return {"encoder": _ENGLISH if audit["english"] else _MULTILINGUAL, "train": train}, reasons
+
+
+def _search(train: dict[str, Any]) -> dict[str, Any]:
+    """Return a small search around the recipe's learning rate and batch size."""
+    rates = [float(f"{train['lr'] * factor:.0e}") for factor in (1 / 3, 3)]
+    batch_sizes = [train["batch_size"] // 2, train["batch_size"]]
+    objective = {"objective": train["select_by"]} if "select_by" in train else {}
+    space = {"train.lr": {"loguniform": rates}, "train.batch_size": {"choice": batch_sizes}}
+    return {"trials": _TRIALS, **objective, "space": space}
 
 
 def _choose_expert(audit: Audit) -> tuple[str | None, str]:
@@ -108,21 +123,30 @@ def _choose_expert(audit: Audit) -> tuple[str | None, str]:
 
 def next_steps(dataset: InputSet, others: Sequence[InputSet], audit: Audit, recipe: str | None) -> list[str]:
     """Return the suggested next steps. The commands in them read the set with the same flags as the audit did."""
-    curate = f"nli_dist.curate in Python, with out={_CURATE_OUT!r}"
-    if not any(each.source.table for each in (dataset, *others)):
+    steps, training_set, settings = [], dataset.source.spec, []
+    in_memory = any(each.source.table for each in (dataset, *others))
+    if audit["duplicates"]["n"] or any(leaks["n"] for leaks in audit["leakage"].values()):
         against = [word for other in others for word in ("--against", other.source.spec)]
         curate = shlex.join(["nli-dist", "curate", dataset.source.spec, *against, *_reading_flags(dataset)])
-    steps, command = [], ["nli-dist", "train", recipe or ""]
-    if audit["duplicates"]["n"] or any(leaks["n"] for leaks in audit["leakage"].values()):
+        if in_memory:
+            curate = f"nli_dist.curate in Python, with the same sets and `reading`, and with out={_CURATE_OUT!r}"
         steps.append(f"See which rows are repeats, conflicts or leaks, and get a clean file: {curate}")
         files = PairReader(as_files(dataset.source, Cache.at()), dataset.options).files()
-        command.append(f"data.train={_CURATE_OUT}/{CLEAN}{Copy(files[:1]).suffix}")
-    train = f"Train a recipe that suits these findings: {shlex.join(command)}" if recipe else None
-    return [
-        *steps,
-        train or "For a recipe that suits these findings, give the audit a folder that has no recipe.yaml of yours.",
-        "Then `nli-dist evaluate` says which shortcuts the model leans on, and `nli-dist curate --run` which labels it doubts.",
-    ]
+        training_set = f"{_CURATE_OUT}/{CLEAN}{Copy(files[:1]).suffix}"
+        settings.append(f"data.train={training_set}")
+    if recipe:
+        train, tune = (shlex.join(["nli-dist", command, recipe, *settings]) for command in ("train", "tune"))
+        steps += [f"Train a recipe that suits these findings: {train}", f"Or search for better settings: {tune}"]
+    else:
+        steps.append(
+            "For a recipe that suits these findings, give the audit a folder that has no recipe.yaml of yours."
+        )
+        steps += [f"To train your own recipe on the clean file, add {shlex.join(settings)}"] if settings else []
+    steps.append("Then `nli-dist evaluate` says which shortcuts the model leans on.")
+    if settings or not dataset.source.table:
+        doubts = ["nli-dist", "curate", training_set, "--run", "RUN", "--out", _DOUBTS_OUT, *_reading_flags(dataset)]
+        steps.append(f"See which labels it doubts, where RUN is its folder: {shlex.join(doubts)}")
+    return steps
 
 
 def _reading_flags(dataset: InputSet) -> list[str]:
