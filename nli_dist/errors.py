@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 from nli_dist.addresses import holds_secret, redact, redact_library_text, redact_record
+from nli_dist.wording import Message, wordings
 
 # The filter is added here because every use of the package imports this module.
 logging.getLogger("nli_dist").addFilter(redact_record)
@@ -33,7 +34,13 @@ class NliDistError(Exception):
     exit_code = 1
 
     def __init__(self, *args: object) -> None:
-        super().__init__(*(redact(each) if isinstance(each, str) else each for each in args))
+        super().__init__(*map(_redacted, args))
+
+
+def _redacted(value: object) -> object:
+    if isinstance(value, Message):
+        return Message(*map(redact, wordings(value)))
+    return redact(value) if isinstance(value, str) else value
 
 
 class InputError(NliDistError):

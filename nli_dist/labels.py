@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import Any
 
 from nli_dist.errors import InputError
+from nli_dist.wording import argument, worded
 
 NLI = ("entailment", "neutral", "contradiction")
 NOT_ENTAILMENT = "non-entailment"
@@ -120,7 +121,14 @@ def align(model: Sequence[str], gold: Collection[str]) -> Alignment:
     unknown = sorted(set(gold) - set(model))
     if unknown:
         raise InputError(
-            f"unknown label {unknown[0][:60]!r}; the model's labels are {listed(model)}, and the set's are "
-            f"{listed(sorted(gold))}. Rename labels with --labels A=B (data.labels in a recipe) or --model-labels A=B."
+            worded(
+                "unknown label {!r}; the model's labels are {}, and the set's are {}. Rename labels with {} (data.labels in "
+                "a recipe) or {}.",
+                unknown[0][:60],
+                listed(model),
+                listed(sorted(gold)),
+                argument("--labels", {"A": "B"}),
+                argument("--model-labels", {"A": "B"}),
+            )
         )
     return Alignment(tuple(model), tuple(range(len(model))))

@@ -20,6 +20,7 @@ from pydantic import BaseModel
 from nli_dist.arguments.earlier_reports import earlier_files
 from nli_dist.errors import DamagedFile, InputError
 from nli_dist.io.storage import Location
+from nli_dist.wording import argument
 
 logger = logging.getLogger("nli_dist")
 
@@ -78,7 +79,7 @@ class GuardedFolder:
             record, new = self._record(), Location.of(file.name).sha256()
             old = [target.sha256()] if target.info().size else []
             if old and old[0] not in record.files.get(name, ()):  # The file was edited while the command ran.
-                raise InputError(f"{self.refusal(name)} Move it, or choose another --out.")
+                raise InputError(f"{self.refusal(name)} Move it, or choose another {argument('--out')}.")
             if name in record.unverified:
                 record.unverified.remove(name)
                 if old not in ([], [new]):

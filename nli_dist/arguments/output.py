@@ -18,6 +18,7 @@ from nli_dist.io.readers.sources import Source, is_hub
 from nli_dist.io.storage import Location, is_bucket_uri
 from nli_dist.reports.page import Page
 from nli_dist.reports.text import json_text
+from nli_dist.wording import argument
 
 PAGE = "report.html"
 HARD = "hard.jsonl"
@@ -54,7 +55,7 @@ class Output:
         folder = Location.of(out)
         sources = [dataset.source for dataset in data if dataset is not None]
         if problem := next(_problems(folder, [*names, PAGE], sources, models), None):
-            raise InputError(f"{problem} Choose another --out.")
+            raise InputError(f"{problem} Choose another {argument('--out')}.")
         return Output(folder)
 
     @property

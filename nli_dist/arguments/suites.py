@@ -13,6 +13,7 @@ from nli_dist.errors import InputError
 from nli_dist.inference.classifier import Classifier
 from nli_dist.io.readers.suites import resolve_suite
 from nli_dist.io.storage import Location
+from nli_dist.wording import argument
 
 OneSuite = str | os.PathLike[str] | Mapping[str, Any]
 """One suite is a folder, or a mapping with the folder under `path` and reading settings for that suite alone."""
@@ -26,18 +27,18 @@ def sets_and_suites(
     sets = named_sets(() if data is None else data, reading)
     folders = _named_suites(() if suites is None else suites, reading)
     if not (sets or folders):
-        raise InputError("Name at least one set to score, or a suite with --suite DIR.")
+        raise InputError(f"Name at least one set to score, or a suite with {argument('--suite', 'DIR')}.")
     if columns and not sets:
         raise InputError(f"A suite cannot slice by or keep the column {columns[0]!r}. Name its file as a set too.")
     return sets, folders
 
 
 def load_suites(
-    folders: Mapping[str, InputSet], models: Mapping[str, Classifier], setting: str = "--model-labels A=B"
+    folders: Mapping[str, InputSet], models: Mapping[str, Classifier], setting: str | None = None
 ) -> dict[str, Suite]:
     """Read the suites, after checking that each model can be scored on them. `setting` renames a model's labels."""
     for key, model in models.items() if folders else ():
-        check_suite_labels(model.labels, key, setting)
+        check_suite_labels(model.labels, key, setting or argument("--model-labels", {"A": "B"}))
     suites = {name: load_suite(each.source, each.options, each.cache) for name, each in folders.items()}
     for name, suite in suites.items():
         for set_name, rows in suite.items():

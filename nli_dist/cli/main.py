@@ -31,6 +31,7 @@ from nli_dist.commands.train.cli import train, train_and_print
 from nli_dist.commands.tune.cli import tune, tune_and_print
 from nli_dist.errors import NliDistError, first_line
 from nli_dist.terminal.display import ERROR_PREFIX, LogPrinter, err, out
+from nli_dist.wording import naming_flags
 
 app = Typer(
     no_args_is_help=True,
@@ -102,7 +103,8 @@ def main() -> None:
         signal.signal(each, _stop)
     resume = " The same command resumes from the last checkpoint." if _RESUMABLE.intersection(sys.argv[1:2]) else ""
     try:
-        with redirect_stderr(cast(TextIO, RedactedStream(sys.stderr))):  # This hides secrets in logs and usage errors.
+        # The stream hides secrets in logs and usage errors.
+        with naming_flags(), redirect_stderr(cast(TextIO, RedactedStream(sys.stderr))):
             app(prog_name="nli-dist")
     except NliDistError as error:
         err.print(f"{ERROR_PREFIX}{error}", style="red")

@@ -26,6 +26,7 @@ from nli_dist.io.readers.sources import Source
 from nli_dist.io.sizes import cut
 from nli_dist.io.storage import Location
 from nli_dist.labels import DROP, NOT_ENTAILMENT
+from nli_dist.wording import Message, worded, wordings
 
 SHARD_ROWS = 2048
 SHARD_BYTES = 64_000_000
@@ -93,7 +94,8 @@ def load_rows(
         manifest = read_into(folder)
         if source.stamps() != stamps:  # The rows would be cached under the wrong fingerprint.
             raise InputError(f"{source.spec} changed while it was being read. Run the command again.")
-        return manifest
+        both = [wordings(notice) for notice in manifest["notices"]]  # Python and the command line share the cache.
+        return manifest | {"notices": [each[1] for each in both], "python_notices": [each[0] for each in both]}
 
     def read_into(folder: Location) -> dict[str, Any]:
         read = partial(
@@ -112,8 +114,11 @@ def load_rows(
             tables = (table.append_column("label", pa.repeat(DROP, len(table))) for table in reader)
             written = write_rows(folder, tables)
             reader.notices.append(
-                "it has no label column, so the teacher labels all its rows. "
-                f"If it does have labels, name their column with {setting_for('label')}."
+                worded(
+                    "it has no label column, so the teacher labels all its rows. "
+                    "If it does have labels, name their column with {}.",
+                    setting_for("label"),
+                )
             )
         return {
             "source": source.name,
@@ -137,7 +142,7 @@ def load_rows(
         *(["every row"] if every_row else []),
     )
     folder, manifest = cache.entry("rows", (_CONTENT_VERSION, fingerprint, *settings), build)
-    log_notices(source, manifest["notices"])
+    log_notices(source, map(Message, manifest.get("python_notices", manifest["notices"]), manifest["notices"]))
     is_read_as_scitail = source.is_scitail and NOT_ENTAILMENT in manifest["label_counts"]
     if is_read_as_scitail and reading_rules(run_format).scitail_in_fingerprint:
         fingerprint = digest(fingerprint, "scitail")  # Under another name, the same bytes may give other labels.

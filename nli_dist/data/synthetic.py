@@ -11,6 +11,7 @@ import random
 from nli_dist.errors import InputError
 from nli_dist.io.storage import Location
 from nli_dist.labels import NLI
+from nli_dist.wording import argument
 
 _PEOPLE = ("man", "woman", "boy", "girl", "teacher", "doctor", "farmer", "student", "chef", "tourist")
 _FACTS = (
@@ -69,7 +70,7 @@ def write_corpus(folder: Location) -> dict[str, Location]:
         content = "".join(json.dumps(row) + "\n" for row in rows).encode()
         if files[name].exists() and files[name].read() != content:
             raise InputError(
-                f"{files[name]} is not the generated corpus, and would be written over. Choose another --out."
+                f"{files[name]} is not the generated corpus, and would be written over. Choose another {argument('--out')}."
             )
         files[name].write(content)
     return files

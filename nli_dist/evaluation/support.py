@@ -9,6 +9,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from nli_dist.errors import InputError
+from nli_dist.wording import argument
 
 UNRELATED_PENALTY = 3.0
 """How far the log-odds of support fall if no window has any word of the claim. A sure paraphrase still passes."""
@@ -70,7 +71,9 @@ class OperatingPoint(BaseModel, frozen=True):
     def with_precision(self, least: float) -> "OperatingPoint":
         """Return the point with the most recall among those with this precision, or raise an error if there is none."""
         if isinstance(least, bool) or not isinstance(least, int | float) or not 0 < least <= 1:
-            raise InputError(f"--min-precision must be a fraction from 0 to 1, such as 0.95, not {least!r}.")
+            raise InputError(
+                f"{argument('--min-precision')} must be a fraction from 0 to 1, such as 0.95, not {least!r}."
+            )
         if not self.thresholds:
             raise InputError(
                 "This model has no operating point, so its precision is unknown. Fit one on labelled documents: nli-dist "

@@ -9,6 +9,7 @@ from nli_dist.evaluation.debias import Debias
 from nli_dist.evaluation.support import OperatingPoint
 from nli_dist.evaluation.windows import Windows
 from nli_dist.inference.long_pairs import Windowing
+from nli_dist.inference.model_labels import labels_argument
 from nli_dist.inference.requests import AnswerOptions
 from nli_dist.inference.windows import Row, WindowReader
 from nli_dist.io.readers.formats.base import MAX_TEXT
@@ -46,7 +47,7 @@ class Checker:
         if not is_nli(model.labels):
             raise InputError(
                 f"To check claims, a model needs NLI's labels, but this one has {listed(model.labels)}. Rename them with "
-                "--model-labels (labels= in load_model), as in SUPPORTS=entailment,REFUTES=contradiction."
+                f"{labels_argument({'SUPPORTS': 'entailment', 'REFUTES': 'contradiction'})} or the like."
             )
         if not model.reads_both_texts:
             raise InputError(
@@ -86,7 +87,7 @@ class Checker:
                 answer, found, error = waiting.pop(number)
                 checked: list[Result] = [
                     {"text": answer[slice(*claim.span)], "span": list(claim.span)}
-                    | (_NOT_CHECKED | {"error": problem} if problem else next(verdicts))
+                    | (_NOT_CHECKED | {"error": str(problem)} if problem else next(verdicts))
                     for claim, problem in zip(found, problems, strict=True)
                 ]
                 error = error or next(filter(None, problems), None)
@@ -96,7 +97,7 @@ class Checker:
                     "claims": checked,
                     **self._extra,
                     **({"truncated": True} if number in batch.partly_read and not error else {}),
-                    **({"error": error} if error else {}),
+                    **({"error": str(error)} if error else {}),
                 }
 
 

@@ -31,6 +31,7 @@ from nli_dist.io.sizes import runs
 from nli_dist.models.experts import Expert
 from nli_dist.plurals import counted
 from nli_dist.text.windows import WindowSizes
+from nli_dist.wording import argument
 
 logger = logging.getLogger("nli_dist")
 
@@ -198,24 +199,27 @@ class Classifier(TokenizingModel):
         if (long, max_length, window, window_label) == (None,) * 4:
             return self
         if long not in (None, *_LONG):
-            raise InputError(f"--long cannot be {long!r}. {suggestion(str(long), _LONG)}")
+            raise InputError(f"{argument('--long')} cannot be {long!r}. {suggestion(str(long), _LONG)}")
         other, longest = copy.copy(self), self.architecture.longest
         if max_length is not None:
             if not isinstance(max_length, Integral) or not _LEAST_LENGTH <= max_length <= longest:
                 raise InputError(
-                    f"--max-length must be from {_LEAST_LENGTH} to this encoder's limit, {longest:,}, not {max_length}."
+                    f"{argument('--max-length')} must be from {_LEAST_LENGTH} to this encoder's limit, {longest:,}, "
+                    f"not {max_length}."
                 )
             other._read_up_to(int(max_length))
             other._length_is_given = True
         if window is not None and (not isinstance(window, Integral) or window < 1):
-            raise InputError(f"--window must be a positive number of tokens, not {window}.")
+            raise InputError(f"{argument('--window')} must be a positive number of tokens, not {window}.")
         if long != "cut" and (long or self.windowing):
             before = self.windowing or Windowing()
             required = long == "window" if long else before.required
             other.windowing = Windowing(window or before.size, window_label or before.label, required)
             other.windowing.proves(self.labels)
         elif window or window_label:
-            raise InputError("--window and --window-label do not apply with --long cut.")
+            raise InputError(
+                f"{argument('--window')} and {argument('--window-label')} do not apply with {argument('--long', 'cut')}."
+            )
         else:
             other.windowing = None
         return other

@@ -21,6 +21,7 @@ from nli_dist.models.encoder import SUMMARY_KEY
 from nli_dist.models.pretrained import loading, quietly
 from nli_dist.models.stock_heads import STOCK_HEADS
 from nli_dist.models.weights import load_pretrained
+from nli_dist.wording import argument
 
 _DISTIL = "A student trained with method.name=distill learns its answers, rule and all, and needs one pass."
 
@@ -86,7 +87,7 @@ def _from_trained(model: TrainedClassifier, debias: Debias) -> tuple[Any, Any, b
     if debias.rule != NONE and debias.strength:
         raise InputError(
             f"This model subtracts a second prediction (the rule '{debias.rule}'), which an export cannot do. "
-            f"--rule none exports it without that. {_DISTIL}"
+            f"{argument('--rule', 'none')} exports it without that. {_DISTIL}"
         )
     head = copy.deepcopy(head)
     for tensor in head.out.parameters():

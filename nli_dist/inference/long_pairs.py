@@ -11,6 +11,7 @@ from nli_dist.evaluation.debias import Logits
 from nli_dist.inference.windows import Row, too_long_reason
 from nli_dist.labels import is_nli, label_key, listed
 from nli_dist.text.claims import claims
+from nli_dist.wording import argument, worded
 
 if TYPE_CHECKING:
     from nli_dist.inference.classifier import Classifier
@@ -36,10 +37,8 @@ class Windowing:
         if name in keys:
             return keys.index(name)
         if self.required or self.size or self.label:
-            raise InputError(
-                f"Windows need the label that one window can establish, and this model has no '{name}'. "
-                f"Name one of {listed(labels)} with --window-label."
-            )
+            problem = "Windows need the label that one window can establish, and this model has no '{}'. Name one of {} with {}."
+            raise InputError(worded(problem, name, listed(labels), argument("--window-label")))
         return None
 
     def is_nli(self, labels: Sequence[str]) -> bool:
@@ -65,9 +64,13 @@ def read_pairs(
         lengths += _lengths(model, premises, rows) + model.overhead
         for row, length in zip(rows.tolist(), lengths.tolist(), strict=True):
             if length > model.longest:
-                problems[row] = (
-                    f"The pair has {length:,} tokens, and the model can read {model.longest:,} at once. Its labels give no "
-                    "way to combine windows. Name one with --window-label, or use --long cut."
+                problems[row] = worded(
+                    "The pair has {:,} tokens, and the model can read {:,} at once. Its labels give no way to combine "
+                    "windows. Name one with {}, or use {}.",
+                    length,
+                    model.longest,
+                    argument("--window-label"),
+                    argument("--long", "cut"),
                 )
         rows = rows[lengths <= model.longest]
         logits.fill(rows, _on_rows(model.at_longest(), rows, premises, hypotheses, rules).take(rows))

@@ -10,7 +10,8 @@ from functools import partial
 from typing import Any
 
 from nli_dist.errors import InputError
-from nli_dist.labels import DROP, LETTERS, canonical, label_key, label_mapping
+from nli_dist.labels import DROP, LETTERS, NLI, canonical, label_key, label_mapping
+from nli_dist.wording import Message, argument, worded
 
 logger = logging.getLogger("nli_dist")
 
@@ -18,7 +19,12 @@ ModelLabels = Sequence[str] | Mapping[str, str]
 """Either the labels of a Hugging Face model in the order of its logits, or a mapping from old labels to new ones."""
 
 _NUMBERED = re.compile(r"(?:label_)?(\d+)", re.IGNORECASE)
-_EXAMPLE = "entailment,neutral,contradiction"
+
+
+def labels_argument(value: ModelLabels | None = None) -> Message:
+    """Return the option that renames a model's labels, for a message. `load_model` has a name of its own for it."""
+    option = argument("--model-labels", value)
+    return Message(f"{option.python} (`labels` in load_model)", option.command_line)
 
 
 class ModelLabelsError(InputError):
@@ -29,12 +35,12 @@ class ModelLabelsError(InputError):
     """
 
     def __init__(self, template: str, **values: object) -> None:
-        self._message = partial(template.format, **values)
-        super().__init__(self._message(setting="--model-labels", example=f"--model-labels {_EXAMPLE}"))
+        self._message = partial(worded, template, **values)
+        super().__init__(self._message(setting=labels_argument(), example=labels_argument(NLI)))
 
     def for_setting(self, key: str) -> InputError:
         """Return the same error, worded for a recipe's setting such as `train.init_labels`."""
-        return InputError(self._message(setting=key, example=f"{key}=[{_EXAMPLE}]"))
+        return InputError(self._message(setting=key, example=f"{key}=[{','.join(NLI)}]"))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return InputError, self.args  # so that another process does not read the finished message as a template
@@ -89,7 +95,9 @@ def stock_names(model: str, in_config: Sequence[str], requested: ModelLabels | N
     listed = _spelt(requested)
     if not numbered and listed != names:
         old, new_names = ", ".join(names), ", ".join(listed)
-        logger.warning("'%s' calls its logits %s, but the list in --model-labels makes them %s.", model, old, new_names)
+        logger.warning(
+            "'%s' calls its logits %s, but the list in %s makes them %s.", model, old, labels_argument(), new_names
+        )
     return listed
 
 
@@ -100,9 +108,11 @@ def renamed(model: str, labels: Sequence[str], requested: ModelLabels) -> tuple[
         return _spelt([new.get(index, name) for index, name in enumerate(labels)]) if new else tuple(labels)
     if _spelt(requested) != tuple(labels):
         logger.warning(
-            "The list in --model-labels is not used for '%s', whose labels are %s. To rename them, give OLD=NEW.",
+            "The list in %s is not used for '%s', whose labels are %s. To rename them, give %s.",
+            labels_argument(),
             model,
             ", ".join(labels),
+            Message('{"OLD": "NEW"}', "OLD=NEW"),
         )
     return tuple(labels)
 
@@ -139,11 +149,14 @@ def _matched(model: str, labels: Sequence[str], requested: Mapping[str, str]) ->
             )
     if unused:
         logger.warning(
-            "'%s' has no label %s, so that part of --model-labels is not used for it. Its labels are %s.",
+            "'%s' has no label %s, so that part of %s is not used for it. Its labels are %s.",
             model,
             " or ".join(f"'{key}'" for key in unused),
+            labels_argument(),
             ", ".join(labels),
         )
     if by_number:
-        logger.warning("'%s' names its labels, and --model-labels renames by number: %s.", model, ", ".join(by_number))
+        logger.warning(
+            "'%s' names its labels, and %s renames by number: %s.", model, labels_argument(), ", ".join(by_number)
+        )
     return new

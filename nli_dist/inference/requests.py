@@ -8,6 +8,7 @@ from typing import Any
 from nli_dist.errors import InputError, suggestion
 from nli_dist.io.readers.formats.base import MAX_TEXT
 from nli_dist.io.readers.values import SURROGATE
+from nli_dist.wording import argument
 
 _ON_ERROR = ("raise", "report")
 
@@ -22,9 +23,13 @@ class AnswerOptions:
     def __post_init__(self) -> None:
         least: Any = self.min_confidence
         if least is not None and not (isinstance(least, Real) and 0 <= float(least) <= 1):
-            raise InputError(f"--min-confidence must be a probability from 0 to 1, such as 0.8, not {least!r}.")
+            raise InputError(
+                f"{argument('--min-confidence')} must be a probability from 0 to 1, such as 0.8, not {least!r}."
+            )
         if self.on_error not in _ON_ERROR:
-            raise InputError(f"--on-error cannot be {self.on_error!r}. {suggestion(str(self.on_error), _ON_ERROR)}")
+            raise InputError(
+                f"{argument('--on-error')} cannot be {self.on_error!r}. {suggestion(str(self.on_error), _ON_ERROR)}"
+            )
 
     @property
     def reports(self) -> bool:

@@ -15,6 +15,7 @@ from nli_dist.io.sizes import runs
 from nli_dist.text.relevance import stems
 from nli_dist.text.sentences import Span
 from nli_dist.text.windows import Document, Overlap, WindowSizes
+from nli_dist.wording import argument, worded
 
 MAX_WINDOWS = 10_000
 """The most windows that one claim may have."""
@@ -178,4 +179,9 @@ def too_long_reason(name: str, tokens: int, longest: int) -> str:
 
 
 def _too_many(what: str, limit: int) -> str:
-    return f"The text makes too many windows: for {what}, the limit is {limit:,}. Split it, or raise --window."
+    return worded(
+        "The text makes too many windows: for {}, the limit is {:,}. Split it, or raise {}.",
+        what,
+        limit,
+        argument("--window"),
+    )

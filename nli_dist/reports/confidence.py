@@ -9,6 +9,7 @@ from nli_dist.reports.figures import BLUE, GREY, new_figure, with_minimum_span
 from nli_dist.reports.page import Block, Heading, Plot
 from nli_dist.reports.point_labels import PointLabel, label_points
 from nli_dist.reports.text import Table, percent
+from nli_dist.wording import argument
 
 _TABLE_THRESHOLDS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
@@ -28,7 +29,7 @@ def confidence_blocks(scores: SetScores) -> Iterator[Block]:
     if listed := [point for point in points if point.min_confidence in _TABLE_THRESHOLDS]:
         rows = [["rows answered %", *(percent(point.coverage) for point in listed)]]
         rows.append(["accuracy on those %", *(percent(point.accuracy) for point in listed)])
-        yield Table(["--min-confidence", *(f"{point.min_confidence:g}" for point in listed)], rows)
+        yield Table([argument("--min-confidence").strip("`"), *(f"{point.min_confidence:g}" for point in listed)], rows)
 
 
 def _threshold_labels(points: Sequence[CoveragePoint]) -> list[PointLabel]:

@@ -12,6 +12,7 @@ from nli_dist.plurals import counted
 from nli_dist.reports.failures import Finding, serious_failures
 from nli_dist.reports.text import column_titles
 from nli_dist.text.artifacts import DESCRIPTIONS
+from nli_dist.wording import argument
 
 _MIN_EFFECT = 0.05
 _WELL_CALIBRATED = 0.02
@@ -49,7 +50,9 @@ def _no_shortcut(scores: SetScores, titles: Mapping[str, str]) -> Finding:
         return Finding("These stored scores lack the control rows that reveal a shortcut. Run `nli-dist evaluate`.")
     text = f"No shortcut stands out from chance in {counted(scores.n, 'row')}."
     if scores.hard is None:
-        text += f" The {titles['hypothesis']}'s give-away words are checked in full only with --expert-data."
+        text += (
+            f" The {titles['hypothesis']}'s give-away words are checked in full only with {argument('--expert-data')}."
+        )
     return Finding(text)
 
 

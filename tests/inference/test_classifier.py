@@ -19,6 +19,7 @@ from nli_dist.inference.batches import BATCH_ROWS, BATCH_TOKENS, by_length
 from nli_dist.inference.classifier import MAX_STRENGTH
 from nli_dist.inference.model_labels import ModelLabelsError, stock_names
 from nli_dist.labels import BINARY, NLI
+from nli_dist.wording import naming_flags
 from tests.support.classifiers import save_classifier
 from tests.support.tiny import texts, write_rows
 
@@ -178,7 +179,7 @@ def test_unnamed_logits_are_named_by_a_list_or_by_number(folders, caplog):
         ("ours", NLI, FEVER, "is not used for"),
         ("ours", {"true": "entailment"}, FEVER, "has no label 'true'"),
         ("stock", {"SUPPORT": "yes", "REFUTES": "no"}, (*FEVER[:2], "no"), "has no label 'support'"),
-        ("stock", FEVER[::-1], FEVER[::-1], "the list in --model-labels makes them refutes"),
+        ("stock", FEVER[::-1], FEVER[::-1], "(`labels` in load_model) makes them refutes"),
         ("stock", {"LABEL_0": "yes"}, ("yes", *FEVER[1:]), "renames by number: supports to yes"),
     ],
 )
@@ -196,7 +197,7 @@ def test_labels_that_may_be_meant_for_another_model_give_a_notice(folders, kind,
     ],
 )
 def test_an_error_about_labels_can_name_a_recipes_setting(labels, for_a_command, for_a_recipe):
-    with pytest.raises(ModelLabelsError) as caught:
+    with naming_flags(), pytest.raises(ModelLabelsError) as caught:
         stock_names("model", ["LABEL_0", "LABEL_1"], labels)
     assert for_a_command in str(caught.value)
     assert for_a_recipe in str(caught.value.for_setting("train.init_labels"))

@@ -139,7 +139,7 @@ def test_what_windows_cannot_read_is_reported_and_counted(trained, monkeypatch):
     assert "It cannot read 1 row of 3 either whole or in windows" in result["findings"][0]
     for wrong, message in (
         ({"long": "windows"}, "Did you mean"),
-        ({"long": "cut", "window": 9}, "do not apply with --long cut"),
+        ({"long": "cut", "window": 9}, 'do not apply with `long="cut"`'),
         ({"min_confidence": 80}, "from 0 to 1"),
     ):
         with pytest.raises(InputError, match=message):
@@ -150,7 +150,7 @@ def test_other_labels_need_the_one_that_a_window_can_establish(tmp_path):
     model = nli_dist.load_model(save_classifier(tmp_path, labels=("unsupported", "supported")))
     short, long = model.predict([SENTENCES[0], DOCUMENT], [CLAIM] * 2)
     assert short["label"] and long["label"] is None and "no way to combine windows" in long["error"]
-    with pytest.raises(InputError, match="unsupported, supported with --window-label"):
+    with pytest.raises(InputError, match="unsupported, supported with `window_label`"):
         model.predict([DOCUMENT], [CLAIM], long="window")
     (found,) = model.predict([DOCUMENT], [CLAIM], window=1, window_label="SUPPORTED")
     best = max(own["probabilities"]["supported"] for own in model.predict(SENTENCES, [CLAIM] * len(SENTENCES)))

@@ -96,7 +96,7 @@ def test_without_an_expert_a_cue_word_shows_when_the_premise_is_hidden():
     data = [row | {"claim": f"{row['label']} {row['claim']}"} for row in rows(300)]
     cued = ByRule(lambda row: next((label for label in NLI if row.text.startswith(label)), "neutral"))
     unprobed, probed = (nli_dist.evaluate(cued, data, reading=READING, stress_rows=n)["findings"][0] for n in (0, 300))
-    assert "only with --expert-data" in unprobed and "with the source hidden it scores 100%" in probed
+    assert "only with `expert_data`" in unprobed and "with the source hidden it scores 100%" in probed
 
 
 def test_compare_warns_of_a_hard_subset_that_is_easier(trained, tmp_path):

@@ -35,6 +35,7 @@ from nli_dist.labels import Alignment, align
 from nli_dist.models.expert_cache import fit_folds, out_of_fold_predictor, text_predictor
 from nli_dist.models.experts import is_hard, label_shares
 from nli_dist.progress import OnProgress, Progress, ignore
+from nli_dist.wording import argument
 
 _HARD_KEYS = ["premise", "hypothesis", "label"]
 
@@ -95,7 +96,9 @@ def audit(
     if (hard and out is None) or (expert_data is not None and expert_model is not None):
         raise InputError("The hard subset needs a folder to go to, and one expert: a training set's or a model.")
     if keep and not hard:
-        raise InputError("--keep adds columns to the hard subset. Ask for that too, as with --hard.")
+        raise InputError(
+            f"{argument('--keep')} adds columns to the hard subset. Ask for that too, as with {argument('--hard', True)}."
+        )
     dataset, training = InputSet.of(data, reading), expert_set(expert_data, reading)
     others = named_sets(against, reading, ids=False)
     files = [HARD, "audit.json"] if hard else ["audit.json"]

@@ -30,6 +30,7 @@ from nli_dist.io.readers.pair_reader import PairReader
 from nli_dist.io.readers.sources import as_files
 from nli_dist.io.storage import Location
 from nli_dist.progress import OnProgress, Progress, ignore
+from nli_dist.wording import argument
 
 if TYPE_CHECKING:
     from nli_dist.arguments.models import Model
@@ -77,7 +78,10 @@ def curate(
     """
     limits, dataset = parse_drop(drop), InputSet.of(data, reading)
     if "doubted" in limits and run is None:
-        raise InputError("--drop doubted needs a model that doubts. Train on this set, and name the run with --run.")
+        raise InputError(
+            f"{argument('--drop', 'doubted')} needs a model that doubts. "
+            f"Train on this set, and name the run with {argument('--run')}."
+        )
     others = named_sets(against, reading, ids=False)
     kept_columns = KeptColumns.of(keep, [*KEYS, *RUN_KEYS])
     checker = None

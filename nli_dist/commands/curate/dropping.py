@@ -9,6 +9,7 @@ from nli_dist.commands.curate.marks import Marks
 from nli_dist.commands.curate.z_filter import z_filter
 from nli_dist.data.rows import Rows
 from nli_dist.errors import InputError, suggestion
+from nli_dist.wording import argument
 
 Drop = str | Sequence[str] | Mapping[str, float | None]
 """The kinds of row to drop are a text such as `"conflicts,doubted=0.05"`, a list, or a mapping from each kind to its
@@ -36,9 +37,11 @@ def parse_drop(drop: Drop) -> dict[str, float]:
         plain = re.sub(r"[-_ ]", "", name.lower())
         reason = next((reason for reason, names in _SPELLINGS.items() if plain in names.split()), None)
         if reason is None:
-            raise InputError(f"--drop has no kind '{name[:40]}'. {suggestion(name, ['conflicts', *_DEFAULT_SHARES])}")
+            raise InputError(
+                f"{argument('--drop')} has no kind '{name[:40]}'. {suggestion(name, ['conflicts', *_DEFAULT_SHARES])}"
+            )
         if share and reason not in _DEFAULT_SHARES:
-            raise InputError(f"--drop {name} drops every such row, so it takes no share.")
+            raise InputError(f"{argument('--drop', name)} drops every such row, so it takes no share.")
         limits[reason] = _share(name, share[0]) if share else _DEFAULT_SHARES.get(reason, 1.0)
     return limits
 
@@ -50,7 +53,7 @@ def _share(name: str, text: str) -> float:
         share = -1
     if not 0 <= share <= 1:
         raise InputError(
-            f"--drop {name} takes a share from 0 to 1, such as {name}=0.03 or {name}=3%, not '{text[:40]}'."
+            f"{argument('--drop', name)} takes a share from 0 to 1, such as {name}=0.03 or {name}=3%, not '{text[:40]}'."
         )
     return share
 

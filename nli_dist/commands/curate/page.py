@@ -9,6 +9,7 @@ from nli_dist.commands.curate.findings import before_and_after_table
 from nli_dist.reports.figures import BLUE, new_figure
 from nli_dist.reports.page import Block, Heading, Page, Plot
 from nli_dist.reports.text import Table, column_titles, percent
+from nli_dist.wording import argument
 
 if TYPE_CHECKING:
     from nli_dist.commands.curate.doubt import Doubts
@@ -17,7 +18,7 @@ _KINDS = {
     "doubted": ("The most doubted labels", "A doubted row may be mislabelled, or only hard. Read before you relabel."),
     "conflict": ("Pairs with conflicting labels", "At most one of a pair's labels can be right."),
     "leak": ("Rows that are in another set", "A model that trains on them is tested on what it has seen."),
-    "repeat": ("Repeats", "Each has the pair and label of an earlier row, whose id is in rows.jsonl."),
+    "repeat": ("Repeats", "Each has the pair and label of an earlier row, whose id is its mark `duplicate_of`."),
     "shortcut": (
         "The rows that a shortcut answers best",
         "A model of the hypothesis alone is most confident about these.",
@@ -32,9 +33,8 @@ def curation_page(title: str, result: Mapping[str, Any], doubts: "Doubts | None"
         Heading("The audit, before and after", unfolded=True),
         before_and_after_table(result),
     ]
-    blocks += (
-        _data_map(doubts) if doubts else ["With --run, this page also has the most doubted labels and the data map."]
-    )
+    without_run = f"With {argument('--run')}, this page also has the most doubted labels and the data map."
+    blocks += _data_map(doubts) if doubts else [without_run]
     titles = column_titles(result["before"]["columns"])
     for kind, rows in result["examples"].items():
         texts = {key: titles[key] for key in ("id", "premise", "hypothesis", "label")}
@@ -64,7 +64,10 @@ def _data_map(doubts: "Doubts") -> Iterator[Block]:
             "Easy rows are at the top left, ambiguous ones at the right, and wrong labels at the bottom left."
         )
     else:
-        yield "There is no map, since the model has no record of training on these rows. Pass a run's folder as --run."
+        yield (
+            "There is no map, since the model has no record of training on these rows. "
+            f"Pass a run's folder as {argument('--run')}."
+        )
     with new_figure(9.5 if trained.any() else 5, 3.8) as figure:
         *map_axes, doubt_axes = figure.subplots(1, 2 if trained.any() else 1, squeeze=False)[0]
         for axes in map_axes:

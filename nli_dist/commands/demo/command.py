@@ -20,6 +20,7 @@ from nli_dist.run.folder import RunFolder
 from nli_dist.run.planning import plan_together
 from nli_dist.run.settings import resolve_config, with_keys
 from nli_dist.run.tracked import TrainResult, train_tracked
+from nli_dist.wording import argument
 
 logger = logging.getLogger("nli_dist")
 
@@ -83,7 +84,9 @@ def demo(
 
 def _data_settings(data: str | os.PathLike[str] | None, root: Location) -> dict[str, Any]:
     if data is None:
-        logger.info("The corpus is generated, with planted shortcuts. For real data, add --data snli.")
+        logger.info(
+            "The corpus is generated, with planted shortcuts. For real data, add %s.", argument("--data", "snli")
+        )
         files = {name: str(file) for name, file in write_corpus(root / "generated-data").items()}
         return {"data": {"train": files.pop("train"), "validation": files.pop("dev"), "test": files}, **_SHORT_RUN}
     if data == "snli" and not Location.of(data).exists():

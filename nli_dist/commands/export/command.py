@@ -14,6 +14,7 @@ from nli_dist.inference.onnx_file import check_installed
 from nli_dist.inference.trained import TrainedClassifier
 from nli_dist.io.storage import Location
 from nli_dist.models.devices import loading_on_cpu
+from nli_dist.wording import argument
 
 logger = logging.getLogger("nli_dist")
 
@@ -45,7 +46,9 @@ def export(
     if format not in _PRECISIONS:
         raise InputError(f"There is no format '{format}'. {suggestion(str(format), _PRECISIONS)}")
     if precision not in _PRECISIONS[format]:
-        raise InputError(f"An export is in fp32, or with --format onnx in int8. It cannot be {format} in {precision}.")
+        raise InputError(
+            f"An export is in fp32, or with {argument('--format', 'onnx')} in int8. It cannot be {format} in {precision}."
+        )
     if format == "onnx":
         check_installed()
     target = Location.of(folder)
@@ -53,7 +56,9 @@ def export(
     with loading_on_cpu():
         classifier = load_model(model, labels=model_labels)
     if format == "transformers" and not isinstance(classifier, TrainedClassifier):
-        raise InputError("This is a stock Transformers classifier already. --format onnx exports it to ONNX.")
+        raise InputError(
+            f"This is a stock Transformers classifier already. {argument('--format', 'onnx')} exports it to ONNX."
+        )
     if classifier.precision != "fp32":
         raise InputError(f"This model was opened in {classifier.precision}. Export it from its files.")
     with tempfile.TemporaryDirectory() as scratch:

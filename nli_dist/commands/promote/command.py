@@ -29,6 +29,7 @@ from nli_dist.reports.notes import count_notes
 from nli_dist.reports.suites import suite_notes
 from nli_dist.reports.text import column_titles
 from nli_dist.tracking.registry import CHALLENGER, CHAMPION, RegisteredModel
+from nli_dist.wording import argument
 
 logger = logging.getLogger("nli_dist")
 
@@ -191,7 +192,7 @@ def _choose_version(registered: RegisteredModel, version: int | None) -> int:
     if version is None:
         version = registered.alias(CHALLENGER)
     if version is None:
-        raise InputError(f"{registered.name} has no challenger. Name a version with --version.")
+        raise InputError(f"{registered.name} has no challenger. Name a version with {argument('--version')}.")
     if not registered.has(version):
         raise InputError(f"{registered.name} has no version {version}.")
     return version

@@ -118,7 +118,7 @@ def _trial(config: dict[str, Assignment]) -> None:
         launch(assignment.run, assignment.placement, emit, assignment.concurrency, assignment.decisions)
         tune.report({"failure": ""})
     except NliDistError as error:
-        tune.report({"failure": str(error)})
+        tune.report({"failure": error.args[0]})  # Unlike `str(error)`, the driver can still word this for its reader.
 
 
 class _Unsaved:

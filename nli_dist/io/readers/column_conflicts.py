@@ -10,6 +10,7 @@ from nli_dist.io.readers.columns import ALTERNATIVE, setting_for
 from nli_dist.io.readers.formats.base import Chunk
 from nli_dist.labels import DROP, LETTERS, MAX_LABELS, label_key, synonym
 from nli_dist.plurals import counted
+from nli_dist.wording import worded
 
 ColumnPair = tuple[str, str, str]
 """A role, the column that is used for it, and another column that could have been used."""
@@ -41,10 +42,8 @@ class ColumnConflicts:
             {column_pair: _disagreements(pairs) for column_pair, pairs in self._labels.items()}
         )
         for (role, taken, other), count in differing.items():
-            yield (
-                f"the {role} is taken from the column {taken!r}, but {other!r} differs from it in "
-                f"{counted(count, 'row')}. Choose one with {setting_for(role)}."
-            )
+            found = f"the {role} is taken from the column {taken!r}, but {other!r} differs from it"
+            yield worded("{} in {}. Choose one with {}.", found, counted(count, "row"), setting_for(role))
 
 
 def _label_pairs(cells: pa.Table) -> Counter[tuple[str, str]]:

@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from nli_dist.config.read_options import Columns
 from nli_dist.errors import InputError
+from nli_dist.wording import argument, worded
 
 TEXTS = ("premise", "hypothesis")
 GROUP = "group"
@@ -104,10 +105,11 @@ def slice_masks(table: pa.Table) -> dict[tuple[str, str], np.ndarray]:
 
 
 def setting_for(role: str, name: str = "NAME") -> str:
-    """Return the setting and the flag that name a role's column, for use in a message."""
+    """Return the recipe's setting and the option that name a role's column, for use in a message."""
     if role.startswith(SLICE):
-        return f"data.slices=[{name}] (--slice {name})"
-    return f"data.columns.{role}={name}" + ("" if role == "weight" else f" (--{role}-column {name})")
+        return worded("data.slices=[{}] ({})", name, argument("--slice", [name]))
+    setting = f"data.columns.{role}={name}"
+    return setting if role == "weight" else worded("{} ({})", setting, argument(f"--{role}-column", name))
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from nli_dist.errors import InputError
 from nli_dist.io.readers.formats import arrow, delimited, excel, json_rows, parquet, reader_of, split_name
 from nli_dist.io.readers.formats.base import File, StoredText
+from nli_dist.wording import argument
 
 Dropped = Container[tuple[int, int]]
 """The rows to leave out. Each is the index of a file and a row number in that file."""
@@ -39,7 +40,7 @@ class Copy:
         if other := next((file for file in others if _layout(file) != layout), None):
             raise InputError(
                 f"{first.name} and {other.name} cannot be joined in one clean file, since they are workbooks or "
-                "differ in their format or columns. Curate each by itself, with the other as --against."
+                f"differ in their format or columns. Curate each by itself, with the other as {argument('--against')}."
             )
 
     @property

@@ -1,7 +1,6 @@
 """The rules that decide whether a label cell holds a label, no label, or a mistake."""
 
 import re
-import shlex
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -27,6 +26,7 @@ from nli_dist.labels import (
     listed,
     synonym,
 )
+from nli_dist.wording import argument, worded
 
 UNLABELLED = ""
 _INTEGER = re.compile(r"(-?[0-9]{1,18})(?:\.0+)?")
@@ -111,9 +111,14 @@ class LabelRules:
         ]
         advice = f"The set has {shown(list(self._values))}. Rename labels with {_mapping_form(unknown)}"
         if self._has_model:
-            return f"{advice}, or the model's with --model-labels A=B. To drop a label's rows, rename it to -."
+            return (
+                f"{advice}, or the model's with {argument('--model-labels', {'A': 'B'})}. "
+                "To drop a label's rows, rename it to -."
+            )
         if self._known is None and not self._mapping:
-            return f"{advice}, where - drops the rows. If they are all correct, list them: data.labels=[a,b,c] (--labels a,b,c)."
+            return (
+                f"{advice}, where - drops the rows. If they are all correct, list them: {_list_form(['a', 'b', 'c'])}."
+            )
         return f"{advice}. To drop a label's rows, rename it to -."
 
     def check_markers(self, spec: str, labels: Collection[str]) -> None:
@@ -142,20 +147,23 @@ class LabelRules:
         """Yield warnings about the labels of a set. `labels` are those that a whole pass found."""
         three_way = self._known is None or "contradiction" in self._known
         if set(labels) == {"entailment", "neutral"} and three_way and "neutral" not in self._mapping.values():
-            yield (
+            yield worded(
                 "the set has entailment and neutral but no contradiction. If its neutral means any pair that is not "
-                f"entailed, set {_mapping_form(['neutral'], NOT_ENTAILMENT)}."
+                "entailed, set {}.",
+                _mapping_form(["neutral"], NOT_ENTAILMENT),
             )
         if set(labels) & {"0", "1"} and self._is_zero_or_one:
-            yield f"the labels are named 0 and 1, as in the file. Name them with {_mapping_form(['0', '1'])}."
+            yield worded("the labels are named 0 and 1, as in the file. Name them with {}.", _mapping_form(["0", "1"]))
         names = self._class_names or ()
         if any(
             str(i) not in names and self._mapping.get(str(i)) not in (None, self._name(str(i), names))
             for i in range(len(names))
         ):
-            yield (
-                f"the set's metadata already names its label numbers ({shown(names)}), so the numbers in data.labels "
-                "(--labels) are ignored for it. To rename its labels, use those names there."
+            yield worded(
+                "the set's metadata already names its label numbers ({}), so the numbers in data.labels ({}) are ignored "
+                "for it. To rename its labels, use those names there.",
+                shown(names),
+                argument("--labels"),
             )
 
     def _spelling(self, cell: str, class_names: ClassNames) -> str | None:
@@ -219,7 +227,7 @@ class LabelRules:
         read_as = "" if canonical(written) == name else f" (read as {name[:60]!r})"
         unknown = f"unknown label {written[:60]!r}{read_as}"
         if self._known is not None:
-            owner = "the model's labels" if self._has_model else "the labels in data.labels (--labels)"
+            owner = "the model's labels" if self._has_model else "the listed labels"
             return f"{unknown}; {owner} are {listed(self._known)}."
         problem = f"{unknown} among NLI's labels."
         # An error can wait until NLI's labels appear. But whether to skip this row must be decided now.
@@ -244,10 +252,9 @@ class LabelRules:
         if self._mapping or len(numbers) > 10 or numbers != [str(i) for i in range(max(2, len(numbers)))]:
             leave_out = " If -1 marks rows without a label, give it the name -." if "-1" in numbers else ""
             return f"{found} Name each with {_mapping_form(numbers)}.{leave_out}"
-        names = ",".join(["NAME"] * len(numbers))
         return (
-            f"{found} Give {len(numbers)} names, in order from 0, with data.labels=[{names}] (--labels {names}), "
-            f"or name each with --labels {','.join(f'{number}=NAME' for number in numbers)}."
+            f"{found} Give {len(numbers)} names, in order from 0, with {_list_form(['NAME'] * len(numbers))}, "
+            f"or name each with {argument('--labels', dict.fromkeys(numbers, 'NAME'))}."
         )
 
     def _cells(self, chunks: Iterable[Chunk]) -> Iterator[tuple[str, ClassNames]]:
@@ -327,8 +334,12 @@ def _written(cell: str, class_names: ClassNames) -> str:
     return class_names[number] if class_names and 0 <= number < len(class_names) else str(number)
 
 
+def _list_form(names: Sequence[str]) -> str:
+    return f"data.labels=[{','.join(names)}] ({argument('--labels', names)})"
+
+
 def _mapping_form(values: Sequence[str], name: str = "NAME") -> str:
-    """Return the flag and the setting that rename `values`, ready to be pasted into a shell or a recipe."""
+    """Return the option and the recipe's setting that rename `values`, ready to be pasted."""
     keys = [value for value in values[:12] if re.fullmatch(r"[\w ./+-]{1,40}", value) and value.isprintable()] or ["A"]
-    flag, recipe = ",".join(f"{key}={name}" for key in keys), ", ".join(f"{key}: {name}" for key in keys)
-    return f"--labels {shlex.quote(flag)} (data.labels: {{{recipe}}} in a recipe)"
+    recipe = ", ".join(f"{key}: {name}" for key in keys)
+    return worded("{} (data.labels: {{{}}} in a recipe)", argument("--labels", dict.fromkeys(keys, name)), recipe)

@@ -25,6 +25,7 @@ from nli_dist.io.readers.sources import Source
 from nli_dist.io.storage import Location
 from nli_dist.labels import DROP, MAX_LABELS
 from nli_dist.plurals import counted
+from nli_dist.wording import argument, worded
 
 MAX_SLICE_VALUES = 200
 MAX_GROWTH = 1000
@@ -286,7 +287,7 @@ class PairReader:
                 good = chunk.table.filter(cell_rules.usable(chunk.table))
                 cells = good["label"].unique().to_pylist() if label else ()
                 if any(self._labels.label(cell, chunk.class_names) == label for cell in cells) or (good and not label):
-                    return "To skip such rows, set data.skip_bad_rows=true (--skip-bad-rows)."
+                    return f"To skip such rows, set data.skip_bad_rows=true ({argument('--skip-bad-rows', True)})."
         return f"No usable row was found with the label {label[:60]!r}." if label else ""
 
     def _label_notices(self) -> Iterator[str]:
@@ -303,9 +304,10 @@ class PairReader:
             yield f"skipping bad rows dropped every row with the label {which}{more}."
         first = next(iter(self._kept))
         if not self.options.header and self._kept[first] == 1 and self._kept.total() > 10 * len(self._kept):
-            yield (
-                f"only the first row has the label {shown([first])}. If that row is a header, leave out "
-                "data.header=false (--no-header)."
+            yield worded(
+                "only the first row has the label {}. If that row is a header, leave out data.header=false ({}).",
+                shown([first]),
+                argument("--no-header", False),
             )
 
     def _why_empty(self) -> str:
@@ -315,7 +317,8 @@ class PairReader:
             advice = f" {self._labels.advice()}" if is_label else ""
             return f"has no usable rows ({counts}). The first bad one is {problem}{advice}"
         if self.unlabelled:
-            dropped = ", or is dropped by data.labels (--labels)," if isinstance(self.options.labels, dict) else ""
+            is_renamed = isinstance(self.options.labels, dict)
+            dropped = f", or is dropped by data.labels ({argument('--labels')})," if is_renamed else ""
             return f"has no labelled rows: the label is '-', -1 or empty{dropped} in all {self.unlabelled:,}."
         return "has no rows."
 

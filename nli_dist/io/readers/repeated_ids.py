@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from nli_dist.io.readers.columns import setting_for
 from nli_dist.plurals import counted
+from nli_dist.wording import worded
 
 _PARTS = 64
 _PART_BYTES_IN_MEMORY = 1 << 16
@@ -49,8 +50,8 @@ class RepeatedIds(ExitStack):
             known = np.concatenate(examples)
             found = (cell for some in ids for cell in some.filter(np.isin(id_hashes(some), known)))
             example = next((json.loads(cell.as_py()) for cell in found), None)
-            yield (
+            problem = (
                 f"ids are repeated: {counted(count, 'row has', 'rows have')} the id of an earlier row, such as "
-                f"{repr(example)[:60]}. Every row is read, but results cannot be matched to rows by these ids. "
-                f"If another column tells the rows apart, name it with {setting_for('id')}."
+                f"{repr(example)[:60]}. Every row is read, but results cannot be matched to rows by these ids."
             )
+            yield worded("{} If another column tells the rows apart, name it with {}.", problem, setting_for("id"))

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Collection
 
+from nli_dist.wording import argument, worded
+
 COMMON_SHARE = 0.05
 """A marker is common if this share of the rows have it. SNLI, with unusually many unlabelled rows, has under 2%."""
 MIN_ROWS = 3
@@ -37,7 +39,7 @@ class MarkerCounts:
         cells = ", ".join(
             f"{repr(marker) if marker else 'empty'} in {count:,}" for marker, count in self.markers.most_common()
         )
-        return (
-            f"{self.markers.total():,} of {self.total:,} rows have no label and are left out (the label is {cells}). "
-            "If that value is a real label, name it in data.labels (--labels)."
+        found = (
+            f"{self.markers.total():,} of {self.total:,} rows have no label and are left out (the label is {cells})."
         )
+        return worded("{} If that value is a real label, name it in data.labels ({}).", found, argument("--labels"))

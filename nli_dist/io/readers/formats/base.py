@@ -15,6 +15,7 @@ from nli_dist.config.read_options import ReadOptions
 from nli_dist.errors import InputError
 from nli_dist.io.readers.columns import ColumnRequest
 from nli_dist.io.storage import Location
+from nli_dist.wording import argument
 
 MAX_TEXT = 1_000_000
 """The most characters in a premise or a hypothesis."""
@@ -158,7 +159,7 @@ class File:
     def undecodable(self, row: int | None = None) -> InputError:
         return InputError(
             f"{self.at(row) if row else self.name}: the file is not {self.options.encoding} text. Save it as UTF-8, or name "
-            "its encoding with data.encoding=NAME (--encoding NAME), such as cp1252 or utf-16."
+            f"its encoding with data.encoding=NAME ({argument('--encoding', 'NAME')}), such as cp1252 or utf-16."
         )
 
 

@@ -11,6 +11,7 @@ from nli_dist.io.readers.formats.base import HEADER_ROWS, Chunk, File, Record, c
 from nli_dist.io.readers.values import to_json
 from nli_dist.labels import NLI_NAMES, label_key
 from nli_dist.plurals import counted
+from nli_dist.wording import argument
 
 HEADER_CHARACTERS = 500_000
 """The most characters that may come before a header."""
@@ -45,7 +46,8 @@ def numbered(file: File, rows: Sequence[Sequence[str]], width: int) -> tuple[Fil
         names = {plain(cell) for cell in row if len(cell) < 40}
         if len(names & _USUAL) > 1 or (row is rows[0] and names & {"label", "goldlabel"}):
             raise InputError(
-                f"{file.name} seems to have a header: {shown(row)}. Leave out data.header=false (--no-header)."
+                f"{file.name} seems to have a header: {shown(row)}. "
+                f"Leave out data.header=false ({argument('--no-header', False)})."
             )
     columns = list(zip(*(row for row in rows if len(row) == width), strict=True))
     has_later_text = any(all(" " in cell.strip() for cell in column) for column in columns[2:])
@@ -102,6 +104,6 @@ def refuse(file: File, rows: Sequence[Sequence[str]]) -> NoReturn:
         file.wanted.locate(nearest, file.name)
     raise InputError(
         f"{file.name} has no header with a premise and a hypothesis column; it starts with {shown(nearest)}. "
-        "If that is data, set data.header=false (--no-header). If it is a header, name the columns with "
-        "data.columns.premise=NAME and data.columns.hypothesis=NAME (--premise-column NAME, --hypothesis-column NAME)."
+        f"If that is data, set data.header=false ({argument('--no-header', False)}). If it is a header, name the columns "
+        f"with {setting_for('premise')} and {setting_for('hypothesis')}."
     )
