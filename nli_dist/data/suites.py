@@ -12,6 +12,7 @@ from nli_dist.io.readers import file_selection
 from nli_dist.io.readers.columns import GROUP, MissingColumn, NoNamedColumn
 from nli_dist.io.readers.sources import Source
 from nli_dist.io.readers.suites import suite_sets
+from nli_dist.io.readers.trained_labels import LabelMappings, with_trained_labels
 from nli_dist.labels import NLI, NOT_ENTAILMENT, is_nli, listed
 
 logger = logging.getLogger("nli_dist")
@@ -20,17 +21,17 @@ Suite = Mapping[str, Rows]
 """A suite's sets, by their names."""
 
 
-def load_suite(source: Source, options: ReadOptions, cache: Cache) -> Suite:
+def load_suite(source: Source, options: ReadOptions, cache: Cache, mappings: LabelMappings = ()) -> Suite:
     """Read and check each set of the folder that `resolve_suite` returned.
 
     The files of a suite come from many places. So a column that `options` names is used in the files that have it, and
-    the other files are read with the usual names.
+    the other files are read with the usual names. `mappings` are those that the scored models were trained with.
     """
     lacking: dict[str, list[str]] = {}
 
     def load(name: str, file: Source, used: ReadOptions) -> Rows:
         try:
-            rows = load_rows(file, used, cache, allowed=NLI)
+            rows = load_rows(file, with_trained_labels(file, used, NLI, mappings), cache, allowed=NLI)
         except (MissingColumn, NoNamedColumn) as error:
             role = error.role if isinstance(error, NoNamedColumn) else GROUP
             if getattr(used.columns, role) is None:

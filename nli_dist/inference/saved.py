@@ -77,6 +77,8 @@ class Card(BaseModel):
     """Whether the model was trained on unrelated premises, and then called no unrelated text a contradiction."""
     columns: dict[str, list[str]] = {}
     """The names that the premise, hypothesis and id columns had in the training sets."""
+    label_mappings: list[dict[str, str]] = []
+    """How the labels in the training files were renamed to `labels`."""
     expert: str
     """The kind of expert in `expert/`."""
     aligned_labels: dict[str, str]
@@ -269,6 +271,7 @@ def assemble(
     model.method_name = card.trained_with or options.name
     model.temperatures, model.default_window, model.columns = card.calibration, card.window, card.columns
     model.operating_point, model.ignores_unrelated = card.operating_point, card.ignores_unrelated
+    model.label_mappings = card.label_mappings
     return model
 
 

@@ -101,6 +101,10 @@ class LabelRules:
         ]
         return pc.is_in(cells, pa.array(named, pa.string()))
 
+    def unknown(self) -> list[str]:
+        """Return the set's labels, as they are written, that mean nothing unless they are renamed."""
+        return [value for value, name in self._values.items() if not self._accepts(name)]
+
     def advice(self) -> str:
         """Return advice for a set with unknown labels: the values that it has, and how to say what they mean."""
         # A mapping in data.labels would replace the user's list, so it must also name the numbers that the list names.

@@ -126,12 +126,19 @@ class PairReader:
     def id_notices(self, ids: RepeatedIds) -> list[str]:
         return list(ids.notices(chunk.table["id"] for chunk in self._chunks()))
 
+    def unknown_labels(self) -> list[str]:
+        """Look ahead through the set, and return its labels that are not `allowed`. This reports no error."""
+        return self._label_rules().unknown()
+
+    def _label_rules(self) -> LabelRules:
+        return LabelRules(
+            self.options, self._allowed, self._chunks, is_scitail=self.source.is_scitail, rules=self._rules
+        )
+
     def _pass(self, on_ids: Callable[[np.ndarray], None]) -> Iterator[pa.Table]:
         """Read and check the set once, and leave its counts and notices on this reader."""
         self.unlabelled = self.bad = 0
-        self._labels = LabelRules(
-            self.options, self._allowed, self._chunks, is_scitail=self.source.is_scitail, rules=self._rules
-        )
+        self._labels = self._label_rules()
         self._kept: Counter[str] = Counter()
         self._skipped: Counter[str] = Counter()
         self._first_problem: tuple[str, bool] = "", False
