@@ -3,6 +3,7 @@
 import copy
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TypedDict
 
 from nli_dist.arguments.models import Model, load_model
@@ -12,6 +13,7 @@ from nli_dist.data.samples import sample_texts
 from nli_dist.evaluation.scored import Scored
 from nli_dist.inference.classifier import Classifier
 from nli_dist.inference.model_labels import ModelLabels
+from nli_dist.io.readers.trained_labels import with_trained_labels
 from nli_dist.progress import OnProgress, Progress
 from nli_dist.text.words import NOT_ENGLISH, looks_english
 
@@ -33,6 +35,12 @@ def load_copy(model: Model, labels: ModelLabels | None, options: InferenceOption
     return copy.copy(load_model(model, labels=labels, **options))
 
 
+def read_as_in_training(dataset: InputSet, *models: Classifier) -> InputSet:
+    """Return the set with a label mapping that one of the models was trained with, if it needs one and has none."""
+    mappings = [mapping for model in models for mapping in model.label_mappings]
+    return replace(dataset, options=with_trained_labels(dataset.source, dataset.options, models[0].labels, mappings))
+
+
 def share_expert(models: Sequence[Classifier], training: InputSet | None) -> Classifier | None:
     """Return a model whose expert chooses the hard subset for all of `models`, or None if there is no expert.
 
@@ -41,7 +49,7 @@ def share_expert(models: Sequence[Classifier], training: InputSet | None) -> Cla
     """
     if training is None:
         return next((model for model in models if model.expert is not None), None)
-    deciding = copy.copy(models[0])
+    deciding, training = copy.copy(models[0]), read_as_in_training(training, *models)
     deciding.expert = fit_hypothesis_expert(training, deciding.labels)
     for model in models:
         model.expert = model.expert or fit_hypothesis_expert(training, model.labels)

@@ -39,7 +39,8 @@ def load_suites(
     """Read the suites, after checking that each model can be scored on them. `setting` renames a model's labels."""
     for key, model in models.items() if folders else ():
         check_suite_labels(model.labels, key, setting or argument("--model-labels", {"A": "B"}))
-    suites = {name: load_suite(each.source, each.options, each.cache) for name, each in folders.items()}
+    mappings = [mapping for model in models.values() for mapping in model.label_mappings]
+    suites = {name: load_suite(each.source, each.options, each.cache, mappings) for name, each in folders.items()}
     for name, suite in suites.items():
         for set_name, rows in suite.items():
             warn_of_language(f"{name}/{set_name}", rows, models)

@@ -1,7 +1,7 @@
 """Debias logits at inference as `main − strength·shortcut`, and choose the rule and the strength on validation data."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any, Self
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from nli_dist.config.schema import DebiasSection
-from nli_dist.errors import InputError
+from nli_dist.errors import InputError, suggestion
 
 if TYPE_CHECKING:
     from nli_dist.evaluation.windows import Windows
@@ -223,3 +223,8 @@ class Frontier:
         for point, hits in self.points.items():
             curves.setdefault(point.rule, []).append(CurvePoint(point.strength, hits.accuracy, hits.hard_accuracy))
         return curves
+
+
+def check_rule(rule: str, offered: Collection[str], what: str) -> None:
+    if rule != NONE and rule not in offered:
+        raise InputError(f"{what} does not offer the debiasing rule '{rule}'. {suggestion(rule, [NONE, *offered])}")

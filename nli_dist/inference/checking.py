@@ -70,7 +70,7 @@ class Checker:
         def rows() -> Iterator[Row]:
             for number, (answer, passages) in enumerate(inputs):
                 try:
-                    answer, passages = _checked_texts(answer, passages)
+                    answer, passages = checked_texts(answer, passages)
                 except InputError as error:
                     if not self._reports:
                         raise InputError(f"Answer {number + 1}: {error}" if number else str(error)) from None
@@ -122,7 +122,7 @@ def _verdicts(windows: Windows | None, debias: Debias) -> Iterator[Result]:
         }
 
 
-def _checked_texts(answer: Any, passages: Any) -> tuple[str, Sequence[str]]:
+def checked_texts(answer: Any, passages: Any) -> tuple[str, Sequence[str]]:
     """Return an answer and its list of passages. None counts as an empty text, so that the other passages keep their
     numbers."""
     if passages is None or isinstance(passages, str):

@@ -1,12 +1,11 @@
 """The base class of every model that `load_model` returns. It predicts in one process, without Ray or DeepSpeed."""
 
 import copy
-import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
-from types import MappingProxyType
+from types import EllipsisType, MappingProxyType
 from typing import Any, Self
 
 import numpy as np
@@ -16,37 +15,27 @@ from scipy.special import log_softmax, softmax
 from nli_dist.data.tokens import CHARACTERS_AT_ONCE, warn_of_unknown
 from nli_dist.errors import InputError, suggestion
 from nli_dist.evaluation.calibration import MAX_STRENGTH, Temperatures
-from nli_dist.evaluation.debias import EXPERT, NONE, Debias, Logits
+from nli_dist.evaluation.debias import EXPERT, NONE, Debias, Logits, check_rule
 from nli_dist.evaluation.scores import ModelSummary
 from nli_dist.evaluation.support import OperatingPoint
 from nli_dist.evaluation.windows import Combination
-from nli_dist.inference.checking import Checker
+from nli_dist.inference.checking import Checker, checked_texts
 from nli_dist.inference.long_pairs import Windowing, read_pairs
+from nli_dist.inference.merged_labels import MergedExpert, merge_logits
 from nli_dist.inference.model_labels import ModelLabelsError
-from nli_dist.inference.requests import AnswerOptions, failed, listed_texts, text_problem
+from nli_dist.inference.requests import AnswerOptions, failed, listed_pairs, text_problem, usable, warn_of_truncation
+from nli_dist.inference.results import CheckedAnswer, Prediction, Predictions
 from nli_dist.inference.tokenization import TokenizingModel
 from nli_dist.inference.unreadable import find_unreadable
 from nli_dist.inference.windows import WindowReader
+from nli_dist.io.readers.trained_labels import LabelMappings
 from nli_dist.io.sizes import runs
 from nli_dist.models.experts import Expert
-from nli_dist.plurals import counted
 from nli_dist.text.windows import WindowSizes
 from nli_dist.wording import argument
 
-logger = logging.getLogger("nli_dist")
-
 _LEAST_LENGTH = 8
 _LONG = ("auto", "window", "cut")
-
-
-def check_rule(rule: str, offered: Collection[str], what: str) -> None:
-    if rule != NONE and rule not in offered:
-        raise InputError(f"{what} does not offer the debiasing rule '{rule}'. {suggestion(rule, [NONE, *offered])}")
-
-
-def warn_of_truncation(count: int) -> None:
-    if count:
-        logger.warning("%s not read in full. See `truncated`.", counted(count, "pair was", "pairs were"))
 
 
 class Classifier(TokenizingModel):
@@ -76,6 +65,8 @@ class Classifier(TokenizingModel):
     """The window size, in tokens, that was saved with the model."""
     columns: Mapping[str, list[str]] = MappingProxyType({})
     """The names that the premise, hypothesis and id columns had in the training sets."""
+    label_mappings: LabelMappings = ()
+    """How the labels in the training files were renamed to `labels`."""
     expert: Expert | None = None
     """The shortcut expert. It selects the hard subset, and the `expert` rule subtracts its prediction."""
     aligned_labels: Mapping[str, str] | None = None
@@ -93,8 +84,8 @@ class Classifier(TokenizingModel):
 
     def predict(
         self,
-        premises: Iterable[str],
-        hypotheses: Iterable[str],
+        premises: Iterable[Any],
+        hypotheses: Iterable[str] | EllipsisType = ...,
         *,
         rule: str | None = None,
         strength: float | None = None,
@@ -104,11 +95,13 @@ class Classifier(TokenizingModel):
         window_label: str | None = None,
         min_confidence: float | None = None,
         on_error: str = "raise",
-    ) -> list[dict[str, Any]]:
-        """Predict the label of each pair of a premise and a hypothesis.
+    ) -> Any:
+        """Predict the label of one pair of a premise and a hypothesis, or of each of several pairs.
 
         Args:
             premises: The premises, as a list, a tuple, a generator, or a column of pandas, NumPy, Arrow or `datasets`.
+                It may also be one text. Without `hypotheses`, it is one `(premise, hypothesis)` pair or a list of pairs, as
+                for the `CrossEncoder` of sentence-transformers.
             hypotheses: The hypotheses, in any of the same forms. They are paired with the premises by position.
             rule: The debiasing rule, such as "expert" or "none". The default is the rule that was saved with the model.
             strength: How much of the shortcut's prediction to subtract, from 0 to 100. The default is the saved strength,
@@ -122,7 +115,8 @@ class Classifier(TokenizingModel):
                 error. "report" puts the reason in that pair's answer, and scores the other pairs.
 
         Returns:
-            A list with one dict for each pair, in the order of the input. It has these keys:
+            A dict for one pair, and otherwise a list with a dict for each pair, in the order of the input. Both have
+            `to_pandas()`, and display as a table in a notebook. A dict has these keys:
 
             - `label`: the most likely label. With windows, it is entailment if that reaches the model's threshold.
             - `probabilities`: a dict from each label to its probability, after debiasing and calibration.
@@ -136,35 +130,33 @@ class Classifier(TokenizingModel):
 
         Examples:
             >>> model = nli_dist.load_model("runs/first")
-            >>> (answer,) = model.predict(["A man plays a guitar."], ["Nobody is making music."])
+            >>> answer = model.predict("A man plays a guitar.", "Nobody is making music.")
             >>> answer["label"], answer["truncated"]
             ('contradiction', False)
-            >>> model.predict(["A man plays a guitar."], [""], on_error="report")[0]["error"]
+            >>> model.predict([("A man plays a guitar.", "")], on_error="report")[0]["error"]
             'The hypothesis of pair 1 must be text of 1 to 1,000,000 characters.'
         """
-        texts, answering = (listed_texts(premises), listed_texts(hypotheses)), AnswerOptions(min_confidence, on_error)
-        if len(texts[0]) != len(texts[1]):
-            raise InputError("Give a list of premises, and a list of as many hypotheses.")
+        (texts, is_one_pair), answering = listed_pairs(premises, hypotheses), AnswerOptions(min_confidence, on_error)
         model = copy.copy(self.reading(long, max_length, window, window_label))
         model.debias = self.debias_with(rule, strength)
         problems = [text_problem(number, *pair) for number, pair in enumerate(zip(*texts, strict=True), 1)]
         if any(problems) and not answering.reports:
             raise InputError(next(filter(None, problems)))
         if not self._told_of_unknown:
-            self._told_of_unknown = self.warn_of_unknown("the pairs given", *_without(problems, *texts))
+            self._told_of_unknown = self.warn_of_unknown("the pairs given", *usable(problems, *texts))
         problems = model.with_unreadable(*texts, problems)
         verdicts = []
         if not all(problems):
-            usable = _without(problems, *texts)
-            logits = model.read(*usable, [model.debias.rule])
+            readable = usable(problems, *texts)
+            logits = model.read(*readable, [model.debias.rule])
             warn_of_truncation(logits.truncated)
-            verdicts = model.verdicts(usable[0], logits)
-        answers = map(answering.finished, verdicts)
-        return [failed(problem, windowed=bool(model.windowing)) if problem else next(answers) for problem in problems]
+            verdicts = model.verdicts(readable[0], logits)
+        finished = map(answering.finished, verdicts)
+        answers = (failed(each, windowed=bool(model.windowing)) if each else next(finished) for each in problems)
+        predictions = list(map(Prediction.of, answers, *texts))
+        return predictions[0] if is_one_pair else Predictions(predictions)
 
-    def check(
-        self, answer: str, passages: str | Iterable[str], *, min_precision: float | None = None
-    ) -> dict[str, Any]:
+    def check(self, answer: str, passages: str | Iterable[str], *, min_precision: float | None = None) -> CheckedAnswer:
         """Check each sentence of an answer against some passages. The model needs NLI's labels.
 
         Args:
@@ -182,7 +174,8 @@ class Classifier(TokenizingModel):
             - `evidence`: the `passage`, from 0, and the `span` in it that decided. It is None for an unsupported claim.
             - `conflict`: a place in another passage that says the opposite, or None.
 
-            What cannot be checked, such as an empty answer, is not supported, and has the reason in `error`.
+            What cannot be checked, such as an empty answer, is not supported, and has the reason in `error`. A notebook
+            displays the claims as a table, and `to_pandas()` has a row for each.
 
         Raises:
             InputError: If an argument is not valid, or if the validation data did not reach `min_precision`.
@@ -192,7 +185,10 @@ class Classifier(TokenizingModel):
             >>> result["supported"], [claim["verdict"] for claim in result["claims"]]
             (False, ['supported', 'unsupported'])
         """
-        return next(Checker(self, min_precision).check([(answer, passages)]))
+        checker, texts = Checker(self, min_precision), checked_texts(answer, passages)
+        result = CheckedAnswer(next(checker.check([texts])))
+        result.passages = texts[1]
+        return result
 
     def reading(self, long: str | None, max_length: int | None, window: int | None, window_label: str | None) -> Self:
         """Return a copy that shares the weights and has these settings for long pairs. Without any, return the model."""
@@ -250,7 +246,7 @@ class Classifier(TokenizingModel):
         self, premises: Sequence[str], hypotheses: Sequence[str], problems: Sequence[str | None]
     ) -> list[str | None]:
         """Return a copy of `problems` in which each unreadable pair that had no problem has its reason."""
-        reasons = iter(self.unreadable(*_without(problems, premises, hypotheses)))
+        reasons = iter(self.unreadable(*usable(problems, premises, hypotheses)))
         return [problem or next(reasons) for problem in problems]
 
     @property
@@ -278,8 +274,12 @@ class Classifier(TokenizingModel):
         if [name == "entailment" for name in names] != [name == "entailment" for name in old]:
             other.operating_point = None
         other.ignores_unrelated = self.ignores_unrelated and tuple(names) == old
+        new = dict(zip(old, names, strict=True))
+        other.label_mappings = [
+            {key: new.get(name, name) for key, name in each.items()} for each in self.label_mappings
+        ]
         if self.aligned_labels is not None:
-            other.aligned_labels = {key: names[old.index(label)] for key, label in self.aligned_labels.items()}
+            other.aligned_labels = {key: new[label] for key, label in self.aligned_labels.items()}
         if len(other.labels) < len(old):
             if self.debias.rule != NONE and self.debias.strength:
                 raise InputError(
@@ -292,7 +292,7 @@ class Classifier(TokenizingModel):
                 plain.debias = Debias()  # a model that serves as an expert is never debiased
                 other.expert = plain.with_labels(names)
             elif self.expert is not None:
-                other.expert = _MergedExpert(self.expert, tuple(map(other.labels.index, names)))
+                other.expert = MergedExpert(self.expert, tuple(map(other.labels.index, names)))
         return other
 
     def _name_logits(self, names: Sequence[str]) -> None:
@@ -378,7 +378,7 @@ class Classifier(TokenizingModel):
         logits = self._network_logits(premises, hypotheses, [rule for rule in self.method_rules if rule in rules])
         if self.merged is not None:
             temperature = self.temperatures.at(Debias())
-            summed = _merge(logits.plain / temperature, self.merged)  # this sums the calibrated probabilities
+            summed = merge_logits(logits.plain / temperature, self.merged)  # this sums the calibrated probabilities
             logits = Logits(summed * temperature, cut=logits.cut)
         if EXPERT in rules and self.expert is not None:
             seen = list(premises), list(hypotheses)
@@ -408,28 +408,3 @@ class Classifier(TokenizingModel):
 
     def _network_logits(self, premises: Sequence[str], hypotheses: Sequence[str], rules: Sequence[str]) -> Logits:
         raise NotImplementedError
-
-
-def _without(
-    problems: Sequence[str | None], premises: Sequence[str], hypotheses: Sequence[str]
-) -> tuple[list[str], list[str]]:
-    """Return the premises and hypotheses of the pairs that have no problem."""
-    rows = [row for row, problem in enumerate(problems) if not problem]
-    return [premises[row] for row in rows], [hypotheses[row] for row in rows]
-
-
-def _merge(logits: np.ndarray, places: Sequence[int]) -> np.ndarray:
-    """Merge the columns of logits that have the same index in `places`, so that their probabilities are summed."""
-    shared = [np.equal(places, place) for place in range(max(places) + 1)]
-    return np.stack([np.logaddexp.reduce(logits[:, columns], axis=1) for columns in shared], axis=1)
-
-
-@dataclass(frozen=True)
-class _MergedExpert:
-    """An expert whose labels are merged in the same way as those of its model."""
-
-    expert: Expert
-    places: tuple[int, ...]
-
-    def log_probabilities(self, premises: Sequence[str], hypotheses: Sequence[str]) -> np.ndarray:
-        return _merge(self.expert.log_probabilities(premises, hypotheses), self.places)

@@ -59,7 +59,7 @@ def read_pairs(
         return whole
     rows = np.flatnonzero(~fits | whole.cut_rows)
     lengths = _lengths(model, hypotheses, rows)
-    logits, problems = replace(whole, cut=np.zeros(len(fits), bool)), {}
+    logits, problems = replace(whole, cut=np.zeros(len(fits), bool)), dict[int, str]()
     if windowing.proves(model.labels) is None:
         lengths += _lengths(model, premises, rows) + model.overhead
         for row, length in zip(rows.tolist(), lengths.tolist(), strict=True):

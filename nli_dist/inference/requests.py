@@ -1,16 +1,25 @@
 """Check the texts and options that a caller passes to `predict`, and apply the options to the answers."""
 
-from collections.abc import Iterable, Mapping, Set
+import logging
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 from nli_dist.errors import InputError, suggestion
 from nli_dist.io.readers.formats.base import MAX_TEXT
 from nli_dist.io.readers.values import SURROGATE
+from nli_dist.plurals import counted
 from nli_dist.wording import argument
 
+logger = logging.getLogger("nli_dist")
+
 _ON_ERROR = ("raise", "report")
+_FORMS = (
+    "Give a list of premises and a list of as many hypotheses, or a list of (premise, hypothesis) pairs, or two texts."
+)
 
 
 @dataclass(frozen=True)
@@ -49,11 +58,56 @@ def failed(problem: str, *, windowed: bool) -> dict[str, Any]:
     return dict.fromkeys(keys) | {"error": problem[0].upper() + problem[1:]}
 
 
-def listed_texts(texts: Any) -> list[Any]:
-    ordered = isinstance(texts, Iterable) and not isinstance(texts, str | bytes | Set | Mapping)
-    if not ordered or getattr(texts, "ndim", 1) != 1:
-        raise InputError(f"Give a list of premises, and a list of as many hypotheses, not a {type(texts).__name__}.")
-    return texts.to_pylist() if hasattr(texts, "to_pylist") else list(texts)
+def warn_of_truncation(count: int) -> None:
+    if count:
+        logger.warning("%s not read in full. See `truncated`.", counted(count, "pair was", "pairs were"))
+
+
+def listed_pairs(first: Any, second: Any) -> tuple[tuple[list[Any], list[Any]], bool]:
+    """Return the premises and the hypotheses in the arguments of `predict`, and whether they were given as one pair.
+
+    `second` is `...` if the caller gave only one argument.
+    """
+    if isinstance(first, str) and isinstance(second, str):
+        return ([first], [second]), True
+    if second is not ...:
+        premises, hypotheses = _listed(first), _listed(second)
+        if len(premises) != len(hypotheses):
+            raise InputError(
+                f"The numbers of premises and hypotheses are {len(premises):,} and {len(hypotheses):,}. {_FORMS}"
+            )
+        return (premises, hypotheses), False
+    if _is_pair(first) and isinstance(first, list | tuple) and isinstance(first[0], str):
+        return ([first[0]], [first[1]]), True
+    pairs = first.tolist() if isinstance(first, np.ndarray) and first.ndim == 2 else _listed(first)
+    for number, pair in enumerate(pairs, 1):
+        if not _is_pair(pair):
+            raise InputError(f"Item {number} is a {type(pair).__name__} that is not a pair of texts. {_FORMS}")
+    return ([pair[0] for pair in pairs], [pair[1] for pair in pairs]), False
+
+
+def _is_pair(value: Any) -> bool:
+    is_list = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim == 1)
+    return is_list and len(value) == 2
+
+
+def _listed(items: Any) -> list[Any]:
+    if hasattr(type(items), "columns") or hasattr(type(items), "column_names"):
+        raise InputError(
+            f"A table does not say which column is which. {_FORMS} `nli_dist.predict` takes a whole table."
+        )
+    ordered = isinstance(items, Iterable) and not isinstance(items, str | bytes | Set | Mapping)
+    if not ordered or getattr(items, "ndim", 1) != 1:
+        raise InputError(f"A {type(items).__name__} stands where a list is needed. {_FORMS}")
+    return items.to_pylist() if hasattr(items, "to_pylist") else list(items)
+
+
+def usable(
+    problems: Sequence[str | None], premises: Sequence[str], hypotheses: Sequence[str]
+) -> tuple[list[str], list[str]]:
+    """Return the premises and hypotheses of the pairs that have no problem."""
+    rows = [row for row, problem in enumerate(problems) if not problem]
+    return [premises[row] for row in rows], [hypotheses[row] for row in rows]
 
 
 def text_problem(number: int, premise: Any, hypothesis: Any) -> str | None:

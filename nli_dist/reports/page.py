@@ -1,15 +1,17 @@
-"""A self-contained HTML page. It has no script and loads no other file, and all text in it is escaped."""
+"""A self-contained HTML page, or a part of a notebook's. It has no script, loads no file, and escapes all text."""
 
 import base64
 import functools
 import io
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jinja2
-from matplotlib.figure import Figure
 
 from nli_dist.reports.text import Table
+
+if TYPE_CHECKING:  # A page of tables does not wait for Matplotlib.
+    from matplotlib.figure import Figure
 
 _NOT_IN_XML = bytes(set(range(32)) - set(b"\t\n\r"))  # One of these in a label would make the SVG file invalid.
 _SIGNATURE = (
@@ -28,18 +30,19 @@ class Heading(NamedTuple):
 
 @dataclass(frozen=True)
 class Plot:
-    svg: bytes
+    content: bytes
     description: str
+    media_type: str = "image/svg+xml"
 
     @staticmethod
-    def of(figure: Figure, description: str) -> "Plot":
+    def of(figure: "Figure", description: str) -> "Plot":
         content = io.BytesIO()
         figure.savefig(content, format="svg", metadata={"Date": None, "Creator": None})
         return Plot(content.getvalue().translate(None, _NOT_IN_XML), description)
 
     @property
     def data_url(self) -> str:
-        return f"data:image/svg+xml;base64,{base64.b64encode(self.svg).decode()}"
+        return f"data:{self.media_type};base64,{base64.b64encode(self.content).decode()}"
 
 
 Block = str | Heading | Table | Plot
@@ -52,6 +55,23 @@ class Page:
 
     def html(self) -> bytes:
         return _templates().get_template("page.html").render(page=self).encode()
+
+    def fragment(self) -> str:
+        """Return the HTML for a notebook's cell. Its sections fold, and its styles apply to nothing outside it."""
+        html = _templates().get_template("fragment.html").render(page=self, sections=_nested(self.blocks))
+        return html.encode(errors="backslashreplace").decode()  # A kernel cannot send a lone surrogate.
+
+
+def _nested(blocks: list[Block]) -> list[Any]:
+    """Return each block of the top level with None, and each of its headings with the nested blocks of its section."""
+    stack: list[tuple[int, list[Any]]] = [(0, [])]
+    for block in blocks:
+        if isinstance(block, Heading):
+            stack = [each for each in stack if each[0] < block.level] + [(block.level, [])]
+            stack[-2][1].append((block, stack[-1][1]))
+        else:
+            stack[-1][1].append((block, None))
+    return stack[0][1]
 
 
 @functools.cache

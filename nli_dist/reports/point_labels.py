@@ -60,7 +60,7 @@ def _label(axes: Axes, points: Sequence[PointLabel], pixels_per_point: float) ->
             point.x, point.y, point.text, color=point.colour, size=_FONT_SIZE, weight=weight, ha="center", va="center"
         )
         free = []
-        for rank, box in _places(pixels(point), text.get_window_extent().size, radius, pixels_per_point):
+        for rank, box in _places(pixels(point), np.array(text.get_window_extent().size), radius, pixels_per_point):
             leader = Path([pixels(point), np.clip(pixels(point), box.p0, box.p1)])
             padded = box.padded(_MARGIN * pixels_per_point)
             is_inside = all(axes.bbox.contains(*corner) for corner in padded.corners())
@@ -72,7 +72,7 @@ def _label(axes: Axes, points: Sequence[PointLabel], pixels_per_point: float) ->
             continue
         _, rank, box, leader = min(free, key=lambda place: place[0])
         to_data = axes.transData.inverted().transform
-        text.set_position(to_data((box.p0 + box.p1) / 2))
+        text.set_position(tuple(to_data((box.p0 + box.p1) / 2)))
         taken.append(box)
         if rank:
             leaders.append(leader)

@@ -33,7 +33,8 @@ def training_blocks(history: Records, evaluations: Records, saved_steps: Sequenc
         loss.set_ylabel("training loss")
         for axes in others:
             _draw_curves(axes, evaluations, _SCORES, 100, 1)
-            axes.set(ylabel="validation score (%)", ylim=with_minimum_span(axes.get_ylim()))
+            low, high = with_minimum_span(axes.get_ylim())
+            axes.set(ylabel="validation score (%)", ylim=(low, min(high, 100.5)))
         for axes in panels:
             for step in saved_steps:
                 axes.axvline(step, color=GREY, linewidth=1, linestyle="--")

@@ -1,9 +1,12 @@
 """The callbacks that show a run to its user. MLflow's is in `tracking/runs.py`, and Ray Tune's in `commands/tune/`."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from nli_dist.progress import OnProgress, Progress
+from nli_dist.reports.page import Page
 from nli_dist.run.events import Callback, Event, Notice, PhaseStarted, RunFinished, StepsTaken, Waiting
 from nli_dist.run.folder import RunFolder
 
@@ -45,13 +48,14 @@ class WritePage:
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, RunFinished) and not self.folder.report.exists():
-            from nli_dist.reports.evaluation import run_page  # The first step need not wait for Matplotlib.
+            self.folder.report.write(page_of(self.folder, self.folder.metrics.read_json()).html())
 
-            folder = self.folder
-            page = run_page(
-                folder.root.name, folder.metrics.read_json(), folder.history.read(), folder.evaluations.read()
-            )
-            folder.report.write(page.html())
+
+def page_of(folder: RunFolder, metrics: Mapping[str, Any]) -> Page:
+    """Return the page of a run with these scores. It has no curves if the folder is gone."""
+    from nli_dist.reports.evaluation import run_page  # The first step need not wait for Matplotlib.
+
+    return run_page(folder.root.name, metrics, folder.history.read(), folder.evaluations.read())
 
 
 @dataclass

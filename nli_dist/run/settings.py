@@ -9,8 +9,8 @@ from nli_dist.config.schema import Config
 from nli_dist.config.sections import read_command_recipe
 from nli_dist.data.stages.experts import EXPERTS
 from nli_dist.errors import InputError, suggestion
-from nli_dist.evaluation.debias import EXPERT
-from nli_dist.inference.classifier import MAX_STRENGTH, check_rule
+from nli_dist.evaluation.calibration import MAX_STRENGTH
+from nli_dist.evaluation.debias import EXPERT, check_rule
 from nli_dist.io.cache import Cache, digest
 from nli_dist.io.readers.sources import as_path, is_table
 from nli_dist.methods.factory import method_options

@@ -1,12 +1,17 @@
 """A run as a user starts it: with a progress bar and a page, sent to MLflow, and registered if the recipe says so."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from nli_dist.io.storage import Location
 from nli_dist.progress import OnProgress, Progress, ignore
+from nli_dist.reports.page import Page
+from nli_dist.reports.records import evaluation_records
+from nli_dist.reports.results import Record, Result
 from nli_dist.run.backends import open_backend
-from nli_dist.run.callbacks import LogNotices, ShowProgress, WritePage
+from nli_dist.run.callbacks import LogNotices, ShowProgress, WritePage, page_of
 from nli_dist.run.checks import check_before_training
 from nli_dist.run.events import Callback, Event, RunFinished
 from nli_dist.run.execute import OpenBackend, execute, is_finished
@@ -19,8 +24,8 @@ logger = logging.getLogger("nli_dist")
 
 
 @dataclass(frozen=True)
-class TrainResult:
-    """The result of `train`."""
+class TrainResult(Result):
+    """The result of `train`. A notebook displays it as the run's report, and its DataFrame has a row for each set."""
 
     output_dir: str
     """The run's folder. Any command that takes a model takes this."""
@@ -29,6 +34,12 @@ class TrainResult:
     mlflow_run_id: str
     registered_version: int | None = None
     """The model's version in the registry, if `mlflow.register` is set."""
+
+    def _page(self) -> Page:
+        return page_of(RunFolder(Location.of(self.output_dir)), self.metrics)
+
+    def _records(self) -> Iterator[Record]:
+        return evaluation_records(self.metrics)
 
 
 def train_tracked(

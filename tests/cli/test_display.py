@@ -26,7 +26,7 @@ def test_control_characters_are_spelt_out_in_errors_tables_sentences_notices_and
 def test_a_plot_of_a_label_with_control_characters_is_well_formed():
     with new_figure(1, 1) as figure:
         figure.text(0, 0, RAW)
-        assert xml.dom.minidom.parseString(Plot.of(figure, "").svg).documentElement.tagName == "svg"
+        assert xml.dom.minidom.parseString(Plot.of(figure, "").content).documentElement.tagName == "svg"
 
 
 def test_json_has_null_for_what_is_not_a_number(cli, capsys):

@@ -211,7 +211,7 @@ def test_the_readmes_commands_run_in_order_on_a_csv_with_its_own_names(encoders,
     for command in readme_commands("Your own data"):
         run(*command, *[f"encoder={encoders('bert')}", "train.max_steps=5"] * (command[0] == "train"), cwd=tmp_path)
     assert sum(line["leak"] for line in read_lines(tmp_path / "reports/curate/rows.jsonl")) >= 3
-    assert ">statement</th>" in (tmp_path / "reports/compare/report.html").read_text()
+    assert ">statement<" in (tmp_path / "reports/compare/report.html").read_text()
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ from nli_dist.data.synthetic import generate
 from nli_dist.evaluation.scores import Evaluation
 from nli_dist.methods import METHODS
 from nli_dist.reports.evaluation import evaluation_page
+from nli_dist.wording import argument, naming_flags, worded
 from tests.support.commands import run
 from tests.support.tiny import least_settings, write_rows
 
@@ -70,10 +71,17 @@ def test_from_audit_to_predict(cli, claims, recipe, tmp_path):
 def test_audit_and_predict_give_the_same_on_a_cluster(trained, tmp_path):
     from nli_dist.cluster.connection import connect
 
+    def refuse(shards):
+        raise nli_dist.InputError(worded("Raise {}.", argument("--window")))
+
     large, small = (write_rows(tmp_path / f"{count}.jsonl", generate(count, 4)) for count in (34_000, 4_500))
     model = trained("method.name=ldcrn")
     with connect(None):
         audited, lines = nli_dist.audit(large, cluster=True), list(nli_dist.predict(model, small, cluster=True))
+        from nli_dist.cluster.tasks import map_shards  # This imports Ray, which `connect` has to configure first.
+
+        with naming_flags(), pytest.raises(nli_dist.InputError, match="Raise --window"):
+            list(map_shards(refuse, 1))
     assert audited == nli_dist.audit(large)
     for line, alone in zip(lines, nli_dist.predict(model, small), strict=True):
         assert line == alone | {"probabilities": pytest.approx(alone["probabilities"], abs=1e-5)}

@@ -70,6 +70,25 @@ def test_columns_of_a_shuffled_dataset_are_paired_by_position(model):
     assert model.predict(rows["p"], rows["h"]) == model.predict(rows[:]["p"], rows[:]["h"])
 
 
+def test_pairs_are_taken_as_a_cross_encoder_takes_them(model):
+    expected, pairs = model.predict(*PAIRS), list(zip(*PAIRS, strict=True))
+    for given in (pairs, tuple(map(list, pairs)), zip(*PAIRS, strict=True), np.array(pairs), pd.Series(pairs)):
+        assert model.predict(given) == expected
+    assert model.predict(pairs[:2]) == model.predict(PAIRS[0][:2], PAIRS[1][:2])
+    (alone,) = model.predict(pairs[:1])
+    assert model.predict(*pairs[0]) == model.predict(pairs[0]) == model.predict(list(pairs[0])) == alone
+
+
+def test_what_could_mean_several_things_is_refused(model):
+    table = pd.DataFrame({"p": PAIRS[0], "h": PAIRS[1]})
+    for given in ("ab", ["ab"], ["ab"] * 3, table.p[:2], [("a", "b", "c")], [{"a": 1, "b": 2}], table, pa.table(table)):
+        with pytest.raises(InputError, match=r"or a list of \(premise, hypothesis\) pairs"):
+            model.predict(given)
+    for given in ((["a", "b"], None), ("a", ["b", "c"]), (["a", "b"], "c")):
+        with pytest.raises(InputError, match="stands where a list is needed"):
+            model.predict(*given)
+
+
 def test_what_has_no_order_or_is_not_text_is_refused(model):
     for given in ("a", b"a", {"a"}, {"a": "b"}, {"a": "b"}.keys(), pd.DataFrame({"a": ["b"]}), np.array("a"), None, []):
         with pytest.raises(InputError, match="Give a list of premises"):

@@ -89,7 +89,7 @@ def test_a_model_that_leans_on_a_planted_cue_is_named_with_its_errors(tmp_path):
     assert first.endswith(f"key {', '.join(error['id'] for error in errors)}.") and len(errors) == 3
     assert all(" not " in data[int(error["id"][1:])]["claim"] and error["gold"] != "contradiction" for error in errors)
     page = (tmp_path / "report.html").read_text()
-    assert page.index("It leans on") < page.index("<table") and ">source</th>" in page and ">premise</th>" not in page
+    assert page.index("It leans on") < page.index("<table") and ">source<" in page and ">premise<" not in page
 
 
 def test_without_an_expert_a_cue_word_shows_when_the_premise_is_hidden():

@@ -9,6 +9,8 @@ from nli_dist.commands.study.page import study_page
 from nli_dist.commands.study.seeds import frontier_over_seeds, over_seeds
 from nli_dist.data.synthetic import generate
 from nli_dist.evaluation.scores import Evaluation
+from nli_dist.reports.page import Page
+from nli_dist.reports.text import Table
 from tests.support.tiny import write_rows
 
 pytestmark = pytest.mark.slow
@@ -29,7 +31,7 @@ def test_pages_render_offline_and_markup_stays_text(trained, tmp_path):
         pytest.skip("needs Chromium on the PATH")
     rows = [row | {"hypothesis": f"{row['hypothesis']} {MARKUP}", "genre": MARKUP} for row in generate(400, 3)]
     data = write_rows(tmp_path / "data.jsonl", rows)
-    nli_dist.audit(data, out=tmp_path / "audit")
+    audit = nli_dist.audit(data, out=tmp_path / "audit")
     (tmp_path / "suite").mkdir()
     write_rows(tmp_path / "suite/<b>$\\bold$.jsonl", rows[:50])
     suites = {MARKUP: tmp_path / "suite"}
@@ -58,4 +60,15 @@ def test_pages_render_offline_and_markup_stays_text(trained, tmp_path):
             assert MARKUP in page.inner_text("body") and page.locator("b, script").count() == 0
             widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
             assert widths and min(widths) > 100
+
+        notebook = "<p>a</p><table><tr><td class=text>b</table><details><summary>c</summary></details>"
+        styles = "[...document.querySelectorAll('body, #own *')].map(each => getComputedStyle(each))"
+        styles += ".map(style => style.font + style.margin + style.padding + style.textAlign)"
+        page.goto("about:blank")
+        page.set_content(f"<div id=own>{notebook}</div>")
+        before = page.evaluate(styles)
+        long = Page("", [Table(["id", "premise", "label"], [["1", "word " * 500, "neutral"]], 3)])
+        page.set_content(f"<div id=own>{notebook}</div>{audit._repr_html_()}{long.fragment()}")
+        assert page.evaluate(styles) == before and page.locator("b, script").count() == 0
+        assert MARKUP in page.text_content("body") and page.locator("td.long p").last.bounding_box()["width"] > 900
     assert problems == [] and [url for url in requests if not url.startswith("data:")] == pages

@@ -22,8 +22,8 @@ from nli_dist.arguments.sets import (
 )
 from nli_dist.cluster.on_request import spreader
 from nli_dist.commands.audit.findings import findings
-from nli_dist.commands.audit.page import audit_page
 from nli_dist.commands.audit.recipe import next_steps, recipe_text
+from nli_dist.commands.audit.result import AuditResult
 from nli_dist.data.corpus import label_indices, possible_labels
 from nli_dist.data.rows import Rows
 from nli_dist.errors import InputError
@@ -65,7 +65,7 @@ def audit(
     keep: Sequence[str] = (),
     reading: Reading = None,
     on_progress: OnProgress = ignore,
-) -> dict[str, Any]:
+) -> AuditResult:
     """Find the shortcuts in a corpus, and the rows that repeat in it. This needs no trained model.
 
     Args:
@@ -87,6 +87,7 @@ def audit(
     Returns:
         The content of `audit.json`. `findings` is a list of sentences. The figures are under keys such as
         `hypothesis_only`, `words`, `artifacts`, `duplicates` and `leakage`. With `out`, `next` lists the next steps.
+        A notebook displays it as the report, and `to_pandas()` has a row for each shortcut.
 
     Example:
         >>> result = nli_dist.audit("train.jsonl", against={"test": "test.jsonl"})
@@ -112,10 +113,11 @@ def audit(
     expert = _make_expert(dataset.source.spec, rows, labels, training, expert_model, model_labels) if hard else None
     with spreader(cluster) as spread:
         parts = spread.over(rows.shards, partial(count_shards, rows, labels))
-        result = audit_rows(rows, labels, parts, loaded, lambda n: on_progress(Progress("auditing", n, len(rows))))
+        figures = audit_rows(rows, labels, parts, loaded, lambda n: on_progress(Progress("auditing", n, len(rows))))
     if expert is not None:
-        result["hard"] = _write_hard(expert, kept, output)
-    result = {"findings": findings(result), **result}
+        figures["hard"] = _write_hard(expert, kept, output)
+    result = AuditResult(findings=findings(figures), **figures)
+    result.title = dataset.source.spec
     if out is not None and output.folder is not None:
         table, path = dataset.source.table, dataset.source.spec
         files = [RECIPE, f"audited{table.suffix}"] if table else [RECIPE]
@@ -128,7 +130,7 @@ def audit(
             output.write(RECIPE, recipe_text(dataset, path, rows, result, slices).encode())
             result["recipe"] = output.file_record(RECIPE)
         result["next"] = next_steps(dataset, list(others.values()), result, recipe)
-    output.finish("audit.json", result, lambda: audit_page(dataset.source.spec, result))
+    output.finish("audit.json", result, result._page)
     return result
 
 

@@ -11,9 +11,11 @@ from nli_dist.arguments.scoring import InferenceOptions, load_copy
 from nli_dist.arguments.sets import InputSet, OneSet, Reading, takes_sets
 from nli_dist.inference.checking import Checker
 from nli_dist.inference.model_labels import ModelLabels
+from nli_dist.inference.results import claim_records
 from nli_dist.io.readers.pair_reader import PairReader
 from nli_dist.io.readers.passages import passages_in
 from nli_dist.plurals import counted
+from nli_dist.reports.results import Stream
 
 logger = logging.getLogger("nli_dist")
 
@@ -30,7 +32,7 @@ def check(
     keep: Sequence[str] = (),
     reading: Reading = None,
     **options: Unpack[InferenceOptions],
-) -> Generator[dict[str, Any], None, None]:
+) -> Stream:
     """Check each answer of a set against its passages. The set is streamed, so it may be larger than memory.
 
     Args:
@@ -44,8 +46,9 @@ def check(
         reading: How to read the set. See below.
         **options: `precision`, `max_length` and `window`, as in `load_model`.
 
-    Yields:
-        A dict for each answer, in input order, with `id`, the kept columns, `answer`, and the keys that the `check` of
+    Returns:
+        A generator whose `to_pandas()` reads all that is left, and has a row for each claim.
+        It yields a dict for each answer, in input order, with `id`, the kept columns, `answer`, and the keys that the `check` of
         a loaded model returns. An answer that cannot be checked is not supported, and has the reason in `error`.
 
     Example:
@@ -63,7 +66,7 @@ def check(
             *(f"{value:.1%}" for each in (used, usual) for value in (each.precision, each.recall)),
         )
     reader = PairReader(dataset.source, dataset.options, labelled=False, keep=kept.names, every_row=True, answers=True)
-    return _results(checker, dataset, reader, kept)
+    return Stream(_results(checker, dataset, reader, kept), claim_records)
 
 
 def _results(

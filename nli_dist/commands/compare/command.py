@@ -11,7 +11,14 @@ import numpy as np
 from nli_dist.arguments.kept_columns import KeptColumns
 from nli_dist.arguments.models import Model
 from nli_dist.arguments.output import Output
-from nli_dist.arguments.scoring import InferenceOptions, load_copy, share_expert, warn_of_language, with_progress
+from nli_dist.arguments.scoring import (
+    InferenceOptions,
+    load_copy,
+    read_as_in_training,
+    share_expert,
+    warn_of_language,
+    with_progress,
+)
 from nli_dist.arguments.sets import OneSet, Reading, Sets, expert_set, takes_sets
 from nli_dist.arguments.suites import Suites, load_suites, sets_and_suites
 from nli_dist.commands.compare.page import comparison_page, difference_findings, suite_findings
@@ -30,11 +37,32 @@ from nli_dist.inference.suites import gather_answers, score_two_way
 from nli_dist.io.readers.columns import user_values
 from nli_dist.progress import OnProgress, ignore
 from nli_dist.reports.findings import model_findings
+from nli_dist.reports.page import Page
+from nli_dist.reports.records import difference_record, set_record, suite_records
+from nli_dist.reports.results import Record, Report
 from nli_dist.reports.text import join_findings
 
 _EXAMPLES = 5
 
 Write = Callable[[Iterable[Any]], object]
+
+
+class CompareResult(Report):
+    """The content of `comparison.json`. Its DataFrame has a row for each set and model."""
+
+    def _page(self) -> Page:
+        return comparison_page(Comparison.model_validate(self))
+
+    def _records(self) -> Iterator[Record]:
+        comparison = Comparison.model_validate(self)
+        for name, models in comparison.sets.items():
+            for model, scores in models.items():
+                change = scores.difference.get("all")
+                difference = difference_record(change.accuracy, change.interval, change.p_value) if change else {}
+                yield {"set": name, "model": model, **set_record(scores), **difference}
+        for suite_name, suite in comparison.suites.items():
+            for model, of_suite in suite.models.items():
+                yield from suite_records(suite_name, of_suite, model=model)
 
 
 @takes_sets
@@ -51,7 +79,7 @@ def compare(
     reading: Reading = None,
     on_progress: OnProgress = ignore,
     **options: Unpack[InferenceOptions],
-) -> dict[str, Any]:
+) -> CompareResult:
     """Compare each model with the first one, on the same rows and the same hard subset.
 
     Args:
@@ -74,6 +102,7 @@ def compare(
         The content of `comparison.json`. `findings` is a list of sentences, and `sets[SET][MODEL]` has the scores. For
         each model but the first, these include its `difference` from the first, with a 95% interval and a p-value.
         `suites[NAME]["mean"][MODEL]` is a suite's mean, and `suites[NAME]["models"][MODEL]` has all of its scores.
+        A notebook displays it as the report, and `to_pandas()` has a row for each set and model.
 
     Example:
         >>> result = nli_dist.compare({"plain": "runs/baseline", "robust": "runs/ldcrn"}, {"test": "test.jsonl"})
@@ -89,6 +118,7 @@ def compare(
     kept = KeptColumns.of(keep, ["set", "model", *Change.model_fields])
     classifiers = {name: load_copy(model, model_labels, options) for name, model in named.items()}
     first_name, first = next(iter(classifiers.items()))
+    inputs = {name: read_as_in_training(each, *classifiers.values()) for name, each in inputs.items()}
     loaded = {name: each.load(first.labels, slices, kept.names) for name, each in inputs.items()}
     for name, model in classifiers.items():
         for set_name, rows in loaded.items():
@@ -125,7 +155,7 @@ def compare(
             "errors": errors,
         }
     )
-    result = comparison.model_dump()
+    result = CompareResult(comparison.model_dump())
     output.finish("comparison.json", result, lambda: comparison_page(comparison))
     return result
 

@@ -1,13 +1,14 @@
 """The function `nli_dist.curate`."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from nli_dist.arguments.kept_columns import KeptColumns
 from nli_dist.arguments.output import CLEAN, Output
@@ -17,7 +18,7 @@ from nli_dist.commands.curate.dropping import REASONS, Drop, choose_reasons, hig
 from nli_dist.commands.curate.findings import findings
 from nli_dist.commands.curate.lines import KEYS, RUN_KEYS, Curation, DroppedRows
 from nli_dist.commands.curate.marks import mark_rows
-from nli_dist.commands.curate.page import curation_page
+from nli_dist.commands.curate.result import CurateResult
 from nli_dist.data.rows import Rows, labelled_part, take, write_rows
 from nli_dist.data.samples import sample_texts
 from nli_dist.errors import InputError
@@ -52,7 +53,7 @@ def curate(
     keep: Sequence[str] = (),
     reading: Reading = None,
     on_progress: OnProgress = ignore,
-) -> dict[str, Any]:
+) -> CurateResult:
     """Mark the faults of each row of a labelled set, and write a copy of the set without its repeats and leaks.
 
     Args:
@@ -64,17 +65,19 @@ def curate(
             `report.html`. By default, nothing is written.
         model_labels: The labels of `run` in the order of its logits, or a mapping that renames them.
         cluster: Whether to process the rows in parallel on Ray.
-        keep: Columns to copy into each line of `rows.jsonl`, after its `id`.
+        keep: Columns to copy into each row's marks, after its `id`.
         reading: How to read the sets. See below.
         on_progress: A function that is called with each `Progress` update.
 
     Returns:
         The content of `curation.json`. `findings` is a list of sentences. `flagged`, `dropped` and `kept` count the rows,
-        and `before` and `after` are audits of the set and of its clean copy.
+        and `before` and `after` are audits of the set and of its clean copy. A notebook displays it as the report.
+        `to_pandas()` has each row's marks, with or without `out`, under the index of a set that is a DataFrame.
 
     Example:
         >>> result = nli_dist.curate("train.csv", against="test.csv", drop="conflicts", out="reports/curate")
         >>> result["kept"], result["clean"]["file"]
+        >>> clean = frame[nli_dist.curate(frame).to_pandas()["dropped"].isna()]
     """
     limits, dataset = parse_drop(drop), InputSet.of(data, reading)
     if "doubted" in limits and run is None:
@@ -86,9 +89,12 @@ def curate(
     kept_columns = KeptColumns.of(keep, [*KEYS, *RUN_KEYS])
     checker = None
     if run is not None:
-        from nli_dist.commands.curate.doubt import LabelChecker  # This imports torch.
+        # These import torch.
+        from nli_dist.arguments.scoring import read_as_in_training
+        from nli_dist.commands.curate.doubt import LabelChecker
 
         checker = LabelChecker.of(run, model_labels, for_cluster=cluster)
+        dataset = read_as_in_training(dataset, checker.model)
     on_progress(Progress("reading the data"))
     allowed = checker.model.labels if checker else None
     all_rows = dataset.load(allowed, keep=kept_columns.names, every_row=True)
@@ -119,8 +125,11 @@ def curate(
         after = before if kept.all() else None
         if after is None and kept.any():
             after = audited("auditing what is kept", _kept_rows(rows, kept), spread)
-    result = _counts(rows, curation, limits, list(others)) | {"before": before, "after": after}
-    result = {"findings": findings(result), **result, "examples": _examples(rows, curation)}
+    counts = _counts(rows, curation, limits, list(others)) | {"before": before, "after": after}
+    result = CurateResult(findings=findings(counts), **counts, examples=_examples(rows, curation))
+    result.title, result.doubts = dataset.source.spec, doubts
+    given = data["path"] if isinstance(data, Mapping) else data
+    result.index = given.index if isinstance(given, pd.DataFrame) else None
     for each in (dataset, *others.values()):
         each.check_unchanged()
     if output.folder is not None:
@@ -130,8 +139,10 @@ def curate(
         with output.lines(_ROWS) as write:
             for lines in curation.lines(all_rows, kept_columns):
                 write(lines)
-        result["clean"] = output.file_record(CLEAN + copy.suffix)
-    output.finish(_RESULT, result, lambda: curation_page(dataset.source.spec, result, doubts))
+        result["clean"], result.rows_file = output.file_record(CLEAN + copy.suffix), output.file_record(_ROWS)
+    else:
+        result.keep_marks(curation.lines(all_rows, kept_columns))
+    output.finish(_RESULT, result, result._page)
     return result
 
 

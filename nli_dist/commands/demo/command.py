@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -10,9 +11,13 @@ import nli_dist
 from nli_dist.arguments.output import Output
 from nli_dist.config.recipes import Overrides, override_keys
 from nli_dist.data.synthetic import write_corpus
+from nli_dist.evaluation.scores import Evaluation
 from nli_dist.io.readers.sources import find_splits
 from nli_dist.io.storage import Location
 from nli_dist.progress import OnProgress, Progress, ignore
+from nli_dist.reports.page import Heading, Page
+from nli_dist.reports.results import Record, Result
+from nli_dist.reports.tables import sets_table
 from nli_dist.run.backends import connect_for, runs_locally
 from nli_dist.run.callbacks import ShowProgress
 from nli_dist.run.execute import is_finished
@@ -35,13 +40,26 @@ _SHORT_RUN = {"train.epochs": 1, "train.lr": 1e-3, "train.warmup_steps": 30, "tr
 
 
 @dataclass(frozen=True)
-class DemoResult:
+class DemoResult(Result):
+    """The result of `demo`. A notebook displays the comparison, and its DataFrame has a row for each method and set."""
+
     output_dir: str
     generated: bool
     """Whether the corpus was generated, not read."""
     runs: dict[str, TrainResult]
     comparison: dict[str, Any] | None
     """What `compare` gives for the three on the test sets. Its page is `report.html`."""
+
+    def _page(self) -> Page:
+        if isinstance(self.comparison, Result):
+            return self.comparison._page()
+        tables = {name: sets_table(Evaluation.model_validate(run.metrics)) for name, run in self.runs.items()}
+        return Page(
+            "Demo", [block for name, table in tables.items() for block in (Heading(name, unfolded=True), table)]
+        )
+
+    def _records(self) -> Iterator[Record]:
+        return ({"method": name, **record} for name, run in self.runs.items() for record in run._records())
 
 
 def demo(

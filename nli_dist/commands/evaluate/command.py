@@ -7,7 +7,14 @@ from typing import Any, Unpack
 from nli_dist.arguments.kept_columns import KeptColumns
 from nli_dist.arguments.models import Model
 from nli_dist.arguments.output import Output
-from nli_dist.arguments.scoring import InferenceOptions, load_copy, share_expert, warn_of_language, with_progress
+from nli_dist.arguments.scoring import (
+    InferenceOptions,
+    load_copy,
+    read_as_in_training,
+    share_expert,
+    warn_of_language,
+    with_progress,
+)
 from nli_dist.arguments.sets import OneSet, Reading, Sets, expert_set, takes_sets
 from nli_dist.arguments.suites import Suites, load_suites, sets_and_suites
 from nli_dist.data.rows import Rows
@@ -24,8 +31,23 @@ from nli_dist.progress import OnProgress, Progress, ignore
 from nli_dist.reports.evaluation import all_findings, evaluation_page
 from nli_dist.reports.findings import model_findings
 from nli_dist.reports.notes import model_notes
+from nli_dist.reports.page import Page
+from nli_dist.reports.records import evaluation_records
+from nli_dist.reports.results import Record, Report
 
 _OUTPUT_KEYS = ("set", "premise", "hypothesis", "gold", "label", "probabilities", "hard", "truncated", "error")
+
+
+class EvaluateResult(Report):
+    """The content of `evaluation.json`. Its DataFrame has a row for each set."""
+
+    notes: Sequence[str] = ()
+
+    def _page(self) -> Page:
+        return evaluation_page(self.title, Evaluation.model_validate(self), self.notes)
+
+    def _records(self) -> Iterator[Record]:
+        return evaluation_records(self)
 
 
 @takes_sets
@@ -45,7 +67,7 @@ def evaluate(
     reading: Reading = None,
     on_progress: OnProgress = ignore,
     **options: Unpack[InferenceOptions],
-) -> dict[str, Any]:
+) -> EvaluateResult:
     """Score a model on labelled sets in this process, and report the shortcuts that it uses.
 
     Args:
@@ -68,7 +90,7 @@ def evaluate(
     Returns:
         The content of `evaluation.json`. `findings` is a list of sentences, `sets` has the scores of each set as in a
         run's `metrics.json`, `suites[NAME]["mean"]` is a suite's mean, and `debias` has the rule and strength that
-        were used.
+        were used. A notebook displays it as the report, and `to_pandas()` has a row for each set.
 
     Example:
         >>> result = nli_dist.evaluate("runs/baseline", {"test": "test.jsonl"}, slices=["genre"])
@@ -82,6 +104,7 @@ def evaluate(
     output = Output.at(out, ["predictions.jsonl", "evaluation.json"], read, [model])
     classifier = load_copy(model, model_labels, options)
     kept = KeptColumns.of(keep, [*_OUTPUT_KEYS, "evidence"] if classifier.windowing else _OUTPUT_KEYS)
+    inputs = {name: read_as_in_training(each, classifier) for name, each in inputs.items()}
     loaded = {name: each.load(classifier.labels, slices, kept.names) for name, each in inputs.items()}
     loaded_suites = load_suites(folders, {"the model": classifier})
     hard_by = share_expert([classifier], training)
@@ -122,9 +145,10 @@ def evaluate(
         findings=all_findings({name: each.findings for name, each in conclusions.items()}, of_suites),
         examples={name: each.examples for name, each in conclusions.items()},
     )
-    result = evaluation.model_dump()
-    title = os.fspath(model) if isinstance(model, str | os.PathLike) else classifier.method_name
-    output.finish("evaluation.json", result, lambda: evaluation_page(title, evaluation, notes))
+    result = EvaluateResult(evaluation.model_dump())
+    result.notes = notes
+    result.title = os.fspath(model) if isinstance(model, str | os.PathLike) else classifier.method_name
+    output.finish("evaluation.json", result, result._page)
     return result
 
 

@@ -13,13 +13,15 @@ from nli_dist.arguments.models import Model
 from nli_dist.arguments.scoring import InferenceOptions, load_copy
 from nli_dist.arguments.sets import InputSet, OneSet, Reading, takes_sets
 from nli_dist.cluster.on_request import spreader
-from nli_dist.inference.classifier import Classifier, warn_of_truncation
+from nli_dist.inference.classifier import Classifier
 from nli_dist.inference.model_labels import ModelLabels
-from nli_dist.inference.requests import AnswerOptions, failed
+from nli_dist.inference.requests import AnswerOptions, failed, warn_of_truncation
+from nli_dist.inference.results import prediction_records
 from nli_dist.inference.scoring import score_rows
 from nli_dist.io.readers.pair_reader import PROBLEM, PairReader
 from nli_dist.models.devices import loading_on_cpu
 from nli_dist.plurals import counted
+from nli_dist.reports.results import Stream
 
 logger = logging.getLogger("nli_dist")
 
@@ -38,7 +40,7 @@ def predict(
     keep: Sequence[str] = (),
     reading: Reading = None,
     **options: Unpack[InferenceOptions],
-) -> Generator[dict[str, Any], None, None]:
+) -> Stream:
     """Label each pair of a set. The set is streamed, so it may be larger than memory.
 
     Args:
@@ -54,8 +56,9 @@ def predict(
         reading: How to read the set. See below.
         **options: `precision`, `long`, `max_length`, `window` and `window_label`, as in `load_model`.
 
-    Yields:
-        A dict for each pair, in input order, with `id`, the kept columns, `premise`, `hypothesis`, `label`,
+    Returns:
+        A generator whose `to_pandas()` reads all that is left.
+        It yields a dict for each pair, in input order, with `id`, the kept columns, `premise`, `hypothesis`, `label`,
         `probabilities`, `truncated` and, unless `long` is "cut", `evidence`. A precision other than fp32 adds
         `precision`. A pair that the model cannot read always gets no label, and has the reason in `error`.
 
@@ -72,7 +75,7 @@ def predict(
     keys += ["precision"] if classifier.precision != "fp32" else []
     kept = KeptColumns.of(keep, keys)
     reader = PairReader(dataset.source, dataset.options, labelled=False, keep=kept.names, every_row=answering.reports)
-    return _predictions(classifier, dataset, reader, kept, answering, cluster)
+    return Stream(_predictions(classifier, dataset, reader, kept, answering, cluster), prediction_records)
 
 
 def _predictions(

@@ -61,11 +61,7 @@ def promote(
         _print_suites(result.suites)
         for check in result.checks:  # A table's column would leave the evidence a third of the terminal's width.
             out.print(f"{'passed' if check.passed else 'FAILED'}  {check.name}\n        {check.evidence}")
-        before = "There was no champion." if result.champion is None else f"The champion was version {result.champion}."
-        if result.decision == "refused" or dry_run:
-            before = "No alias has changed."
-        verb = "promoted by force" if result.decision == "forced" else result.decision
-        out.print(f"Version {result.candidate} of {name} {'would be' if dry_run else 'is'} {verb}. {before}")
+        out.print(result.summary)
     if result.decision == "refused":
         raise Exit(1)
 

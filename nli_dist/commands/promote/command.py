@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from nli_dist.arguments.models import load_model
-from nli_dist.arguments.scoring import warn_of_language, with_progress
+from nli_dist.arguments.scoring import read_as_in_training, warn_of_language, with_progress
 from nli_dist.arguments.sets import Reading, Sets, named_sets, takes_sets
 from nli_dist.arguments.suites import Suites, load_suites, sets_and_suites
 from nli_dist.commands.promote.candidate import Candidate
@@ -20,14 +20,17 @@ from nli_dist.data.suites import suite_fingerprint
 from nli_dist.errors import InputError
 from nli_dist.evaluation.score_paths import by_path, dummy_scores, dummy_suite_scores, score_at
 from nli_dist.evaluation.scored import Scored
-from nli_dist.evaluation.scores import SetScores
+from nli_dist.evaluation.scores import SetScores, SuiteScores
 from nli_dist.inference.classifier import Classifier
 from nli_dist.inference.scoring import score_rows, sum_scores
 from nli_dist.progress import OnProgress, Progress, ignore
 from nli_dist.reports.failures import serious_failures
 from nli_dist.reports.notes import count_notes
+from nli_dist.reports.page import Block, Page
+from nli_dist.reports.results import Record, Result
+from nli_dist.reports.suite_page import suite_blocks
 from nli_dist.reports.suites import suite_notes
-from nli_dist.reports.text import column_titles
+from nli_dist.reports.text import Table, column_titles
 from nli_dist.tracking.registry import CHALLENGER, CHAMPION, RegisteredModel
 from nli_dist.wording import argument
 
@@ -35,8 +38,8 @@ logger = logging.getLogger("nli_dist")
 
 
 @dataclass(frozen=True)
-class Promotion:
-    """The result of `promote`."""
+class Promotion(Result):
+    """The result of `promote`. A notebook displays its checks, and its DataFrame has a row for each."""
 
     name: str
     """The name of the registered model."""
@@ -53,6 +56,25 @@ class Promotion:
     """The fingerprint of each set by its name, and of each suite as `suites.NAME`."""
     suites: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The candidate's scores on each suite, as `evaluate` gives them, with their differences from the champion's."""
+
+    @property
+    def summary(self) -> str:
+        """The decision in words."""
+        before = "There was no champion." if self.champion is None else f"The champion was version {self.champion}."
+        if self.decision == "refused" or self.dry_run:
+            before = "No alias has changed."
+        verb = "promoted by force" if self.decision == "forced" else self.decision
+        return f"Version {self.candidate} of {self.name} {'would be' if self.dry_run else 'is'} {verb}. {before}"
+
+    def _page(self) -> Page:
+        rows = [[check.name, "passed" if check.passed else "FAILED", check.evidence] for check in self.checks]
+        blocks: list[Block] = [Table(["check", "result", "evidence"], rows, 3)]
+        for name, scores in self.suites.items():
+            blocks += suite_blocks(name, {"the candidate": SuiteScores.model_validate(scores)})
+        return Page(self.summary, blocks)
+
+    def _records(self) -> Iterator[Record]:
+        return map(asdict, self.checks)
 
 
 @takes_sets
@@ -126,7 +148,8 @@ def promote(
         checks.append(Check("the same labels", False, evidence, {}))
         champion = None
     paths, scores, of_suites = [path for path, _ in minimum_at], {}, {}
-    sets = {key: load_sliced(key, each, candidate.labels, slices, paths) for key, each in (compared | extra).items()}
+    inputs = {key: read_as_in_training(each, candidate) for key, each in (compared | extra).items()}
+    sets = {key: load_sliced(key, each, candidate.labels, slices, paths) for key, each in inputs.items()}
     all_suites = load_suites(folders, {"the candidate": candidate}, "data.labels when it is trained")
     shapes = by_path(
         {key: dummy_scores(candidate.labels, rows) for key, rows in sets.items()},

@@ -13,7 +13,7 @@ from typing import Any
 
 from nli_dist.arguments.checksums import GuardedFolder
 from nli_dist.cluster.connection import is_private
-from nli_dist.commands.study.page import study_csv, study_frontier_png, study_markdown, study_page
+from nli_dist.commands.study.page import study_csv, study_frontier_png, study_markdown, study_page, study_records
 from nli_dist.commands.study.table import choose_columns, make_table
 from nli_dist.config.recipes import Overrides, Recipe
 from nli_dist.errors import InputError, NliDistError, RunError
@@ -21,6 +21,8 @@ from nli_dist.io.cache import digest
 from nli_dist.io.lock import locked
 from nli_dist.io.storage import Location
 from nli_dist.progress import OnProgress, Progress, ignore, time_left
+from nli_dist.reports.page import Page
+from nli_dist.reports.results import Record, Result
 from nli_dist.run.backends import connect_for, open_backend, runs_locally
 from nli_dist.run.callbacks import ShowProgress
 from nli_dist.run.events import Event, RunFailed
@@ -43,10 +45,18 @@ _FILES = ("study.json", "study.md", "study.csv", "frontier.png", "report.html")
 
 
 @dataclass(frozen=True)
-class StudyResult:
+class StudyResult(Result):
+    """The result of `study`. A notebook displays it as the report, and its DataFrame has the rows of `study.csv`."""
+
     output_dir: str
     table: dict[str, Any]
     """The content of `study.json`."""
+
+    def _page(self) -> Page:
+        return study_page(Location.of(self.output_dir).name, self.table)
+
+    def _records(self) -> Iterator[Record]:
+        return study_records(self.table)
 
 
 class _Cancelled(BaseException):

@@ -24,6 +24,7 @@ from nli_dist.reports.text import Table, debias_text, difference_text, percent
 Study = Mapping[str, Any]
 """This is the content of `study.json`."""
 
+_COLUMNS = ("variant", "score", "seeds", "mean", "deviation", "difference", "interval_low", "interval_high")
 _MARKERS = "osD^vP<>Xph"
 _MAX_SHOWN_LOSS = 3
 """Curves stop this many points below the least accurate variant. Their far ends would push the markers together."""
@@ -83,17 +84,22 @@ def study_markdown(study: Study) -> bytes:
     return "\n".join([*lines, "", _note(study), ""]).encode()
 
 
-def study_csv(study: Study) -> bytes:
-    """Return the scores as fractions. Names start with a word character, so a spreadsheet reads no cell as a formula."""
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(["variant", "score", "seeds", "mean", "deviation", "difference", "interval_low", "interval_high"])
+def study_records(study: Study) -> Iterator[dict[str, Any]]:
+    """Yield a row for each score of each variant and of each floor. The scores are fractions."""
+    rows = []
     for name, variant in study["variants"].items():
         for column, summary in variant["scores"].items():
             figures = len(summary["scores"]), summary["mean"], summary["deviation"], summary.get("difference")
-            writer.writerow([name, column, *figures, *(summary.get("interval") or [None, None])])
+            rows.append([name, column, *figures, *(summary.get("interval") or [None, None])])
     for title, floors in _floors(study).items():
-        writer.writerows([title, column, None, score, *[None] * 4] for column, score in floors.items())
+        rows += [[title, column, None, score, *[None] * 4] for column, score in floors.items()]
+    return (dict(zip(_COLUMNS, row, strict=True)) for row in rows)
+
+
+def study_csv(study: Study) -> bytes:
+    """Return the rows as CSV. Names start with a word character, so a spreadsheet reads no cell as a formula."""
+    text = io.StringIO()
+    csv.writer(text).writerows([_COLUMNS, *(record.values() for record in study_records(study))])
     return text.getvalue().encode()
 
 

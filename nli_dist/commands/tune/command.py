@@ -1,7 +1,7 @@
 """`nli-dist tune`."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,6 +10,7 @@ from nli_dist.arguments.checksums import GuardedFolder
 from nli_dist.commands.tune.plan import SearchPlan
 from nli_dist.commands.tune.plots import parameter_plot, tradeoff_plot
 from nli_dist.commands.tune.suggest import Trial
+from nli_dist.commands.tune.tables import choice_notes, trial_table
 from nli_dist.config.plain_yaml import to_yaml
 from nli_dist.config.recipes import Overrides, Recipe
 from nli_dist.config.schema import VALIDATION
@@ -19,12 +20,16 @@ from nli_dist.inference.saved import CARD
 from nli_dist.inference.scoring import score_sets
 from nli_dist.inference.suites import score_suites
 from nli_dist.io.lock import locked
+from nli_dist.io.storage import Location
 from nli_dist.plurals import counted
 from nli_dist.progress import OnProgress, Progress, ignore
+from nli_dist.reports.page import Heading, Page, Plot
+from nli_dist.reports.results import Record, Result
 from nli_dist.run.backends import connect_for
-from nli_dist.run.callbacks import ShowProgress
+from nli_dist.run.callbacks import ShowProgress, page_of
 from nli_dist.run.checks import check_before_training
 from nli_dist.run.execute import is_finished
+from nli_dist.run.folder import RunFolder
 from nli_dist.run.reuse import with_model
 from nli_dist.run.searches import Search
 from nli_dist.run.settings import read_values
@@ -34,9 +39,14 @@ from nli_dist.tracking.runs import MlflowCallback, TrackedRun, final_scores
 
 logger = logging.getLogger("nli_dist")
 
+_PARAMETER_PLOT, _TRADEOFF_PLOT = "plots/parameters.png", "plots/tradeoff.png"
+_PLOTS = {_PARAMETER_PLOT: "The score against each parameter", _TRADEOFF_PLOT: "Ordinary against hard accuracy"}
+
 
 @dataclass(frozen=True)
-class TuneResult:
+class TuneResult(Result):
+    """The result of `tune`. A notebook displays its trials and plots, and its DataFrame has a row for each trial."""
+
     output_dir: str
     trials: list[dict[str, Any]]
     """The content of `trials.json`."""
@@ -47,6 +57,21 @@ class TuneResult:
     registered_version: int | None = None
     within_noise: tuple[int, ...] = ()
     """The other trials whose score is inside the 95% interval of the best one's. The search cannot tell these apart."""
+
+    def _page(self) -> Page:
+        root = Location.of(self.output_dir)
+        plots = [
+            Plot((root / name).read(), text, "image/png") for name, text in _PLOTS.items() if (root / name).exists()
+        ]
+        best = page_of(RunFolder(root / "trials" / f"{self.best_trial:03d}"), self.metrics).blocks
+        folded = [block._replace(level=block.level + 1) if isinstance(block, Heading) else block for block in best]
+        blocks = [trial_table(self), *choice_notes(self), *plots, Heading("The best trial's report"), *folded]
+        return Page(f"Search: {root.name}", blocks)
+
+    def _records(self) -> Iterator[Record]:
+        for trial in self.trials:
+            outcome = {key: trial[key] for key in ("score", "accuracy", "hard_accuracy", "steps", "error")}
+            yield {"trial": trial["number"], "status": trial["status"], **trial["params"], **outcome}
 
 
 def tune(recipe: Recipe = None, overrides: Overrides = (), *, on_progress: OnProgress = ignore) -> TuneResult:
@@ -157,8 +182,8 @@ def _conclude(planned: SearchPlan, trials: list[Trial]) -> None:
         metrics["suites"] = metrics.get("suites", {}) | {name: each.model_dump() for name, each in suites.items()}
     entries = [trial.model_dump() for trial in trials]
     files = {
-        "plots/parameters.png": parameter_plot(entries, best.number, search.settings),
-        "plots/tradeoff.png": tradeoff_plot(entries, best.number),
+        _PARAMETER_PLOT: parameter_plot(entries, best.number, search.settings),
+        _TRADEOFF_PLOT: tradeoff_plot(entries, best.number),
         "best.yaml": to_yaml(plan.config.model_dump(mode="json") | {"output_dir": None}).encode(),
     }
     for name, content in files.items():

@@ -1,0 +1,73 @@
+"""A model remembers how the labels of its training files were renamed."""
+
+import pytest
+
+import nli_dist
+from nli_dist.config.read_options import ReadOptions
+from nli_dist.data.synthetic import generate
+from nli_dist.io.readers.sources import resolve
+from nli_dist.io.readers.trained_labels import label_mappings, with_trained_labels
+from nli_dist.labels import NLI
+from tests.support.reading import labelled
+from tests.support.tiny import write_rows
+
+FEVER = {"supports": "entailment", "unsure": "neutral", "refutes": "contradiction"}
+NUMBERS, REVERSED = (dict(zip("012", names, strict=True)) for names in (NLI, NLI[::-1]))
+SIGNS = {"-1": "contradiction", "0": "neutral", "1": "entailment"}
+
+
+def raw(rows):
+    written = {name: key.upper() for key, name in FEVER.items()}
+    return [row | {"label": written[row["label"]]} for row in rows]
+
+
+@pytest.mark.slow
+def test_a_saved_model_reads_its_raw_labels_wherever_it_is_scored(trained, tmp_path):
+    training = write_rows(tmp_path / "train.jsonl", raw(generate(60, 0)))
+    folder = trained(f"data={{train: {{path: '{training}', labels: {FEVER}}}, validation: 9}}", "train.max_steps=1")
+    model, rows = nli_dist.load_model(folder), generate(30, 1)
+
+    def scores(model, rows, **options):
+        (suite := tmp_path / "suite").mkdir(exist_ok=True)
+        result = nli_dist.evaluate(
+            model, write_rows(suite / "a.jsonl", rows), suites=suite, expert_data=rows, **options
+        )
+        return result["sets"]["a"], result["suites"]
+
+    expected = scores(model, rows)
+    assert scores(model, raw(rows)) == expected
+    assert scores(model, raw(rows), reading={"labels": dict(zip(FEVER, NLI[::-1], strict=True))}) != expected
+    compared = nli_dist.compare({"other": trained(), "own": model}, raw(rows))
+    assert compared["sets"]["data"]["own"]["confusion"] == expected[0]["confusion"]
+    assert list(nli_dist.curate(raw(rows), run=model).to_pandas().label) == [row["label"] for row in rows]
+    renamed = nli_dist.evaluate(model, raw(rows), model_labels=dict(zip(NLI, ("yes", "maybe", "no"), strict=True)))
+    assert renamed["sets"]["data"]["confusion"] == expected[0]["confusion"]
+    with pytest.raises(nli_dist.InputError, match="unknown label 'REFUTED'"):
+        nli_dist.evaluate(model, [*raw(rows), rows[0] | {"label": "REFUTED"}])
+
+
+@pytest.mark.parametrize(
+    ("cells", "mappings", "used"),
+    [
+        (["SUPPORTS", "Refutes"], [NUMBERS, FEVER], FEVER),
+        (["SUPPORTS", "REFUTES"], [{"supports": "neutral"}, FEVER], FEVER),
+        ([2, 0, 1], [FEVER, NUMBERS], NUMBERS),
+        ([-1, 0, 1], [NUMBERS, SIGNS], SIGNS),
+        ([0, 1], [NUMBERS, SIGNS], None),
+        ([0, 1, 2, 3], [NUMBERS], None),
+        ([0, 1, 2], [NUMBERS, REVERSED], None),
+        (["entails", "neutral"], [FEVER, {"neutral": "contradiction"}], None),
+        ([*NLI, -1], [SIGNS], None),
+        (["yes", "no"], [FEVER], None),
+    ],
+)
+def test_a_mapping_is_used_only_where_it_clearly_fits(tmp_path, caplog, cells, mappings, used):
+    (tmp_path / "a.csv").write_text(labelled(*cells))
+    assert with_trained_labels(resolve(str(tmp_path / "a.csv")), ReadOptions(), NLI, mappings).labels == used
+    warnings = [record for record in caplog.records if record.levelname == "WARNING"]
+    assert bool(warnings) == (used in (NUMBERS, SIGNS)) and all("1=" in each.message for each in warnings)
+
+
+def test_a_list_of_labels_is_remembered_as_its_numbers():
+    readings = [ReadOptions.parse({"labels": labels}) for labels in (["e", "n", "c"], None, NUMBERS, FEVER)]
+    assert label_mappings(readings) == [NUMBERS, FEVER]
