@@ -215,13 +215,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("models", metavar="MODEL", nargs="+")
     parser.add_argument("--rows", nargs="+", default=["100"], help="rows to score: a number for all sets, or SET=ROWS")
     parser.add_argument("--dev-rows", nargs="+", default=["40"], help="rows to choose thresholds on, in the same form")
+    parser.add_argument("--dev", type=Path, help="a folder in place of dev/, for a model that trained on part of that")
     parser.add_argument("--split", choices=["test", "dev"], default="test")
     parser.add_argument("--precision", default="fp32")
     parser.add_argument("--window", type=int, help="tokens in a window, in place of each model's default")
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args(arguments)
     try:
-        dev = read_samples(given.folder / "dev", given.dev_rows, given.seed + 1)
+        dev = read_samples(given.dev or given.folder / "dev", given.dev_rows, given.seed + 1)
         samples = read_samples(given.folder / given.split, given.rows, given.seed)
         checkers = {name: open_checker(name, given.precision, given.window) for name in given.models}
     except (nli_dist.InputError, ValueError) as error:

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -44,8 +44,12 @@ class Origin:
     """The label of each of the model's logits, if the run keeps the model's head."""
     content: ModelContent | None = None
     """The identity of the model's files when the run was planned. Loading fails if they have changed."""
+    layers: int | None = None
+    """The number of the encoder's first layers that the run keeps. None keeps all of them."""
 
     def architecture(self, dropout: float | None = None) -> Architecture:
+        if self.layers is not None:
+            return replace(self, layers=None).architecture(dropout).with_layers(self.layers)
         with self._opened():
             if self.saved is None:
                 return Architecture.named(self.name, dropout, with_head=self.head_labels is not None)
@@ -53,6 +57,11 @@ class Origin:
                 return read_architecture(Card.read(self.saved), folder).with_dropout(dropout)
 
     def encoder(self, architecture: Architecture, max_length: int) -> Encoder:
+        if self.layers is not None:
+            whole, encoder = replace(self, layers=None), architecture.blank(max_length)
+            weights = whole.encoder(whole.architecture(), max_length).state_dict()
+            load_state(encoder, {name: weights[name] for name in encoder.state_dict()})
+            return encoder
         with self._opened():
             if self.saved is None:
                 return architecture.pretrained(self.name, max_length)

@@ -177,6 +177,20 @@ class Architecture:
                     setattr(config, key, dropout)
         return Architecture(config, self.stock_tokenizer)
 
+    def with_layers(self, count: int) -> "Architecture":
+        """Return a copy that has only the encoder's first `count` layers."""
+        config = copy.deepcopy(self.config)
+        if count > config.num_hidden_layers:
+            raise InputError(f"train.keep_layers is {count}, but the encoder has {config.num_hidden_layers} layers.")
+        for name in ("layer_types", "attention_window"):
+            if isinstance(getattr(config, name, None), list):
+                setattr(config, name, getattr(config, name)[:count])
+        try:
+            config.num_hidden_layers = count
+        except NotImplementedError:
+            raise InputError(f"train.keep_layers cannot drop the layers of a {config.model_type} encoder.") from None
+        return Architecture(config, self.stock_tokenizer)
+
     @property
     def tokenizer(self) -> PairTokenizer:
         stock = self.stock_tokenizer

@@ -1,0 +1,21 @@
+# The model of checker.yaml, trained on none of the six sets of documents. Its scores on them show what to expect on new ones.
+data:
+  train:
+    - {path: data/factcg_cg2c.parquet, rows: 1600}
+    - {path: data/fever_dev.parquet, rows: 4000}
+    - {path: data/new_protocols.parquet, rows: 2000}
+    - {path: mnli:train, rows: 2000}
+  validation: 400
+  max_length: 256
+  augment: {unrelated: 0.08, distractors: 0.15}
+train:
+  init_from: cross-encoder/nli-deberta-v3-xsmall
+  keep_layers: 11
+  epochs: 1
+  batch_size: 24
+  lr: 5.0e-5
+  weight_decay: 0.01
+  dropout: 0
+  eval_every: 1000
+  teacher_precision: int8
+mlflow: {experiment: checker}

@@ -1,0 +1,31 @@
+# A claim checker of 69 million parameters. docs/checking.md gives its scores, and says where the data comes from.
+# It continues from a small NLI model, on six sets of real documents and on short pairs that keep what that model knew.
+# On a GPU, add train.teacher_precision=bf16. On an Arm CPU, add train.teacher_precision=fp32.
+data:
+  train:
+    - data/documents/train/begin_wow.parquet
+    - data/documents/train/fm2.parquet
+    - data/documents/train/wice.parquet
+    - {path: data/documents/train/contractnli.parquet, rows: 500}
+    - {path: data/documents/train/summedits.parquet, rows: 200}
+    - {path: data/documents/train/ragtruth.parquet, rows: 120}
+    - {path: data/factcg_cg2c.parquet, rows: 600}
+    - {path: data/fever_dev.parquet, rows: 2500}
+    - {path: data/new_protocols.parquet, rows: 1500}
+    - {path: mnli:train, rows: 1500}
+  validation: data/documents/validation/begin_wow.parquet
+  validation_suite: data/documents/validation
+  evidence: evidence
+  max_length: 256
+  augment: {unrelated: 0.05, distractors: 0.05}
+train:
+  init_from: cross-encoder/nli-deberta-v3-xsmall
+  keep_layers: 11
+  epochs: 1
+  batch_size: 24
+  lr: 5.0e-5
+  weight_decay: 0.01
+  dropout: 0
+  eval_every: 1000
+  teacher_precision: int8
+mlflow: {experiment: checker}
