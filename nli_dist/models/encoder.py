@@ -1,6 +1,7 @@
 """Run a Transformers model on a packed batch, and pool its hidden states into one vector for each row and readout."""
 
 import inspect
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -160,8 +161,12 @@ class PaddedEncoder(Encoder):
         if self.segments:
             inputs["token_type_ids"] = batch.types[tier.tokens.pad].view_as(real)
 
+        thread = threading.get_ident()
+
         def insert_soft(module: nn.Module, args: object, embedded: Tensor) -> Tensor:
             assert soft is not None
+            if threading.get_ident() != thread:  # A server's threads share the module, and so see each other's hooks.
+                return embedded
             return _insert(embedded.flatten(0, 1), tier.tokens.unpad[batch.soft_at], batch, soft).view_as(embedded)
 
         # Transformers makes the host wait to see whether a mask hides anything, unless the mask has its final shape.

@@ -10,7 +10,6 @@ Example:
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -70,12 +69,9 @@ class Document:
     def __init__(self, text: str, count: CountTokens) -> None:
         self.text, self.count = text, count
         self.sentences = sentences(text)
+        self._tokens: list[int] = []  # In Python 3.11, a `cached_property` would make other threads' documents wait.
         self._windows: dict[tuple[int, int], list[Span]] = {}
         self._stems: dict[Span, tuple[set[str], dict[Span, set[str]]]] = {}
-
-    @cached_property
-    def _tokens(self) -> list[int]:
-        return self._sizes(self.sentences)
 
     def windows(self, size: int, room: int) -> list[Span]:
         """Return windows of whole sentences, of up to `size` tokens each. Together they hold every letter and digit.
@@ -103,6 +99,7 @@ class Document:
         return self.count([self.text[start:end] for start, end in spans]).tolist()
 
     def _pack(self, size: int, room: int) -> list[Span]:
+        self._tokens = self._tokens or self._sizes(self.sentences)
         spans, tokens = self._within(self.sentences, self._tokens, room, max(size // _PARTS_OF_A_WINDOW, 1))
         before, found, first, done = [0, *accumulate(tokens)], [], 0, 0
         while done < len(spans):

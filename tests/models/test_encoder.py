@@ -1,5 +1,6 @@
 import copy
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -95,6 +96,22 @@ def test_first_and_last_layer_average(encoders, architecture):
     expected = ((layers[1] + layers[-1]) / 2 * mask).sum(1) / mask.sum(1)
     ours = encoder(encoder.pack([View(pairs.premise, pairs.hypothesis, ("all",))]), with_first=True)[0]
     assert_same_outputs_and_gradients(encoder, ours, stock, expected)
+
+
+def test_soft_tokens_do_not_reach_a_pass_in_another_thread(encoders):
+    encoder = open_pair(encoders("albert"))[0]
+    tokens = encoder.tokenizer.encode(uneven_texts(7)[1])
+    plain, with_soft = (encoder.pack([View(first, tokens)]) for first in (tokens, Ragged.repeat(soft_tokens([0]), 7)))
+    alone, meanwhile = encoder(plain), []
+
+    def run_another_pass(*_):
+        hook.remove()
+        with ThreadPoolExecutor() as pool:
+            meanwhile.append(pool.submit(encoder, plain).result())
+
+    hook = encoder.model.register_forward_pre_hook(run_another_pass)
+    encoder(with_soft, torch.randn(1, 24))
+    torch.testing.assert_close(meanwhile, [alone])
 
 
 @pytest.mark.parametrize("architecture", cases(ARCHITECTURES))
