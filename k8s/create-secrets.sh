@@ -48,3 +48,6 @@ create nli-dist-job "${login[@]}" "${bucket[@]}" HF_TOKEN
 
 MLFLOW_TRACKING_USERNAME=serving MLFLOW_TRACKING_PASSWORD=$(random)
 create nli-dist-serving "${login[@]}"
+
+NLI_DIST_SERVE_TOKEN=$(random)
+create nli-dist-serving-token NLI_DIST_SERVE_TOKEN

@@ -1,4 +1,4 @@
-# Nothing passes but DNS and what the policies below allow. Ray's pods and job submitters, and no others,
+# Nothing passes but DNS and what the policies below allow. The pods that train and submit jobs, and no others,
 # carry the label `app.kubernetes.io/part-of: nli-dist`.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -55,7 +55,7 @@ spec:
         - podSelector:
             matchLabels: {app.kubernetes.io/part-of: nli-dist}
         - podSelector:
-            matchLabels: {app.kubernetes.io/name: serving}
+            matchLabels: {app.kubernetes.io/component: serving}
         - namespaceSelector:
             matchLabels: {nli-dist/client: "true"}
       ports: [{port: 5000}]
@@ -83,18 +83,45 @@ spec:
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  name: serving
+  name: serving-cluster
 spec:
   podSelector:
-    matchLabels: {app.kubernetes.io/name: serving}
+    matchLabels: {app.kubernetes.io/component: serving}
   policyTypes: [Ingress, Egress]
   ingress:
+    - from:
+        - podSelector:
+            matchLabels: {app.kubernetes.io/component: serving}
+    - from:
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: ray-system}
+          podSelector:
+            matchLabels: {app.kubernetes.io/component: kuberay-operator}
+      ports: [{port: 8265}]
     - from:
         - namespaceSelector:
             matchLabels: {nli-dist/client: "true"}
       ports: [{port: 8000}]
+    - from:  # Prometheus, for the server's /metrics and Ray's own
+        - namespaceSelector:
+            matchLabels: {nli-dist/monitoring: "true"}
+      ports: [{port: 8000}, {port: 8080}]
   egress:
+    - to:
+        - podSelector:
+            matchLabels: {app.kubernetes.io/component: serving}
     - to:
         - podSelector:
             matchLabels: {app.kubernetes.io/name: mlflow}
       ports: [{port: 5000}]
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: serving-head
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/component: serving, ray.io/node-type: head}
+  policyTypes: [Egress]
+  egress:
+    - ports: [{port: 443}, {port: 6443}]  # the API server, for the autoscaler

@@ -1,24 +1,32 @@
-"""The MLflow and serving containers' commands, as the API server holds them, on real PostgreSQL and S3."""
+"""The commands of MLflow's containers and the RayService's application, as the API server holds them.
+
+They run on real PostgreSQL, S3 and Ray.
+"""
 
 import base64
 import json
 import os
 import shutil
 import subprocess
+import time
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 import requests
+from ruamel.yaml import YAML
 
 import nli_dist
-from cluster.local_cluster import free_port
+from cluster.local_cluster import LocalCluster, free_port
 from nli_dist.io.storage import Location
 from nli_dist.run.identity import record_run
 from nli_dist.run.planning import plan_run
 from nli_dist.run.settings import resolve_config
-from tests.support.commands import write_recipe
+from nli_dist.serving.defaults import TOKEN_VARIABLE
+from tests.support.commands import wait_for, write_recipe
 from tests.support.kubernetes import OVERLAYS
 from tests.support.servers import BIN, TOOLS, Server, answers
+from tests.support.serving import PAIR, total
 
 pytestmark = pytest.mark.slow
 
@@ -34,6 +42,19 @@ def secret(kubernetes, name):
 def login(kubernetes, name):
     values = secret(kubernetes, name)
     return values["MLFLOW_TRACKING_USERNAME"], values["MLFLOW_TRACKING_PASSWORD"]
+
+
+def container_environment(kubernetes, container):
+    env = {}
+    for source in container["envFrom"]:
+        if "secretRef" in source:
+            env |= secret(kubernetes, source["secretRef"]["name"])
+        else:
+            env |= stored(kubernetes, "configmap", source["configMapRef"]["name"])["data"]
+    for variable in container["env"]:
+        key = variable.get("valueFrom", {}).get("secretKeyRef")
+        env[variable["name"]] = secret(kubernetes, key["name"])[key["key"]] if key else variable["value"]
+    return env
 
 
 class Pod:
@@ -55,15 +76,7 @@ class Pod:
         return path
 
     def _environment(self, container):
-        env = {}
-        for source in container["envFrom"]:
-            if "secretRef" in source:
-                env |= secret(self._kubernetes, source["secretRef"]["name"])
-            else:
-                env |= stored(self._kubernetes, "configmap", source["configMapRef"]["name"])["data"]
-        for variable in container["env"]:
-            key = variable.get("valueFrom", {}).get("secretKeyRef")
-            env[variable["name"]] = secret(self._kubernetes, key["name"])[key["key"]] if key else variable["value"]
+        env = container_environment(self._kubernetes, container)
         assert self._addresses.keys() <= env.keys()
         return {name: self._mounted(container, value) for name, value in env.items()} | self._addresses
 
@@ -88,7 +101,7 @@ def create_secrets(kubernetes, s3_environment, tmp_path_factory):
         "HOME": str(tmp_path_factory.mktemp("home")),
         "KUBECONFIG": str(kubernetes.admin),
     }
-    names = [f"nli-dist-{name}" for name in ("postgres", "mlflow", "job", "serving")]
+    names = [f"nli-dist-{name}" for name in ("postgres", "mlflow", "job", "serving", "serving-token")]
 
     def create():
         return subprocess.check_output([OVERLAYS.parent / "create-secrets.sh"], env=env, text=True)
@@ -120,7 +133,7 @@ def mlflow(kubernetes, create_secrets, postgres, tmp_path_factory):
 
 def test_secrets_are_made_once(kubernetes, create_secrets):
     before = secret(kubernetes, "nli-dist-job")
-    assert create_secrets().count("kept") == 4 and secret(kubernetes, "nli-dist-job") == before
+    assert create_secrets().count("kept") == 5 and secret(kubernetes, "nli-dist-job") == before
     assert len(before["MLFLOW_TRACKING_PASSWORD"]) == 48
     assert before["MLFLOW_TRACKING_PASSWORD"] not in login(kubernetes, "nli-dist-serving")
 
@@ -144,7 +157,7 @@ def test_a_restart_takes_up_a_changed_password(kubernetes, mlflow):
 
 
 @pytest.mark.usefixtures("s3")
-def test_a_job_registers_a_model_and_the_serving_container_answers_with_it(
+def test_a_job_registers_a_model_and_the_rayservices_application_answers_with_it(
     kubernetes, mlflow, cli, trained, recipe, tmp_path, monkeypatch
 ):
     def post(path, auth, **body):
@@ -173,12 +186,41 @@ def test_a_job_registers_a_model_and_the_serving_container_answers_with_it(
 
     for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
         monkeypatch.delenv(name)
-    pair = {"premise": "A man plays a guitar.", "hypothesis": "A man sleeps."}
-    serving = Pod(kubernetes, "serving", tmp_path, MLFLOW_TRACKING_URI=mlflow.url)
-    with serving.server() as server:
-        answer = requests.post(f"{serving.url}/invocations", json={"dataframe_records": [pair]}, timeout=60).json()
-    (expected,) = nli_dist.load_model("run").predict([pair["premise"]], [pair["hypothesis"]])
-    assert answer["predictions"][0]["probabilities"] == pytest.approx(expected["probabilities"], abs=1e-5)
-    logs = mlflow.log.read_text() + server.log.read_text()
-    passwords = [admin[1], job[1], reader[1], *secret(kubernetes, "nli-dist-postgres").values()]
+    service, port = stored(kubernetes, "rayservice", "serving")["spec"], free_port()
+    (container,) = service["rayClusterConfig"]["workerGroupSpecs"][0]["template"]["spec"]["containers"]
+    variables = container_environment(kubernetes, container) | {"MLFLOW_TRACKING_URI": mlflow.url}
+    config = YAML(typ="safe").load(service["serveConfigV2"]) | {"http_options": {"host": "127.0.0.1", "port": port}}
+    url, token = f"http://127.0.0.1:{port}", variables[TOKEN_VARIABLE]
+    with LocalCluster(nodes=1, cpus=4, environment=variables) as cluster, requests.Session() as client:
+        client.headers["Authorization"] = f"Bearer {token}"
+        ray_token = Path(cluster.client_environment["RAY_AUTH_TOKEN_PATH"])
+
+        def two_replicas_run():
+            found = requests.request("GET", **route).json()["applications"]["nli-dist"]
+            assert found["status"] != "DEPLOY_FAILED", found["message"]
+            time.sleep(0.5)
+            return found["status"] == "RUNNING" and len(found["deployments"]["Replica"]["replicas"]) == 2
+
+        # These are the operator's calls.
+        route = {"url": f"{cluster.jobs_address}/api/serve/applications/", "timeout": 300}
+        route["headers"] = {"Authorization": f"Bearer {ray_token.read_text()}"}
+        requests.request("PUT", json=config, **route).raise_for_status()
+        wait_for(two_replicas_run, 300)
+        assert answers(url + container["readinessProbe"]["httpGet"]["path"])
+        assert requests.post(f"{url}/predict", json={"records": [PAIR]}, timeout=60).status_code == 401
+        bodies = [client.post(f"{url}/predict", json={"records": [PAIR]}, timeout=60).json() for _ in range(20)]
+
+        def one_scrape_has_both_replicas():
+            page = client.get(f"{url}/metrics", timeout=60).text
+            return (total(page, "requests_total", status="200"), total(page, "model_info", version="1")) == (20, 2)
+
+        wait_for(one_scrape_has_both_replicas, 120)
+        files = [file for file in (ray_token.parent / "session_latest/logs").rglob("*") if file.is_file()]
+        logs = "".join(file.read_text(errors="replace") for file in (mlflow.log, *files))
+    (expected,) = nli_dist.load_model("run").predict([PAIR["premise"]], [PAIR["hypothesis"]])
+    for body in bodies:
+        assert body["model"] == {"name": "nli", "version": 1}
+        assert body["results"][0]["probabilities"] == pytest.approx(expected["probabilities"], abs=1e-5)
+    assert "Replica" in logs
+    passwords = [token, admin[1], job[1], reader[1], *secret(kubernetes, "nli-dist-postgres").values()]
     assert not any(password in logs for password in passwords)

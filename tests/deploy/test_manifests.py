@@ -16,6 +16,7 @@ from ruamel.yaml import YAML
 from nli_dist.commands.submit.manifest import Size, ray_job
 from nli_dist.commands.submit.payload import Payload
 from nli_dist.config.k8s import K8sSection
+from nli_dist.serving.settings import ServerSettings
 from tests.support.kubernetes import OVERLAYS, build
 from tests.support.servers import TOOLS, tool
 
@@ -33,10 +34,18 @@ def ray_groups(objects):
     return {"head": spec["headGroupSpec"]} | {group["groupName"]: group for group in spec["workerGroupSpecs"]}
 
 
+def serving_groups(objects):
+    spec = objects["RayService", "serving"]["spec"]["rayClusterConfig"]
+    return {"head": spec["headGroupSpec"], "worker": spec["workerGroupSpecs"][0]}
+
+
 def templates(objects):
     found = {
         name: item["spec"]["template"] for (_, name), item in objects.items() if "template" in item.get("spec", {})
     }
+    for kind, group in serving_groups(objects).items():
+        group["template"]["metadata"]["labels"]["ray.io/node-type"] = kind  # as KubeRay does
+        found[f"serving-{kind}"] = group["template"]
     return found | {name: group["template"] for name, group in ray_groups(objects).items()}
 
 
@@ -50,9 +59,31 @@ def test_the_api_server_accepts_the_overlay_strictly(kubernetes, overlay):
         "--warnings-as-errors",
     ]
     kubernetes.must(*apply, "-k", overlay)
-    cluster = build(overlay)["RayCluster", "nli-dist"]
-    cluster["spec"]["authOption"] = {}
-    assert "authOption" in kubernetes.kubectl(*apply, "-f", "-", input=json.dumps(cluster)).stderr
+    for key in (("RayCluster", "nli-dist"), ("RayService", "serving")):
+        misspelt = build(overlay)[key]
+        misspelt["spec"]["authOption"] = {}
+        assert "authOption" in kubernetes.kubectl(*apply, "-f", "-", input=json.dumps(misspelt)).stderr
+
+
+def test_the_rayservice_suits_kuberay_and_ray_serve(overlay):
+    """The API server checks neither the text of Serve's config, nor the operator's own rules."""
+    from ray.serve.schema import ServeDeploySchema
+
+    objects = build(overlay)
+    spec, groups = objects["RayService", "serving"]["spec"], serving_groups(objects)
+    config = ServeDeploySchema.model_validate(YAML(typ="safe").load(spec["serveConfigV2"]))
+    ((replica,),) = (application.deployments for application in config.applications)
+    settings = ServerSettings.model_validate(config.applications[0].args)
+    worker, cluster = groups["worker"], spec["rayClusterConfig"]
+    assert settings.cpus == int(worker["rayStartParams"]["num-cpus"]) and not settings.allow_anonymous
+    limits = [replica.autoscaling_config[f"{end}_replicas"] for end in ("min", "max")]
+    assert limits == [worker["minReplicas"], worker["maxReplicas"]] and 2 <= limits[0] < limits[1]
+    assert cluster["enableInTreeAutoscaling"] and cluster["authOptions"] == {"mode": "token"}
+    assert cluster["rayVersion"] == objects["RayCluster", "nli-dist"]["spec"]["rayVersion"]
+    assert "headService" not in groups["head"]
+    for group in groups.values():
+        port = {"name": "serve", "containerPort": config.http_options.port}
+        assert port in group["template"]["spec"]["containers"][0]["ports"]
 
 
 def test_every_pod_is_admitted_at_the_restricted_level(kubernetes, overlay):
@@ -145,10 +176,12 @@ def test_a_worker_has_time_to_drain_and_the_head_is_not_evicted(overlay):
     assert {"gcs-server", "dashboard"} <= {port["name"] for port in head["spec"]["containers"][0]["ports"]}
 
 
-def test_the_api_server_refuses_to_evict_the_shared_clusters_head(kubernetes):
-    def evict(node_type):
-        name, template = f"evicted-{node_type}", templates(build(OVERLAYS / "cpu"))["head"]
-        metadata = {"name": name, "labels": {"ray.io/cluster": "nli-dist", "ray.io/node-type": node_type}}
+def test_the_api_server_refuses_to_evict_a_head_or_the_last_serving_worker(kubernetes):
+    pods = templates(build(OVERLAYS / "cpu"))
+
+    def evict(kind, labels):
+        name, template = f"evicted-{kind}", pods[kind]
+        metadata = {"name": name, "labels": template["metadata"]["labels"] | labels}
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}
         kubernetes.must("create", "-f", "-", input=json.dumps(pod))
         ready = {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}
@@ -159,11 +192,15 @@ def test_the_api_server_refuses_to_evict_the_shared_clusters_head(kubernetes):
         kubernetes.must("delete", "pod", name, "--ignore-not-found", "--force")
         return done
 
-    # This is what the controller would write for one healthy head.
+    # This is what the controller would write for one healthy pod.
     counts = {"observedGeneration": 1, "currentHealthy": 1, "desiredHealthy": 1, "expectedPods": 1}
     status = json.dumps({"status": counts | {"disruptionsAllowed": 0}})
-    kubernetes.must("patch", "pdb", "nli-dist-head", "--subresource=status", "--type=merge", "-p", status)
-    assert "disruption budget" in evict("head").stderr and evict("worker").returncode == 0
+    for budget in ("nli-dist-head", "serving-head", "serving-workers"):
+        kubernetes.must("patch", "pdb", budget, "--subresource=status", "--type=merge", "-p", status)
+    shared = {"ray.io/cluster": "nli-dist"}
+    for kind, labels in [("head", shared | {"ray.io/node-type": "head"}), ("serving-head", {}), ("serving-worker", {})]:
+        assert "disruption budget" in evict(kind, labels).stderr, kind
+    assert evict("cpu", shared | {"ray.io/node-type": "worker"}).returncode == 0
 
 
 @pytest.mark.parametrize(
@@ -183,7 +220,7 @@ def test_workload_identity_reaches_rays_pods_and_mlflow_and_no_others(kubernetes
     policies = [item for (kind, _), item in objects.items() if kind == "NetworkPolicy"]
     assert {policy["metadata"]["namespace"] for policy in policies} == {"nli-dist"}
     for name, template in templates(objects).items():
-        labels, uses_bucket = template["metadata"]["labels"], name not in ("postgres", "serving")
+        labels, uses_bucket = template["metadata"]["labels"], not name.startswith(("postgres", "serving"))
         reached = {
             (peer["ipBlock"]["cidr"], port["port"])
             for policy in policies
@@ -199,7 +236,7 @@ def test_workload_identity_reaches_rays_pods_and_mlflow_and_no_others(kubernetes
 
 
 def test_secrets_can_be_made_without_a_key_for_the_bucket(kubernetes, tmp_path):
-    names = [f"nli-dist-{name}" for name in ("postgres", "mlflow", "job", "serving")]
+    names = [f"nli-dist-{name}" for name in ("postgres", "mlflow", "job", "serving", "serving-token")]
     path = f"{TOOLS / 'bin'}{os.pathsep}{os.environ['PATH']}"
     env = {"PATH": path, "HOME": str(tmp_path), "KUBECONFIG": str(kubernetes.admin), "AWS_REGION": "eu-west-1"}
     script = ROOT / "k8s/create-secrets.sh"
@@ -264,11 +301,13 @@ def test_network_policies_allow_the_needed_connections_and_no_others(overlay):
         ports = {port["name"]: port["containerPort"] for port in group["template"]["spec"]["containers"][0]["ports"]}
         scraped = {key for key, port in ports.items() if "prometheus" in sources(name, port)}
         assert "metrics" in scraped and scraped == {key for key in ports if key.endswith("metrics")}
-    assert sources("mlflow", 5000) == ray | {"serving", "client"}
+    serving = {"serving-head", "serving-worker"}
+    assert sources("mlflow", 5000) == ray | serving | {"client"}
     assert sources("postgres", 5432) == {"mlflow"}
-    assert sources("serving", 8000) == {"client"}
+    assert sources("serving-worker", 8000) == serving | {"client", "prometheus"}
+    assert sources("serving-head", 8265) == serving | {"operator"} and sources("serving-head", 6379) == serving
     assert sources("outside", 53) == set(pods)
-    assert sources("outside", 443) == ray | {"mlflow"} | abroad
+    assert sources("outside", 443) == ray | {"mlflow", "serving-head"} | abroad
     assert sources("outside", 80) == abroad
 
 

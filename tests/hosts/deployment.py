@@ -60,6 +60,8 @@ class Deployment:
             "AWS_DEFAULT_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
         }
+        ray = {"RAY_AUTH_TOKEN": self._secrets["ray"], "RAY_ADDRESS": f"{HEAD}:6379"}
+        self._of_jobs, self.serving_token = self._s3 | self._login("job") | ray, secrets.token_hex(16)
         self._serials = itertools.count(1)
 
     def start(self):
@@ -117,22 +119,25 @@ class Deployment:
 
     def start_head(self):
         group = _manifest("ray.yaml", "RayCluster")["spec"]["headGroupSpec"]
-        self.head = self._start_node("head", group, ["--head", "--dashboard-host=0.0.0.0"], SERVICES[HEAD])
+        self.head = self._start_node(
+            "head", group, ["--head", "--dashboard-host=0.0.0.0"], self._of_jobs, SERVICES[HEAD]
+        )
 
     def start_workers(self, count):
         """Start blank workers until there are `count`. Each has one CPU, so a run's workers are on different hosts."""
         group = _manifest("ray.yaml", "RayCluster")["spec"]["workerGroupSpecs"][0]
         self.workers = [host for host in self.workers if host.is_up]
         while len(self.workers) < count:
-            self.workers.append(self._start_node("worker", group, [f"--address={HEAD}:6379", "--num-cpus=1"]))
+            self.workers.append(
+                self._start_node("worker", group, [f"--address={HEAD}:6379", "--num-cpus=1"], self._of_jobs)
+            )
 
-    def _start_node(self, role, group, flags, number=None):
-        """Start a host with `ray start`, as KubeRay does, and wait for its readiness probe. Its `ray` is that process."""
+    def _start_node(self, role, group, flags, own_variables, number=None):
+        """Start a host with `ray start`, as KubeRay does, and wait until its Ray is healthy. Its `ray` is that process."""
         container = group["template"]["spec"]["containers"][0]
-        variables = _variables(container) | self._s3 | self._login("job") | _CROWDED
-        variables |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": self._secrets["ray"], "RAY_ADDRESS": f"{HEAD}:6379"}
+        variables = _variables(container) | own_variables | _CROWDED | {"RAY_AUTH_MODE": "token"}
         host = self.network.add(f"{role}{next(self._serials)}", variables, number)
-        probe = container["readinessProbe"]["httpGet"]
+        probe = container["livenessProbe"]["httpGet"]
         options = {"node-ip-address": host.address, "memory": 12 * 2**30, "dashboard-agent-listen-port": probe["port"]}
         flags = [*flags, *(f"--{name}={value}" for name, value in (options | group["rayStartParams"]).items())]
 
@@ -147,10 +152,20 @@ class Deployment:
         raise AssertionError(f"`ray start` on {host.name} exited {_RAY_STARTS} times.")
 
     def start_serving(self):
-        """Start the serving container, which has neither the bucket's key nor Ray's token, and return its URL."""
-        (container,) = _manifest("serving.yaml", "Deployment")["spec"]["template"]["spec"]["containers"]
-        variables = _variables(container) | self._login("serving")
-        host = self.network.add("serving", variables)
-        server, url = host.start("server", *container["command"]), f"http://{host.address}:{variables['MLFLOW_PORT']}"
-        until(lambda: host.get(url + container["readinessProbe"]["httpGet"]["path"]) is not None, "it served", server)
-        return url
+        """Start the RayService's head and two workers, which have no key to the bucket, and return the workers' URLs."""
+        service = _manifest("serving.yaml", "RayService")["spec"]
+        cluster, urls = service["rayClusterConfig"], []
+        own = self._login("serving") | {
+            "NLI_DIST_SERVE_TOKEN": self.serving_token,
+            "RAY_AUTH_TOKEN": secrets.token_hex(16),
+        }
+        head = self._start_node("front", cluster["headGroupSpec"], ["--head", "--dashboard-host=0.0.0.0"], own)
+        (group,) = cluster["workerGroupSpecs"]
+        for _ in range(group["replicas"]):
+            worker = self._start_node("replica", group, [f"--address={head.address}:6379"], own)
+            urls.append(f"http://{worker.address}:8000")
+        head.path("serve.yaml").write_text(service["serveConfigV2"])
+        head.run("serve", "deploy", "serve.yaml", f"--address=http://{head.address}:8265")
+        probe = group["template"]["spec"]["containers"][0]["readinessProbe"]["httpGet"]["path"]
+        until(lambda: all(head.get(url + probe) and head.get(f"{url}/health") for url in urls), "it served", head.ray)
+        return urls

@@ -17,6 +17,7 @@ from nli_dist.data.synthetic import generate
 from tests.hosts import paced
 from tests.hosts.deployment import BUCKET, DASHBOARD, until
 from tests.support.commands import write_recipe
+from tests.support.serving import total
 from tests.support.tiny import save_encoder
 
 STEPS, CHECKPOINT_EVERY = 400, 40
@@ -196,12 +197,23 @@ def test_a_search_of_two_trials(deployment, laptop):
     assert all(trial["score"] is not None for trial in trials) and deployment.read("runs/search/best.yaml")
 
 
-def test_the_promoted_model_answers_from_the_serving_host(finished, deployment, laptop):
+def test_the_promoted_model_answers_from_both_serving_hosts(finished, deployment, laptop):
     promotion = json.loads(laptop.run("nli-dist", "promote", "nli", "--on", "gate.csv", "--json"))
     assert (promotion["decision"], promotion["candidate"]) == ("promoted", 1)
 
-    url, request = deployment.start_serving(), json.dumps({"dataframe_records": [PAIR]})
-    post = "wget", "--output-document=-", "--header=Content-Type: application/json", f"--post-data={request}"
-    (answer,) = json.loads(laptop.run(*post, f"{url}/invocations"))["predictions"]
     expected = json.loads(laptop.run("nli-dist", "predict", RUN, "pair.csv"))
-    assert answer["probabilities"] == pytest.approx(expected["probabilities"], abs=1e-5)
+    for host in (deployment.head, *deployment.workers):  # This frees memory for the server's cluster.
+        host.unplug()
+    wget = "wget", "--output-document=-", f"--header=Authorization: Bearer {deployment.serving_token}"
+    post = *wget, "--header=Content-Type: application/json", f"--post-data={json.dumps({'records': [PAIR]})}"
+    urls = deployment.start_serving()
+    for url in urls:
+        answer = json.loads(laptop.run(*post, f"{url}/predict"))
+        assert answer["model"] == {"name": "nli", "version": 1}
+        assert answer["results"][0]["probabilities"] == pytest.approx(expected["probabilities"], abs=1e-5)
+
+    def counts():
+        page = laptop.run(*wget, f"{urls[0]}/metrics")
+        return total(page, "model_info", version="1"), total(page, "requests_total", status="200")
+
+    until(lambda: counts() == (2, 2), "one scrape had the metrics of both replicas", seconds=120)

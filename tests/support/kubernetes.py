@@ -90,7 +90,7 @@ def kubernetes(shared, tmp_path_factory):
     with Server(etcd, folder, lambda: listens(etcd_port)), Server(api_server, folder, ready):
         cluster.must("apply", "--server-side", "-f", shared / "kuberay")
         # Not `kubectl wait`, which fails on a CRD that has no conditions yet.
-        wait_for(lambda: cluster.kubectl("get", "rayjobs,rayclusters").returncode == 0, 60, "the CRDs")
+        wait_for(lambda: cluster.kubectl("get", "rayjobs,rayclusters,rayservices").returncode == 0, 60, "the CRDs")
         cluster.must("apply", "--server-side", "-k", OVERLAYS / "cpu")
         cluster.must("create", "serviceaccount", "default")  # a controller would, and no pod is admitted without it
         submitter = cluster.must("create", "token", "nli-dist-submitter", "--duration=12h").strip()

@@ -40,15 +40,10 @@ def two_way(folder, count, seed):
     return write_rows(folder / "two-way.jsonl", merged)
 
 
-def readme_block(heading):
-    """The first shell block under a heading of the README."""
-    return (
-        (Path(__file__).parents[2] / "README.md")
-        .read_text()
-        .split(f"## {heading}\n")[1]
-        .split("```")[1]
-        .removeprefix("sh\n")
-    )
+def readme_block(heading, page="README.md"):
+    """The first shell block under a heading of the README, or of another page."""
+    text = (Path(__file__).parents[2] / page).read_text()
+    return text.split(f"## {heading}\n")[1].split("```")[1].removeprefix("sh\n")
 
 
 def readme_commands(heading):
