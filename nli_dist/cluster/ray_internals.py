@@ -125,6 +125,18 @@ class _PatientNode(node.Node):
         return _raylet.wait_for_persisted_port(self.get_session_dir_path(), self.node_id, port_name, timeout_ms=0)
 
 
+def keep_replica_on_loopback() -> None:
+    """Make this Ray Serve replica listen only on loopback, if its node does. Call this from the replica's constructor.
+
+    In Ray 2.61, every replica opens a gRPC port on all interfaces, and no setting changes that.
+    """
+    from ray.serve._private import replica
+
+    if ray.util.get_node_ip_address() == LOOPBACK:
+        add_port = replica.add_port_to_grpc_server
+        replica.add_port_to_grpc_server = lambda server, address: add_port(server, address.replace("[::]", LOOPBACK))
+
+
 def run_ray_command_on_loopback() -> None:
     """Run the `ray` command with this process's arguments, for the nodes of `cluster/local_cluster.py`.
 

@@ -26,6 +26,7 @@ from nli_dist.evaluation.scored import Scored
 from nli_dist.inference.classifier import Classifier
 from nli_dist.inference.scoring import Work
 from nli_dist.models.devices import default_device
+from nli_dist.wording import argument
 
 logger = logging.getLogger("nli_dist")
 
@@ -88,7 +89,7 @@ def _wait_for_room(*, with_gpu: bool) -> Placement:
             return room
         if not room and waited > _WAIT_SECONDS:
             raise RunError(
-                f"Waited {_WAIT_SECONDS:g} s for a free CPU on the Ray cluster. Try later, or leave out --cluster."
+                f"Waited {_WAIT_SECONDS:g} s for a free CPU on the Ray cluster. Try later, or leave out {argument('--cluster')}."
             )
         if waited > _SETTLE_SECONDS and not told:
             logger.info("The Ray cluster has no free CPU. Waiting up to %g s for one.", _WAIT_SECONDS)

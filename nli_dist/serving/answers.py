@@ -1,7 +1,6 @@
 """Answer a batch of requests with one call of the model."""
 
 from collections.abc import Hashable, Sequence
-from itertools import islice
 from typing import Any
 
 from nli_dist.inference.checking import Checker
@@ -9,7 +8,15 @@ from nli_dist.inference.classifier import Classifier
 from nli_dist.inference.requests import text_problem
 from nli_dist.io.readers.values import plain_value
 from nli_dist.serving.metrics import Metrics
-from nli_dist.serving.schemas import CheckParams, CheckRequest, PredictParams, PredictRequest, Request
+from nli_dist.serving.schemas import (
+    AnswerToCheck,
+    CheckParams,
+    CheckRequest,
+    Pair,
+    PredictParams,
+    PredictRequest,
+    Request,
+)
 from nli_dist.serving.versions import Version
 
 _BYTES_PER_TOKEN, _CHARACTERS_PER_CLAIM, _LEAST_TOKENS = 4, 100, 4
@@ -49,24 +56,18 @@ def answer_batch(version: Version, metrics: Metrics, requests: Sequence[Request]
         route, verdicts = "/predict", [result["label"] or "none" for result in results]
     else:
         params = first.params or CheckParams()
-        reading = model.reading(None, params.max_length, params.window, None)
+        reading = model.reading("auto", params.max_length, params.window, None)
         checker = Checker(reading, params.min_precision, params.on_error)
         results = list(checker.check((each.answer, each.passages) for each in records))
         route, verdicts = "/check", [claim["verdict"] for result in results for claim in result["claims"]]
     metrics.record_batch(route, _tokens(model, records, results), verdicts)
-    remaining = iter(results)
-    return [
-        {
-            "model": {"name": version.name, "version": version.number},
-            "results": [
-                {"id": plain_value(record.id) if "id" in record.model_fields_set else position} | result
-                for position, (record, result) in enumerate(
-                    zip(request.records, islice(remaining, len(request.records)), strict=True), 1
-                )
-            ],
-        }
-        for request in requests
-    ]
+    remaining, in_use = iter(results), {"name": version.name, "version": version.number}
+    return [{"model": in_use, "results": [{"id": own} | next(remaining) for own in _ids(each)]} for each in requests]
+
+
+def _ids(request: Request) -> list[Any]:
+    records: Sequence[Pair | AnswerToCheck] = request.records
+    return [plain_value(each.id) if "id" in each.model_fields_set else at for at, each in enumerate(records, 1)]
 
 
 def _tokens(model: Classifier, records: Sequence[Any], results: Sequence[dict[str, Any]]) -> int:

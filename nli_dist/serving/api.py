@@ -12,6 +12,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from pydantic import BaseModel
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -29,12 +30,14 @@ from nli_dist.serving.versions import Follower
 
 MAX_BODY_BYTES = 16 * 2**20
 _TOO_LARGE = f"A request may have at most {MAX_BODY_BYTES // 2**20} MiB."
-_PARAMS = {"/predict": schemas.PredictParams, "/check": schemas.CheckParams}
+_TOO_MANY = f"It may have at most {schemas.MAX_RECORDS:,} records."
+_TOO_LONG = f"A text may have {MAX_TEXT:,} characters, and so may an answer's passages together."
+_PARAMS: dict[str, type[BaseModel]] = {"/predict": schemas.PredictParams, "/check": schemas.CheckParams}
 _CLIENT_HAS_GONE = 499
 _REFUSALS = {
     400: "The request is not valid.",
     401: "The server needs a bearer token, and the request has none or another one.",
-    413: f"The request has over {MAX_BODY_BYTES // 2**20} MiB, {schemas.MAX_RECORDS:,} records, or {MAX_TEXT:,} characters in a text.",
+    413: f"{_TOO_LARGE} {_TOO_MANY} {_TOO_LONG}",
     503: "Too many requests are waiting. Try again later.",
 }
 
@@ -52,7 +55,6 @@ def create_app(
         version=nli_dist.__version__,
         description="Labels pairs of a premise and a hypothesis, and checks answers against passages.",
         redoc_url=None,
-        max_body_size=MAX_BODY_BYTES,
         exception_handlers={
             RequestValidationError: _refuse_invalid,
             HTTPException: lambda _, error: _refusal(error.status_code, error.detail, error.headers),
@@ -65,7 +67,7 @@ def create_app(
     # With a "4XX" among the responses, FastAPI does not describe its own status 422, which is never sent.
     statuses: dict[Any, str] = _REFUSALS | {"4XX": "The request was refused for another reason."}
     responses = {status: {"model": schemas.Error, "description": text} for status, text in statuses.items()}
-    post = partial(app.post, dependencies=login, responses=responses)
+    post = partial(app.post, dependencies=login, responses=responses, max_body_size=MAX_BODY_BYTES)
 
     async def answer(request: schemas.Request) -> Response:
         _check_lengths(request)
@@ -137,8 +139,7 @@ def _check_lengths(request: schemas.Request) -> None:
         return
     for position, (passages, answer) in enumerate(record.texts for record in request.records):
         if max(len(answer), sum(map(len, passages))) > MAX_TEXT:
-            limit = f"A text may have {MAX_TEXT:,} characters, and so may an answer's passages together."
-            raise HTTPException(413, f"records.{position} is too long. {limit}")
+            raise HTTPException(413, f"records.{position} is too long. {_TOO_LONG}")
 
 
 def _refuse_invalid(request: HttpRequest, error: RequestValidationError) -> Response:
@@ -147,7 +148,7 @@ def _refuse_invalid(request: HttpRequest, error: RequestValidationError) -> Resp
     # Pydantic adds the name of a type to the place of a field that may have several types.
     place = [str(part)[:80] for part in first["loc"][1:4]]
     if first["type"] == "too_long":
-        return _refusal(413, f"A request may have at most {schemas.MAX_RECORDS:,} records.")
+        return _refusal(413, f"The request is too large. {_TOO_MANY}")
     if first["type"] == "json_invalid":
         return _refusal(400, f"The body is not valid JSON at character {place[0]}: {first['ctx']['error']}.")
     if not place:

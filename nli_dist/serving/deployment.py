@@ -11,11 +11,11 @@ from typing import Any
 
 from ray import serve
 
-from nli_dist.cluster.connection import CPU_WORKER_ENV
+from nli_dist.cluster.connection import CPU_WORKER_ENV, NO_GPU_ENV
 from nli_dist.serving.metrics import REPORT_SECONDS, Metrics, MetricsStore
 from nli_dist.serving.settings import ServerSettings
 
-REPLICA_ENV = CPU_WORKER_ENV | {
+_REPLICA_ENV = CPU_WORKER_ENV | {
     "OMP_WAIT_POLICY": "PASSIVE",  # A thread that spins would take the cores from the other lanes and from Ray's proxy.
     "TOKENIZERS_PARALLELISM": "false",  # In the tokenizer's one pool, a short text would wait behind a long one.
 }
@@ -25,7 +25,7 @@ _STORE_SECONDS = 2
 
 
 def build(settings: ServerSettings) -> Any:
-    """Return the application. Ray Serve's config sets the number and the resources of the deployment `Replica`."""
+    """Return the application. Ray Serve's config sets the number of replicas of the deployment `Replica`."""
     return application(settings, several_replicas=True)
 
 
@@ -36,7 +36,9 @@ def application(settings: ServerSettings, *, several_replicas: bool, **options: 
     store = serve.deployment(MetricsStore).options(ray_actor_options={"num_cpus": 0}, **quiet)
     # A replica refuses requests itself, which it can count. Ray's limits are higher, and matter only if it hangs.
     limits = {"max_ongoing_requests": 2 * settings.max_queue + 16, "max_queued_requests": 2 * settings.max_queue + 16}
-    replica = serve.deployment(serve.ingress()(Replica)).options(**limits, **quiet, **options)
+    variables = _REPLICA_ENV | {"OMP_NUM_THREADS": str(settings.cpus)} | ({} if settings.gpus else NO_GPU_ENV)
+    actor = {"num_cpus": settings.cpus, "num_gpus": settings.gpus, "runtime_env": {"env_vars": variables}}
+    replica = serve.deployment(serve.ingress()(Replica)).options(ray_actor_options=actor, **limits, **quiet, **options)
     return replica.bind(settings, store.bind() if several_replicas else None)
 
 
@@ -56,9 +58,12 @@ class Replica:
     """One copy of the server, in a process of its own. Each replica loads the model and follows the alias by itself."""
 
     async def __init__(self, settings: ServerSettings, store: Any) -> None:  # type: ignore[misc]
-        from nli_dist.serving.api import create_app  # These import torch, which Serve's other processes do not need.
+        # These import torch and Ray Data, which Serve's other processes do not need.
+        from nli_dist.cluster.ray_internals import keep_replica_on_loopback
+        from nli_dist.serving.api import create_app
         from nli_dist.serving.versions import Follower, ModelSource
 
+        keep_replica_on_loopback()
         sys.setswitchinterval(_SWITCH_SECONDS)
         logger, self._notices = logging.getLogger("nli_dist.serving"), _Notices()
         logger.handlers, logger.propagate = [self._notices], False

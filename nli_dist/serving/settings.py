@@ -6,9 +6,8 @@ import re
 from pydantic import BaseModel, ConfigDict, Field
 
 from nli_dist.errors import InputError
+from nli_dist.serving.defaults import BATCH_TOKENS, MAX_QUEUE, TOKEN_VARIABLE
 
-TOKEN_VARIABLE = "NLI_DIST_SERVE_TOKEN"
-BATCH_TOKENS, MAX_QUEUE = 4096, 256
 _TOKEN = re.compile(r"[!-~]{16,}")
 
 
@@ -32,6 +31,10 @@ class ServerSettings(BaseModel):
     """Requests that wait together share a batch of up to about this many tokens."""
     max_queue: int = Field(MAX_QUEUE, ge=1)
     """How many short requests may wait at one replica. Further ones get the status 503."""
+    cpus: int = Field(2, ge=1)
+    """The cores that each replica reserves, and the threads that its model uses."""
+    gpus: float = Field(0, ge=0, le=1)
+    """The share of a GPU that each replica reserves."""
     allow_anonymous: bool = False
     """Whether the server may run without a bearer token."""
 
@@ -43,6 +46,6 @@ class ServerSettings(BaseModel):
         if not (token or self.allow_anonymous):
             raise InputError(
                 f"Other machines could reach this server, so it needs a bearer token. Set {TOKEN_VARIABLE} to a long "
-                "random text, or turn the check off with --allow-anonymous."
+                "random text, or turn the check off with --allow-anonymous (allow_anonymous in Ray Serve's config)."
             )
         return token or None

@@ -21,17 +21,7 @@ from tests.support.servers import BIN, Server, answers
 pytestmark = pytest.mark.slow
 
 PAIR = {"source": "A man is in the park.", "statement": "The man is running."}
-
-
-def with_words(encoder, words, folder):
-    from transformers import AutoModel, AutoTokenizer
-
-    tokenizer, network = AutoTokenizer.from_pretrained(encoder), AutoModel.from_pretrained(encoder)
-    tokenizer.add_tokens(words)
-    network.resize_token_embeddings(len(tokenizer), mean_resizing=False)
-    for part in (tokenizer, network):
-        part.save_pretrained(folder)
-    return folder
+DOCUMENTED = readme_block("With MLflow's server", "docs/serving.md")
 
 
 @pytest.fixture(scope="module")
@@ -41,13 +31,12 @@ def served(encoders, tmp_path_factory):
     rows = pd.DataFrame(generate(200, 0)).set_axis(["source", "statement", "verdict"], axis=1)
     rows.rename_axis("ref").to_csv(folder / "claims.csv")
     columns = "data.columns={id: ref, premise: source, hypothesis: statement, label: verdict}"
-    encoder = with_words(encoders("bert"), ["music"], folder / "encoder")  # else it could not read the README's claim
-    (train,) = readme_commands("Serving a model")
+    train, serve = sorted(readme_commands("Serving a model"), reverse=True)
     (folder / train[1]).parent.mkdir(parents=True)
-    (folder / train[1]).write_text(f"encoder: {encoder}\ndata: {{train: claims.csv}}\ntrain: {{max_steps: 5}}")
+    (folder / train[1]).write_text(f"encoder: {encoders('bert')}\ndata: {{train: claims.csv}}\ntrain: {{max_steps: 5}}")
     run(*train, columns, cwd=folder)
-    serve = next(line for line in readme_block("Serving a model").splitlines() if "models serve" in line)
-    variable, _, *words = serve.removesuffix("&").split()
+    export, line, *_ = DOCUMENTED.replace("models:/nli@champion", serve[1]).splitlines()
+    variable, words = export.split()[1], line.removesuffix("&").split()[1:]
     command = [BIN / "mlflow", *words, "--host", "127.0.0.1", "--port", port]
     with Server(command, folder, lambda: answers(f"http://127.0.0.1:{port}/ping"), dict([variable.split("=")])):
         yield f"127.0.0.1:{port}", nli_dist.load_model(next(folder.glob("runs/*")))
@@ -64,14 +53,10 @@ def predictions(served, **request):
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
-def test_the_readmes_request_is_answered(served):
-    block = readme_block("Serving a model")
-    curl = block[block.index("curl") :].replace("127.0.0.1:5000", served[0])
-    first, second = json.loads(subprocess.run(["sh", "-c", curl], capture_output=True, check=True).stdout)[
-        "predictions"
-    ]
-    assert (first["id"], first["truncated"], first["error"], len(first["evidence"])) == ("c1", False, None, 2)
-    assert (second["id"], second["label"]) == ("c2", None) and "premise of pair 2" in second["error"]
+def test_the_manuals_request_is_answered(served):
+    curl = DOCUMENTED[DOCUMENTED.index("curl") :].replace("127.0.0.1:5000", served[0])
+    (answer,) = json.loads(subprocess.check_output(["sh", "-c", curl]))["predictions"]
+    assert (answer["id"], answer["evidence"]) == ("a", [0, 21]) and answer["label"]
 
 
 def test_long_documents_and_abstaining_are_as_in_python(served):

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from typer import Context, Option
 
-from nli_dist.serving.settings import BATCH_TOKENS, MAX_QUEUE, TOKEN_VARIABLE, ServerSettings
+from nli_dist.serving.defaults import BATCH_TOKENS, MAX_QUEUE, TOKEN_VARIABLE
 from nli_dist.terminal import flags, options
 
 
@@ -28,6 +28,7 @@ def serve(
 ) -> None:
     """Serve a model over HTTP. Given an alias, such as models:/nli@champion, follow it through promotions."""
     from nli_dist.commands.serve.command import run_server  # This imports torch.
+    from nli_dist.serving.settings import ServerSettings
 
     settings = ServerSettings(
         model=model,

@@ -2,7 +2,7 @@
 
 import ipaddress
 import logging
-import os
+import math
 import socket
 import time
 from contextlib import suppress
@@ -20,12 +20,13 @@ from nli_dist.serving.versions import ModelSource
 logger = logging.getLogger("nli_dist")
 
 _NOTICE_SECONDS = 2
+_ROUTER_THREAD = "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP"
 _RAY_ENV = {
     # The token and MLflow's login are in this process's environment, which only a private cluster inherits.
     "RAY_ADDRESS": "local",
     # The model runs in threads of its own, so Serve's extra threads would only add to the time of each request.
     "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
-    "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
+    _ROUTER_THREAD: "0",
     "RAY_SERVE_LOG_TO_STDERR": "0",
     "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60",
 }
@@ -34,16 +35,17 @@ _RAY_ENV = {
 def run_server(settings: ServerSettings, host: str, port: int, replicas: int) -> None:
     """Check the address and the model, start Ray Serve, and print what the replicas say about versions."""
     address = _free_address(host, port)
-    if ipaddress.ip_address(address).is_loopback:
-        settings = settings.model_copy(update={"allow_anonymous": True})
+    is_open = settings.allow_anonymous or ipaddress.ip_address(address).is_loopback
+    settings = settings.model_copy(update={"allow_anonymous": is_open, **_share_of_machine(settings, replicas)})
     settings.token()
     refuse_secret("MODEL", settings.model, "set them in the environment")
-    source = ModelSource(settings)
+    source = ModelSource(settings.model_copy(update={"precision": None}) if settings.gpus else settings)
     with loading_on_cpu():
         first = str(source.load(source.wanted()))
-    with environment(_RAY_ENV), connect(None):
-        from ray import serve
-
+    with environment(_RAY_ENV), connect(None, workers=replicas * settings.cpus):
+        with environment({_ROUTER_THREAD: "1"}):  # This process has no event loop, so its router needs a thread.
+            from ray import serve
+        logging.getLogger("ray.serve").setLevel(logging.CRITICAL)
         try:
             handle = _deploy(settings, address, port, replicas)
             url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
@@ -52,7 +54,14 @@ def run_server(settings: ServerSettings, host: str, port: int, replicas: int) ->
             _print_notices(handle)
         finally:
             with suppress(Exception):
-                serve.shutdown()  # This waits for the requests in progress.
+                serve.delete("default")  # This waits for the requests in progress, which `serve.shutdown` does not.
+
+
+def _share_of_machine(settings: ServerSettings, replicas: int) -> dict[str, float]:
+    """Return the `cpus` and the `gpus` of each replica. `OMP_NUM_THREADS` limits its cores, as for other commands."""
+    gpus = 0 if settings.precision == "int8" else torch.cuda.device_count()
+    cpus = min(max(local_cores() // replicas, 1), torch.get_num_threads())
+    return {"cpus": cpus, "gpus": 1 / math.ceil(replicas / gpus) if gpus else 0}
 
 
 def _free_address(host: str, port: int) -> str:
@@ -62,7 +71,7 @@ def _free_address(host: str, port: int) -> str:
         family, *_, address = min(found, key=lambda each: each[0] != socket.AF_INET)
         socket.create_server(address, family=family).close()
     except (OSError, UnicodeError) as error:
-        cause = os.strerror(error.errno) if isinstance(error, OSError) and (error.errno or 0) > 0 else first_line(error)
+        cause = first_line(error).partition(" (while")[0]
         raise InputError(
             f"Cannot listen on port {port} of {host!r}: {cause}. Choose another --host or --port."
         ) from None
@@ -72,20 +81,11 @@ def _free_address(host: str, port: int) -> str:
 def _deploy(settings: ServerSettings, address: str, port: int, replicas: int) -> Any:
     from ray import serve
 
-    from nli_dist.serving.deployment import REPLICA_ENV, application
+    from nli_dist.serving.deployment import application
 
-    gpus = 0 if settings.precision == "int8" else torch.cuda.device_count()
-    threads = os.environ.get("OMP_NUM_THREADS") or str(max(local_cores() // replicas, 1))
-    actor = {
-        "num_cpus": 0,
-        "num_gpus": 1 / -(-replicas // gpus) if gpus else 0,
-        "runtime_env": {"env_vars": REPLICA_ENV | {"OMP_NUM_THREADS": threads}},
-    }
     try:
         serve.start(http_options={"host": address, "port": port}, logging_config={"enable_access_log": False})
-        return serve.run(
-            application(settings, several_replicas=replicas > 1, num_replicas=replicas, ray_actor_options=actor)
-        )
+        return serve.run(application(settings, several_replicas=replicas > 1, num_replicas=replicas))
     except Exception as error:  # Ray raises many kinds. A replica's error is on the last line, after its traceback.
         raise RunError(
             f"The server did not start: {first_line(Exception(str(error).strip().splitlines()[-1]))}"
@@ -94,14 +94,25 @@ def _deploy(settings: ServerSettings, address: str, port: int, replicas: int) ->
 
 def _print_notices(handle: Any) -> None:
     """Print the replicas' messages for as long as the cluster lives. Ray Serve replaces a replica that has died."""
-    from ray import serve
+    from ray.exceptions import RayError
+    from ray.serve.exceptions import BackPressureError, RayServeException
 
     while True:
         time.sleep(_NOTICE_SECONDS)
         try:
             for level, message in handle.take_notices.remote().result(timeout_s=60):
                 logger.log(level, "%s", message)
-        except Exception:
-            if all(each.status != "DEPLOY_FAILED" for each in serve.status().applications.values()):
-                continue
-            raise RunError("The server has stopped, because its replicas could not be started again.") from None
+        except BackPressureError:
+            continue
+        except (RayError, RayServeException, TimeoutError) as error:
+            logger.warning("A replica did not answer: %s", first_line(error))
+            if not _is_running():
+                raise RunError("The server has stopped, and Ray could not start it again.") from None
+
+
+def _is_running() -> bool:
+    from ray import serve
+
+    with suppress(Exception):
+        return any(each.status != "DEPLOY_FAILED" for each in serve.status().applications.values())
+    return False
