@@ -126,7 +126,7 @@ async def compare(servers: Mapping[str, Server], pairs: Sequence[Pair], seconds:
         for name, server in servers.items():
             loads[name].append(await server.load(pairs, lambda seen: seen.seconds < seconds))
     rates = {name: np.array([len(each.latencies) / each.seconds for each in own]) for name, own in loads.items()}
-    best = np.max([rates[name] for name in servers if name != OURS], axis=0)
+    best = np.max([rates[name] for name in servers if not servers[name].is_ours], axis=0)
     ours, rows = loads[OURS][0].probabilities, []
     for name, own in loads.items():
         shared = ours.keys() & own[0].probabilities.keys()
@@ -203,6 +203,9 @@ def main() -> None:
         if given.rounds:
             with ExitStack() as peers:
                 servers = {OURS: ours}
+                if cores > 1:
+                    name = f"{OURS} --replicas {cores}"
+                    servers[name] = peers.enter_context(running(f"{name} {MODEL}", {}, folder))
                 for workers in sorted({1, cores}):
                     words = f"mlflow models serve -m {MODEL} --env-manager local --workers {workers}"
                     threads = {"OMP_NUM_THREADS": str(cores // workers)}

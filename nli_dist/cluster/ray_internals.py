@@ -137,6 +137,23 @@ def keep_replica_on_loopback() -> None:
         replica.add_port_to_grpc_server = lambda server, address: add_port(server, address.replace("[::]", LOOPBACK))
 
 
+def listen_in_replica(host: str, port: int) -> None:
+    """Make this Ray Serve replica take HTTP requests itself at this address. Call this from the replica's constructor.
+
+    It needs `RAY_SERVE_ENABLE_DIRECT_INGRESS`. Ray would give each replica another port, for a load balancer to find.
+    Here they share one, and the kernel deals the connections.
+    """
+    from ray.serve._private import replica
+
+    start = replica.start_asgi_http_server
+
+    def start_at_address(app: Any, options: Any, **others: Any) -> Any:
+        address = options.model_copy(update={"host": host, "port": port})
+        return start(app, address, **others | {"enable_so_reuseport": True})
+
+    replica.start_asgi_http_server = start_at_address
+
+
 def run_ray_command_on_loopback() -> None:
     """Run the `ray` command with this process's arguments, for the nodes of `cluster/local_cluster.py`.
 

@@ -16,7 +16,9 @@ from nli_dist.serving.metrics import REPORT_SECONDS, Metrics, MetricsStore
 from nli_dist.serving.settings import ServerSettings
 
 _REPLICA_ENV = CPU_WORKER_ENV | {
-    "OMP_WAIT_POLICY": "PASSIVE",  # A thread that spins would take the cores from the other lanes and from Ray's proxy.
+    # An idle thread spins only between two operations. For longer, it would take its core from the other lanes.
+    "OMP_WAIT_POLICY": "PASSIVE",
+    "GOMP_SPINCOUNT": "30000",
     "TOKENIZERS_PARALLELISM": "false",  # In the tokenizer's one pool, a short text would wait behind a long one.
 }
 _SWITCH_SECONDS = 0.0005
@@ -29,8 +31,13 @@ def build(settings: ServerSettings) -> Any:
     return application(settings, several_replicas=True)
 
 
-def application(settings: ServerSettings, *, several_replicas: bool, **options: Any) -> Any:
-    """Return the application, with Ray Serve's `options` for its replicas. One replica needs no store of metrics."""
+def application(
+    settings: ServerSettings, *, several_replicas: bool, address: tuple[str, int] | None = None, **options: Any
+) -> Any:
+    """Return the application, with Ray Serve's `options` for its replicas. One replica needs no store of metrics.
+
+    With `address`, the replicas listen there themselves, and requests do not pass through Serve's proxy.
+    """
     settings.token()
     quiet = {"logging_config": {"enable_access_log": False}}
     store = serve.deployment(MetricsStore).options(ray_actor_options={"num_cpus": 0}, **quiet)
@@ -39,7 +46,7 @@ def application(settings: ServerSettings, *, several_replicas: bool, **options: 
     variables = _REPLICA_ENV | {"OMP_NUM_THREADS": str(settings.cpus)} | ({} if settings.gpus else NO_GPU_ENV)
     actor = {"num_cpus": settings.cpus, "num_gpus": settings.gpus, "runtime_env": {"env_vars": variables}}
     replica = serve.deployment(serve.ingress()(Replica)).options(ray_actor_options=actor, **limits, **quiet, **options)
-    return replica.bind(settings, store.bind() if several_replicas else None)
+    return replica.bind(settings, store.bind() if several_replicas else None, address)
 
 
 class _Notices(logging.Handler):
@@ -57,13 +64,15 @@ class _Notices(logging.Handler):
 class Replica:
     """One copy of the server, in a process of its own. Each replica loads the model and follows the alias by itself."""
 
-    async def __init__(self, settings: ServerSettings, store: Any) -> None:  # type: ignore[misc]
+    async def __init__(self, settings: ServerSettings, store: Any, address: tuple[str, int] | None) -> None:  # type: ignore[misc]
         # These import torch and Ray Data, which Serve's other processes do not need.
-        from nli_dist.cluster.ray_internals import keep_replica_on_loopback
+        from nli_dist.cluster.ray_internals import keep_replica_on_loopback, listen_in_replica
         from nli_dist.serving.api import create_app
         from nli_dist.serving.versions import Follower, ModelSource
 
         keep_replica_on_loopback()
+        if address:
+            listen_in_replica(*address)
         sys.setswitchinterval(_SWITCH_SECONDS)
         logger, self._notices = logging.getLogger("nli_dist.serving"), _Notices()
         logger.handlers, logger.propagate = [self._notices], False

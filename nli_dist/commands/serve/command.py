@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from nli_dist.cluster.connection import connect, local_cores
+from nli_dist.cluster.private_cluster import LOOPBACK
 from nli_dist.environment import environment
 from nli_dist.errors import InputError, RunError, first_line, refuse_secret
 from nli_dist.models.devices import loading_on_cpu
@@ -27,6 +28,9 @@ _RAY_ENV = {
     # The model runs in threads of its own, so Serve's extra threads would only add to the time of each request.
     "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
     _ROUTER_THREAD: "0",
+    # Serve's proxy takes longer over a request than a small model does, so the replicas listen themselves.
+    "RAY_SERVE_ENABLE_DIRECT_INGRESS": "1",
+    "RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S": "0",  # No load balancer must be told that they stop.
     "RAY_SERVE_LOG_TO_STDERR": "0",
     "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60",
 }
@@ -84,8 +88,10 @@ def _deploy(settings: ServerSettings, address: str, port: int, replicas: int) ->
     from nli_dist.serving.deployment import application
 
     try:
-        serve.start(http_options={"host": address, "port": port}, logging_config={"enable_access_log": False})
-        return serve.run(application(settings, several_replicas=replicas > 1, num_replicas=replicas))
+        # Serve starts its proxy in any case. It gets a spare port on loopback.
+        serve.start(http_options={"host": LOOPBACK, "port": 0}, logging_config={"enable_access_log": False})
+        options: dict[str, Any] = {"address": (address, port), "num_replicas": replicas}
+        return serve.run(application(settings, several_replicas=replicas > 1, **options))
     except Exception as error:  # Ray raises many kinds. A replica's error is on the last line, after its traceback.
         raise RunError(
             f"The server did not start: {first_line(Exception(str(error).strip().splitlines()[-1]))}"

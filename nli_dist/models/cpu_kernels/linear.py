@@ -11,6 +11,8 @@ from nli_dist.models.torch_private import onednn_product, onednn_weight_gradient
 
 _LEAST_MULTIPLICATIONS = 2**28  # below this, a product does not repay the time that oneDNN takes to compile a kernel
 _ROW_STEP = 128
+_LEAST_ROWS, _LEAST_WEIGHTS = 80, 2**17
+"""Prediction uses a few kernels again and again, so there a smaller product gains too, such as a server's batch."""
 
 
 @cache
@@ -45,6 +47,8 @@ class Linear(nn.Linear):
         if values.dtype == torch.bfloat16 and values.dim() == 2:  # torch gives these to oneDNN, whatever their size
             return super().forward(padded(values, BF16_ROW_STEP))[: len(values)]
         large = values.numel() * self.out_features >= _LEAST_MULTIPLICATIONS
+        if not torch.is_grad_enabled():
+            large |= len(values) >= _LEAST_ROWS and self.in_features * self.out_features >= _LEAST_WEIGHTS
         if not (large and values.dtype == torch.float32 and onednn_is_faster()):
             return super().forward(values)
         if torch.is_grad_enabled():
