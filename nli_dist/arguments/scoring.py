@@ -38,7 +38,9 @@ def load_copy(model: Model, labels: ModelLabels | None, options: InferenceOption
 def read_as_in_training(dataset: InputSet, *models: Classifier) -> InputSet:
     """Return the set with a label mapping that one of the models was trained with, if it needs one and has none."""
     mappings = [mapping for model in models for mapping in model.label_mappings]
-    return replace(dataset, options=with_trained_labels(dataset.source, dataset.options, models[0].labels, mappings))
+    columns = {name for model in models if model.label_mappings for names in model.columns.values() for name in names}
+    options = with_trained_labels(dataset.source, dataset.options, models[0].labels, mappings, columns)
+    return replace(dataset, options=options)
 
 
 def share_expert(models: Sequence[Classifier], training: InputSet | None) -> Classifier | None:

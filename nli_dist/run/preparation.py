@@ -95,6 +95,7 @@ def prepare(plan: Plan, backend: Backend, execute_inner: ExecuteInner) -> Prepar
         suites=plan.sets.suites,
         validation_suite=suite,
         column_names=plan.sets.column_names,
+        label_mappings=plan.sets.label_mappings,
         may_calibrate=plan.rules.fits_temperature,
         is_inner=plan.is_inner,
         long=long,

@@ -16,6 +16,7 @@ from nli_dist.io.cache import Cache, digest
 from nli_dist.io.readers.columns import MissingColumn
 from nli_dist.io.readers.sources import Source, resolve
 from nli_dist.io.readers.suites import resolve_suite
+from nli_dist.io.readers.trained_labels import label_mappings
 from nli_dist.labels import DROP, NLI, NOT_ENTAILMENT, label_set
 from nli_dist.run.fingerprints import SUITE, TEST, VALIDATION_SUITE
 from nli_dist.run.hold_out import HoldOut
@@ -36,6 +37,8 @@ class RunSets:
     """The training sets including their unlabelled rows, if they have any and the method learns from them."""
     suites: dict[str, Suite] = field(default_factory=dict)
     """The test suites, and the validation suite under the name `validation`."""
+    label_mappings: list[dict[str, str]] = field(default_factory=list)
+    """How the labels in the training files were renamed."""
 
     @property
     def validation_suite(self) -> Suite:
@@ -115,7 +118,8 @@ class SetReader:
             validation = self._scored(as_named_set(data.validation), labels)
         tests = {name: self._scored(as_named_set(entry), labels) for name, entry in data.test.items()}
         with_unlabelled = _mixture(data.training_sets, full_sets) if full_sets else None
-        return RunSets(labels, _mixture(entries, sets), validation, tests, hold_out, with_unlabelled, suites)
+        renamed = label_mappings((self.sources[entry.path], entry.over(data.reading)) for entry in entries)
+        return RunSets(labels, _mixture(entries, sets), validation, tests, hold_out, with_unlabelled, suites, renamed)
 
     def suites(self) -> dict[str, Suite]:
         """Read every suite. A run of any format reads them as `evaluate` does."""

@@ -14,7 +14,6 @@ from nli_dist.errors import DamagedFile, RunError
 from nli_dist.evaluation.debias import Debias
 from nli_dist.inference.debiasing import choose_and_score
 from nli_dist.inference.saved import Card, assemble, encoder_config, save_model
-from nli_dist.io.readers.trained_labels import label_mappings
 from nli_dist.methods import METHODS
 from nli_dist.methods.base import Method
 from nli_dist.methods.baseline import Baseline, BaselineOptions
@@ -50,7 +49,7 @@ def model_card(run: PreparedRun, method: Method[Any], architecture: Architecture
         expert=run.expert.kind,
         window=run.window,
         columns=run.column_names,
-        label_mappings=label_mappings(entry.over(config.data.reading) for entry in config.data.training_sets),
+        label_mappings=run.label_mappings,
         aligned_labels=statistics.aligned_labels(run.labels),
         fitted=state.fitted,
     )

@@ -42,6 +42,8 @@ class PreparedRun:
     """The test suites, and the validation suite under the name `validation`."""
     validation_suite: tuple[Corpus, ...] = ()
     """The sets of the validation suite with their tokens, for the evaluations during training."""
+    label_mappings: list[dict[str, str]] = field(default_factory=list)
+    """How the labels in the training files were renamed."""
     column_names: dict[str, list[str]] = field(default_factory=dict)
     """The names that the training files use for the premise, hypothesis and id columns."""
     may_calibrate: bool = True

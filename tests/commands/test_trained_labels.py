@@ -13,6 +13,7 @@ from tests.support.tiny import write_rows
 
 FEVER = {"supports": "entailment", "unsure": "neutral", "refutes": "contradiction"}
 NUMBERS, REVERSED = (dict(zip("012", names, strict=True)) for names in (NLI, NLI[::-1]))
+COLUMNS = ("premise", "hypothesis")
 SIGNS = {"-1": "contradiction", "0": "neutral", "1": "entailment"}
 
 
@@ -50,7 +51,8 @@ def test_a_saved_model_reads_its_raw_labels_wherever_it_is_scored(trained, tmp_p
     ("cells", "mappings", "used"),
     [
         (["SUPPORTS", "Refutes"], [NUMBERS, FEVER], FEVER),
-        (["SUPPORTS", "REFUTES"], [{"supports": "neutral"}, FEVER], FEVER),
+        (["SUPPORTS", "REFUTES"], [{"supports": "entailment"}, FEVER], FEVER),
+        (["SUPPORTS", "REFUTES"], [{"supports": "neutral"}, FEVER], None),
         ([2, 0, 1], [FEVER, NUMBERS], NUMBERS),
         ([-1, 0, 1], [NUMBERS, SIGNS], SIGNS),
         ([0, 1], [NUMBERS, SIGNS], None),
@@ -63,11 +65,25 @@ def test_a_saved_model_reads_its_raw_labels_wherever_it_is_scored(trained, tmp_p
 )
 def test_a_mapping_is_used_only_where_it_clearly_fits(tmp_path, caplog, cells, mappings, used):
     (tmp_path / "a.csv").write_text(labelled(*cells))
-    assert with_trained_labels(resolve(str(tmp_path / "a.csv")), ReadOptions(), NLI, mappings).labels == used
+    assert with_trained_labels(resolve(str(tmp_path / "a.csv")), ReadOptions(), NLI, mappings, COLUMNS).labels == used
     warnings = [record for record in caplog.records if record.levelname == "WARNING"]
     assert bool(warnings) == (used in (NUMBERS, SIGNS)) and all("1=" in each.message for each in warnings)
 
 
-def test_a_list_of_labels_is_remembered_as_its_numbers():
-    readings = [ReadOptions.parse({"labels": labels}) for labels in (["e", "n", "c"], None, NUMBERS, FEVER)]
-    assert label_mappings(readings) == [NUMBERS, FEVER]
+def test_numbers_are_not_renamed_in_a_set_with_other_columns_than_the_training_data(tmp_path):
+    (tmp_path / "a.csv").write_text(labelled(0, 1, 2))
+    for columns in ((), ("sentence1", "sentence2")):
+        assert (
+            with_trained_labels(resolve(str(tmp_path / "a.csv")), ReadOptions(), NLI, [NUMBERS], columns).labels is None
+        )
+
+
+def test_numbers_are_remembered_only_if_the_training_labels_were_numbers(tmp_path):
+    def remembered(cells, *options):
+        (tmp_path / "a.csv").write_text(labelled(*cells))
+        return label_mappings(
+            (resolve(str(tmp_path / "a.csv")), ReadOptions.parse({"labels": each})) for each in options
+        )
+
+    assert remembered([0, 1, 2], ["e", "n", "c"], None, NUMBERS) == [NUMBERS]
+    assert remembered([*NLI, -1], NLI[::-1], FEVER | NUMBERS) == [FEVER]

@@ -148,9 +148,11 @@ def promote(
         checks.append(Check("the same labels", False, evidence, {}))
         champion = None
     paths, scores, of_suites = [path for path, _ in minimum_at], {}, {}
-    inputs = {key: read_as_in_training(each, candidate) for key, each in (compared | extra).items()}
+    # If the two were trained with label mappings that disagree, neither is used, so a mislabelled candidate cannot win.
+    models = {"the candidate": candidate} | ({"the champion": champion} if champion else {})
+    inputs = {key: read_as_in_training(each, *models.values()) for key, each in (compared | extra).items()}
     sets = {key: load_sliced(key, each, candidate.labels, slices, paths) for key, each in inputs.items()}
-    all_suites = load_suites(folders, {"the candidate": candidate}, "data.labels when it is trained")
+    all_suites = load_suites(folders, models, "data.labels when it is trained")
     shapes = by_path(
         {key: dummy_scores(candidate.labels, rows) for key, rows in sets.items()},
         {key: dummy_suite_scores(suite) for key, suite in all_suites.items()},

@@ -88,12 +88,12 @@ class LabelRules:
     def label(self, cell: str, class_names: ClassNames = None) -> str:
         """Return the label of one cell, or the cell as it is written if it has no known meaning."""
         name = self._merged(self._name(cell, class_names))
-        return _written(cell, class_names) if name is None else name
+        return as_written(cell, class_names) if name is None else name
 
     def dropped(self, chunk: Chunk) -> pa.Array:
         """Return which rows have a label that the user's mapping drops. Rows without a label are not among them."""
         cells = chunk.table["label"].combine_chunks()
-        keys = {cell: label_key(_written(cell, chunk.class_names)) for cell in cells.unique().to_pylist()}
+        keys = {cell: label_key(as_written(cell, chunk.class_names)) for cell in cells.unique().to_pylist()}
         named = [
             cell
             for cell, key in keys.items()
@@ -139,7 +139,7 @@ class LabelRules:
 
     def _count(self, counts: MarkerCounts, chunk: Chunk) -> None:
         for found in chunk.table["label"].value_counts().to_pylist():
-            written = _written(found["values"], chunk.class_names)
+            written = as_written(found["values"], chunk.class_names)
             is_marker = (
                 written in ("-1", DROP, "")
                 and written not in self._mapping
@@ -185,7 +185,7 @@ class LabelRules:
 
     def _name(self, cell: str, class_names: ClassNames, *, is_nli: bool = False) -> str | None:
         """Return a cell's label after renaming. With `is_nli`, assume that the set is NLI and do not look ahead."""
-        name = self._mapping.get(label_key(_written(cell, class_names))) if self._mapping else None
+        name = self._mapping.get(label_key(as_written(cell, class_names))) if self._mapping else None
         if name is None:
             spelling = self._spelling(cell, class_names)
             if spelling is None:
@@ -227,7 +227,7 @@ class LabelRules:
                 f"{chunk.file.at(first_row)}: the label {cell.strip()} is a bare number, and corpora number their "
                 f"labels differently. {self._advice_on_numbers()}"
             )
-        written = _written(cell, chunk.class_names)
+        written = as_written(cell, chunk.class_names)
         read_as = "" if canonical(written) == name else f" (read as {name[:60]!r})"
         unknown = f"unknown label {written[:60]!r}{read_as}"
         if self._known is not None:
@@ -279,7 +279,7 @@ class LabelRules:
             for chunk in first_chunks(self._reread()):
                 self._count(counts, chunk)
                 for cell, class_names in self._cells([chunk]):
-                    written, name = _written(cell, class_names), self._name(cell, class_names, is_nli=True)
+                    written, name = as_written(cell, class_names), self._name(cell, class_names, is_nli=True)
                     if name != UNLABELLED and len(found) <= MAX_LABELS:
                         found.setdefault(label_key(written), (written, name))
                 if len(found) > MAX_LABELS:
@@ -330,7 +330,7 @@ class LabelRules:
         return entails
 
 
-def _written(cell: str, class_names: ClassNames) -> str:
+def as_written(cell: str, class_names: ClassNames) -> str:
     """Return a cell as a user would name it. A number is replaced by its name in the file's metadata, if it has one."""
     if not (match := _INTEGER.fullmatch(cell.strip())):
         return cell.strip()

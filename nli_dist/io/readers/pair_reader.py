@@ -130,6 +130,12 @@ class PairReader:
         """Look ahead through the set, and return its labels that are not `allowed`. This reports no error."""
         return self._label_rules().unknown()
 
+    def first_rows(self) -> Chunk | None:
+        """Look ahead at the set's first rows, as they are written. This reports no error, and returns None instead."""
+        with suppress(InputError):
+            return next(self._chunks(), None)
+        return None
+
     def _label_rules(self) -> LabelRules:
         return LabelRules(
             self.options, self._allowed, self._chunks, is_scitail=self.source.is_scitail, rules=self._rules

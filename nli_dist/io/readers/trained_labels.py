@@ -5,6 +5,8 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from nli_dist.config.read_options import ReadOptions
+from nli_dist.io.readers.formats.base import Chunk
+from nli_dist.io.readers.label_rules import as_written
 from nli_dist.io.readers.pair_reader import PairReader
 from nli_dist.io.readers.sources import Source
 from nli_dist.labels import DROP, label_key, listed
@@ -18,40 +20,58 @@ LabelMappings = Sequence[Mapping[str, str]]
 _MAX_LISTED = 12
 
 
-def label_mappings(readings: Iterable[ReadOptions]) -> list[dict[str, str]]:
-    """Return the distinct renamings in some sets' options. A list of labels renames the numbers from 0."""
+def label_mappings(sets: Iterable[tuple[Source, ReadOptions]]) -> list[dict[str, str]]:
+    """Return the distinct renamings of some training sets. Numbers are among them only if a set's labels are numbers."""
     mappings: list[dict[str, str]] = []
-    for labels in filter(None, (each.labels for each in readings)):
+    for source, options in sets:
+        labels = options.labels or {}
         mapping = labels if isinstance(labels, dict) else {str(number): name for number, name in enumerate(labels)}
-        if mapping not in mappings:
+        if (numbers := _numbers(mapping)) and not _is_numbered(PairReader(source, options).first_rows()):
+            mapping = {key: name for key, name in mapping.items() if key not in numbers}
+        if mapping and mapping not in mappings:
             mappings.append(mapping)
     return mappings
 
 
 def with_trained_labels(
-    source: Source, options: ReadOptions, allowed: Collection[str], mappings: LabelMappings
+    source: Source,
+    options: ReadOptions,
+    allowed: Collection[str],
+    mappings: LabelMappings,
+    columns: Collection[str] = (),
 ) -> ReadOptions:
-    """Return `options` with the mapping that names most of the set's labels that are not `allowed`, if one clearly does.
+    """Return `options` with the mapping that names most of the set's labels that are not `allowed`, if none disagrees.
 
-    So a set whose labels are all known is read as it would be for any other model.
+    So a set whose labels are all known is read as it would be for any other model. Corpora give the same numbers different
+    meanings, so numbers are renamed only if the set's texts are in `columns`, which are those of the training data.
     """
     if options.labels is not None or not mappings:
         return options
-    unknown = {label_key(label) for label in PairReader(source, options, allowed=allowed).unknown_labels()}
+    reader = PairReader(source, options, allowed=allowed)
+    unknown = {label_key(label) for label in reader.unknown_labels()}
+    first = reader.first_rows() if _numbers(unknown) else None
+    if first and not all(first.names[role] in columns for role in ("premise", "hypothesis")):
+        return options
     fitting = [mapping for mapping in mappings if _has_same_numbers(mapping, unknown)]
     named = [{key: name for key, name in mapping.items() if key in unknown} for mapping in fitting]
     best = max(named, key=len, default={})
-    if not best or any(len(other) == len(best) and other != best for other in named):
+    if not best or any(best.get(key, name) != name for other in named for key, name in other.items()):
         return options
     mapping = dict(fitting[named.index(best)])
     logger.log(
-        logging.WARNING if _numbers(best) else logging.INFO,  # Corpora give the same numbers different meanings.
+        logging.WARNING if _numbers(best) or DROP in best.values() else logging.INFO,
         "%s: the labels are read as in the model's training data (%s). If they mean something else, set %s.",
         source.spec,
         listed([f"{key}={name}" for key, name in mapping.items()][:_MAX_LISTED]),
         argument("--labels"),
     )
     return options.model_copy(update={"labels": mapping})
+
+
+def _is_numbered(rows: Chunk | None) -> bool:
+    """Return whether some labels are numbers that no metadata names. A -1 alone only marks a row without a label."""
+    written = [as_written(cell, rows.class_names) for cell in rows.table["label"].unique().to_pylist()] if rows else []
+    return bool(_numbers(written) - {"-1"})
 
 
 def _has_same_numbers(mapping: Mapping[str, str], labels: Collection[str]) -> bool:
