@@ -3,7 +3,7 @@ data:
   train:
     - {path: data/factcg_cg2c.parquet, rows: 1600}
     - {path: data/fever_dev.parquet, rows: 4000}
-    - {path: data/new_protocols.parquet, rows: 2000}
+    - {path: data/new_protocols, rows: 2000}
     - {path: mnli:train, rows: 2000}
   validation: 400
   max_length: 256

@@ -11,7 +11,7 @@ data:
     - {path: data/documents/train/ragtruth.parquet, rows: 120}
     - {path: data/factcg_cg2c.parquet, rows: 600}
     - {path: data/fever_dev.parquet, rows: 2500}
-    - {path: data/new_protocols.parquet, rows: 1500}
+    - {path: data/new_protocols, rows: 1500}
     - {path: mnli:train, rows: 1500}
   validation: data/documents/validation/begin_wow.parquet
   validation_suite: data/documents/validation

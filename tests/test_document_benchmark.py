@@ -1,9 +1,10 @@
 """`benchmarks/documents.py`, on a model whose answers are known."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from benchmarks import documents
+from benchmarks import documents, split_documents
 from tests.support.checkers import FILLER, ruled, save_speller
 from tests.support.tiny import write_rows
 
@@ -36,3 +37,13 @@ def test_a_model_that_reads_beats_word_overlap_with_a_threshold_from_dev(tmp_pat
     # The labels of dev are the wrong way round, so its threshold supports nothing, although the test rows are in order.
     assert scores[2:] == ["50.0", "100.0", "50.0", "50.0"]
     assert evidence[2:6] == ["5", "100.0", "100.0", "33.3"]
+
+
+def test_no_spelling_of_a_document_is_in_both_training_and_validation():
+    premises = [spelling for number in range(200) for spelling in (f"Fact {number}.", f"fact {number} .")]
+    train, validation = split_documents.split(
+        pd.DataFrame({"premise": premises, "label": ["entailment", "neutral"] * 200})
+    )
+    numbers = [set(rows.premise.str.extract(r"(\d+)")[0]) for rows in (train, validation)]
+    assert len(train) == 320 and numbers[0].isdisjoint(numbers[1])
+    assert validation.label.value_counts().to_dict() == {"entailment": 16, "neutral": 16}
