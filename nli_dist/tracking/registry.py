@@ -11,7 +11,7 @@ from nli_dist.errors import InputError, RunError, refuse_secret
 from nli_dist.inference.saved import CARD
 from nli_dist.io.storage import Location
 from nli_dist.tracking.client import is_missing, new_client, registry_uri, tracking_uri, translate_mlflow_errors
-from nli_dist.tracking.defaults import downloading, import_mlflow
+from nli_dist.tracking.defaults import downloading
 
 CHAMPION, CHALLENGER = "champion", "challenger"
 MODEL_IN_ARTIFACTS = "artifacts/model"
@@ -25,18 +25,20 @@ def is_mlflow_uri(name: str) -> bool:
 
 @contextmanager
 def download(uri: str) -> Iterator[Location]:
-    """Download an MLflow model, and yield the folder of the saved model inside it. The code stored with it is never run."""
+    """Download the saved model inside an MLflow model, and yield its folder.
+
+    The code stored beside it is never run. Nor is it fetched, since each of its hundreds of files would take a request.
+    """
     refuse_secret("The model's URI", uri, "set MLFLOW_TRACKING_TOKEN, or MLFLOW_TRACKING_USERNAME and its password")
     with tempfile.TemporaryDirectory() as folder:
         with translate_mlflow_errors(), downloading():
             new_client(create=False)
-            artifacts = import_mlflow().artifacts
-            root = artifacts.download_artifacts(
-                uri, dst_path=folder, tracking_uri=tracking_uri(), registry_uri=registry_uri()
-            )
-        model = Path(root) / MODEL_IN_ARTIFACTS
-        if not (model / CARD).exists():
-            raise InputError(f"{uri} is not a model that nli-dist registered.")
+            from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+            files = get_artifact_repository(uri, tracking_uri=tracking_uri(), registry_uri=registry_uri())
+            if not any(file.path.endswith(f"/{CARD}") for file in files.list_artifacts(MODEL_IN_ARTIFACTS)):
+                raise InputError(f"{uri} is not a model that nli-dist registered.")
+            model = files.download_artifacts(MODEL_IN_ARTIFACTS, folder)
         yield Location.of(model)
 
 

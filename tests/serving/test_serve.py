@@ -9,6 +9,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from itertools import groupby
+from pathlib import Path
 
 import pytest
 import requests
@@ -19,7 +20,8 @@ from nli_dist.serving.defaults import TOKEN_VARIABLE
 from nli_dist.serving.metrics import Metrics, MetricsStore
 from nli_dist.serving.settings import ServerSettings
 from nli_dist.serving.versions import Follower, ModelSource
-from nli_dist.tracking.registry import RegisteredModel
+from nli_dist.tracking.client import new_client
+from nli_dist.tracking.registry import RegisteredModel, download
 from tests.support.commands import Command
 from tests.support.own import readme_block
 from tests.support.serving import PAIR, TOKEN, register, total
@@ -136,6 +138,15 @@ def test_the_old_version_stays_while_the_new_one_is_damaged_or_the_registry_is_d
     now = time.monotonic
     monkeypatch.setattr(time, "monotonic", lambda: now() + 1001)
     assert after_a_poll() == (3, 1, 0, 1)
+
+
+def test_only_the_saved_model_of_a_version_is_fetched(registry, tmp_path):
+    with download(CHAMPION) as folder:
+        assert [path.name for path in Path(folder.path).parents[1].iterdir()] == ["artifacts"]
+    (tmp_path / "MLmodel").touch()
+    foreign = new_client().create_model_version("nli", tmp_path.as_uri()).version
+    with pytest.raises(nli_dist.InputError, match="not a model that nli-dist registered"):
+        nli_dist.load_model(f"models:/nli/{foreign}")
 
 
 def test_a_version_number_is_reported_and_not_followed(registry):
