@@ -1,4 +1,5 @@
-# The model of checker.yaml, trained on none of the six sets of documents. Its scores on them show what to expect on new ones.
+# The model of checker.yaml, trained on none of the six sets of documents.
+# On them it scores lower than the model that it starts from. docs/checking.md has the figures.
 data:
   train:
     - {path: data/factcg_cg2c.parquet, rows: 1600}
