@@ -67,4 +67,9 @@ class Search:
         return check_config(override_keys(for_encoder(self.values, params), params | changes))
 
     def trial_folder(self, number: int) -> RunFolder:
-        return RunFolder(self.folder.root / "trials" / f"{number:03d}")
+        return trial_folder(self.folder.root, number)
+
+
+def trial_folder(search: Location, number: int) -> RunFolder:
+    """Return the folder of a trial, inside the folder of its search."""
+    return RunFolder(search / "trials" / f"{number:03d}")

@@ -61,7 +61,7 @@ def answer_batch(version: Version, metrics: Metrics, requests: Sequence[Request]
         results = list(checker.check((each.answer, each.passages) for each in records))
         route, verdicts = "/check", [claim["verdict"] for result in results for claim in result["claims"]]
     metrics.record_batch(route, _tokens(model, records, results), verdicts)
-    remaining, in_use = iter(results), {"name": version.name, "version": version.number}
+    remaining, in_use = iter(results), version.in_answers
     return [{"model": in_use, "results": [{"id": own} | next(remaining) for own in _ids(each)]} for each in requests]
 
 

@@ -86,7 +86,7 @@ def create_app(
     @app.get("/health", response_model=schemas.Health)
     async def health(request: HttpRequest) -> Response:
         """Say that the server is ready, and which model it uses. This needs no token."""
-        model = {"model": {"name": follower.current.name, "version": follower.current.number}}
+        model = {"model": follower.current.in_answers}
         return _json({"status": "ok"} | (model if _is_allowed(request.headers, token) else {}))
 
     @app.get("/metrics", response_class=Response, dependencies=login)

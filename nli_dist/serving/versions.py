@@ -30,6 +30,11 @@ class Version(NamedTuple):
     number: int | None
     """The model's version in the registry, if it came from there."""
 
+    @property
+    def in_answers(self) -> dict[str, str | int | None]:
+        """The `model` that the server's answers name."""
+        return {"name": self.name, "version": self.number}
+
     def __str__(self) -> str:
         return self.name if self.number is None else f"version {self.number} of {self.name}"
 

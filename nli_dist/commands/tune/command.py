@@ -29,9 +29,8 @@ from nli_dist.run.backends import connect_for
 from nli_dist.run.callbacks import ShowProgress, page_of
 from nli_dist.run.checks import check_before_training
 from nli_dist.run.execute import is_finished
-from nli_dist.run.folder import RunFolder
 from nli_dist.run.reuse import with_model
-from nli_dist.run.searches import Search
+from nli_dist.run.searches import Search, trial_folder
 from nli_dist.run.settings import read_values
 from nli_dist.tracking.client import translate_mlflow_errors
 from nli_dist.tracking.registration import register
@@ -63,7 +62,7 @@ class TuneResult(Result):
         plots = [
             Plot((root / name).read(), text, "image/png") for name, text in _PLOTS.items() if (root / name).exists()
         ]
-        best = page_of(RunFolder(root / "trials" / f"{self.best_trial:03d}"), self.metrics).blocks
+        best = page_of(trial_folder(root, self.best_trial), self.metrics).blocks
         folded = [block._replace(level=block.level + 1) if isinstance(block, Heading) else block for block in best]
         blocks = [trial_table(self), *choice_notes(self), *plots, Heading("The best trial's report"), *folded]
         return Page(f"Search: {root.name}", blocks)
