@@ -122,6 +122,7 @@ def test_random_labels_give_no_shortcut_and_lose_no_row_to_z_filtering(tmp_path)
     assert max(line["shortcut"] for line in read_lines(tmp_path / "rows.jsonl")) < 0.45
 
 
+@pytest.mark.slow
 def test_a_run_doubts_the_flipped_labels(trained, tmp_path):
     rows = generate(700, 0, giveaway_share=1)
     rows = list({(row["premise"], row["hypothesis"]): row for row in rows}.values())[:600]

@@ -39,6 +39,7 @@ def test_a_few_rows_that_are_all_right_do_not_make_a_model_certain():
     )
 
 
+@pytest.mark.slow
 def test_a_run_is_calibrated_after_its_rule_and_keeps_its_answers(learned, recipe):
     rule, rows = "debias={rule: expert, strength: 0.33}", read_lines(Path(recipe["data"]["validation"]))
     runs = learned(rule), learned(rule, "debias.calibrate=false")

@@ -66,6 +66,7 @@ def test_bf16_rounds_the_token_count_up_and_keeps_values_and_gradients(monkeypat
 
 @pytest.mark.usefixtures("process_group")
 @pytest.mark.parametrize("stage", [0, 2, 3])
+@pytest.mark.slow
 def test_a_run_resumes_exactly_and_follows_one_without_onednn(products, recipe, tmp_path, monkeypatch, stage):
     settings = [f"scale.zero_stage={stage}", f"scale.offload_optimizer={stage > 0}"]  # so that one worker uses ZeRO
     whole, broken, plain = (local_job(recipe, [f"output_dir={tmp_path / name}", *settings]) for name in "abc")

@@ -103,6 +103,7 @@ def test_a_validation_file_that_was_trained_on_is_refused_however_it_is_disguise
     ]
 
 
+@pytest.mark.slow
 def test_validation_on_repeated_claims_agrees_with_a_test_set_of_new_claims(encoders, process_group, tmp_path):
     """The model learns its training claims by heart, which shows in a hold-out that ignores them."""
 
