@@ -8,7 +8,7 @@ from nli_dist.errors import InputError
 from nli_dist.evaluation.debias import Debias
 from nli_dist.evaluation.support import OperatingPoint
 from nli_dist.evaluation.windows import Windows
-from nli_dist.inference.long_pairs import Windowing
+from nli_dist.inference.long_settings import Windowing
 from nli_dist.inference.model_labels import labels_argument
 from nli_dist.inference.requests import AnswerOptions
 from nli_dist.inference.windows import Row, WindowReader

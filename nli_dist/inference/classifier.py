@@ -4,7 +4,6 @@ import copy
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from numbers import Integral
 from types import EllipsisType, MappingProxyType
 from typing import Any, Self
 
@@ -13,32 +12,28 @@ import torch
 from scipy.special import log_softmax, softmax
 
 from nli_dist.data.tokens import CHARACTERS_AT_ONCE, warn_of_unknown
-from nli_dist.errors import InputError, suggestion
+from nli_dist.errors import InputError
 from nli_dist.evaluation.calibration import MAX_STRENGTH, Temperatures
 from nli_dist.evaluation.debias import EXPERT, NONE, Debias, Logits, check_rule
 from nli_dist.evaluation.scores import ModelSummary
 from nli_dist.evaluation.support import OperatingPoint
 from nli_dist.evaluation.windows import Combination
 from nli_dist.inference.checking import Checker, checked_texts
-from nli_dist.inference.long_pairs import Windowing, read_pairs
+from nli_dist.inference.long_pairs import read_pairs
+from nli_dist.inference.long_settings import LongPairSettings, Windowing
 from nli_dist.inference.merged_labels import MergedExpert, merge_logits
 from nli_dist.inference.model_labels import ModelLabelsError
 from nli_dist.inference.requests import AnswerOptions, failed, listed_pairs, text_problem, usable, warn_of_truncation
 from nli_dist.inference.results import CheckedAnswer, Prediction, Predictions
-from nli_dist.inference.tokenization import TokenizingModel
 from nli_dist.inference.unreadable import find_unreadable
 from nli_dist.inference.windows import WindowReader
 from nli_dist.io.readers.trained_labels import LabelMappings
 from nli_dist.io.sizes import runs
 from nli_dist.models.experts import Expert
 from nli_dist.text.windows import WindowSizes
-from nli_dist.wording import argument
-
-_LEAST_LENGTH = 8
-_LONG = ("auto", "window", "cut")
 
 
-class Classifier(TokenizingModel):
+class Classifier(LongPairSettings):
     """A loaded model that labels pairs of a premise and a hypothesis. Get one from `nli_dist.load_model`.
 
     Only `predict`, `check`, `unreadable` and the two attributes below are public.
@@ -48,7 +43,6 @@ class Classifier(TokenizingModel):
         precision: The precision that the model runs in: "fp32", "bf16" or "int8".
     """
 
-    labels: tuple[str, ...]
     method_name: str
     network: Any
     """The torch module that computes the logits."""
@@ -59,10 +53,6 @@ class Classifier(TokenizingModel):
     """The calibration of support over a whole document, and its thresholds, if they were fitted."""
     ignores_unrelated = False
     """Whether the model was found to call no unrelated text a contradiction, so that any window may contradict."""
-    windowing: Windowing | None = Windowing()
-    """How a long premise is split into windows. If this is None, a long pair is truncated."""
-    default_window: int | None = None
-    """The window size, in tokens, that was saved with the model."""
     columns: Mapping[str, list[str]] = MappingProxyType({})
     """The names that the premise, hypothesis and id columns had in the training sets."""
     label_mappings: LabelMappings = ()
@@ -79,7 +69,6 @@ class Classifier(TokenizingModel):
     """It is false for a baseline that sees one text alone. Windows mean nothing to it, so it truncates a long pair."""
     cuts_for_expert = True
     """Whether the expert gets only the text that is left of a truncated pair, as the network does."""
-    _length_is_given = False
     _told_of_unknown = False
 
     def predict(
@@ -190,36 +179,6 @@ class Classifier(TokenizingModel):
         result.passages = texts[1]
         return result
 
-    def reading(self, long: str | None, max_length: int | None, window: int | None, window_label: str | None) -> Self:
-        """Return a copy that shares the weights and has these settings for long pairs. Without any, return the model."""
-        if (long, max_length, window, window_label) == (None,) * 4:
-            return self
-        if long not in (None, *_LONG):
-            raise InputError(f"{argument('--long')} cannot be {long!r}. {suggestion(str(long), _LONG)}")
-        other, longest = copy.copy(self), self.architecture.longest
-        if max_length is not None:
-            if not isinstance(max_length, Integral) or not _LEAST_LENGTH <= max_length <= longest:
-                raise InputError(
-                    f"{argument('--max-length')} must be from {_LEAST_LENGTH} to this encoder's limit, {longest:,}, "
-                    f"not {max_length}."
-                )
-            other._read_up_to(int(max_length))
-            other._length_is_given = True
-        if window is not None and (not isinstance(window, Integral) or window < 1):
-            raise InputError(f"{argument('--window')} must be a positive number of tokens, not {window}.")
-        if long != "cut" and (long or self.windowing):
-            before = self.windowing or Windowing()
-            required = long == "window" if long else before.required
-            other.windowing = Windowing(window or before.size, window_label or before.label, required)
-            other.windowing.proves(self.labels)
-        elif window or window_label:
-            raise InputError(
-                f"{argument('--window')} and {argument('--window-label')} do not apply with {argument('--long', 'cut')}."
-            )
-        else:
-            other.windowing = None
-        return other
-
     def as_teacher(self) -> Self:
         """Return a copy that reads as a teacher with `data.long=cut` does: it truncates, but its expert reads all the text."""
         other = copy.copy(self)
@@ -248,20 +207,6 @@ class Classifier(TokenizingModel):
         """Return a copy of `problems` in which each unreadable pair that had no problem has its reason."""
         reasons = iter(self.unreadable(*usable(problems, premises, hypotheses)))
         return [problem or next(reasons) for problem in problems]
-
-    @property
-    def longest(self) -> int:
-        """The most tokens that are ever read at once. Unless the user set `max_length`, it is the encoder's limit."""
-        return self.max_length if self._length_is_given else self.architecture.longest_pair(self.max_length)
-
-    def at_longest(self) -> Self:
-        """Return a copy that shares the weights, and that truncates no pair of up to `longest` tokens."""
-        other = copy.copy(self)
-        other._read_up_to(self.longest)
-        return other
-
-    def _read_up_to(self, max_length: int) -> None:
-        raise NotImplementedError
 
     def warn_of_unknown(self, name: str, premises: Sequence[str], hypotheses: Sequence[str]) -> bool:
         """Warn if the tokenizer does not know many of the words in the set `name`. Return whether it warned."""

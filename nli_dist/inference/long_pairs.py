@@ -1,15 +1,14 @@
 """Read pairs of any length without cutting them: whole if they fit, and otherwise in windows."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nli_dist.errors import InputError
 from nli_dist.evaluation.debias import Logits
+from nli_dist.inference.long_settings import Windowing
 from nli_dist.inference.windows import Row, too_long_reason
-from nli_dist.labels import is_nli, label_key, listed
 from nli_dist.text.claims import claims
 from nli_dist.wording import argument, worded
 
@@ -18,31 +17,6 @@ if TYPE_CHECKING:
 
 _CHARACTERS_PER_TOKEN = 3
 """A pair with fewer characters than this for each token of `max_length` nearly always fits."""
-
-
-@dataclass(frozen=True)
-class Windowing:
-    """The user's settings for a premise that does not fit."""
-
-    size: int | None = None
-    """The largest number of premise tokens in a window. If it is given, it also applies to a premise that fits."""
-    label: str | None = None
-    """The label that one window is enough to prove. None means entailment."""
-    required: bool = False
-    """Whether a model that lacks that label is refused, as with `--long window`."""
-
-    def proves(self, labels: Sequence[str]) -> int | None:
-        """Return the index of the label that one window is enough to prove, or None if windows cannot be combined."""
-        keys, name = [label_key(label) for label in labels], label_key(self.label or "entailment")
-        if name in keys:
-            return keys.index(name)
-        if self.required or self.size or self.label:
-            problem = "Windows need the label that one window can establish, and this model has no '{}'. Name one of {} with {}."
-            raise InputError(worded(problem, name, listed(labels), argument("--window-label")))
-        return None
-
-    def is_nli(self, labels: Sequence[str]) -> bool:
-        return is_nli(labels) and self.proves(labels) == labels.index("entailment")
 
 
 def read_pairs(

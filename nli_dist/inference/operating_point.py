@@ -10,7 +10,7 @@ from nli_dist.evaluation.debias import Logits
 from nli_dist.evaluation.scored import Scored
 from nli_dist.evaluation.support import LabelledSupport, OperatingPoint, Support, fit_operating_point
 from nli_dist.inference.classifier import Classifier
-from nli_dist.inference.long_pairs import Windowing
+from nli_dist.inference.long_settings import Windowing
 from nli_dist.inference.scoring import Workers
 from nli_dist.inference.windows import Row
 from nli_dist.text.claims import claims
