@@ -1,7 +1,10 @@
 """A `Classifier` that wraps any Hugging Face sequence classifier. The code calls such a model a stock classifier."""
 
+import copy
 import inspect
+import threading
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -24,6 +27,7 @@ from nli_dist.models.weights import load_pretrained
 
 _MOST_TOKENS = 512
 _NO_TOKEN = -1
+_TRUNCATING = threading.Lock()  # this is not on the model, which must be pickled for a cluster
 
 
 class StockClassifier(Classifier):
@@ -42,6 +46,8 @@ class StockClassifier(Classifier):
             self.network = model.to(default_device()).eval()
             self._max_length: int = min(self.architecture.longest, tokenizer.model_max_length, _MOST_TOKENS)
             self._pair_tokenizer = _pair_tokenizer(self.architecture)
+            # A call that truncates leaves that setting on the tokenizer, where it would cut other threads' texts too.
+            self._truncating_tokenizer: Any = None if self._pair_tokenizer else copy.deepcopy(tokenizer)
             self.keeps_start = tokenizer.truncation_side == "right"
             # A byte-level tokenizer can encode any text, but may name its end token as the unknown token.
             self.unknown_id = None if tokenizer.unk_token_id == tokenizer.eos_token_id else tokenizer.unk_token_id
@@ -80,7 +86,7 @@ class StockClassifier(Classifier):
         The `tokenizers` library is not asked to truncate. It would pair every piece that it cuts off one text with every
         piece that it cuts off the other, which takes gigabytes for two long texts.
         """
-        tokenizer, pair_tokenizer = self.architecture.stock_tokenizer, self._pair_tokenizer
+        tokenizer, pair_tokenizer = self._truncating_tokenizer, self._pair_tokenizer
         premises, hypotheses = self.shortened(premises, hypotheses)
         sides = self._ids(premises), self._ids(hypotheses)
         first, second = (np.array([len(ids) for ids in side]) for side in sides)
@@ -88,7 +94,8 @@ class StockClassifier(Classifier):
         truncated = first + second > room
         if pair_tokenizer is None:
             options = {"truncation": True, "max_length": self.max_length, "return_token_type_ids": True}
-            encoded = tokenizer(list(premises), list(hypotheses), **options)
+            with _TRUNCATING if hasattr(tokenizer, "backend_tokenizer") else nullcontext():
+                encoded = tokenizer(list(premises), list(hypotheses), **options)
             return list(zip(encoded["input_ids"], encoded["token_type_ids"], strict=True)), truncated
         kept = (
             [ids[:n] if self.keeps_start else ids[len(ids) - n :] for ids, n in zip(side, lengths, strict=True)]
