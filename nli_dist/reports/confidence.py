@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from matplotlib.axes import Axes
 
 from nli_dist.evaluation.scores import Calibration, CoveragePoint, SetScores
-from nli_dist.reports.figures import BLUE, GREY, new_figure, with_minimum_span
+from nli_dist.reports.figures import BLUE, GREY, new_figure, percent_limits
 from nli_dist.reports.page import Block, Heading, Plot
 from nli_dist.reports.point_labels import PointLabel, label_points
 from nli_dist.reports.text import Table, percent
@@ -44,7 +44,7 @@ def _draw_coverage(axes: Axes, points: Sequence[CoveragePoint]) -> None:
     x, y = ([100 * getattr(point, key) for point in points] for key in ("coverage", "accuracy"))
     axes.plot(x, y, color=BLUE, marker="o", markersize=3)
     axes.set(title="abstaining below a confidence", xlabel="coverage (%)", ylabel="accuracy (%)")
-    axes.set(xlim=(0, 103), ylim=with_minimum_span(axes.get_ylim()))
+    axes.set(xlim=(0, 103), ylim=percent_limits(axes.get_ylim()))
 
 
 def _draw_calibration(axes: Axes, calibration: Calibration) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nli_dist.evaluation.scores import SuiteScores, SuiteSetScores
-from nli_dist.reports.figures import COLOURS, GREY, new_figure, with_minimum_span
+from nli_dist.reports.figures import COLOURS, GREY, new_figure, percent_limits
 from nli_dist.reports.page import Block, Heading, Plot
 from nli_dist.reports.suites import FLOOR_TITLES, suite_table
 
@@ -43,7 +43,7 @@ def _plot(name: Hashable, models: Mapping[Any, SuiteScores]) -> Plot:
         axes.set_yticks(places, [*(key[:_MAX_NAME_LENGTH] for key in first.sets), "mean"])
         axes.get_yticklabels()[-1].set_fontweight("bold")
         axes.set(xlabel="balanced accuracy (%), with 95% intervals", ylim=(len(places) - 0.5, -0.5))
-        axes.set_xlim(with_minimum_span(axes.get_xlim()))
+        axes.set_xlim(percent_limits(axes.get_xlim()))
         names = [str(model)[-_MAX_NAME_LENGTH:] for model in models]
         figure.legend(marks, [*names, *FLOOR_TITLES.values()], loc="outside right upper")
         return Plot.of(figure, f"Balanced accuracy on each set of the suite {name}")

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from nli_dist.reports.figures import COLOURS, GREY, new_figure, with_minimum_span
+from nli_dist.reports.figures import COLOURS, GREY, new_figure, percent_limits
 from nli_dist.reports.page import Block, Heading, Plot
 
 Records = Sequence[Mapping[str, Any]]
@@ -33,8 +33,7 @@ def training_blocks(history: Records, evaluations: Records, saved_steps: Sequenc
         loss.set_ylabel("training loss")
         for axes in others:
             _draw_curves(axes, evaluations, _SCORES, 100, 1)
-            low, high = with_minimum_span(axes.get_ylim())
-            axes.set(ylabel="validation score (%)", ylim=(low, min(high, 100.5)))
+            axes.set(ylabel="validation score (%)", ylim=percent_limits(axes.get_ylim()))
         for axes in panels:
             for step in saved_steps:
                 axes.axvline(step, color=GREY, linewidth=1, linestyle="--")

@@ -55,6 +55,34 @@ def test_each_strength_is_written_beside_its_point_and_the_chosen_one_is_bold():
         assert abs(x - (80 - 10 * strength)) < 0.8 and abs(y - (50 + 20 * strength)) < 2
 
 
+@pytest.mark.parametrize("points", [[1], [0], [0, 1], [0.9, 1], [0.5]])
+def test_an_axis_in_percent_shows_every_point_and_no_tick_beyond_0_and_100(points):
+    frontier = [{"strength": at, "accuracy": each, "hard_accuracy": each} for at, each in enumerate(points)]
+    scores = set_scores(frontier={"expert": frontier}, accuracy=points[0], hard={"n": 1, "accuracy": points[0]})
+    with new_figure(8, 4) as figure:
+        draw_frontier(figure, {"": (scores, Debias())})
+    (axes,) = figure.axes
+    for (low, high), ticks in [(axes.get_xlim(), axes.get_xticks()), (axes.get_ylim(), axes.get_yticks())]:
+        assert high - low >= 2 - 1e-9 and low < 100 * min(points) and 100 * max(points) < high
+        assert all(-1e-9 <= tick <= 100 + 1e-9 for tick in ticks if low <= tick <= high)
+
+
+def test_models_with_many_curves_get_a_panel_each_on_the_same_axes():
+    def panels(*rules):
+        frontier = {rule: curve(0.05 * number) for number, rule in enumerate(rules)}
+        frontiers = {"plain": {"expert": curve(0.2)}, "robust": frontier}
+        with new_figure(10, 5) as figure:
+            draw_frontier(figure, {key: (set_scores(frontier=each), Debias()) for key, each in frontiers.items()})
+        return figure.axes
+
+    assert len(panels("fused", "expert")) == 1
+    plain, robust = panels("fused", "pair", "void", "expert")
+    assert [axes.get_title() for axes in (plain, robust)] == ["plain", "robust"]
+    assert plain.axis() == pytest.approx(robust.axis())
+    assert plain.get_legend_handles_labels()[1] == ["expert", "as chosen (none)"]
+    assert sum(len(line.get_xdata()) == len(STRENGTHS) for line in plain.lines) == 5
+
+
 def test_crowded_labels_neither_overlap_nor_leave_the_plot():
     points = np.random.default_rng(0).normal(size=(30, 2))
     with new_figure(3, 2) as figure:

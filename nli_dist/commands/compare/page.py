@@ -129,7 +129,8 @@ def comparison_page(result: Comparison) -> Page:
         if has_frontier(scores[first]):
             with new_figure(10, 5) as figure:
                 draw_frontier(figure, {key: (each, result.models[key].debias) for key, each in scores.items()})
-                blocks += [FRONTIER_NOTE, Plot.of(figure, f"Ordinary against hard accuracy on {name}")]
+                note = FRONTIER_NOTE + (" Each panel shows the other models in grey." if len(figure.axes) > 1 else "")
+                blocks += [note, Plot.of(figure, f"Ordinary against hard accuracy on {name}")]
         for model in others:
             difference = scores[model].difference["all"]
             blocks += [Heading(f"{model} fixes {counted(difference.fixed, 'row')} and breaks {difference.broken:,}", 3)]

@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from nli_dist.config.schema import VALIDATION
-from nli_dist.reports.figures import BLUE, COLOURS, GREY, ORANGE, new_figure, to_png, with_minimum_span
+from nli_dist.reports.figures import BLUE, COLOURS, GREY, ORANGE, new_figure, percent_limits, to_png
 from nli_dist.reports.frontier import leave_room, mark_strengths
 from nli_dist.reports.page import Heading, Page, Plot
 from nli_dist.reports.point_labels import PointLabel, label_points
@@ -191,7 +191,7 @@ def _runs_plot(study: Study) -> Plot:
                 axes.axvline(100 * max(floors.values()), color=ORANGE, linewidth=1.4, linestyle=":")
             title = "\n".join(textwrap.wrap(column.replace(".", ". "), 24)).replace(". ", ".")
             axes.set(xlabel=f"{title} (%)", yticks=range(len(names)), yticklabels=names, ylim=(len(names) - 0.5, -0.5))
-            axes.set_xlim(with_minimum_span(axes.get_xlim()))
+            axes.set_xlim(percent_limits(axes.get_xlim()))
         for axes in panels.flat[len(columns) :]:
             axes.remove()
         return Plot.of(figure, "Each run's score")
