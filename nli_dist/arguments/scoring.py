@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TypedDict
 
 from nli_dist.arguments.models import Model, load_model
+from nli_dist.arguments.numbered_labels import check_numbered_labels
 from nli_dist.arguments.sets import InputSet, fit_hypothesis_expert
 from nli_dist.data.rows import Rows
 from nli_dist.data.samples import sample_texts
@@ -40,7 +41,10 @@ def read_as_in_training(dataset: InputSet, *models: Classifier) -> InputSet:
     mappings = [mapping for model in models for mapping in model.label_mappings]
     columns = {name for model in models if model.label_mappings for names in model.columns.values() for name in names}
     options = with_trained_labels(dataset.source, dataset.options, models[0].labels, mappings, columns)
-    return replace(dataset, options=options)
+    mapped = replace(dataset, options=options)
+    if dataset.options.labels is None:
+        check_numbered_labels(mapped, models)
+    return mapped
 
 
 def share_expert(models: Sequence[Classifier], training: InputSet | None) -> Classifier | None:

@@ -10,11 +10,12 @@ import nli_dist
 from nli_dist.data import seen_pairs
 from nli_dist.data.synthetic import generate
 from nli_dist.inference.saved import CARD
+from nli_dist.labels import NLI
 from nli_dist.run.identity import record_run
 from nli_dist.run.planning import plan_run
 from nli_dist.run.settings import resolve_config
 from tests.support.suites import expected_scores
-from tests.support.tiny import read_lines, write_rows
+from tests.support.tiny import read_lines, texts, write_rows
 
 pytestmark = pytest.mark.slow
 
@@ -90,6 +91,61 @@ def test_a_released_model_is_checked_against_the_files_that_its_run_names(regist
     assert seen(new + disguised(training[:60])) == ("refused", [60])
     assert seen(file.rename(tmp_path / "moved.jsonl")) == ("refused", [203])
     assert "only an exact copy" in caplog.text
+
+
+def remembering(*mappings):
+    """Return a function that makes a run's model remember these label mappings."""
+
+    def change(folder):
+        card = folder / "model" / CARD
+        card.write_text(json.dumps(json.loads(card.read_text()) | {"label_mappings": mappings}))
+
+    return change
+
+
+def relabelled(rows, mapping):
+    written = {name: key for key, name in mapping.items()}
+    return [row | {"label": written[row["label"]]} for row in rows]
+
+
+def test_a_set_is_read_with_the_remembered_mappings_of_both_models(register, rows):
+    def checks(**sets):
+        return nli_dist.promote("nli", sets, dry_run=True).checks
+
+    new = rows[1]
+    words, signs, answers, opposite = (
+        dict(zip(keys.split(), NLI, strict=True))
+        for keys in ("supports unsure refutes", "plus zero minus", "yes maybe no", "no maybe yes")
+    )
+    register(*LEARNS, before=remembering(words, answers))
+    assert nli_dist.promote("nli", new).decision == "promoted"
+    register(*LEARNS, before=remembering(signs, opposite))
+    assert checks(a=relabelled(new, words), b=relabelled(new, signs)) == checks(a=new, b=new)
+    with pytest.raises(nli_dist.InputError, match="unknown label"):  # The two models disagree on these.
+        checks(a=relabelled(new, answers))
+
+
+def test_every_command_refuses_numbers_that_mean_something_else_than_in_training(register, rows, tmp_path):
+    usual, swapped = (dict(zip(numbers, NLI, strict=True)) for numbers in ("012", "102"))
+    run = register(*LEARNS, before=remembering(usual))
+    answered = zip(rows[1], nli_dist.load_model(run).predict(*texts(rows[1])), strict=True)
+    new = [row for row, answer in answered if row["label"] in (answer["label"], "contradiction")]  # The model is weak.
+    own, foreign = (relabelled(sorted(new, key=lambda row: row["label"]), each) for each in (usual, swapped))
+    for command in (
+        lambda: nli_dist.evaluate(run, foreign, out=tmp_path / "report"),
+        lambda: nli_dist.evaluate(run, own, expert_data=foreign),
+        lambda: nli_dist.compare({"a": run, "b": run}, foreign),
+        lambda: nli_dist.promote("nli", foreign),
+        lambda: nli_dist.curate(foreign, run=run),
+    ):
+        with pytest.raises(nli_dist.InputError, match=r"number its labels differently.* read as entailment.*labels"):
+            command()
+    assert not list(tmp_path.glob("report/*.json*"))
+    right, remembered, given, insisted = (
+        nli_dist.evaluate(run, data, reading={"labels": labels})["sets"]["data"]["accuracy"]
+        for data, labels in [(new, None), (own, None), (foreign, swapped), (foreign, usual)]
+    )
+    assert right == remembered == given > insisted
 
 
 def test_a_suite_alone_decides_a_promotion(register, rows, cli, tmp_path):

@@ -1,8 +1,10 @@
 """A model remembers how the labels of its training files were renamed."""
 
+import numpy as np
 import pytest
 
 import nli_dist
+from nli_dist.arguments.numbered_labels import exchanged_labels
 from nli_dist.config.read_options import ReadOptions
 from nli_dist.data.synthetic import generate
 from nli_dist.io.readers.sources import resolve
@@ -87,3 +89,21 @@ def test_numbers_are_remembered_only_if_the_training_labels_were_numbers(tmp_pat
 
     assert remembered([0, 1, 2], ["e", "n", "c"], None, NUMBERS) == [NUMBERS]
     assert remembered([*NLI, -1], NLI[::-1], FEVER | NUMBERS) == [FEVER]
+
+
+@pytest.mark.parametrize(
+    ("confusion", "exchanged"),
+    [
+        ([[10, 20, 70], [20, 60, 20], [70, 20, 10]], {0: 2, 2: 0}),
+        ([[20, 60, 20], [20, 20, 60], [60, 20, 20]], {0: 1, 1: 2, 2: 0}),
+        ([[3, 97, 0], [66, 34, 0], [76, 24, 0]], {0: 1, 1: 0}),  # The model never gives the third label.
+        ([[0, 7], [7, 0]], {0: 1, 1: 0}),  # The p-value is 1/128,
+        ([[0, 6], [6, 0]], {}),  # and here it is 1/64.
+        ([[60, 20, 20], [20, 60, 20], [20, 20, 60]], {}),
+        ([[30, 38, 32], [37, 31, 32], [33, 33, 34]], {}),  # The model guesses.
+        ([[0, 100], [0, 10]], {}),  # It always gives the rare label.
+        ([[0, 30, 70], [0, 29, 71], [0, 31, 69]], {}),  # It favours some labels, whatever the row.
+    ],
+)
+def test_labels_count_as_exchanged_only_on_clear_evidence(confusion, exchanged):
+    assert exchanged_labels(np.array(confusion)) == exchanged

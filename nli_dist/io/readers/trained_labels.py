@@ -26,8 +26,8 @@ def label_mappings(sets: Iterable[tuple[Source, ReadOptions]]) -> list[dict[str,
     for source, options in sets:
         labels = options.labels or {}
         mapping = labels if isinstance(labels, dict) else {str(number): name for number, name in enumerate(labels)}
-        if (numbers := _numbers(mapping)) and not _is_numbered(PairReader(source, options).first_rows()):
-            mapping = {key: name for key, name in mapping.items() if key not in numbers}
+        if (numbered := numbers(mapping)) and not _is_numbered(PairReader(source, options).first_rows()):
+            mapping = {key: name for key, name in mapping.items() if key not in numbered}
         if mapping and mapping not in mappings:
             mappings.append(mapping)
     return mappings
@@ -49,7 +49,7 @@ def with_trained_labels(
         return options
     reader = PairReader(source, options, allowed=allowed)
     unknown = {label_key(label) for label in reader.unknown_labels()}
-    first = reader.first_rows() if _numbers(unknown) else None
+    first = reader.first_rows() if numbers(unknown) else None
     if first and not all(first.names[role] in columns for role in ("premise", "hypothesis")):
         return options
     fitting = [mapping for mapping in mappings if _has_same_numbers(mapping, unknown)]
@@ -59,7 +59,7 @@ def with_trained_labels(
         return options
     mapping = dict(fitting[named.index(best)])
     logger.log(
-        logging.WARNING if _numbers(best) or DROP in best.values() else logging.INFO,
+        logging.WARNING if numbers(best) or DROP in best.values() else logging.INFO,
         "%s: the labels are read as in the model's training data (%s). If they mean something else, set %s.",
         source.spec,
         listed([f"{key}={name}" for key, name in mapping.items()][:_MAX_LISTED]),
@@ -71,14 +71,15 @@ def with_trained_labels(
 def _is_numbered(rows: Chunk | None) -> bool:
     """Return whether some labels are numbers that no metadata names. A -1 alone only marks a row without a label."""
     written = [as_written(cell, rows.class_names) for cell in rows.table["label"].unique().to_pylist()] if rows else []
-    return bool(_numbers(written) - {"-1"})
+    return bool(numbers(written) - {"-1"})
 
 
 def _has_same_numbers(mapping: Mapping[str, str], labels: Collection[str]) -> bool:
     """Return whether a set has no numbered labels, or just those of a mapping. The 1 of two labels is not that of three."""
-    kept = _numbers(key for key, name in mapping.items() if name != DROP)
-    return not _numbers(labels) or kept <= _numbers(labels) <= mapping.keys()
+    kept = numbers(key for key, name in mapping.items() if name != DROP)
+    return not numbers(labels) or kept <= numbers(labels) <= mapping.keys()
 
 
-def _numbers(labels: Iterable[str]) -> set[str]:
+def numbers(labels: Iterable[str]) -> set[str]:
+    """Return the labels that are whole numbers."""
     return {label for label in labels if re.fullmatch(r"-?[0-9]+", label)}
