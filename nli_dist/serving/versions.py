@@ -13,7 +13,7 @@ from nli_dist.methods.lookup import import_user_module
 from nli_dist.serving.batching import stop_when_abandoned
 from nli_dist.serving.metrics import Metrics
 from nli_dist.serving.settings import ServerSettings
-from nli_dist.tracking.registry import RegisteredModel
+from nli_dist.tracking.registry import read_alias
 
 logger = logging.getLogger("nli_dist.serving")
 
@@ -52,7 +52,7 @@ class ModelSource:
         """Return the number of the version to serve now, or None for a model that is not in the registry."""
         if self.alias is None:
             return self._fixed
-        if (number := RegisteredModel(self.name).alias(self.alias)) is None:
+        if (number := read_alias(self.name, self.alias)) is None:
             raise InputError(f"No version of {self.name} has the alias '{self.alias}'.")
         return number
 

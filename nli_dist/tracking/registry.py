@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from nli_dist.errors import InputError, RunError, refuse_secret
 from nli_dist.inference.saved import CARD
@@ -42,6 +41,13 @@ def download(uri: str) -> Iterator[Location]:
         yield Location.of(model)
 
 
+def read_alias(name: str, alias: str) -> int | None:
+    """Return the number of the version of a model that has this alias, or None. It takes one call to the registry."""
+    with translate_mlflow_errors():
+        version = new_client(create=False).get_registered_model(name).aliases.get(alias)
+    return None if version is None else int(version)
+
+
 class RegisteredModel:
     def __init__(self, name: str) -> None:
         self.name = name
@@ -54,8 +60,7 @@ class RegisteredModel:
 
     def alias(self, alias: str) -> int | None:
         """Return the number of the version that has this alias, or None."""
-        version = self._read().aliases.get(alias)
-        return None if version is None else int(version)
+        return read_alias(self.name, alias)
 
     def has(self, version: int) -> bool:
         with translate_mlflow_errors():
@@ -100,13 +105,10 @@ class RegisteredModel:
         self._save_history(history[:-1])
         return current, history[-1]
 
-    def _read(self) -> Any:
-        with translate_mlflow_errors():
-            return self._client.get_registered_model(self.name)
-
     def _history(self) -> list[int]:
         """Return the earlier champions, oldest first."""
-        return json.loads(self._read().tags.get(_HISTORY_TAG, "[]"))
+        with translate_mlflow_errors():
+            return json.loads(self._client.get_registered_model(self.name).tags.get(_HISTORY_TAG, "[]"))
 
     def _save_history(self, history: list[int]) -> None:
         with translate_mlflow_errors():

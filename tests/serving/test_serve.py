@@ -140,6 +140,13 @@ def test_the_old_version_stays_while_the_new_one_is_damaged_or_the_registry_is_d
     assert after_a_poll() == (3, 1, 0, 1)
 
 
+def test_a_poll_makes_one_call_to_the_registry(registry, monkeypatch):
+    kind, calls = type(new_client()), []
+    read = kind.get_registered_model
+    monkeypatch.setattr(kind, "get_registered_model", lambda client, name: calls.append(name) or read(client, name))
+    assert ModelSource(ServerSettings(model=CHAMPION)).wanted() == 1 and calls == ["nli"]
+
+
 def test_only_the_saved_model_of_a_version_is_fetched(registry, tmp_path):
     with download(CHAMPION) as folder:
         assert [path.name for path in Path(folder.path).parents[1].iterdir()] == ["artifacts"]
