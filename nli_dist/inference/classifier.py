@@ -69,7 +69,10 @@ class Classifier(LongPairSettings):
     """It is false for a baseline that sees one text alone. Windows mean nothing to it, so it truncates a long pair."""
     cuts_for_expert = True
     """Whether the expert gets only the text that is left of a truncated pair, as the network does."""
-    _told_of_unknown = False
+    warns_of_unknown = True
+    """Whether `predict` looks for words that the tokenizer does not know. It stops looking once it has warned."""
+    tokens_read: list[int] | None = None
+    """If this is a list, each pass of the network adds its number of tokens. Copies of the model share the list."""
 
     def predict(
         self,
@@ -131,8 +134,8 @@ class Classifier(LongPairSettings):
         problems = [text_problem(number, *pair) for number, pair in enumerate(zip(*texts, strict=True), 1)]
         if any(problems) and not answering.reports:
             raise InputError(next(filter(None, problems)))
-        if not self._told_of_unknown:
-            self._told_of_unknown = self.warn_of_unknown("the pairs given", *usable(problems, *texts))
+        if self.warns_of_unknown and self.warn_of_unknown("the pairs given", *usable(problems, *texts)):
+            self.warns_of_unknown = False
         problems = model.with_unreadable(*texts, problems)
         verdicts = []
         if not all(problems):

@@ -107,6 +107,8 @@ class StockClassifier(Classifier):
     def _network_logits(self, premises: Sequence[str], hypotheses: Sequence[str], rules: Sequence[str]) -> Logits:
         encoded, truncated = self._encode(premises, hypotheses)
         lengths = np.array([len(ids) for ids, _ in encoded])
+        if self.tokens_read is not None:
+            self.tokens_read.append(int(lengths.sum()))
         tokens = batch_tokens(self.precision, getattr(self.network.config.get_text_config(), "hidden_size", 1))
         batches, restore = by_length(lengths, self._kinds([ids for ids, _ in encoded], lengths), tokens)
         parts = [self._batch_logits([encoded[row] for row in rows]) for rows in batches]

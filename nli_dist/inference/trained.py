@@ -72,6 +72,8 @@ class TrainedClassifier(Classifier):
         pairs = tokenizer.pairs(premises, hypotheses)
         lengths = pairs.premise.lengths + pairs.hypothesis.lengths + tokenizer.pair.overhead
         read, kinds = np.minimum(lengths, max_length), None
+        if self.tokens_read is not None:
+            self.tokens_read.append(int(read.sum()))
         exact = self.precision == "int8" and not method.encoder.packed  # see `at_precision`
         if exact or not takes_padding(self.architecture.config):  # then rows share a batch only if no view is padded
             kinds = read if only_the_pair else lengths * (lengths.max() + 1) + pairs.hypothesis.lengths

@@ -21,7 +21,7 @@ def find_unreadable(
     Only the tokens that are left after truncation count, unless `whole` says that the texts will be read in full.
     """
     reasons: list[str | None] = [None] * len(premises)
-    readable = _starts_with_known_word(model, premises) & _starts_with_known_word(model, hypotheses)
+    readable = _starts_with_known_word(model, [*premises, *hypotheses]).reshape(2, len(premises)).all(0)
     rows = np.flatnonzero(~readable | (not whole and not model.keeps_start)).tolist()
     if not rows:
         return reasons

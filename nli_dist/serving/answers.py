@@ -1,10 +1,10 @@
 """Answer a batch of requests with one call of the model."""
 
+import copy
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 from nli_dist.inference.checking import Checker
-from nli_dist.inference.classifier import Classifier
 from nli_dist.inference.requests import text_problem
 from nli_dist.io.readers.values import plain_value
 from nli_dist.serving.metrics import Metrics
@@ -48,7 +48,8 @@ def estimated_tokens(request: Request) -> int:
 
 def answer_batch(version: Version, metrics: Metrics, requests: Sequence[Request]) -> list[dict[str, Any]]:
     """Return the body of each request's answer. The requests must be of one kind."""
-    model, first = version.classifier, requests[0]
+    model, first = copy.copy(version.classifier), requests[0]  # Other threads' batches have copies of their own.
+    model.tokens_read, model.warns_of_unknown = [], False  # No client would see that warning.
     records: list[Any] = [record for request in requests for record in request.records]
     if isinstance(first, PredictRequest):
         options = first.params.model_dump() if first.params else {}
@@ -60,7 +61,7 @@ def answer_batch(version: Version, metrics: Metrics, requests: Sequence[Request]
         checker = Checker(reading, params.min_precision, params.on_error)
         results = list(checker.check((each.answer, each.passages) for each in records))
         route, verdicts = "/check", [claim["verdict"] for result in results for claim in result["claims"]]
-    metrics.record_batch(route, _tokens(model, records, results), verdicts)
+    metrics.record_batch(route, sum(model.tokens_read), verdicts)
     remaining, in_use = iter(results), version.in_answers
     return [{"model": in_use, "results": [{"id": own} | next(remaining) for own in _ids(each)]} for each in requests]
 
@@ -68,10 +69,3 @@ def answer_batch(version: Version, metrics: Metrics, requests: Sequence[Request]
 def _ids(request: Request) -> list[Any]:
     records: Sequence[Pair | AnswerToCheck] = request.records
     return [plain_value(each.id) if "id" in each.model_fields_set else at for at, each in enumerate(records, 1)]
-
-
-def _tokens(model: Classifier, records: Sequence[Any], results: Sequence[dict[str, Any]]) -> int:
-    """Return the number of tokens in the texts of the records that were answered without an error."""
-    read = (record.texts for record, result in zip(records, results, strict=True) if not result.get("error"))
-    texts = [text for passages, answer in read for text in (*passages, answer)]
-    return int(model.count_tokens(texts).sum()) if texts else 0

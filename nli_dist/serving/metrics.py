@@ -34,7 +34,7 @@ class Metrics:
             buckets=_LATENCY_BUCKETS,
         )
         self._batches = counter("batches", "Batches of requests that the model has run.", "route")
-        self._tokens = counter("tokens", "Tokens in the texts that were answered.", "route")
+        self._tokens = counter("tokens", "Tokens that the model has read, in pairs and in windows.", "route")
         self._verdicts = counter("verdicts", "Labels of pairs, and verdicts on claims.", "route", "verdict")
         self._model = gauge("model_info", "The model and the version in use.", "name", "version")
         self.registry_up = gauge("registry_up", "0 if the last attempt to read the alias failed, and otherwise 1.")

@@ -9,13 +9,15 @@ from starlette.testclient import TestClient
 
 import nli_dist
 from nli_dist.data.synthetic import generate
+from nli_dist.data.tokens import PairTokenizer
 from nli_dist.serving import schemas
 from nli_dist.serving.answers import answer_batch, kind_of
 from nli_dist.serving.api import MAX_BODY_BYTES, create_app
 from nli_dist.serving.defaults import TOKEN_VARIABLE
 from nli_dist.serving.metrics import Metrics, MetricsStore
 from nli_dist.serving.settings import ServerSettings
-from nli_dist.serving.versions import Follower, ModelSource
+from nli_dist.serving.versions import Follower, ModelSource, Version
+from tests.support.classifiers import save_classifier
 from tests.support.serving import PAIR, TOKEN, total
 
 pytestmark = pytest.mark.slow
@@ -75,6 +77,22 @@ def test_requests_in_one_batch_get_the_answers_that_they_get_alone(open_client):
     report = {"params": {"on_error": "report"}}
     bodies = [{"records": [PAIR]}, {"records": [PAIR]} | report, *[{"records": [PAIR | {"premise": ""}]} | report] * 2]
     assert len({kind_of(schemas.PredictRequest.model_validate(body)) for body in bodies}) == 4
+
+
+def test_a_batch_tokenizes_each_text_once(open_client, monkeypatch):
+    version, texts, encode = open_client().version, [], PairTokenizer.encode
+    monkeypatch.setattr(PairTokenizer, "encode", lambda self, given: texts.extend(given) or encode(self, given))
+    answer_batch(version, Metrics(), [schemas.PredictRequest.model_validate({"records": [PAIR]})])
+    assert [texts.count(text) for text in PAIR.values()] == [1, 1]
+
+
+def test_each_batch_counts_its_own_tokens_on_both_routes(open_client, tmp_path):
+    for version in (open_client().version, Version(nli_dist.load_model(save_classifier(tmp_path)), "stock", None)):
+        metrics = Metrics()
+        for kind in (schemas.PredictRequest, schemas.CheckRequest):
+            answer_batch(version, metrics, [kind.model_validate({"records": [PAIR]})])
+        page = MetricsStore().page("only", metrics.snapshot()).decode()
+        assert [total(page, "tokens_total", route=route) for route in ("/predict", "/check")] == [15, 15]
 
 
 def test_bad_and_oversized_requests_get_their_status_and_cause(open_client):
@@ -174,7 +192,9 @@ def test_metrics_count_requests_tokens_and_verdicts(open_client, trained):
     page = client.get("/metrics").text
     assert [total(page, "requests_total", route="/predict", status=status) for status in ("200", "400")] == [2, 1]
     assert total(page, "request_seconds_count") == total(page, "batches_total") == 3 and "clients" not in page
-    assert total(page, "tokens_total", route="/predict") == 4 * (7 + 5)  # Each word and each full stop is a token.
+    assert total(page, "tokens_total", route="/predict") == 4 * (
+        7 + 5 + 3
+    )  # These are words, full stops and [CLS] or [SEP].
     assert [total(page, "verdicts_total", route="/predict", verdict=each) for each in (label, "none")] == [3, 1]
     assert total(page, "verdicts_total", route="/check") == 2
     assert total(page, "model_info", name=str(trained()), version="") == 1
