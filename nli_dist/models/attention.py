@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from nli_dist.environment import shared_by_threads
 from nli_dist.models.batch import Moves, TierTensors
 from nli_dist.models.cpu_kernels.dropout import dropout
 from nli_dist.models.cpu_kernels.int8 import Int8Linear, each_of
@@ -47,6 +48,7 @@ def _join(groups: Sequence[Tensor]) -> Tensor:
     return groups[0] if len(groups) == 1 else torch.cat(list(groups))
 
 
+@shared_by_threads
 @contextmanager
 def without_cudnn_attention() -> Iterator[None]:
     """Turn off cuDNN's attention, which builds a new plan for each shape, while our shapes change at nearly every step."""
