@@ -1,16 +1,19 @@
 """DeBERTa-v2 and v3: BERT's layer with disentangled attention, which also uses embeddings of relative positions."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from transformers.models import deberta_v2
 
-from nli_dist.models.attention import Attention
+from nli_dist.models.attention import Attention, ScoreBias
 from nli_dist.models.batch import Batch, to_device
 from nli_dist.models.families.base import InsertSoft
 from nli_dist.models.families.bert import Bert
+
+_BLOCK = 64
 
 
 @dataclass(frozen=True)
@@ -66,9 +69,36 @@ class Deberta(Bert):
         scale = (3 * width) ** -0.5
         pos_query, pos_key = (each.unflatten(1, (-1, width)) * scale for each in (pos_query, pos_key))
 
-        def bias(query: Tensor, key: Tensor, distances: Tensor) -> Tensor:
+        def of_few(query: Tensor, key: Tensor, distances: Tensor) -> Tensor:
             rows = positions.rows[distances + len(positions.rows) // 2].expand(-1, attention.heads, -1, -1)
             to_distance = torch.einsum("shqw,dhw->shqd", query, pos_key).gather(3, rows)
             return to_distance + torch.einsum("shkw,dhw->shdk", key, pos_query).gather(2, rows)
 
+        bias: ScoreBias = of_few
+        if not attention.only_needed:
+            tables = pos_key.index_select(0, positions.rows.flip(0)), pos_query.index_select(0, positions.rows)
+            bias = partial(_bias_of_all, *tables)
         return attention(query, key, attn.value_proj(states), self.in_training(attn.dropout.p), scale=scale, bias=bias)
+
+
+def _bias_of_all(pos_key: Tensor, pos_query: Tensor, query: Tensor, key: Tensor, distances: Tensor) -> Tensor:
+    """Return the two positional terms of the scores, for a layer in which every token is a query."""
+    return _by_distance(query, pos_key) + _by_distance(key, pos_query).mT
+
+
+def _by_distance(tokens: Tensor, table: Tensor) -> Tensor:
+    """Return `[sequences, heads, i, j]` products of token i with the row of `table` that lies j − i past its middle.
+
+    Each token needs the same rows as the one before it, moved by one. So the products are picked by reading them with
+    a row length that is one too short, which is faster than a gather. On a CPU the tokens go in blocks, since a block
+    needs fewer rows of the table than a whole sequence does.
+    """
+    length, parts = tokens.shape[2], []
+    end = len(table) // 2 + length
+    for block in tokens.split(_BLOCK if tokens.device.type == "cpu" else length, 2):
+        size = block.shape[2]
+        reach = length + size - 1
+        products = torch.einsum("shtw,dhw->hstd", block, table[end - reach : end]).flatten(2)
+        parts.append(products[..., size - 1 :].unfold(2, length, max(reach - 1, 1)))
+        end -= size
+    return (parts[0] if len(parts) == 1 else torch.cat(parts, 2)).transpose(0, 1)
