@@ -20,7 +20,7 @@ data:
   augment: {unrelated: 0.05, distractors: 0.05}
 train:
   init_from: cross-encoder/nli-deberta-v3-xsmall
-  keep_layers: 11
+  drop_layers: [0, 2]
   epochs: 1
   batch_size: 24
   lr: 5.0e-5

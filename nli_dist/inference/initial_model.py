@@ -21,6 +21,7 @@ from nli_dist.inference.trained import TrainedClassifier
 from nli_dist.io.storage import Location
 from nli_dist.methods.base import Method
 from nli_dist.methods.baseline import Baseline, BaselineOptions
+from nli_dist.models.dropped_layers import config_without, drop_layers
 from nli_dist.models.encoder import Encoder
 from nli_dist.models.heads import ACTIVATIONS, LINEAR, Head
 from nli_dist.models.pretrained import Architecture, loading, pool_as_stock
@@ -44,12 +45,13 @@ class Origin:
     """The label of each of the model's logits, if the run keeps the model's head."""
     content: ModelContent | None = None
     """The identity of the model's files when the run was planned. Loading fails if they have changed."""
-    layers: int | None = None
-    """The number of the encoder's first layers that the run keeps. None keeps all of them."""
+    dropped_layers: tuple[int, ...] = ()
+    """The numbers of the encoder's layers that the run leaves out."""
 
     def architecture(self, dropout: float | None = None) -> Architecture:
-        if self.layers is not None:
-            return replace(self, layers=None).architecture(dropout).with_layers(self.layers)
+        if self.dropped_layers:
+            whole = replace(self, dropped_layers=()).architecture(dropout)
+            return replace(whole, config=config_without(whole.config, self.dropped_layers))
         with self._opened():
             if self.saved is None:
                 return Architecture.named(self.name, dropout, with_head=self.head_labels is not None)
@@ -57,10 +59,11 @@ class Origin:
                 return read_architecture(Card.read(self.saved), folder).with_dropout(dropout)
 
     def encoder(self, architecture: Architecture, max_length: int) -> Encoder:
-        if self.layers is not None:
-            whole, encoder = replace(self, layers=None), architecture.blank(max_length)
-            weights = whole.encoder(whole.architecture(), max_length).state_dict()
-            load_state(encoder, {name: weights[name] for name in encoder.state_dict()})
+        if self.dropped_layers:
+            whole, encoder = replace(self, dropped_layers=()), architecture.blank(max_length)
+            source = whole.encoder(whole.architecture(), max_length)
+            drop_layers(source, self.dropped_layers)
+            load_state(encoder, source.state_dict())
             return encoder
         with self._opened():
             if self.saved is None:

@@ -3,7 +3,7 @@
 import copy
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from tokenizers.processors import TemplateProcessing
 from transformers.initialization import no_init_weights
 
 from nli_dist.data.tokens import PairTokenizer
-from nli_dist.environment import environment
+from nli_dist.environment import environment, shared_by_threads
 from nli_dist.errors import InputError, NliDistError, first_line
 from nli_dist.io.storage import is_bucket_uri
 from nli_dist.models.adapters import Adapter
@@ -35,6 +35,7 @@ _LONGEST_BY_DEFAULT = 2048
 _TOKENIZER_SETTINGS = ("split_special_tokens", "truncation_side", "model_max_length", "model_input_names")
 
 
+@shared_by_threads
 @contextmanager
 def quietly() -> Iterator[None]:
     """Hide Transformers' progress bars and warnings within the block."""
@@ -49,12 +50,17 @@ def quietly() -> Iterator[None]:
             transformers.logging.enable_progress_bar()
 
 
+@shared_by_threads
+def _without_hub_kernels() -> AbstractContextManager[None]:
+    """Keep the few architectures that would download a kernel when they are built from doing so."""
+    return environment({"USE_HUB_KERNELS": "NO"})
+
+
 @contextmanager
 def loading(what: str, name: str) -> Iterator[None]:
     """Hide Transformers' output within the block, and turn any failure to load `name` into a one-line `InputError`."""
     try:
-        # A few architectures would download a kernel when they are built.
-        with quietly(), listed_once(), environment({"USE_HUB_KERNELS": "NO"}):
+        with quietly(), listed_once(), _without_hub_kernels():
             yield
     except (NliDistError, MemoryError):
         raise
@@ -175,20 +181,6 @@ class Architecture:
                 is_number = isinstance(value, int | float) and not isinstance(value, bool)
                 if is_number and ("dropout" in key or key.endswith("_pdrop")):
                     setattr(config, key, dropout)
-        return Architecture(config, self.stock_tokenizer)
-
-    def with_layers(self, count: int) -> "Architecture":
-        """Return a copy that has only the encoder's first `count` layers."""
-        config = copy.deepcopy(self.config)
-        if count > config.num_hidden_layers:
-            raise InputError(f"train.keep_layers is {count}, but the encoder has {config.num_hidden_layers} layers.")
-        for name in ("layer_types", "attention_window"):
-            if isinstance(getattr(config, name, None), list):
-                setattr(config, name, getattr(config, name)[:count])
-        try:
-            config.num_hidden_layers = count
-        except NotImplementedError:
-            raise InputError(f"train.keep_layers cannot drop the layers of a {config.model_type} encoder.") from None
         return Architecture(config, self.stock_tokenizer)
 
     @property
