@@ -21,7 +21,7 @@ from nli_dist.inference.model_labels import ModelLabels, config_labels, stock_na
 from nli_dist.io.sizes import runs
 from nli_dist.models.cpu_kernels.gelu import replace_gelu
 from nli_dist.models.devices import default_device
-from nli_dist.models.lengths import keeping_sparse_attention, takes_padding
+from nli_dist.models.lengths import isolated_pass, takes_padding
 from nli_dist.models.pretrained import Architecture, loading, read_config, read_tokenizer
 from nli_dist.models.weights import load_pretrained
 
@@ -116,7 +116,7 @@ class StockClassifier(Classifier):
 
     def _batch_logits(self, batch: list[Tokens]) -> torch.Tensor:
         inputs = self._inputs(batch)
-        with keeping_sparse_attention(self.network, inputs["input_ids"].shape[1]):
+        with isolated_pass(self.network, inputs["input_ids"].shape[1]):
             return self.network(**inputs).logits.cpu()
 
     def _kinds(self, ids: list[list[int]], lengths: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from nli_dist.models.cpu_kernels.dropout import Dropout
 from nli_dist.models.cpu_kernels.gelu import replace_gelu
 from nli_dist.models.cpu_kernels.linear import Linear
 from nli_dist.models.families import FAMILIES, packed_family
-from nli_dist.models.lengths import keeping_sparse_attention
+from nli_dist.models.lengths import isolated_pass
 
 SUMMARY_KEY = "nli_dist_summary"
 """The config key that overrides a family's pooling, for a head that was taken from a Hugging Face classifier."""
@@ -175,7 +175,7 @@ class PaddedEncoder(Encoder):
             mask = (~real[:, None, None]).to(self.model.dtype) * torch.finfo(self.model.dtype).min
         hook = None if soft is None else self._soft_entry().register_forward_hook(insert_soft)
         try:
-            with keeping_sparse_attention(self.model, real.shape[1]):
+            with isolated_pass(self.model, real.shape[1]):
                 output = self.model(**inputs, attention_mask=mask, output_hidden_states=with_first)
         finally:
             if hook is not None:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,12 @@ _SWITCHING = threading.RLock()
 
 def takes_padding(config: Any) -> bool:
     """Return whether padding leaves a model's output unchanged, so that different lengths can share a batch."""
-    rope = getattr(config, "rope_parameters", None) or {}
-    # LongRoPE chooses its frequencies by the longest sequence of the batch.
-    return config.model_type in _TAKE_PADDING and rope.get("rope_type") != "longrope"
+    return config.model_type in _TAKE_PADDING and not _has_long_rope(config)
+
+
+def _has_long_rope(config: Any) -> bool:
+    """Return whether the model sets its rotary frequencies in each pass, by the longest sequence of the batch."""
+    return (getattr(config, "rope_parameters", None) or {}).get("rope_type") == "longrope"
 
 
 def check_repeatable(config: Any) -> None:
@@ -34,17 +37,19 @@ def check_repeatable(config: Any) -> None:
 
 
 @contextmanager
-def keeping_sparse_attention(model: Any, length: int) -> Iterator[None]:
-    """Wrap a forward pass over sequences of `length` tokens, so that the pass does not change the model.
+def isolated_pass(model: Any, length: int) -> Iterator[None]:
+    """Wrap a forward pass over sequences of `length` tokens, so that it changes no later pass and none beside it.
 
     At its first short batch, BigBird switches permanently from sparse to full attention. Here it switches for one batch.
+    Such a model, and one with LongRoPE, runs for one of a server's threads at a time.
     """
     config = model.config
     if getattr(config, "attention_type", None) != "block_sparse":
-        yield
+        with _SWITCHING if _has_long_rope(config) else nullcontext():
+            yield
         return
     switch = next(module for module in model.modules() if hasattr(module, "set_attention_type")).set_attention_type
-    with _SWITCHING:  # a server's threads share one model
+    with _SWITCHING:
         random_state = np.random.get_state()  # sparse attention seeds NumPy's global generator
         try:
             if length <= (5 + 2 * config.num_random_blocks) * config.block_size:

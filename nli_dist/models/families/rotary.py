@@ -9,6 +9,7 @@ from torch import Tensor
 from nli_dist.models.attention import Attention
 from nli_dist.models.batch import Batch, to_device
 from nli_dist.models.families.base import Family
+from nli_dist.models.lengths import isolated_pass
 
 
 class RotaryFamily(Family):
@@ -21,7 +22,8 @@ class RotaryFamily(Family):
     def rotary_table(self, batch: Batch, *layer_type: str) -> Tensor:
         """Return the cosines and the sines in fp32, with the shape `[positions, 2, head width]`."""
         positions = torch.arange(batch.longest)[None]
-        table = torch.stack(self._rotary.cpu()(positions.float(), positions, *layer_type), 2)[0]
+        with isolated_pass(self.model, batch.longest):
+            table = torch.stack(self._rotary.cpu()(positions.float(), positions, *layer_type), 2)[0]
         return to_device(table.numpy(), batch.ids.device)
 
 
