@@ -161,7 +161,9 @@ def evidence_hits(checker: Checker, model: Classifier, sample: Sample, checked: 
         windows = document.windows(*fit)
         closest = windows[int(np.argmax([document.overlap(window, words).of_window for window in windows]))]
         floors = finds(closest, gold), fmean(finds(window, gold) for window in windows)
-        hits.append((row, finds(evidence["span"], gold), *floors, len(premise[slice(*evidence["span"])].split())))
+        spans = [each["span"] for each in (evidence, *evidence.get("also", ()))]
+        size = sum(len(premise[start:end].split()) for start, end in spans)
+        hits.append((row, any(finds(span, gold) for span in spans), *floors, size))
     return hits
 
 

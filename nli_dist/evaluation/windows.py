@@ -15,6 +15,8 @@ from nli_dist.evaluation.debias import Debias, Logits
 from nli_dist.evaluation.support import UNRELATED_PENALTY, OperatingPoint, Support
 from nli_dist.labels import NLI
 
+MOST_PIECES = 4
+"""The most sentences that are joined and read as one further window."""
 _MAY_SUPPORT = (0.0, 0.6)
 """A window's support counts for more as its share of the claim's words rises from the first value to the second."""
 _MAY_CONTRADICT = (0.4, 0.5)
@@ -60,7 +62,7 @@ class PairAnswers(NamedTuple):
     choices: np.ndarray
     """The index of each pair's label. It follows the threshold for support, so it may not be the most likely one."""
     evidence: np.ndarray
-    """The start and the end of the window that decided, as `[rows, 2]`."""
+    """The start and the end of the window that decided, or of the closest of its joined sentences, as `[rows, 2]`."""
 
 
 @dataclass(frozen=True)
@@ -71,11 +73,12 @@ class Windows:
     claim: np.ndarray
     """The number of each window's claim, from 0. Every claim has a window."""
     places: np.ndarray
-    """Each window's passage, start and end, as `[windows, 3]`."""
+    """The passage, start and end of each piece of a window, as `[windows, MOST_PIECES, 3]`. Only a window of joined
+    sentences has more than one piece. The others are filled up with -1."""
     overlap: np.ndarray
     """The share of the claim's words in each window, and in that window's closest sentence, as `[windows, 2]`."""
     context: np.ndarray
-    """For a sentence that was also read alone, the window that it is part of. It is -1 for any other window."""
+    """For each piece that is a sentence taken out of a window, that window, and otherwise -1."""
     rows: np.ndarray
     """The row of the pair or the answer that each claim is part of."""
     combination: Combination
@@ -88,11 +91,14 @@ class Windows:
         against = softmax(scores, axis=1) @ np.equal(labels, NLI[2])
         denies = against > 0.5 if NLI[2] in labels else log_odds < 0  # Any other label may stand for a contradiction.
         denied = (self.context >= 0) & denies[self.context]  # as in "This is a myth. Bleach is a cure."
-        log_odds = np.where(denied, log_odds[self.context], log_odds)
+        log_odds = np.where(denied.any(1), np.where(denied, log_odds[self.context], np.inf).min(1), log_odds)
         log_odds = np.where(self.overlap[:, 0] > 0, log_odds, np.minimum(log_odds, np.log(_MOST_UNRELATED_ODDS)))
         penalties = np.interp(self.overlap[:, 0], _MAY_SUPPORT, (UNRELATED_PENALTY, 0))
-        penalty = np.minimum.reduceat(penalties, self._starts)
-        log_weights = 2 * (penalty[self.claim] - penalties)
+        # Any long text has a claim's words somewhere. So joined sentences neither make it related, nor contradict.
+        joined = self.context[:, 1] >= 0
+        against *= ~joined
+        penalty = np.minimum.reduceat(np.where(joined, UNRELATED_PENALTY, penalties), self._starts)
+        log_weights = 2 * (np.minimum.reduceat(penalties, self._starts)[self.claim] - penalties)
         sums = (np.logaddexp.reduceat(each, self._starts) for each in (log_odds + log_weights, log_weights))
         support = Support(next(sums), next(sums), penalty)
         score = point.scores(support)
@@ -103,8 +109,9 @@ class Windows:
         contradicted = ~supported & (against[most_against] > 0.5)
         deciding = np.where(contradicted, most_against, self._highest(log_odds + log_weights))
 
-        alone = point.scores(Support(log_odds, np.zeros_like(log_odds), penalties))
-        _, passage = np.unique(self.claim * (self.places[:, 0].max() + 1) + self.places[:, 0], return_inverse=True)
+        alone = point.scores(Support(log_odds, np.zeros_like(log_odds), penalties)) * ~joined
+        passages = self.places[:, 0, 0]
+        _, passage = np.unique(self.claim * (passages.max() + 1) + passages, return_inverse=True)
         passage_supports = np.bincount(passage, alone >= point.threshold)[passage] > 0
         disagrees = np.where(supported[self.claim], (against > 0.5) & ~passage_supports, alone >= point.threshold)
         disagrees &= (supported | contradicted)[self.claim] & (passage != passage[deciding][self.claim])
@@ -120,7 +127,7 @@ class Windows:
         if not self.combination.is_nli:
             each = softmax(self.logits.scaled(debias, self.combination.temperatures.at(debias)), axis=1)
             best = self._highest(each[:, proves] + (each.argmax(1) == proves))
-            return PairAnswers(rows, each[best], each[best].argmax(1), self.places[best, 1:])
+            return PairAnswers(rows, each[best], each[best].argmax(1), self.places[best, 0, 1:])
         claims = self.verdicts(debias)
         score = np.minimum.reduceat(claims.score, starts)
         against = np.maximum.reduceat(claims.against * ~claims.supported, starts)
@@ -131,7 +138,7 @@ class Windows:
         probabilities[:, others[-1]] += (1 - score) * against
         choices = np.select([score >= self.combination.point.threshold, against > 0.5], [proves, others[-1]], others[0])
         deciding = np.lexsort((claims.score, -claims.against * claims.contradicted, opens_row.cumsum()))[starts]
-        return PairAnswers(rows, probabilities, choices, self.places[claims.deciding[deciding], 1:])
+        return PairAnswers(rows, probabilities, choices, self.places[claims.deciding[deciding], 0, 1:])
 
     @cached_property
     def _starts(self) -> np.ndarray:

@@ -107,8 +107,8 @@ def _verdicts(windows: Windows | None, debias: Debias) -> Iterator[Result]:
     verdicts, places = windows.verdicts(debias), windows.places
 
     def place(window: int) -> Result:
-        passage, *span = places[window].tolist()
-        return {"passage": passage, "span": span}
+        first, *others = ({"passage": at, "span": span} for at, *span in places[window].tolist() if at >= 0)
+        return first | {"also": others} if others else first
 
     for at, score in enumerate(verdicts.score.tolist()):
         verdict = (

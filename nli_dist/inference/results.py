@@ -60,11 +60,11 @@ class CheckedAnswer(Report):
 
     def _records(self) -> Iterator[Record]:
         for claim in self["claims"]:
-            yield claim | {f"{key}_text": self._text_at(claim[key]) for key in ("evidence", "conflict")}
+            yield claim | {f"{key}_text": self._text_at(*_places(claim[key])) for key in ("evidence", "conflict")}
 
     def _page(self) -> "Page":
         def quoted(place: Record | None) -> str:
-            return f"[passage {place['passage']}] {self._text_at(place) or ''}" if place else ""
+            return " ".join(f"[passage {each['passage']}] {self._text_at(each) or ''}" for each in _places(place))
 
         claims = self["claims"]
         summary = "The answer is supported." if self["supported"] else "The answer is not supported."
@@ -81,8 +81,15 @@ class CheckedAnswer(Report):
         table = Table(["claim", "verdict", "evidence", "conflict", "score %"], rows, 4)
         return _table_page([summary, *notes], table, len(claims), "claims")
 
-    def _text_at(self, place: Record | None) -> str | None:
-        return self.passages[place["passage"]][slice(*place["span"])] if place and self.passages else None
+    def _text_at(self, *places: Record) -> str | None:
+        if not (places and self.passages):
+            return None
+        return " … ".join(self.passages[each["passage"]][slice(*each["span"])] for each in places)
+
+
+def _places(evidence: Record | None) -> list[Record]:
+    """Return every place that a claim's evidence or conflict names."""
+    return [evidence, *evidence.get("also", ())] if evidence else []
 
 
 def prediction_records(line: Record) -> Iterator[Record]:

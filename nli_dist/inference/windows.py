@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from nli_dist.evaluation.debias import Logits
-from nli_dist.evaluation.windows import Combination, Windows
+from nli_dist.evaluation.windows import MOST_PIECES, Combination, Windows
+from nli_dist.inference.excerpts import Excerpt, Piece, close_sentences, joined_sentences
 from nli_dist.inference.tokenization import TokenizingModel
 from nli_dist.inference.unreadable import find_readable, unreadable_reason
 from nli_dist.io.sizes import runs
 from nli_dist.text.relevance import stems
 from nli_dist.text.sentences import Span
-from nli_dist.text.windows import Document, Overlap, WindowSizes
+from nli_dist.text.windows import Document, WindowSizes
 from nli_dist.wording import argument, worded
 
 MAX_WINDOWS = 10_000
@@ -24,7 +25,6 @@ MAX_ROW_WINDOWS = 100_000
 _NO_TEXT = "There is no text to check the claim against."
 _WINDOWS_AT_ONCE = 2048
 _DOCUMENTS_KEPT = 16
-_CLOSE_SENTENCES, _CLOSE_OVERLAP = 2, 0.6
 
 RunNetwork = Callable[[Sequence[str], Sequence[str]], Logits]
 """A function from premises and hypotheses to their logits."""
@@ -49,15 +49,9 @@ class ReadRows(NamedTuple):
     """The numbers of the rows in which a window was left out, because the tokenizer knows no word of it."""
 
 
-class _Window(NamedTuple):
-    passage: int
-    document: Document
-    span: Span
-
-
 @dataclass
 class _Batch:
-    claims: list[tuple[int, str, list[_Window]]] = field(default_factory=list)
+    claims: list[tuple[int, str, list[Piece]]] = field(default_factory=list)
     size: int = 0
     problems: dict[int, list[str | None]] = field(default_factory=dict)
     partly_read: set[int] = field(default_factory=set)
@@ -100,12 +94,12 @@ class WindowReader:
 
     def _plan(
         self, claims: Sequence[str], documents: dict[int, Document], readable: Callable[..., list[Span]]
-    ) -> tuple[list[list[_Window] | str], bool]:
+    ) -> tuple[list[list[Piece] | str], bool]:
         """Return each claim's windows or the reason why it has none, and whether an unreadable window was left out."""
         if not claims:
             return [], False
-        planned: list[list[_Window] | str] = []
-        by_fit: dict[tuple[int, int], list[_Window]] = {}
+        planned: list[list[Piece] | str] = []
+        by_fit: dict[tuple[int, int], list[Piece]] = {}
         total, partly_read = 0, False
         lengths = self.model.count_tokens(claims).tolist()
         for length, is_known in zip(lengths, find_readable(self.model, claims), strict=True):
@@ -113,9 +107,7 @@ class WindowReader:
                 planned.append(too_long_reason("claim", length, self.sizes.longest))
                 continue
             if fit not in by_fit:
-                by_fit[fit] = [
-                    _Window(at, each, span) for at, each in documents.items() for span in readable(each, *fit)
-                ]
+                by_fit[fit] = [Piece(at, each, span) for at, each in documents.items() for span in readable(each, *fit)]
                 partly_read |= len(by_fit[fit]) < sum(len(each.windows(*fit)) for each in documents.values())
             windows = by_fit[fit]
             if len(windows) > MAX_WINDOWS:
@@ -132,43 +124,39 @@ class WindowReader:
         if not batch.claims:
             return ReadRows(None, batch.problems, batch.partly_read)
         numbers, claims, _ = zip(*batch.claims, strict=True)
-        windows: list[_Window] = []
-        overlaps: list[tuple[float, float]] = []
+        excerpts: list[Excerpt] = []
         claim: list[int] = []
-        context: list[int] = []
-        for number, (_, text, own) in enumerate(batch.claims):
-            words = stems(text)
-            found = [each.document.overlap(each.span, words) for each in own]
-            close = _close_sentences(own, found) if self.combination.is_nli else []
-            context += [-1] * len(own) + [len(windows) + at for at in close]
-            windows += [*own, *(own[at]._replace(span=found[at].sentence) for at in close)]
-            overlaps += [*(each[:2] for each in found), *((found[at].of_sentence,) * 2 for at in close)]
-            claim += [number] * (len(own) + len(close))
+        for number, (_, text, windows) in enumerate(batch.claims):
+            excerpts += self._excerpts(text, windows)
+            claim += [number] * (len(excerpts) - len(claim))
         parts = [
-            self.run(
-                [each.document.text[slice(*each.span)] for each in windows[part]], [claims[at] for at in claim[part]]
-            )
-            for part in runs([1] * len(windows), 2 * _WINDOWS_AT_ONCE)
+            self.run([each.text for each in excerpts[part]], [claims[at] for at in claim[part]])
+            for part in runs([1] * len(excerpts), 2 * _WINDOWS_AT_ONCE)
         ]
-        places = np.array([(each.passage, *each.span) for each in windows])
-        arrays = np.array(claim), places, np.array(overlaps), np.array(context), np.array(numbers)
+        places, context = np.full((len(excerpts), MOST_PIECES, 3), -1), np.full((len(excerpts), MOST_PIECES), -1)
+        for at, (excerpt, first) in enumerate(zip(excerpts, np.searchsorted(claim, claim).tolist(), strict=True)):
+            for number, piece in enumerate(excerpt.pieces):
+                places[at, number] = piece.passage, *piece.span
+                context[at, number] = -1 if piece.window is None else first + piece.window
+        overlaps = np.array([(each.of_whole, each.of_sentence) for each in excerpts])
+        arrays = np.array(claim), places, overlaps, context, np.array(numbers)
         read = Windows(Logits.joined(parts), *arrays, self.combination)
         return ReadRows(read, batch.problems, batch.partly_read)
 
+    def _excerpts(self, claim: str, windows: Sequence[Piece]) -> list[Excerpt]:
+        """Return all that the model reads for a claim. Its windows come first."""
+        words = stems(claim)
+        found = [each.document.overlap(each.span, words) for each in windows]
+        whole = [Excerpt([each], *overlap[:2]) for each, overlap in zip(windows, found, strict=True)]
+        if not self.combination.is_nli:
+            return whole
 
-def _close_sentences(windows: Sequence[_Window], overlaps: Sequence[Overlap]) -> list[int]:
-    """Return the windows whose closest sentence is also read alone.
+        def fits(text: str) -> bool:
+            of_text, of_claim = self.model.count_tokens([text, claim]).tolist()
+            size, room = self.sizes.beside(of_claim) or (0, 0)
+            return of_text <= (size if self.sizes.given else room)
 
-    A model that was trained on single sentences often misses even a claim's own words when other sentences surround them.
-    """
-    inside = {
-        (each.passage, found.sentence): at
-        for at, (each, found) in enumerate(zip(windows, overlaps, strict=True))
-        if found.of_sentence >= _CLOSE_OVERLAP
-        and each.span != found.sentence
-        and each.span[0] <= found.sentence[0] < found.sentence[1] <= each.span[1]
-    }
-    return sorted(inside.values(), key=lambda at: -overlaps[at].of_sentence)[:_CLOSE_SENTENCES]
+        return [*whole, *close_sentences(windows, found), *joined_sentences(windows, found, words, fits)]
 
 
 def too_long_reason(name: str, tokens: int, longest: int) -> str:

@@ -116,13 +116,18 @@ class Place(_Typed):
     span: Span
 
 
+class Evidence(Place):
+    also: list[Place] | None = None
+    """The other sentences that were read together with this one, if the claim needed several."""
+
+
 class Claim(_Typed):
     text: str
     span: Span
     verdict: Literal["supported", "contradicted", "unsupported"]
     score: float
     """The probability that the passages support the claim."""
-    evidence: Place | None
+    evidence: Evidence | None
     conflict: Place | None
     """A place in another passage that says the opposite."""
     error: str | None = None

@@ -85,15 +85,23 @@ class Document:
 
     def overlap(self, window: Span, claim: Set[str]) -> Overlap:
         """Return how many of a claim's `stems` are in a window, and in the closest of its sentences."""
+        whole, each = self._stems_of(window)
+        closest = max(each, key=lambda sentence: share(claim, each[sentence]))
+        return Overlap(share(claim, whole), share(claim, each[closest]), closest)
+
+    def stems_by_sentence(self, window: Span) -> dict[Span, set[str]]:
+        """Return the `stems` of each whole sentence of a window. A part of a sentence could have lost its "not"."""
+        _, each = self._stems_of(window)
+        return {(start, end): words for (start, end), words in each.items() if window[0] <= start and end <= window[1]}
+
+    def _stems_of(self, window: Span) -> tuple[set[str], dict[Span, set[str]]]:
         if window not in self._stems:
             start, end = window
             first = bisect_right(self.sentences, start, key=lambda span: span[1])
             stop = bisect_left(self.sentences, end, key=lambda span: span[0])
             each = {(a, b): stems(self.text[max(a, start) : min(b, end)]) for a, b in self.sentences[first:stop]}
             self._stems[window] = set().union(*each.values()), each
-        whole, each = self._stems[window]
-        closest = max(each, key=lambda sentence: share(claim, each[sentence]))
-        return Overlap(share(claim, whole), share(claim, each[closest]), closest)
+        return self._stems[window]
 
     def _sizes(self, spans: list[Span]) -> list[int]:
         return self.count([self.text[start:end] for start, end in spans]).tolist()
