@@ -78,7 +78,7 @@ class Windows:
     overlap: np.ndarray
     """The share of the claim's words in each window, and in that window's closest sentence, as `[windows, 2]`."""
     context: np.ndarray
-    """For each piece that is a sentence taken out of a window, that window, and otherwise -1."""
+    """Pairs of a window that is made of sentences taken out of other windows, and one of those, as `[pairs, 2]`."""
     rows: np.ndarray
     """The row of the pair or the answer that each claim is part of."""
     combination: Combination
@@ -90,15 +90,15 @@ class Windows:
         log_odds = scores[:, proves] - np.logaddexp.reduce(np.delete(scores, proves, 1), axis=1)
         against = softmax(scores, axis=1) @ np.equal(labels, NLI[2])
         denies = against > 0.5 if NLI[2] in labels else log_odds < 0  # Any other label may stand for a contradiction.
-        denied = (self.context >= 0) & denies[self.context]  # as in "This is a myth. Bleach is a cure."
-        log_odds = np.where(denied.any(1), np.where(denied, log_odds[self.context], np.inf).min(1), log_odds)
+        denied, by = self.context[denies[self.context[:, 1]]].T  # as in "This is a myth. Bleach is a cure."
+        np.minimum.at(log_odds, denied, log_odds[by])
         log_odds = np.where(self.overlap[:, 0] > 0, log_odds, np.minimum(log_odds, np.log(_MOST_UNRELATED_ODDS)))
         penalties = np.interp(self.overlap[:, 0], _MAY_SUPPORT, (UNRELATED_PENALTY, 0))
         # Any long text has a claim's words somewhere. So joined sentences neither make it related, nor contradict.
-        joined = self.context[:, 1] >= 0
+        joined = self.places[:, 1, 0] >= 0
         against *= ~joined
         penalty = np.minimum.reduceat(np.where(joined, UNRELATED_PENALTY, penalties), self._starts)
-        log_weights = 2 * (np.minimum.reduceat(penalties, self._starts)[self.claim] - penalties)
+        log_weights = 2 * np.minimum(penalty[self.claim] - penalties, 0)
         sums = (np.logaddexp.reduceat(each, self._starts) for each in (log_odds + log_weights, log_weights))
         support = Support(next(sums), next(sums), penalty)
         score = point.scores(support)

@@ -163,7 +163,8 @@ class Classifier(LongPairSettings):
             - `text` and `span`: the claim, which is `answer[start:end]`.
             - `verdict`: "supported", "contradicted" or "unsupported".
             - `score`: the probability that the passages support the claim.
-            - `evidence`: the `passage`, from 0, and the `span` in it that decided. It is None for an unsupported claim.
+            - `evidence`: the `passage`, from 0, and the `span` in it that decided. If several sentences decided
+              together, `also` lists the others. It is None for an unsupported claim.
             - `conflict`: a place in another passage that says the opposite, or None.
 
             What cannot be checked, such as an empty answer, is not supported, and has the reason in `error`. A notebook

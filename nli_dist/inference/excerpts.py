@@ -12,17 +12,14 @@ _CLOSE_SENTENCES, _CLOSE_OVERLAP = 2, 0.6
 
 
 class Piece(NamedTuple):
-    """A stretch of one passage: a window, or a sentence of a window."""
+    """A stretch of one passage: a window, or some sentences."""
 
     passage: int
     document: Document
     span: Span
-    window: int | None = None
-    """For a sentence, the position of its window among the claim's windows."""
 
-    @property
-    def text(self) -> str:
-        return self.document.text[slice(*self.span)]
+    def overlaps(self, other: "Piece") -> bool:
+        return self.passage == other.passage and self.span[0] < other.span[1] and other.span[0] < self.span[1]
 
 
 class Excerpt(NamedTuple):
@@ -38,6 +35,10 @@ class Excerpt(NamedTuple):
     def text(self) -> str:
         return _in_order(self.pieces)
 
+    def taken_from(self, windows: Sequence[Piece]) -> list[int]:
+        """Return the positions of the windows that have some of this text."""
+        return [at for at, window in enumerate(windows) if any(map(window.overlaps, self.pieces))]
+
 
 def close_sentences(windows: Sequence[Piece], overlaps: Sequence[Overlap]) -> list[Excerpt]:
     """Return the sentences that have most of the claim's words, each to be read alone.
@@ -45,15 +46,14 @@ def close_sentences(windows: Sequence[Piece], overlaps: Sequence[Overlap]) -> li
     A model that was trained on single sentences often misses even a claim's own words when other sentences surround them.
     """
     inside = {
-        (each.passage, found.sentence): Excerpt(
-            [each._replace(span=found.sentence, window=at)], found.of_sentence, found.of_sentence
-        )
-        for at, (each, found) in enumerate(zip(windows, overlaps, strict=True))
+        each._replace(span=found.sentence): found.of_sentence
+        for each, found in zip(windows, overlaps, strict=True)
         if found.of_sentence >= _CLOSE_OVERLAP
         and each.span != found.sentence
         and each.span[0] <= found.sentence[0] < found.sentence[1] <= each.span[1]
     }
-    return sorted(inside.values(), key=lambda each: -each.of_sentence)[:_CLOSE_SENTENCES]
+    closest = sorted(inside, key=lambda piece: -inside[piece])[:_CLOSE_SENTENCES]
+    return [Excerpt([piece], inside[piece], inside[piece]) for piece in closest]
 
 
 def joined_sentences(
@@ -67,23 +67,26 @@ def joined_sentences(
     best_window = max(each.of_window for each in overlaps)
     if len(windows) == 1 or best_window == 1:
         return []
-    candidates = [
-        (each._replace(span=span, window=at), shared)
-        for at, each in enumerate(windows)
-        for span, words in each.document.stems_by_sentence(each.span).items()
+    candidates = {
+        Piece(passage, document, span): shared
+        for passage, document in dict.fromkeys(each[:2] for each in windows)
+        for span, words in document.standalone_sentences().items()
         if (shared := words & claim)
-    ]
+    }
     pieces: list[Piece] = []
     missing = set(claim)
     while candidates and len(pieces) < MOST_PIECES:
-        piece, words = max(candidates, key=lambda each: (sum(map(len, each[1] & missing)), len(each[1])))
-        if not (words & missing and fits(_in_order([*pieces, piece]))):
+        piece = max(candidates, key=lambda each: (sum(map(len, candidates[each] & missing)), len(candidates[each])))
+        longer = [*(each for each in pieces if not each.overlaps(piece)), piece]  # A piece may extend an earlier one.
+        if not (candidates[piece] & missing and fits(_in_order(longer))):
             break
-        pieces.append(piece)
-        missing -= words
+        pieces, missing = longer, missing - candidates[piece]
     covered = share(claim, claim - missing)
-    return [Excerpt(pieces, covered, max(each.of_sentence for each in overlaps))] if covered > best_window else []
+    if len(pieces) < 2 or covered <= best_window:
+        return []
+    return [Excerpt(pieces, covered, max(each.of_sentence for each in overlaps))]
 
 
 def _in_order(pieces: Sequence[Piece]) -> str:
-    return " ".join(each.text for each in sorted(pieces, key=lambda each: (each.passage, each.span)))
+    ordered = sorted(pieces, key=lambda each: (each.passage, each.span))
+    return " ".join(each.document.text[slice(*each.span)] for each in ordered)

@@ -13,6 +13,7 @@ from nli_dist.inference.excerpts import Excerpt, Piece, close_sentences, joined_
 from nli_dist.inference.tokenization import TokenizingModel
 from nli_dist.inference.unreadable import find_readable, unreadable_reason
 from nli_dist.io.sizes import runs
+from nli_dist.labels import NLI
 from nli_dist.text.relevance import stems
 from nli_dist.text.sentences import Span
 from nli_dist.text.windows import Document, WindowSizes
@@ -126,18 +127,21 @@ class WindowReader:
         numbers, claims, _ = zip(*batch.claims, strict=True)
         excerpts: list[Excerpt] = []
         claim: list[int] = []
+        sources: dict[int, list[int]] = {}
         for number, (_, text, windows) in enumerate(batch.claims):
+            first = len(excerpts)
             excerpts += self._excerpts(text, windows)
-            claim += [number] * (len(excerpts) - len(claim))
+            claim += [number] * (len(excerpts) - first)
+            for at in range(first + len(windows), len(excerpts)):
+                sources[at] = [first + each for each in excerpts[at].taken_from(windows)]
         parts = [
             self.run([each.text for each in excerpts[part]], [claims[at] for at in claim[part]])
             for part in runs([1] * len(excerpts), 2 * _WINDOWS_AT_ONCE)
         ]
-        places, context = np.full((len(excerpts), MOST_PIECES, 3), -1), np.full((len(excerpts), MOST_PIECES), -1)
-        for at, (excerpt, first) in enumerate(zip(excerpts, np.searchsorted(claim, claim).tolist(), strict=True)):
-            for number, piece in enumerate(excerpt.pieces):
-                places[at, number] = piece.passage, *piece.span
-                context[at, number] = -1 if piece.window is None else first + piece.window
+        places = np.full((len(excerpts), MOST_PIECES, 3), -1)
+        for at, excerpt in enumerate(excerpts):
+            places[at, : len(excerpt.pieces)] = [(piece.passage, *piece.span) for piece in excerpt.pieces]
+        context = np.array([(at, each) for at, own in sources.items() for each in own], int).reshape(-1, 2)
         overlaps = np.array([(each.of_whole, each.of_sentence) for each in excerpts])
         arrays = np.array(claim), places, overlaps, context, np.array(numbers)
         read = Windows(Logits.joined(parts), *arrays, self.combination)
@@ -156,7 +160,9 @@ class WindowReader:
             size, room = self.sizes.beside(of_claim) or (0, 0)
             return of_text <= (size if self.sizes.given else room)
 
-        return [*whole, *close_sentences(windows, found), *joined_sentences(windows, found, words, fits)]
+        # Without the label `contradiction`, a window that has half of a claim looks like one that denies it.
+        joined = joined_sentences(windows, found, words, fits) if NLI[2] in self.combination.labels else []
+        return [*whole, *close_sentences(windows, found), *joined]
 
 
 def too_long_reason(name: str, tokens: int, longest: int) -> str:

@@ -13,6 +13,8 @@ from nli_dist.text.words import NEVER_ENGLISH, terms
 _ENDING = re.compile(r"(?<=[a-z]{3})(?:ie[sd]|ings?|e[sd]|(?<!s)s|e|y)$")
 _DOUBLED = re.compile(r"(?<=[a-z]{2})([a-z])\1$")
 _STEM_LETTERS = 5
+_PRONOUN = re.compile(r"\b(?:s?he|it|they|his|her|its|their|this|these|those|such|both)\b", re.IGNORECASE)
+_OPENING_WORDS = 5
 
 
 def stems(text: str) -> set[str]:
@@ -29,6 +31,11 @@ def _stem(term: str) -> str:
     if len(word) < 2 or word in FUNCTION_WORDS or word in NEVER_ENGLISH or word.endswith("n't"):
         return ""
     return _DOUBLED.sub(r"\1", _ENDING.sub("", word))[:_STEM_LETTERS]
+
+
+def refers_back(sentence: str) -> bool:
+    """Return whether a sentence has an English pronoun among its first words, as in "In May, she resigned"."""
+    return bool(_PRONOUN.search(" ".join(sentence.split(maxsplit=_OPENING_WORDS)[:_OPENING_WORDS])))
 
 
 def share(claim: Set[str], text: Set[str]) -> float:

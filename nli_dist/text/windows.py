@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 import regex
 
-from nli_dist.text.relevance import share, stems
+from nli_dist.text.relevance import refers_back, share, stems
 from nli_dist.text.sentences import Span, has_text, sentences, trimmed
 
 CountTokens = Callable[[Sequence[str]], np.ndarray]
@@ -26,6 +26,8 @@ LEAST_ROOM = 8
 """A claim must leave room for at least this many premise tokens."""
 _BREAKS = (regex.compile(r"\n|(?<=[;,])\s|(?<=[；，])"), regex.compile(r"\s"))
 _PARTS_OF_A_WINDOW = 4
+_LONGEST_REFERENCE = 3
+"""A pronoun is followed back over at most this many sentences."""
 _OVERLAP = 1 / 3
 """A window starts with the last sentence of the one before, if that takes up no more than this share of a window."""
 
@@ -72,6 +74,7 @@ class Document:
         self._tokens: list[int] = []  # In Python 3.11, a `cached_property` would make other threads' documents wait.
         self._windows: dict[tuple[int, int], list[Span]] = {}
         self._stems: dict[Span, tuple[set[str], dict[Span, set[str]]]] = {}
+        self._standalone: dict[Span, set[str]] | None = None
 
     def windows(self, size: int, room: int) -> list[Span]:
         """Return windows of whole sentences, of up to `size` tokens each. Together they hold every letter and digit.
@@ -85,23 +88,32 @@ class Document:
 
     def overlap(self, window: Span, claim: Set[str]) -> Overlap:
         """Return how many of a claim's `stems` are in a window, and in the closest of its sentences."""
-        whole, each = self._stems_of(window)
-        closest = max(each, key=lambda sentence: share(claim, each[sentence]))
-        return Overlap(share(claim, whole), share(claim, each[closest]), closest)
-
-    def stems_by_sentence(self, window: Span) -> dict[Span, set[str]]:
-        """Return the `stems` of each whole sentence of a window. A part of a sentence could have lost its "not"."""
-        _, each = self._stems_of(window)
-        return {(start, end): words for (start, end), words in each.items() if window[0] <= start and end <= window[1]}
-
-    def _stems_of(self, window: Span) -> tuple[set[str], dict[Span, set[str]]]:
         if window not in self._stems:
             start, end = window
             first = bisect_right(self.sentences, start, key=lambda span: span[1])
             stop = bisect_left(self.sentences, end, key=lambda span: span[0])
             each = {(a, b): stems(self.text[max(a, start) : min(b, end)]) for a, b in self.sentences[first:stop]}
             self._stems[window] = set().union(*each.values()), each
-        return self._stems[window]
+        whole, each = self._stems[window]
+        closest = max(each, key=lambda sentence: share(claim, each[sentence]))
+        return Overlap(share(claim, whole), share(claim, each[closest]), closest)
+
+    def standalone_sentences(self) -> dict[Span, set[str]]:
+        """Return the stretches that keep their meaning beside other text, with their `stems`.
+
+        A sentence that starts by referring back, as in "It is safe", comes with the sentences before it, up to one that
+        does not. If there is no such sentence nearby, it is left out, since a reader could take it for anything.
+        """
+        if self._standalone is None:
+            found: dict[Span, set[str]] = {}
+            first, words, run = 0, set[str](), _LONGEST_REFERENCE
+            for start, end in self.sentences:
+                text = self.text[start:end]
+                first, words, run = (first, words, run + 1) if refers_back(text) else (start, set(), 0)
+                if run <= _LONGEST_REFERENCE:
+                    words = found[first, end] = words | stems(text)
+            self._standalone = found
+        return self._standalone
 
     def _sizes(self, spans: list[Span]) -> list[int]:
         return self.count([self.text[start:end] for start, end in spans]).tolist()
