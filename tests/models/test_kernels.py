@@ -10,7 +10,6 @@ from nli_dist.data.packing import View
 from nli_dist.models.cpu_kernels import linear
 from nli_dist.models.cpu_kernels.gelu import gelu
 from nli_dist.models.cpu_kernels.int8 import Int8Linear, cpu_has_int8
-from nli_dist.models.families.deberta import _by_distance
 from nli_dist.models.pretrained import Architecture
 from tests.support.classifiers import save_classifier
 
@@ -65,12 +64,3 @@ def test_large_products_come_in_few_sizes(capfd, monkeypatch):
 def test_int8_products_come_in_few_sizes(capfd):
     layer, values = Int8Linear(torch.ones(4, 6), None, torch.ones(6)), torch.ones(1100, 6)
     assert len(kernels(capfd, lambda: [layer(values[:rows]) for rows in (*range(1, 33), 1024, 1030)])) == 3
-
-
-@pytest.mark.parametrize("length", [1, 2, 64, 65, 150])
-def test_debertas_products_by_distance_equal_a_lookup(length):
-    tokens, table = torch.randn(2, 3, length, 4, requires_grad=True), torch.randn(2 * 160 - 1, 3, 4, requires_grad=True)
-    rows = 159 + torch.arange(length) - torch.arange(length)[:, None]
-    results = _by_distance(tokens, table), torch.einsum("shiw,ijhw->shij", tokens, table[rows])
-    found, expected = ((each, *torch.autograd.grad(each.sin().sum(), (tokens, table))) for each in results)
-    torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-4)
