@@ -1,5 +1,6 @@
 """The entry point of `nli-dist`. It lists the commands, and turns errors and signals into exit codes."""
 
+import atexit
 import gc
 import logging
 import os
@@ -96,6 +97,7 @@ def _stop(number: int, frame: FrameType | None) -> NoReturn:
 
 def main() -> None:
     gc.set_threshold(100_000)  # Importing torch, Ray and MLflow creates millions of objects, but no garbage.
+    atexit.register(gc.freeze)  # Python's last collections would take over a second to free them.
     logger = logging.getLogger("nli_dist")
     logger.handlers, logger.propagate = [LogPrinter()], False
     logger.setLevel(logging.INFO)

@@ -20,8 +20,8 @@ import ray.data
 import ray.train
 
 from nli_dist.cluster.background import in_background
+from nli_dist.cluster.blocks import numbered_blocks
 from nli_dist.cluster.ray_internals import pace_executor
-from nli_dist.cluster.tasks import numbered_blocks
 from nli_dist.data.rows import SHARD_ROWS
 from nli_dist.data.sampler import WINDOW_SHARDS, Order, Window
 from nli_dist.errors import DamagedFile

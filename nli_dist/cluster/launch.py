@@ -143,7 +143,7 @@ def _attempt(run: PreparedRun, placement: Placement, emit: Callback, decisions: 
 
 def _work(settings: dict[str, Any]) -> None:
     """Run one worker. Its modules are imported here, because Ray Train's controller has no use for them."""
-    gc.set_threshold(100_000)  # The imports make millions of objects, and none of them is garbage.
+    gc.disable()  # The imports make millions of objects, and none of them is garbage. `join_group` enables it again.
     from nli_dist.cluster.worker import run_worker
 
     run_worker(ray.cloudpickle.loads(settings["run"]), settings["channel"], settings["threads"])

@@ -17,6 +17,7 @@ from ray.data import DataContext
 from ray.data._internal.execution.execution_callback import ExecutionCallback
 from ray.util.placement_group import PlacementGroup
 
+from nli_dist.cluster import setup_worker
 from nli_dist.cluster.private_cluster import LOOPBACK, START_SECONDS
 
 _AGENT_PORTS = ("metrics_agent_port", "metrics_export_port", "dashboard_agent_listen_port", "runtime_env_agent_port")
@@ -81,6 +82,7 @@ class _PatientNode(node.Node):
             ports = {name: probe.getsockname()[1] for name, probe in probes.items()}
         # The monitor is the autoscaler's process, which has nothing to do in a cluster of a fixed size.
         ray_params.update(node_ip_address=LOOPBACK, no_monitor=not ray_params.autoscaling_config, **ports)
+        ray_params.update(setup_worker_path=setup_worker.__file__)
         super().__init__(ray_params, **options)
 
     def start_gcs_server(self) -> None:

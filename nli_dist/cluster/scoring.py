@@ -15,9 +15,10 @@ import ray.data
 import torch
 from ray.util.queue import Queue
 
+from nli_dist.cluster.blocks import numbered_blocks
 from nli_dist.cluster.placement import Nodes, Placement, ask_for_a_node, node_resources
 from nli_dist.cluster.ray_internals import free_resources
-from nli_dist.cluster.tasks import Batch, map_batches, map_on_actors, numbered_blocks
+from nli_dist.cluster.tasks import Batch, map_batches, map_on_actors
 from nli_dist.cluster.user_code import shipped_methods
 from nli_dist.config.schema import ScaleSection
 from nli_dist.data.stages.workspace import LoadOnce

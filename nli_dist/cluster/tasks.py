@@ -12,6 +12,7 @@ import ray.cloudpickle
 import ray.data
 
 from nli_dist import plugins
+from nli_dist.cluster.blocks import numbered_blocks
 from nli_dist.cluster.connection import NO_GPU_ENV
 from nli_dist.cluster.placement import Placement, node_resources
 from nli_dist.cluster.user_code import shipped_methods
@@ -24,14 +25,6 @@ Batch = dict[str, Any]
 """A batch in Ray Data's default format, which has a NumPy array for each column."""
 
 _ACTOR_RESTARTS = 3
-
-
-def numbered_blocks(count: int) -> ray.data.Dataset:
-    """Return a dataset whose column `number` counts from 0, with one row in each block. Its order is preserved."""
-    dataset = ray.data.from_items([{"number": number} for number in range(count)], override_num_blocks=count)
-    dataset.context.execution_options.preserve_order = True
-    dataset.context.enable_progress_bars = False
-    return dataset
 
 
 def map_shards(

@@ -22,6 +22,8 @@ def join_group(threads: int) -> Group:
     context, device = ray.train.get_context(), ray.train.torch.get_device()
     import_deepspeed(device)
     gc.freeze()  # Later garbage collections, such as those that ZeRO-3 asks for, then skip those objects.
+    gc.set_threshold(100_000)
+    gc.enable()
     return Group(context.get_world_rank(), context.get_world_size(), device)
 
 

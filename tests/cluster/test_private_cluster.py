@@ -17,6 +17,7 @@ import psutil
 import pytest
 
 from nli_dist.cluster.private_cluster import end_marked_processes
+from nli_dist.cluster.setup_worker import plain_variables
 from tests.support.commands import MARK, wait_for
 
 DRIVER = """
@@ -87,6 +88,22 @@ def start_driver(tmp_path):
 def test_importing_the_connection_does_not_import_ray():
     code = "import sys, nli_dist.cluster.connection; print('ray' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+@pytest.mark.parametrize(
+    ("context", "expected"),
+    [
+        ({}, {}),
+        ({"env_vars": {"A": "it's", "B": ""}}, {"A": "it's", "B": ""}),
+        ({"env_vars": {"A": "${HOME}/a"}}, None),
+        ({"command_prefix": ["cd", "/", "&&"]}, None),
+        ({"py_executable": "uv run"}, None),
+    ],
+)
+def test_a_worker_starts_without_rays_script_only_if_that_would_just_set_variables(context, expected):
+    from ray._private.runtime_env.context import RuntimeEnvContext
+
+    assert plain_variables(json.loads(RuntimeEnvContext(**context).serialize())) == expected
 
 
 @pytest.mark.slow
