@@ -56,6 +56,7 @@ RESUMED_STAGES = (2, 3)
 # Beside each method: weighted sets with two-way rows, a user's method that goes on from a run, and derived rows.
 KINDS = [*METHODS, "mixed", "own", "derived"]
 RESUMED = ("derived", "mixed", "own", "distill", "group_dro")
+CALIBRATED = "multihead"  # Only its temperatures are compared, so the other kinds fit none.
 # Each dataset costs a process, and the feed knows nothing of methods or stages. So Ray Data feeds only the runs in these
 # folders, which have every type of column and every kind of resume. In the others, each worker reads for itself.
 FED_BY_RAY_DATA = ("derived-1-0", "derived-2-2", "derived-3-2", "mixed-3-2", "own-2-2", "moved", "broken-derived-2")
@@ -145,9 +146,10 @@ def runs(recipe, trained, tmp_path_factory):
 
     def variant(job, name, stage, **train):
         (root / name).mkdir(exist_ok=True)
+        keys = {"scale.zero_stage": stage, "debias.calibrate": job is prepared[CALIBRATED]}
         return replace(
             job,
-            config=with_keys(job.config, {"scale.zero_stage": stage} | {f"train.{k}": v for k, v in train.items()}),
+            config=with_keys(job.config, keys | {f"train.{k}": v for k, v in train.items()}),
             folder=RunFolder(Location.of(root / name)),
         )
 
