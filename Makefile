@@ -1,17 +1,27 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile --durations=10
+PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder --durations=10
 SERVERS := kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 kustomize=5.8.1 seaweedfs=4.18 postgresql=18.6
 
-.PHONY: install bytecode demo docs gpu-check test test-fast test-cluster bench lint servers
+.PHONY: install bytecode demo docs gpu-check test test-fast test-cluster bench lint servers interpreter
 
 install: .venv/installed
 
+# pip would compile the libraries on one core, and their tests too. Like pip, this passes over files that do not compile.
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev,onnx]'
+	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e '.[dev,onnx]'
+	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests?/' .venv/lib $(wildcard .venv/interpreter/lib) || true
 	touch $@
+
+# Starts a new .venv on conda-forge's Python, which is built with profile-guided optimisation. pyenv's, for one, is not.
+interpreter:
+ifneq ($(CONDA),)
+	test -x $(BIN)/python || { \
+	    $(CONDA) create --yes --quiet -p "$(CURDIR)/.venv/interpreter" --override-channels -c conda-forge python=3.11.17 && \
+	    .venv/interpreter/bin/python -m venv .venv; }
+endif
 
 demo: install
 	$(BIN)/nli-dist demo

@@ -1,5 +1,6 @@
 import gc
 import os
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,17 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONP
 gc.set_threshold(100_000)
 
 pytest_plugins = ["tests.support.fixtures", "tests.support.servers", "tests.support.kubernetes", "tests.support.skips"]
+
+
+_LONG_WITH_FEW_TESTS = ("test_demo.py", "test_autoscaler.py", "test_nodes.py")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """Order the files for xdist, so that no long one starts last. Like xdist, take a file with more tests for longer."""
+    if hasattr(config, "workerinput"):
+        tests = Counter(item.path for item in items)
+        items.sort(key=lambda item: -(20 if item.path.name in _LONG_WITH_FEW_TESTS else tests[item.path]))
 
 
 def pytest_collection_finish():

@@ -1,5 +1,7 @@
-"""Every Python process that a test starts imports this. Collecting garbage less often makes its imports a quarter faster."""
+"""Every Python process that a test starts imports this. Collecting less garbage makes its imports and its exit faster."""
 
+import atexit
 import gc
 
-gc.set_threshold(100_000)
+gc.set_threshold(1_000_000)
+atexit.register(gc.freeze)
