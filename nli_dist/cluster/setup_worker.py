@@ -32,9 +32,8 @@ def main() -> None:
         os.execve(sys.executable, [sys.executable, *worker], os.environ | variables)
     ray = find_spec("ray")
     assert ray and ray.origin
-    os.execv(
-        sys.executable, [sys.executable, Path(ray.origin).parent / "_private/workers/setup_worker.py", *sys.argv[1:]]
-    )
+    script = Path(ray.origin).parent / "_private/workers/setup_worker.py"
+    os.execv(sys.executable, [sys.executable, str(script), *sys.argv[1:]])
 
 
 if __name__ == "__main__":
