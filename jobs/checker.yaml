@@ -6,13 +6,13 @@ data:
     - data/documents/train/begin_wow.parquet
     - data/documents/train/fm2.parquet
     - data/documents/train/wice.parquet
-    - {path: data/documents/train/contractnli.parquet, rows: 500}
+    - {path: data/documents/train/contractnli.parquet, rows: 350}
     - {path: data/documents/train/summedits.parquet, rows: 200}
     - {path: data/documents/train/ragtruth.parquet, rows: 120}
-    - {path: data/factcg_cg2c.parquet, rows: 600}
-    - {path: data/fever_dev.parquet, rows: 2500}
-    - {path: data/new_protocols, rows: 1500}
-    - {path: mnli:train, rows: 1500}
+    - {path: data/factcg_cg2c.parquet, rows: 500}
+    - {path: data/fever_dev.parquet, rows: 1500}
+    - {path: data/new_protocols, rows: 600}
+    - {path: mnli:train, rows: 600}
   validation: data/documents/validation/begin_wow.parquet
   validation_suite: data/documents/validation
   evidence: evidence
@@ -21,9 +21,10 @@ data:
 train:
   init_from: cross-encoder/nli-deberta-v3-xsmall
   drop_layers: [0, 2]
+  keep_initial: 0.3
   epochs: 1
-  batch_size: 24
-  lr: 5.0e-5
+  batch_size: 16
+  lr: 4.0e-5
   weight_decay: 0.01
   dropout: 0
   eval_every: 1000
