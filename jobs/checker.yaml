@@ -4,15 +4,15 @@
 data:
   train:
     - data/documents/train/begin_wow.parquet
-    - data/documents/train/fm2.parquet
-    - data/documents/train/wice.parquet
-    - {path: data/documents/train/contractnli.parquet, rows: 350}
-    - {path: data/documents/train/summedits.parquet, rows: 200}
-    - {path: data/documents/train/ragtruth.parquet, rows: 120}
-    - {path: data/factcg_cg2c.parquet, rows: 500}
-    - {path: data/fever_dev.parquet, rows: 1500}
-    - {path: data/new_protocols, rows: 600}
-    - {path: mnli:train, rows: 600}
+    - {path: data/documents/train/fm2.parquet, rows: 600}
+    - {path: data/documents/train/wice.parquet, rows: 150}
+    - {path: data/documents/train/contractnli.parquet, rows: 250}
+    - {path: data/documents/train/summedits.parquet, rows: 100}
+    - {path: data/documents/train/ragtruth.parquet, rows: 50}
+    - {path: data/factcg_cg2c.parquet, rows: 300}
+    - {path: data/fever_dev.parquet, rows: 800}
+    - {path: data/new_protocols, rows: 300}
+    - {path: mnli:train, rows: 300}
   validation: data/documents/validation/begin_wow.parquet
   validation_suite: data/documents/validation
   evidence: evidence
@@ -20,11 +20,11 @@ data:
   augment: {unrelated: 0.05, distractors: 0.05}
 train:
   init_from: cross-encoder/nli-deberta-v3-xsmall
-  drop_layers: [0, 2]
+  vocabulary_size: 125000
   keep_initial: 0.3
   epochs: 1
   batch_size: 16
-  lr: 4.0e-5
+  lr: 3.0e-5
   weight_decay: 0.01
   dropout: 0
   eval_every: 1000

@@ -37,7 +37,7 @@ def for_encoder(values: dict[str, Any], overrides: Mapping[str, Any]) -> dict[st
     train = values.get("train")
     if "encoder" not in overrides or "train.init_from" in overrides or not isinstance(train, dict):
         return values
-    of_initial_model = ("init_from", "init_labels", "keep_initial", "drop_layers") if train.get("init_from") else ()
+    of_initial_model = ("init_from", "init_labels", "keep_initial", "vocabulary_size") if train.get("init_from") else ()
     return values | {"train": {key: value for key, value in train.items() if key not in of_initial_model}}
 
 

@@ -217,9 +217,9 @@ class TrainSection(Settings):
     init_labels: tuple[str, ...] | dict[str, str] | None = None
     """New names for the labels of the model in `init_from`: a list in the order of its logits, or a mapping from old
     names to new ones."""
-    drop_layers: tuple[Annotated[int, Field(ge=0)], ...] = ()
-    """The encoder's layers to leave out, counted from 0, which makes the model smaller and faster. A trained model
-    needs its last layers most, so drop early ones."""
+    vocabulary_size: AtLeastOne | None = None
+    """If set, the run keeps only this many of the encoder's tokens, which makes the model smaller. The rarest word pieces
+    go, and their words are spelt with shorter ones. It needs a Unigram tokenizer, such as DeBERTa-v3's."""
     keep_initial: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """The share that the weights of `init_from` have in the saved model, which is a weighted average of those and the
     trained weights. A share such as 0.5 keeps more of what the initial model knew."""

@@ -21,11 +21,11 @@ from nli_dist.inference.trained import TrainedClassifier
 from nli_dist.io.storage import Location
 from nli_dist.methods.base import Method
 from nli_dist.methods.baseline import Baseline, BaselineOptions
-from nli_dist.models.dropped_layers import config_without, drop_layers
 from nli_dist.models.encoder import Encoder
 from nli_dist.models.heads import ACTIVATIONS, LINEAR, Head
 from nli_dist.models.pretrained import Architecture, loading, pool_as_stock
 from nli_dist.models.stock_heads import STOCK_HEADS
+from nli_dist.models.vocabulary import keep_embeddings, with_vocabulary
 from nli_dist.models.weights import load_state
 
 _CPU = torch.device("cpu")
@@ -45,13 +45,12 @@ class Origin:
     """The label of each of the model's logits, if the run keeps the model's head."""
     content: ModelContent | None = None
     """The identity of the model's files when the run was planned. Loading fails if they have changed."""
-    dropped_layers: tuple[int, ...] = ()
-    """The numbers of the encoder's layers that the run leaves out."""
+    vocabulary_size: int | None = None
+    """The most tokens of the encoder's vocabulary that the run keeps. None keeps all of them."""
 
     def architecture(self, dropout: float | None = None) -> Architecture:
-        if self.dropped_layers:
-            whole = replace(self, dropped_layers=()).architecture(dropout)
-            return replace(whole, config=config_without(whole.config, self.dropped_layers))
+        if self.vocabulary_size:
+            return with_vocabulary(replace(self, vocabulary_size=None).architecture(dropout), self.vocabulary_size)
         with self._opened():
             if self.saved is None:
                 return Architecture.named(self.name, dropout, with_head=self.head_labels is not None)
@@ -59,10 +58,10 @@ class Origin:
                 return read_architecture(Card.read(self.saved), folder).with_dropout(dropout)
 
     def encoder(self, architecture: Architecture, max_length: int) -> Encoder:
-        if self.dropped_layers:
-            whole, encoder = replace(self, dropped_layers=()), architecture.blank(max_length)
-            source = whole.encoder(whole.architecture(), max_length)
-            drop_layers(source, self.dropped_layers)
+        if self.vocabulary_size:
+            origin, encoder = replace(self, vocabulary_size=None), architecture.blank(max_length)
+            source = origin.encoder(whole := origin.architecture(), max_length)
+            keep_embeddings(source, whole, architecture)
             load_state(encoder, source.state_dict())
             return encoder
         with self._opened():

@@ -76,7 +76,7 @@ def plan_run(
     sources = find_sources(data, run_format) if student is None else {}
     cache = Cache.at(data.cache_dir or _default_cache(folder.root))
     pins = (Pins() if starts_over else Pins.of_run(folder)).with_defaults(pins or Pins())
-    origin = replace(find_origin(config, cache, pins.commits), dropped_layers=config.train.drop_layers)
+    origin = replace(find_origin(config, cache, pins.commits), vocabulary_size=config.train.vocabulary_size)
     tokenizer = checked_tokenizer(origin, data.max_length, options)
 
     user_columns = [name for name in method_columns(options) if name not in COLUMNS]

@@ -87,7 +87,7 @@ def teacher_config(student: Config, settings: Mapping[str, Any], cache: Cache, p
     baseline["output_dir"] = str(cache.root / "models" / "teacher")  # The real folder is known only after planning.
     if "encoder" in changes or "train.init_from" in changes:
         baseline |= {"train.init_from": None, "train.init_labels": None, "train.keep_initial": 0, "lora": {}}
-        baseline["train.drop_layers"] = ()
+        baseline["train.vocabulary_size"] = None
     if "train.epochs" in changes:
         baseline["train.max_steps"] = None
     return check_config(override_keys(override_keys(student.model_dump(), baseline), changes))

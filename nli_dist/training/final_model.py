@@ -53,7 +53,7 @@ def model_card(run: PreparedRun, method: Method[Any], architecture: Architecture
         aligned_labels=statistics.aligned_labels(run.labels),
         fitted=state.fitted,
     )
-    if not (config.train.init_from and initial) or state.step or config.train.drop_layers:
+    if not (config.train.init_from and initial) or state.step or config.train.vocabulary_size:
         return card
     # Unchanged weights keep their calibration, and what is known of them under their own labels.
     kept = {"operating_point": initial.operating_point, "ignores_unrelated": initial.ignores_unrelated}

@@ -188,8 +188,7 @@ class TrainingLoop:
 
     def _record_initial_model(self) -> None:
         """Score the model of `train.init_from` before the first step, and store its weights if the final model needs them."""
-        if not self.settings.drop_layers:  # Without some of its layers, it is not that model any more.
-            self.state.before_training = self._validate()
+        self.state.before_training = self._validate()
         if self.settings.keep_initial:
             self.state.keeps_initial = True
             self.saver.save_best(self.state)

@@ -126,7 +126,7 @@ def fit_initial_state(method: Method[Any], run: PreparedRun) -> State:
     state.activations = activations(method)
     if run.origin.head_labels is None:
         return state
-    if not run.origin.copy_heads_to(method, run.labels) and not run.origin.dropped_layers:
+    if not run.origin.copy_heads_to(method, run.labels) and not run.origin.vocabulary_size:
         state.add_notices(
             f"{run.config.method.name}, with these settings, predicts in another way than {run.config.train.init_from}. "
             "It starts from that model's encoder and the heads that both have, but not from its probabilities."
