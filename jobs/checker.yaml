@@ -1,4 +1,4 @@
-# A claim checker of 69 million parameters. docs/checking.md gives its scores, and says where the data comes from.
+# A claim checker of 69.6 million parameters. docs/checking.md gives its scores, and says where the data comes from.
 # It continues from a small NLI model, on six sets of real documents and on short pairs that keep what that model knew.
 # On a GPU, add train.teacher_precision=bf16. On an Arm CPU, add train.teacher_precision=fp32.
 data:
