@@ -127,13 +127,13 @@ class WindowReader:
         numbers, claims, _ = zip(*batch.claims, strict=True)
         excerpts: list[Excerpt] = []
         claim: list[int] = []
-        sources: dict[int, list[int]] = {}
+        sources: list[tuple[int, int]] = []
         for number, (_, text, windows) in enumerate(batch.claims):
             first = len(excerpts)
             excerpts += self._excerpts(text, windows)
             claim += [number] * (len(excerpts) - first)
             for at in range(first + len(windows), len(excerpts)):
-                sources[at] = [first + each for each in excerpts[at].taken_from(windows)]
+                sources += [(at, first + each) for each in excerpts[at].taken_from(windows)]
         parts = [
             self.run([each.text for each in excerpts[part]], [claims[at] for at in claim[part]])
             for part in runs([1] * len(excerpts), 2 * _WINDOWS_AT_ONCE)
@@ -141,7 +141,7 @@ class WindowReader:
         places = np.full((len(excerpts), MOST_PIECES, 3), -1)
         for at, excerpt in enumerate(excerpts):
             places[at, : len(excerpt.pieces)] = [(piece.passage, *piece.span) for piece in excerpt.pieces]
-        context = np.array([(at, each) for at, own in sources.items() for each in own], int).reshape(-1, 2)
+        context = np.array(sources, int).reshape(-1, 2)
         overlaps = np.array([(each.of_whole, each.of_sentence) for each in excerpts])
         arrays = np.array(claim), places, overlaps, context, np.array(numbers)
         read = Windows(Logits.joined(parts), *arrays, self.combination)

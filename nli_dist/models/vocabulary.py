@@ -30,6 +30,9 @@ def with_vocabulary(whole: Architecture, size: int) -> Architecture:
         )
     kept = _kept_ids(backend, size, len(tokenizer))
     new_id, pieces = {old: new for new, old in enumerate(kept)}, backend["model"]["vocab"]
+    # The config and the layout of a pair name these by their ids.
+    if any(new_id.get(old) != old for old in (*tokenizer("", " ")["input_ids"], tokenizer.pad_token_id or 0)):
+        raise InputError("train.vocabulary_size needs a tokenizer whose special tokens come before its word pieces.")
     backend["model"]["vocab"] = [pieces[old] for old in kept if old < len(pieces)]
     for token in backend["added_tokens"]:
         token["id"] = new_id[token["id"]]
@@ -38,9 +41,6 @@ def with_vocabulary(whole: Architecture, size: int) -> Architecture:
         Path(folder, "tokenizer.json").write_text(json.dumps(backend))
         smaller = type(tokenizer).from_pretrained(folder)
     smaller.name_or_path = tokenizer.name_or_path
-    # The config and the layout of a pair name these by their ids.
-    if any(new_id.get(old) != old for old in (*tokenizer("", " ")["input_ids"], tokenizer.pad_token_id or 0)):
-        raise InputError("train.vocabulary_size needs a tokenizer whose special tokens come before its word pieces.")
     config = copy.deepcopy(whole.config)
     config.vocab_size = len(kept)
     return Architecture(config, smaller)
